@@ -53,6 +53,7 @@ typedef struct worker {
   size_t index;
   pthread_t id;
   td_party *party;  // Of the task that it runs. Under the pool's mutex.
+  int64_t unyielded_ns;
   offer offer;
   // How many offers it has made, and the last that needs no more help.
   atomic_size_t offers, exhausted;
@@ -260,6 +261,14 @@ static worker *find_needy(td_threads *pool, const td_task *next) {
   return needy;
 }
 
+// While tasks follow one another, a client or the event loop that wakes would else wait for the system's next tick.
+static void offer_core(worker *self, int64_t used_ns) {
+  self->unyielded_ns += used_ns;
+  if (self->unyielded_ns < TD_TURN_NS) return;
+  self->unyielded_ns = 0;
+  sched_yield();
+}
+
 // False if there was no use for one.
 static bool take_turn(worker *self) {
   td_threads *pool = self->pool;
@@ -297,6 +306,7 @@ static bool take_turn(worker *self) {
   if (!needy) pool->running_tasks--;
   self->party = NULL;
   pthread_mutex_unlock(&pool->mutex);
+  offer_core(self, used_ns);
   return true;
 }
 
