@@ -26,11 +26,12 @@ import tensord
 Tree = Any
 # The batch and the widths of a perceptron's layers, whether the step is jitted, and how many steps are timed.
 CASES = {
-    "small, jitted": (32, (64, 128, 128, 10), True, 100),
+    "small, jitted": (32, (64, 128, 128, 10), True, 2000),
     "large, jitted": (256, (784, 1024, 1024, 10), True, 30),
     "small, not jitted": (32, (64, 128, 128, 10), False, 20),
     "large, not jitted": (256, (784, 1024, 1024, 10), False, 10),
 }
+DELAYED_STEPS = 100
 
 
 def loss_of(layers: Tree, x: jax.Array, labels: jax.Array) -> jax.Array:
@@ -48,9 +49,9 @@ def adam_step(state: Tree, x: jax.Array, labels: jax.Array) -> Tree:
     return jax.tree.map(lambda w, m, s: w - 1e-4 * m / (jnp.sqrt(s) + 1e-8), layers, mean, square), mean, square
 
 
-def measure(case: str) -> float:
-    """Seconds for the case's steps, until the last result is ready."""
-    batch, widths, is_jitted, count = CASES[case]
+def measure(case: str, count: int) -> float:
+    """Seconds for so many of the case's steps, until the last result is ready."""
+    batch, widths, is_jitted, _ = CASES[case]
     rng = np.random.default_rng(0)
     layers = [(rng.normal(0, m**-0.5, (m, n)), np.zeros(n)) for m, n in itertools.pairwise(widths)]
     zeros = jax.tree.map(np.zeros_like, layers)
@@ -70,16 +71,18 @@ def measure(case: str) -> float:
     return statistics.median(seconds[1:])
 
 
-def measure_apart(case: str, platforms: str, server: str) -> float:
+def measure_apart(case: str, count: int, platforms: str, server: str) -> float:
     environment = os.environ | {"JAX_PLATFORMS": platforms, "TENSORD_SERVER": server}
-    return float(json.loads(subprocess.check_output([sys.executable, __file__, "--case", case], env=environment)))
+    command = [sys.executable, __file__, "--case", case, "--steps", str(count)]
+    return float(json.loads(subprocess.check_output(command, env=environment)))
 
 
 def compare_times(server: str, rounds: int) -> None:
     print(f"{'ms for a step':20}{'tensord':>10}{'JAX CPU':>10}{'ratio':>8}")
     for case, (*_, count) in CASES.items():
         pairs = [
-            [measure_apart(case, platforms, server) for platforms in ("tensord,cpu", "cpu")] for _ in range(rounds)
+            [measure_apart(case, count, platforms, server) for platforms in ("tensord,cpu", "cpu")]
+            for _ in range(rounds)
         ]
         ours, theirs = (statistics.median(column) / count * 1e3 for column in zip(*pairs))
         print(f"{case:20}{ours:10.3f}{theirs:10.3f}{ours / theirs:8.2f}")
@@ -91,14 +94,14 @@ def measure_delayed(case: str, server: str, round_trip: float) -> float:
         command = [sys.executable, str(proxy), f"{folder}/socket", server.removeprefix("unix:"), str(round_trip)]
         with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE) as process:
             assert process.stdout and process.stdout.readline(), "the proxy did not start"
-            return measure_apart(case, "tensord,cpu", f"unix:{folder}/socket")
+            return measure_apart(case, DELAYED_STEPS, "tensord,cpu", f"unix:{folder}/socket")
 
 
 def count_trips(server: str, round_trip: float) -> None:
     case = "small, jitted"
     near, far = (measure_delayed(case, server, delay) for delay in (0, round_trip))
     print(
-        f"{CASES[case][-1]} jitted steps take {near * 1e3:.0f} ms, and {far * 1e3:.0f} ms with round trips of "
+        f"{DELAYED_STEPS} jitted steps take {near * 1e3:.0f} ms, and {far * 1e3:.0f} ms with round trips of "
         f"{round_trip * 1e3:g} ms: {(far - near) / round_trip:.1f} round trips more"
     )
 
@@ -109,9 +112,10 @@ def main() -> None:
     parser.add_argument("--delay-ms", type=float, default=20)
     parser.add_argument("--only", choices=("times", "trips"))
     parser.add_argument("--case", choices=CASES, help=argparse.SUPPRESS)
+    parser.add_argument("--steps", type=int, help=argparse.SUPPRESS)
     options = parser.parse_args()
     if options.case:
-        print(json.dumps(measure(options.case)))
+        print(json.dumps(measure(options.case, options.steps)))
         return
     with tensord.private_server() as server:
         if options.only != "trips":
