@@ -1,5 +1,7 @@
 // The put command.
 #include <errno.h>
+#include <fnmatch.h>
+#include <stdlib.h>
 #include <string.h>
 
 #include "client/tensorctl/commands/commands.h"
@@ -69,8 +71,28 @@ static td_status upload_files(ctl_job *job, ctl_tensors *tensors, const char **m
   return *are_npy ? NULL : ctl_merge_shards(tensors);
 }
 
+// How many files the set has that this one's name says it belongs to, or 0.
+static size_t shard_total(const char *path) {
+  if (fnmatch("*[0-9]-of-[0-9][0-9][0-9][0-9][0-9].safetensors", path, 0) != 0) return 0;
+  return strtoul(strrchr(path, '-') + 1, NULL, 10);
+}
+
+// A shell's pattern matches what is there, which after a broken download is part of a model.
+static td_status check_no_shard_is_missing(const char *const *paths, size_t count) {
+  for (size_t i = 0; i < count; i++) {
+    size_t total = shard_total(paths[i]), given = 0;
+    for (size_t j = 0; total && j < count; j++) given += shard_total(paths[j]) == total;
+    if (given < total) {
+      return td_invalid("%s is one of %zu files, of which you gave %zu: give all, or rename these to put a part",
+                        paths[i], total, given);
+    }
+  }
+  return NULL;
+}
+
 td_status ctl_put(ctl_job *job) {
   const ctl_options *options = job->options;
+  TD_TRY(check_no_shard_is_missing(options->arguments.items, options->arguments.count));
   TD_TRY(ctl_connect(job, false));
   bool is_kept = false, are_npy = true;
   TD_TRY(ctl_is_name_kept(job, options->subject, &is_kept));

@@ -26,8 +26,9 @@ static void print_status(td_arena *arena, const td_server_report *report) {
   const td_device_description *devices = report->devices;
   const double mib = 1 << 20;
   td_text text = {0};
-  td_text_printf(arena, &text, "server   tensord %s, up %.0f s, %" PRIu32 " threads\nclients  %" PRIu32 "\n",
-                 report->version, report->uptime_seconds, report->threads, report->clients);
+  td_text_printf(arena, &text, "server   tensord %s, up %.0f s, %" PRIu32 " thread%s\nclients  %" PRIu32 "\n",
+                 report->version, report->uptime_seconds, report->threads, report->threads == 1 ? "" : "s",
+                 report->clients);
   td_text_printf(arena, &text, "user     %s%s\n", report->user, report->is_operator ? ", an operator" : "");
   td_text_printf(arena, &text, "memory   %.1f of %.0f MiB\nruns     %" PRIu64 "\n", (double)report->live_bytes / mib,
                  (double)report->memory_limit / mib, report->runs);

@@ -78,6 +78,10 @@ START_TEST(safetensors_go_there_and_back) {
   TENSORCTL_GIVES(0, "", "get", "model", "--out", ".");
   expect_array("out3.npy", TD_LITERAL(F32(2), F32S(1.5F, 2.5F)));
   TENSORCTL_GIVES(0, "", "rm", "model");
+  SHELL_GIVES(0, "", "ln shard.safetensors m-00001-of-00002.safetensors");
+  SHELL_GIVES(1, "one of 2 files, of which you gave 1", "tensorctl put model m-*.safetensors");
+  SHELL_GIVES(0, "", "ln in.safetensors m-00002-of-00002.safetensors && tensorctl put whole m-*.safetensors");
+  TENSORCTL_GIVES(0, "", "rm", "whole");
   TENSORCTL_GIVES(1, "c is in two", "put", "model", "in.safetensors", "in.safetensors");
   TENSORCTL_GIVES(1, "all .npy or all", "put", "model", "in.safetensors", "out3.npy");
 
