@@ -21,9 +21,7 @@ BY_HAND = {
     "build/benchmarks/sharing": "it judges times, so it needs a quiet machine",
     "scripts/gpu-bundle": "it makes a second build, with LLVM linked in",
     "tar xf gpu-bundle.tar.xz && gpu-bundle/run": "it is for a real GPU",
-    "JAX_PLATFORMS=tensord,cpu TENSORD_DEVICES=cpu JAX_NUM_GENERATED_CASES=3 pytest tests/lax_test.py": (
-        "it needs a checkout of JAX"
-    ),
+    "JAX_PLATFORMS=tensord,cpu TENSORD_DEVICES=cpu pytest tests/lax_test.py": ("it needs a checkout of JAX"),
 }
 
 
