@@ -8,15 +8,16 @@
 
 enum {
   MAX_FILES = 8,
-  // Less code than this does not pay for another file and another thread.
-  LEAST_FILE_INSTRUCTIONS = 100,
+  // What LLVM spends on these, measured in what it spends on an instruction.
+  BLOCK_COST = 4,
+  FILE_COST = 40,
   STACK_BYTES = 8 << 20,
 };
 
 typedef struct file {
   const ll_backend *backend;
   ll_unit unit;
-  size_t instruction_count;
+  size_t cost;
   bool is_optimized, has_thread;
   pthread_t thread;
   LLVMMemoryBufferRef bytes;
@@ -34,13 +35,13 @@ typedef struct ll_job {
 
 // ---- Emitting ----
 
-// The next function goes to the file with the least code.
+// The next function goes to the file with the least code, or to a new one once that pays.
 static td_status choose_file(ll_job *j, file **chosen, ll_function *f) {
   *chosen = j->files;
   for (size_t i = 1; i < j->file_count; i++) {
-    if (j->files[i].instruction_count < (*chosen)->instruction_count) *chosen = &j->files[i];
+    if (j->files[i].cost < (*chosen)->cost) *chosen = &j->files[i];
   }
-  bool all_have_enough = (*chosen)->instruction_count >= LEAST_FILE_INSTRUCTIONS * j->file_count;
+  bool all_have_enough = (*chosen)->cost >= FILE_COST * j->file_count;
   if (all_have_enough && j->file_count < j->most_files) {
     *chosen = &j->files[j->file_count++];
     (*chosen)->backend = j->backend;
@@ -55,12 +56,12 @@ static td_status choose_file(ll_job *j, file **chosen, ll_function *f) {
   return NULL;
 }
 
-static size_t count_instructions(ll_value function) {
-  size_t count = 0;
+static size_t cost_of(ll_value function) {
+  size_t cost = (size_t)BLOCK_COST * LLVMCountBasicBlocks(function);
   for (LLVMBasicBlockRef block = LLVMGetFirstBasicBlock(function); block; block = LLVMGetNextBasicBlock(block)) {
-    for (ll_value at = LLVMGetFirstInstruction(block); at; at = LLVMGetNextInstruction(at)) count++;
+    for (ll_value at = LLVMGetFirstInstruction(block); at; at = LLVMGetNextInstruction(at)) cost++;
   }
-  return count;
+  return cost;
 }
 
 static ll_value declare_routine(ll_function *f, const ll_routine *routine) {
@@ -94,7 +95,7 @@ static td_status emit_routine(ll_job *j, ll_routine routine) {
   LLVMGetParams(f.function, parameters);
   routine.emit(&f, routine.detail, parameters);
   LLVMBuildRetVoid(f.builder);
-  chosen->instruction_count += count_instructions(f.function);
+  chosen->cost += cost_of(f.function);
   return NULL;
 }
 
@@ -123,7 +124,7 @@ static td_status emit_functions(ll_job *j) {
     TD_TRY(choose_file(j, &chosen, &f));
     f.kernel = &step->kernel;
     TD_TRY(j->backend->emit_kernel(f, plan->kernels[i]));
-    chosen->instruction_count += count_instructions(LLVMGetNamedFunction(f.module, plan->kernels[i]->symbol));
+    chosen->cost += cost_of(LLVMGetNamedFunction(f.module, plan->kernels[i]->symbol));
     while (routines_done < j->routines.count) TD_TRY(emit_routine(j, j->routines.items[routines_done++]));
   }
   return j->backend->link ? j->backend->link(&f) : NULL;
