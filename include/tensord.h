@@ -415,6 +415,11 @@ typedef struct td_program_info {
 TD_API TD_MUST_USE td_status td_compile_program(td_session *session, const void *code, size_t code_bytes,
                                                 const td_program_options *options, td_handle *program,
                                                 td_program_info **info, td_future **done);
+// The same, with what the server's error messages and log call the program, such as its function or file. The name may
+// be NULL. No cache looks at it. One of more than 255 bytes loses its middle.
+TD_API TD_MUST_USE td_status td_compile_named_program(td_session *session, const char *name, const void *code,
+                                                      size_t code_bytes, const td_program_options *options,
+                                                      td_handle *program, td_program_info **info, td_future **done);
 // Waits for a program. The info has no dumps, and is for td_free.
 TD_API TD_MUST_USE td_status td_get_program_info(td_session *session, td_handle program, td_program_info **info,
                                                  td_future **done);
@@ -434,6 +439,11 @@ typedef struct td_execute_options {
 // may be NULL to discard the result. The future is ready when the result is.
 TD_API TD_MUST_USE td_status td_execute(td_session *session, td_handle program, td_handles arguments,
                                         const td_execute_options *options, td_handle *result, td_future **done);
+// The same, for a run that matters only for its results. Once they are all released and no request needs them, it
+// stops with CANCELLED, though it has a future. A run of a program that has feeds always goes on to its end.
+TD_API TD_MUST_USE td_status td_execute_for_results(td_session *session, td_handle program, td_handles arguments,
+                                                    const td_execute_options *options, td_handle *result,
+                                                    td_future **done);
 
 // ---- Feeds ----
 //

@@ -80,22 +80,21 @@ static bool continues_character(char byte) {
 }
 
 // Both ends are kept, as a traceback has its cause last. Python refuses a message with half a character of UTF-8.
-static void shorten(const char *message, char brief[TD_MAX_REASON_BYTES + 1]) {
+void td_shorten(const char *message, char *brief, size_t room) {
   static const char gap[] = " ... ";
   size_t length = strlen(message), head = length, tail = length;
-  if (length > TD_MAX_REASON_BYTES) {
-    head = (TD_MAX_REASON_BYTES - strlen(gap)) / 2;
+  if (length >= room) {
+    head = (room - 1 - strlen(gap)) / 2;
     tail = length - head;
     while (head && continues_character(message[head])) head--;
     while (continues_character(message[tail])) tail++;
   }
-  (void)snprintf(brief, TD_MAX_REASON_BYTES + 1, "%.*s%s%s", (int)head, message, head < length ? gap : "",
-                 message + tail);
+  (void)snprintf(brief, room, "%.*s%s%s", (int)head, message, head < length ? gap : "", message + tail);
 }
 
 void td_future_fail(td_future *future, td_code code, const char *message) {
   char brief[TD_MAX_REASON_BYTES + 1];
-  shorten(message, brief);
+  td_shorten(message, brief, sizeof brief);
   Td__Error reason = TD__ERROR__INIT;
   reason.code = code > TD_OK && code <= TD_UNAUTHENTICATED ? code : TD_UNKNOWN;
   reason.message = brief;

@@ -28,3 +28,6 @@ typedef struct td_call {
 
 // Follows the public header's rules for `done`.
 TD_MUST_USE td_status td_make_call(td_session *session, td_call *call, td_future **done);
+
+// Copies text for a request. If it does not fit, it loses its middle.
+void td_shorten(const char *message, char *brief, size_t room);

@@ -68,7 +68,16 @@ static const td_answer_type info_answer = {TD__RESPONSE__BODY_COMPILED, read_inf
 td_status td_compile_program(td_session *session, const void *code, size_t code_bytes,
                              const td_program_options *options, td_handle *program, td_program_info **info,
                              td_future **done) {
+  return td_compile_named_program(session, NULL, code, code_bytes, options, program, info, done);
+}
+
+td_status td_compile_named_program(td_session *session, const char *name, const void *code, size_t code_bytes,
+                                   const td_program_options *options, td_handle *program, td_program_info **info,
+                                   td_future **done) {
+  char brief[TD_MAX_PROGRAM_NAME_BYTES + 1];
+  td_shorten(name ? name : "", brief, sizeof brief);
   Td__Compile body = TD__COMPILE__INIT;
+  body.name = brief;
   body.handle = ++session->last_id;
   if (options) {
     body.device = options->device;
@@ -98,8 +107,9 @@ td_status td_get_program_info(td_session *session, td_handle program, td_program
 }
 
 // The new handles are written to `result` only after the call, since it may be one of the arguments.
-td_status td_execute(td_session *session, td_handle program, td_handles arguments, const td_execute_options *options,
-                     td_handle *result, td_future **done) {
+static td_status execute(td_session *session, td_handle program, td_handles arguments,
+                         const td_execute_options *options, bool only_for_results, td_handle *result,
+                         td_future **done) {
   td_execute_options given = options ? *options : (td_execute_options){0};
   Td__Execute body = TD__EXECUTE__INIT;
   body.executable = program;
@@ -107,6 +117,7 @@ td_status td_execute(td_session *session, td_handle program, td_handles argument
   body.devices = &given.device;
   body.n_arguments = arguments.count;
   body.arguments = (td_handle *)arguments.items;
+  body.only_for_results = only_for_results;
   body.donate = given.donate;
   body.n_kept_arguments = given.kept_arguments.count;
   body.n_result_leaves = result ? given.result_leaves : 0;
@@ -133,4 +144,14 @@ td_status td_execute(td_session *session, td_handle program, td_handles argument
   free(body.kept_arguments);
   free(body.result_leaves);
   return status;
+}
+
+td_status td_execute(td_session *session, td_handle program, td_handles arguments, const td_execute_options *options,
+                     td_handle *result, td_future **done) {
+  return execute(session, program, arguments, options, false, result, done);
+}
+
+td_status td_execute_for_results(td_session *session, td_handle program, td_handles arguments,
+                                 const td_execute_options *options, td_handle *result, td_future **done) {
+  return execute(session, program, arguments, options, true, result, done);
 }

@@ -22,6 +22,8 @@
 // Of the reason in a Cancel. Each handle that the failure sticks to holds a copy.
 #define TD_MAX_REASON_BYTES 4000
 #define TD_MAX_PUBLISHED_NAME_BYTES 255
+// Of the name in a Compile.
+#define TD_MAX_PROGRAM_NAME_BYTES 255
 // What one feed queue holds, unless it has a single entry.
 #define TD_FEED_QUEUE_BYTES (16 << 20)
 
