@@ -25,6 +25,23 @@ static void dump_draft(const td_compile_options *options, const char *pass, td_d
   options->dump(options->dump_context, pass, text.count ? text.items : "");
 }
 
+static void list_largest_temporaries(const td_draft *draft, Td__Signature *signature) {
+  enum { MOST_LISTED = 3 };
+  const td_planned_buffer *largest[MOST_LISTED + 1] = {0};
+  for (size_t id = 0; id < draft->buffers.count; id++) {
+    const td_planned_buffer *buffer = draft->buffers.items[id];
+    if (!buffer->is_placed || !buffer->shape) continue;
+    size_t rank = MOST_LISTED;
+    for (; rank && (!largest[rank - 1] || largest[rank - 1]->buffer.bytes < buffer->buffer.bytes); rank--)
+      largest[rank] = largest[rank - 1];
+    largest[rank] = buffer;
+  }
+  signature->largest_temporaries = TD_NEW(draft->arena, Td__ShapeProto *, MOST_LISTED);
+  for (size_t i = 0; i < MOST_LISTED && largest[i]; i++)
+    signature->largest_temporaries[signature->n_largest_temporaries++] =
+        td_shape_to_proto(draft->arena, largest[i]->shape);
+}
+
 static td_status compile_plan(td_module *module, const td_compile_options *options, Td__Executable *executable) {
   td_draft draft;
   TD_TRY(td_schedule(module, options, &draft));
@@ -42,6 +59,7 @@ static td_status compile_plan(td_module *module, const td_compile_options *optio
   executable->code_case = TD__EXECUTABLE__CODE_PLAN;
   executable->plan = request.plan = td_encode_plan(&draft, &request.kernels);
   executable->signature->temp_bytes = (uint64_t)draft.temp_bytes;
+  list_largest_temporaries(&draft, executable->signature);
   TD_TRY(td_dump_plan(options, module, &draft, executable));
   if (options->target == TD_TARGET_CPU) return td_generate_cpu_code(&request);
 #ifdef TD_HAS_CUDA

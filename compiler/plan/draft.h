@@ -12,6 +12,7 @@ typedef struct td_planned_buffer {
   Td__Slice__Space space;
   size_t index;
   int64_t offset;
+  bool is_placed;                     // It is a temporary, and has been given its offset.
   const td_shape *shape;              // NULL unless it holds an array of the program.
   td_bytes literal;                   // Of a constant.
   struct td_planned_buffer *same_as;  // The buffer whose memory this one is, or NULL.

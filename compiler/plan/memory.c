@@ -149,6 +149,7 @@ static td_status pack(assigner *a, bool reuse) {
         return td_error(TD_RESOURCE_EXHAUSTED, "the program needs more working memory than can be addressed");
       }
       buffer->offset = take_best_fit(&free_list, padded_bytes(buffer));
+      buffer->is_placed = true;
       draft->temp_bytes = TD_MAX(draft->temp_bytes, buffer->offset + padded_bytes(buffer));
     }
     for (size_t i = 0; i < dead[t].count; i++)
