@@ -12,9 +12,8 @@ from jax._src.callback import _aval_to_xla_shape, _emit_tpu_python_callback
 from jax._src.core import Primitive
 from jax._src.interpreters import mlir
 from jax._src.lax import lax, linalg
-from jax._src.tpu.linalg import eigh  # noqa: F401  (It registers the rule that is borrowed below.)
 
-from tensord import _tridiagonal
+from tensord import _linalg
 
 Context = mlir.LoweringRuleContext
 
@@ -76,13 +75,6 @@ def _compute_in_client(primitive: Primitive, ctx: Context, *operands: Any, **par
         return _emit_callback(ctx, compute, None, operands, ctx.avals_in, avals)[0]
 
 
-def _lower_eigh(ctx: Context, operand: Any, *, algorithm: Any, **parameters: Any) -> Any:
-    """The TPU's rule refuses a request for QR iteration. Its default gives the same results."""
-    algorithm = None if algorithm == linalg.EighImplementation.QR else algorithm
-    rule = mlir._platform_specific_lowerings["tpu"][linalg.eigh_p].rule
-    return rule(ctx, operand, algorithm=algorithm, **parameters)
-
-
 def _borrow_spsolve(platform: str) -> None:
     """Its rule for the CPU is a callback. Its module is slow to import and needs SciPy, so that is left to the user."""
     register_elsewhere = jax.interpreters.mlir.register_lowering
@@ -123,8 +115,4 @@ def register(platform: str) -> None:
         mlir.register_lowering(primitive, partial(_compute_in_client, primitive), platform, cacheable=False)
     _borrow_spsolve(platform)
     mlir.register_lowering(lax.dce_sink_p, lambda *_, **__: [], platform)  # It has neither a result nor an effect.
-    mlir.register_lowering(linalg.lu_p, rules["tpu"][linalg.lu_p].rule, platform)
-    mlir.register_lowering(linalg.eigh_p, _lower_eigh, platform)
-    mlir.register_lowering(
-        linalg.tridiagonal_solve_p, mlir.lower_fun(_tridiagonal.solve, multiple_results=False), platform
-    )
+    _linalg.register(platform)

@@ -1,5 +1,16 @@
-package_sources = files('__init__.py', '_backend.py', '_library.py', '_lowering.py', '_programs.py', '_server.py',
-  '_sharing.py', '_trees.py', '_tridiagonal.py', 'py.typed')
+package_sources = files(
+  '__init__.py',
+  '_backend.py',
+  '_library.py',
+  '_linalg.py',
+  '_lowering.py',
+  '_programs.py',
+  '_server.py',
+  '_sharing.py',
+  '_trees.py',
+  '_tridiagonal.py',
+  'py.typed',
+)
 foreach source : package_sources
   fs.copyfile(source)
 endforeach
