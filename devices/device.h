@@ -130,9 +130,57 @@ typedef struct td_device_calls {
   void (*destroy)(td_device *device);
 } td_device_calls;
 
+// ---- A GPU's fast paths ----
+
+typedef enum td_gpu_library_id { TD_CUBLASLT, TD_CUDNN, TD_GPU_LIBRARY_COUNT } td_gpu_library_id;
+
+// What became of a step that was meant for a library. In the last two cases a slower kernel of our own did it.
+typedef enum td_library_outcome {
+  TD_LIBRARY_MADE,
+  TD_LIBRARY_MADE_SLOWLY,  // The library took it only with a slower algorithm than the one asked for first.
+  TD_LIBRARY_DECLINED,     // When the program was loaded.
+  TD_LIBRARY_FAILED,       // This time.
+  TD_LIBRARY_OUTCOME_COUNT,
+} td_library_outcome;
+
+// What became of steps that could be one graph. In the last two cases they were launched one by one.
+typedef enum td_graph_outcome {
+  TD_GRAPH_HIT,
+  TD_GRAPH_CAPTURED,  // A graph was first made, or updated to new addresses.
+  TD_GRAPH_MISSED,
+  TD_GRAPH_FAILED,
+  TD_GRAPH_OUTCOME_COUNT,
+} td_graph_outcome;
+
+// Since the device was created. They include a run by the time that it is done.
+typedef struct td_gpu_counts {
+  _Atomic uint64_t library_calls[TD_GPU_LIBRARY_COUNT][TD_LIBRARY_OUTCOME_COUNT];
+  _Atomic uint64_t graph_launches[TD_GRAPH_OUTCOME_COUNT];
+} td_gpu_counts;
+
+typedef struct td_gpu_totals {
+  uint64_t library_calls, library_fallbacks, graph_hits, graph_misses;
+} td_gpu_totals;
+
+// Accepts NULL for `counts`.
+static inline void td_gpu_totals_add(td_gpu_totals *totals, const td_gpu_counts *counts) {
+  if (!counts) return;
+  for (size_t i = 0; i < TD_GPU_LIBRARY_COUNT; i++) {
+    const _Atomic uint64_t *calls = counts->library_calls[i];
+    totals->library_calls += calls[TD_LIBRARY_MADE] + calls[TD_LIBRARY_MADE_SLOWLY];
+    totals->library_fallbacks += calls[TD_LIBRARY_DECLINED] + calls[TD_LIBRARY_FAILED];
+  }
+  const _Atomic uint64_t *launches = counts->graph_launches;
+  totals->graph_hits += launches[TD_GRAPH_HIT];
+  totals->graph_misses += launches[TD_GRAPH_CAPTURED] + launches[TD_GRAPH_MISSED] + launches[TD_GRAPH_FAILED];
+}
+
+// ---- The device ----
+
 struct td_device {
   const td_device_calls *calls;
   const char *kind;
+  const td_gpu_counts *gpu_counts;  // NULL unless it is a GPU.
 };
 
 typedef struct td_device_options {
