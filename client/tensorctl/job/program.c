@@ -56,7 +56,8 @@ td_status ctl_compile(ctl_job *job, td_bytes code, td_program_options how) {
   how.disabled_passes = job->options->disabled_passes.items;
   how.timeout_seconds = job->options->timeout_seconds;
   ctl_show_wait("compiling");
-  td_status status = td_compile_program(job->session, code.data, code.size, &how, &job->program, &job->info, NULL);
+  td_status status = td_compile_named_program(job->session, basename(job->options->subject), code.data, code.size, &how,
+                                              &job->program, &job->info, NULL);
   return ctl_end_progress(explain_refusal(status, job->options->subject, code));
 }
 
