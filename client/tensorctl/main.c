@@ -36,7 +36,7 @@ int main(int count, char **words) {
     status = td_error(TD_DATA_LOSS, "cannot print: %s", strerror(errno));
   if (status) {
     (void)fprintf(stderr, "tensorctl: %s: ", td_code_name(td_status_code(status)));
-    ctl_write_escaped(stderr, td_status_message(status), strlen(td_status_message(status)));
+    td_write_escaped(stderr, td_status_message(status), strlen(td_status_message(status)));
     (void)fputc('\n', stderr);
   }
   int exit_status = is_misused ? TD_EXIT_USAGE : status ? EXIT_FAILURE : EXIT_SUCCESS;

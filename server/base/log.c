@@ -10,6 +10,8 @@
 #include <unistd.h>
 #include <uv.h>
 
+#include "core/base/plain_text.h"
+
 enum {
   MOST_TEXT_BYTES = 1000,
   // A line has few texts, and escaping makes each at most six times as long.
@@ -48,17 +50,16 @@ TD_PRINTF(1, 2) static void print(const char *format, ...) {
 // As a JSON string in ASCII, in both formats.
 static void print_quoted(const char *text) {
   char kept[MOST_TEXT_BYTES + sizeof "..."], quoted[6 * sizeof kept];
-  snprintf(kept, sizeof kept, "%.*s%s", MOST_TEXT_BYTES, text, strlen(text) > MOST_TEXT_BYTES ? "..." : "");
-  // JSON leaves this control character as it is.
-  for (char *at = kept; (at = strchr(at, '\x7f'));) *at = '?';
-  json_t *string = json_string(kept);
-  if (!string) {
-    // It is not UTF-8.
-    for (char *at = kept; *at; at++) {
-      if (*at & 0x80) *at = '?';
-    }
-    string = json_string(kept);
+  size_t length = strnlen(text, MOST_TEXT_BYTES);
+  while (length && text[length] && td_is_within_character(text + length)) length--;
+  snprintf(kept, sizeof kept, "%.*s%s", (int)length, text, text[length] ? "..." : "");
+  // JSON cannot hold what is not UTF-8, and would leave DEL as it is.
+  for (char *at = kept; at < kept + length;) {
+    td_character character = td_read_character(at, (size_t)(kept + length - at));
+    if (character.bytes == 1 && character.code >= 0x7f) *at = '?';
+    at += character.bytes;
   }
+  json_t *string = json_string(kept);
   int bytes = (int)json_dumpb(string, quoted, sizeof quoted, JSON_ENCODE_ANY | JSON_ENSURE_ASCII);
   print("%.*s", bytes ? bytes : 2, bytes ? quoted : "\"\"");
   json_decref(string);

@@ -148,7 +148,7 @@ static td_status print_dumps(ctl_job *job) {
   }
   for (const td_pass_dump *dump = job->info->dumps; dump < job->info->dumps + job->info->dump_count; dump++) {
     if (job->info->dump_count > 1) printf("// ---- after %s ----\n", td_plain_text(&job->arena, dump->pass));
-    ctl_write_escaped(stdout, dump->text, dump->text_bytes);
+    td_write_escaped(stdout, dump->text, dump->text_bytes);
   }
   return NULL;
 }

@@ -41,9 +41,10 @@ td_status ctl_ls(ctl_job *job) {
             item->shared ? "shared" : "private", device, ctl_size(item->bytes).text, ctl_duration(item->seconds).text,
             ctl_abridge(arena, item->summary, 48));
     json_array_append_new(
-        job->json, json_pack("{ss ss sb sb ss sI sf ss}", "user", td_plain_text(arena, item->user), "name", item->name,
-                             "shared", item->shared, "queue", item->is_queue, "device", device, "bytes",
-                             (json_int_t)item->bytes, "seconds", item->seconds, "summary", item->summary));
+        job->json,
+        json_pack("{ss ss sb sb ss sI sf ss}", "user", td_plain_text(arena, item->user), "name",
+                  td_plain_text(arena, item->name), "shared", item->shared, "queue", item->is_queue, "device", device,
+                  "bytes", (json_int_t)item->bytes, "seconds", item->seconds, "summary", item->summary));
   }
   if (job->options->json) return ctl_print_json(json_incref(job->json));
   ctl_print_table(arena, &table);

@@ -11,9 +11,9 @@ static json_t *client_json(td_arena *arena, const td_client_info *client) {
   json_t *jobs = json_array();
   for (size_t i = 0; i < client->job_count; i++) {
     const td_job_info *job = &client->jobs[i];
-    json_array_append_new(
-        jobs, json_pack("{sI ss ss ss ss sf}", "request", (json_int_t)job->request, "call", job->call, "state",
-                        job->state, "device", job->device, "program", job->program, "seconds", job->seconds));
+    json_array_append_new(jobs, json_pack("{sI ss ss ss ss sf}", "request", (json_int_t)job->request, "call", job->call,
+                                          "state", job->state, "device", job->device, "program",
+                                          td_plain_text(arena, job->program), "seconds", job->seconds));
   }
 #define COUNTER(name) #name, (json_int_t)client->name
   return json_pack("{sI ss ss ss sI sf sf sI sI sI sI so}", "client", (json_int_t)client->number, "user", user, "name",

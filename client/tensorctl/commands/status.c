@@ -39,7 +39,7 @@ static void print_status(td_arena *arena, const td_server_report *report) {
                    devices[i].description);
     if (devices[i].fault) td_text_printf(arena, &text, "fault    %s\n", devices[i].fault);
   }
-  ctl_write_escaped(stdout, text.items, text.count);
+  td_write_escaped(stdout, text.items, text.count);
 }
 
 td_status ctl_status(ctl_job *job) {

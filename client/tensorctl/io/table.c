@@ -28,7 +28,9 @@ void ctl_print_table_within(td_arena *arena, const ctl_table *table, size_t most
       td_text_printf(arena, &line, "%*s  ", table->cells.items[i][0] == '>' ? widths[i] : -widths[i], cells[row + i]);
     }
     while (line.count && line.items[line.count - 1] == ' ') line.count--;
-    printf("%.*s\n", TD_MIN((int)line.count, width), line.items);
+    size_t shown = TD_MIN(line.count, (size_t)width);
+    while (td_is_within_character(line.items + shown)) shown--;
+    printf("%.*s\n", (int)shown, line.items);
   }
 }
 

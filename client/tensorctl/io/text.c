@@ -5,20 +5,6 @@
 
 #include "core/base/shape.h"
 
-void ctl_write_escaped(FILE *file, const char *text, size_t bytes) {
-  const unsigned char *at = (const unsigned char *)text;
-  for (size_t i = 0; i < bytes; i++) {
-    // UTF-8 spells the second set of control characters as C2 80 to C2 9F.
-    if (at[i] == 0xc2 && i + 1 < bytes && at[i + 1] >= 0x80 && at[i + 1] < 0xa0) {
-      (void)fprintf(file, "\\u%04x", at[++i]);
-    } else if ((at[i] < ' ' && at[i] != '\n' && at[i] != '\t') || at[i] == 0x7f) {
-      (void)fprintf(file, "\\x%02x", at[i]);
-    } else {
-      (void)putc_unlocked(at[i], file);
-    }
-  }
-}
-
 const char *ctl_abridge(td_arena *arena, const char *text, int most_bytes) {
   if (strnlen(text, (size_t)most_bytes + 1) <= (size_t)most_bytes) return text;
   int kept = most_bytes - (int)strlen("...");

@@ -5,8 +5,7 @@
 
 #include "core/base/plain_text.h"
 
-// Writes text that came from elsewhere, with control characters other than newline and tab escaped.
-void ctl_write_escaped(FILE *file, const char *text, size_t bytes);
+#define ctl_write_escaped td_write_escaped
 // With "..." in place of its end, if it has more bytes than that.
 const char *ctl_abridge(td_arena *arena, const char *text, int most_bytes);
 // Takes `value`, which is NULL if it could not be made.
