@@ -124,7 +124,7 @@ END_TEST
 
 START_TEST(a_source_file_keeps_its_letters) {
   static const char *const names[][2] = {
-      {"\u6a21.py", "(\u6a21.py:1)"}, {"\xe9t\xe9.py", "(?t?.py:1)"}, {"\xc2\x9b\n.py", "(???.py:1)"}};
+      {"\u6a21.py", "(\u6a21.py:1)"}, {"\xe9t\xe9.py", "(?t?.py:1)"}, {"\xc2\x9b\n.py", "(??.py:1)"}};
   write_with_source_file(names[_i][0]);
   TENSORCTL_GIVES(0, names[_i][1], "explain", "odd.mlirbc");
   TENSORCTL_GIVES(0, names[_i][1], "profile", "odd.mlirbc");

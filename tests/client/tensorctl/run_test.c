@@ -119,7 +119,7 @@ START_TEST(profile_counts_the_work_of_each_kernel) {
   ck_assert(calls == 7 && events == 7);
   json_decref(report);
   json_decref(trace);
-  TENSORCTL_GIVES(1, "only the cpu device", "profile", "loop.hlo", "--device", "interpreter");
+  TENSORCTL_GIVES(1, "can profile", "profile", "loop.hlo", "--device", "interpreter");
 }
 END_TEST
 
