@@ -9,22 +9,12 @@ static const struct native {
   const char *composite, *custom_call;
   td_opcode opcode;
 } natives[] = {
-    {"chlo.acos", "mhlo.acos", TD_OP_ACOS},
-    {"chlo.acosh", "mhlo.acosh", TD_OP_ACOSH},
-    {"chlo.asin", "mhlo.asin", TD_OP_ASIN},
-    {"chlo.asinh", "mhlo.asinh", TD_OP_ASINH},
-    {"chlo.atanh", "mhlo.atanh", TD_OP_ATANH},
-    {"chlo.cosh", "mhlo.cosh", TD_OP_COSH},
-    {"chlo.erf", "mhlo.erf", TD_OP_ERF},
-    {"chlo.mulhi", "mhlo.mulhi", TD_OP_MULHI},
-    {"chlo.sinh", "mhlo.sinh", TD_OP_SINH},
-    {"chlo.top_k", "mhlo.topk", TD_OP_TOPK},
+    {"chlo.acos", "mhlo.acos", TD_OP_ACOS},      {"chlo.acosh", "mhlo.acosh", TD_OP_ACOSH},
+    {"chlo.asin", "mhlo.asin", TD_OP_ASIN},      {"chlo.asinh", "mhlo.asinh", TD_OP_ASINH},
+    {"chlo.atanh", "mhlo.atanh", TD_OP_ATANH},   {"chlo.cosh", "mhlo.cosh", TD_OP_COSH},
+    {"chlo.erf", "mhlo.erf", TD_OP_ERF},         {"chlo.mulhi", "mhlo.mulhi", TD_OP_MULHI},
+    {"chlo.sinh", "mhlo.sinh", TD_OP_SINH},      {"chlo.top_k", "mhlo.topk", TD_OP_TOPK},
     {"chlo.ragged_dot", NULL, TD_OP_RAGGED_DOT},
-    // The Python package sends these for complex numbers, where jaxlib's own formulas would lose signs and range.
-    {"tensord.exp", NULL, TD_OP_EXP},
-    {"tensord.log", NULL, TD_OP_LOG},
-    {"tensord.log1p", NULL, TD_OP_LOG1P},
-    {"tensord.sqrt", NULL, TD_OP_SQRT},
 };
 
 static const struct native *find_native(const char *name, bool is_composite) {
