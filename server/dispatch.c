@@ -93,7 +93,7 @@ static void on_closed(td_connection *connection, td_status reason) {
   TD_LOG_CLIENT(client, reason ? TD_TOPIC_FAILURES : TD_TOPIC_VISITS, level, "disconnect",
                 TD_LOG_COUNT("requests", client->requests_ever),
                 TD_LOG_COUNT("unfinished", HASH_COUNT(client->requests)), TD_LOG_COUNT("runs", client->runs),
-                TD_LOG_NS("busy_ms", client->busy_ns), TD_LOG_COUNT("bytes_in", client->bytes_in),
+                TD_LOG_NS("busy_ms", td_client_busy_ns(client)), TD_LOG_COUNT("bytes_in", client->bytes_in),
                 TD_LOG_COUNT("bytes_out", client->bytes_out), TD_LOG_SINCE(client->connect_time),
                 TD_LOG_STATUS(reason));
   td_status left = td_error(TD_CANCELLED, "the client has left");

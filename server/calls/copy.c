@@ -82,5 +82,8 @@ static void destroy_copy(td_request *request) {
   free(self->read.destination);
 }
 
-const td_call td_copy_to_device_call = {
-    .bytes = sizeof(copy), .start = start_copy, .advance = advance_copy, .destroy = destroy_copy};
+const td_call td_copy_to_device_call = {.bytes = sizeof(copy),
+                                        .only_makes_values = true,
+                                        .start = start_copy,
+                                        .advance = advance_copy,
+                                        .destroy = destroy_copy};

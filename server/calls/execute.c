@@ -110,6 +110,14 @@ static td_status advance_execution(td_request *request) {
   return td_request_await_inputs(request, true) ? admit(self) : NULL;
 }
 
+static bool is_needed(td_request *request) {
+  const td_execution *self = (td_execution *)request;
+  if (self->executable) return td_execution_has_heir(self);
+  td_slot *program = request->inputs[0];
+  if (program->maker) td_request_wait(request, &program->waiters);  // To learn whether it has feeds.
+  return program->maker || (program->executable && program->executable->program->signature->n_feeds);
+}
+
 static const char *describe_execution(const td_request *request) {
   const td_execution *self = (const td_execution *)request;
   const td_lane *lane = td_request_lane(request);
@@ -154,11 +162,14 @@ static td_status start_execution(td_request *request, const void *message) {
   TD_TRY(status);
   TD_TRY(check_request(request, call, device));
   request->program = request->inputs[0]->program;
+  request->is_droppable |= call->only_for_results && request->outputs_in_use;
   td_turn_move((td_turn *)request, &td_request_lane(request)->waiting);
   return NULL;
 }
 
 const td_call td_execute_call = {.bytes = sizeof(td_execution),
+                                 .only_makes_values = true,
+                                 .is_needed = is_needed,
                                  .start = start_execution,
                                  .advance = advance_execution,
                                  .finished = td_execution_finished,

@@ -67,11 +67,12 @@ static void count_run(const td_execution *self, bool has_succeeded) {
   client->busy_ns += run_ns;
   td_histogram_add(&client->service->counters.runs, run_ns);
   bool is_slow = (run_ns + self->memory_wait_ns) / 1000000 >= client->service->options->slow_run_ms;
-  if (!has_succeeded || (!is_slow && !td_log_shows(TD_DEBUG))) return;
+  if (!is_slow && !td_log_shows(TD_DEBUG)) return;
   TD_LOG_CLIENT(client, TD_TOPIC_WORK, is_slow ? TD_INFO : TD_DEBUG, is_slow ? "slow-run" : "run",
                 TD_LOG_COUNT("request", request->id), TD_LOG_TEXT("program", request->program.text),
                 TD_LOG_TEXT("device", td_request_device_name(request)), TD_LOG_COUNT("bytes", self->claim.bytes),
-                TD_LOG_NS("waited_ms", whole_ns - run_ns), TD_LOG_NS("ms", run_ns));
+                TD_LOG_NS("waited_ms", whole_ns - run_ns), TD_LOG_NS("ms", run_ns),
+                TD_LOG_TEXT("outcome", has_succeeded ? NULL : "stopped"));
 }
 
 static void on_run_stopped(td_command *command) {
@@ -93,6 +94,14 @@ static void on_run_stopped(td_command *command) {
   td_request_release(request);
 }
 
+bool td_execution_has_heir(const td_execution *self) {
+  const td_turn *later = self->turn.next;
+  while (later && (later->request.is_finished || !(((const td_execution *)later)->needs & self->bit))) {
+    later = later->next;
+  }
+  return later != NULL;
+}
+
 void td_execution_finished(td_request *request, td_status status) {
   td_execution *self = (td_execution *)request;
   td_claim_withdraw(&self->claim);
@@ -104,6 +113,9 @@ void td_execution_finished(td_request *request, td_status status) {
   if (!status) return;
   calls_of(request)->cancel(td_request_lane(request)->stream, &self->run);
   if (self->awaited_feed) resume(self, NULL);
+  for (td_turn *earlier = *self->turn.list; earlier != &self->turn; earlier = earlier->next) {
+    if (self->needs & ((td_execution *)earlier)->bit) td_request_reconsider(&earlier->request);
+  }
   for (td_turn *later = self->turn.next; later; later = later->next) {
     if (!(((td_execution *)later)->needs & self->bit)) continue;
     later->request.is_failure_told = true;
@@ -165,6 +177,7 @@ td_status td_execution_submit(td_execution *self, const td_program *program, td_
   td_claim_begin(&self->claim);
   self->bit = UINT64_C(1) << (lane->runs_submitted++ % (2 * TD_MOST_RUNS_AHEAD));
   request->references++;
+  if (program->signature->n_feeds) request->is_droppable = false;
   td_turn_move(&self->turn, &lane->running);
   place->device->calls->run(lane->stream, &self->run);
   return NULL;

@@ -29,6 +29,8 @@ typedef struct td_execution {
 TD_MUST_USE td_status td_execution_submit(td_execution *self, const td_program *program, td_block *const *reused);
 // For one with an `awaited_feed`.
 TD_MUST_USE td_status td_execution_serve_feed(td_execution *self);
+// Whether an unfinished run that the device has takes this one's results.
+bool td_execution_has_heir(const td_execution *self);
 // These two serve as a td_call's `finished` and `destroy`.
 void td_execution_finished(td_request *request, td_status status);
 void td_execution_destroy(td_request *request);

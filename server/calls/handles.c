@@ -81,6 +81,6 @@ const td_call td_unregister_call = {.bytes = sizeof(td_request), .start = unregi
 const td_call td_wait_for_execution_call = {.bytes = sizeof(td_request), .start = start_wait, .advance = advance_wait};
 const td_call td_get_shape_call = {.bytes = sizeof(td_request), .start = start_get_shape, .advance = advance_get_shape};
 const td_call td_construct_tuple_call = {
-    .bytes = sizeof(td_request), .start = start_construct, .advance = advance_construct};
+    .bytes = sizeof(td_request), .only_makes_values = true, .start = start_construct, .advance = advance_construct};
 const td_call td_deconstruct_tuple_call = {
-    .bytes = sizeof(td_request), .start = start_deconstruct, .advance = advance_deconstruct};
+    .bytes = sizeof(td_request), .only_makes_values = true, .start = start_deconstruct, .advance = advance_deconstruct};

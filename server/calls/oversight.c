@@ -27,7 +27,7 @@ static Td__ClientList__Job *describe_job(td_arena *arena, const td_request *requ
 }
 
 static Td__ClientList__Client *describe_client(td_arena *arena, const td_client *client, size_t most_jobs) {
-  uint64_t now = uv_hrtime(), busy_ns = client->busy_ns;
+  uint64_t now = uv_hrtime();
   Td__ClientList__Client *about = td_message_new(arena, &td__client_list__client__descriptor);
   about->number = client->number;
   about->user = client->user->name.text;
@@ -38,10 +38,7 @@ static Td__ClientList__Client *describe_client(td_arena *arena, const td_client 
   about->handles = HASH_COUNT(client->handles);
   about->bytes = (uint64_t)TD_MIN(client->temp_bytes + client->value_bytes, UINT64_MAX);
   about->runs = client->runs;
-  for (size_t i = 0; i < client->service->device_count; i++) {
-    if (client->lanes[i].running) busy_ns += now - client->lanes[i].busy_since;
-  }
-  about->busy_seconds = (double)busy_ns / 1e9;
+  about->busy_seconds = (double)td_client_busy_ns(client) / 1e9;
   about->requests = HASH_COUNT(client->requests);
   about->jobs = TD_NEW(arena, Td__ClientList__Job *, most_jobs);
   for (const td_request *request = client->requests; request && about->n_jobs < most_jobs; request = request->hh.next) {

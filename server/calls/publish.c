@@ -1,9 +1,8 @@
 // The calls about names, and who may make them.
-#include <ctype.h>
-#include <jansson.h>
 #include <string.h>
 
 #include "core/base/message.h"
+#include "core/base/plain_text.h"
 #include "server/calls/calls.h"
 #include "server/state/binding.h"
 #include "server/state/names.h"
@@ -16,12 +15,9 @@ static td_status check_name(const char *text) {
     return td_invalid("a name has 1 to %d bytes, not %zu", TD_MAX_PUBLISHED_NAME_BYTES, length);
   }
   if (strchr(text, ':')) return td_invalid("%s cannot be published: ':' is only for looking up USER:NAME", text);
-  for (const char *at = text; *at; at++) {
-    if (iscntrl((unsigned char)*at)) return td_invalid("a name cannot have control characters");
-  }
-  json_t *decoded = json_string(text);
-  json_decref(decoded);
-  return decoded ? NULL : td_invalid("a name must be UTF-8");
+  return td_is_plain_text(text)
+             ? NULL
+             : td_invalid("a name must be UTF-8, and cannot have control characters or format characters");
 }
 
 static bool can_see(const td_client *client, const td_name *name) {

@@ -78,6 +78,7 @@ static td_status end_upload(td_request *request) {
 }
 
 const td_call td_transfer_to_server_call = {.bytes = sizeof(td_transfer),
+                                            .only_makes_values = true,
                                             .start = start_upload,
                                             .receive = td_transfer_receive,
                                             .advance = end_upload,

@@ -5,6 +5,12 @@
 // A request that names this many handles takes the memory of one more.
 enum { HANDLES_PER_LOAD = 32 };
 
+static void leave_maker(td_slot *slot) {
+  *slot->output = NULL;
+  slot->maker->outputs_in_use--;
+  td_request_reconsider(slot->maker);
+}
+
 static td_status make_output(td_request *request, uint64_t handle, td_slot **output) {
   TD_TRY(td_slot_create(request->client, handle, output));
   td_slot *slot = *output;
@@ -12,6 +18,8 @@ static td_status make_output(td_request *request, uint64_t handle, td_slot **out
   slot->device = request->device;
   slot->maker = request;
   slot->output = output;
+  slot->leave_maker = leave_maker;
+  request->outputs_in_use++;
   return NULL;
 }
 
@@ -45,6 +53,7 @@ td_status td_request_bind(td_request *request, td_handles inputs, td_handles out
   }
   if (request->device == TD_NO_DEVICE && inputs.count && !unknown) request->device = request->inputs[0]->device;
   TD_TRY(make_outputs(request, outputs));
+  request->is_droppable = request->is_quiet && request->call->only_makes_values && request->outputs_in_use;
   return unknown ? td_unknown_handle(*unknown) : td_request_check_load(request);
 }
 

@@ -49,6 +49,14 @@ void td_client_release(td_client *client) {
   free(client);
 }
 
+uint64_t td_client_busy_ns(const td_client *client) {
+  uint64_t now = uv_hrtime(), busy_ns = client->busy_ns;
+  for (size_t i = 0; i < client->service->device_count; i++) {
+    if (client->lanes[i].running) busy_ns += now - client->lanes[i].busy_since;
+  }
+  return busy_ns;
+}
+
 void td_log_client(const td_client *client, td_topic topic, td_level level, const char *event, td_log_fields fields) {
   td_user *user = client->user;
   if (!td_log_shows(level)) return;

@@ -51,6 +51,8 @@ void td_client_adopt(td_client *client, td_user *user);
 // Does nothing if it is not among the strangers.
 void td_client_unlist_stranger(td_client *client);
 void td_client_release(td_client *client);
+// For which it has had a run on a device, with the runs that have not ended.
+uint64_t td_client_busy_ns(const td_client *client);
 
 // Begins with who the client is. The rate of such lines is limited for each user and topic.
 #define TD_LOG_CLIENT(client, topic, level, event, ...) \

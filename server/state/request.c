@@ -33,6 +33,14 @@ void td_request_drop_inputs(td_request *request) {
   }
 }
 
+static bool is_unwanted(const td_request *request) {
+  return request->is_droppable && !request->outputs_in_use;
+}
+
+void td_request_reconsider(td_request *request) {
+  if (is_unwanted(request)) td_request_wake(request);
+}
+
 static void resolve_outputs(td_request *request, td_status status) {
   for (size_t i = 0; i < request->output_count; i++) {
     td_slot *output = request->outputs[i];
@@ -197,7 +205,12 @@ static td_status take_step(void *context) {
       return td_invalid("malformed %s: it takes no data", request->name);
     TD_TRY(request->call->start(request, next->message));
   }
-  if (request->is_finished || request->data_bytes_left) return NULL;
+  if (request->is_finished) return NULL;
+  if (is_unwanted(request) && !(request->call->is_needed && request->call->is_needed(request))) {
+    request->is_failure_told = true;
+    return td_error(TD_CANCELLED, "the %s was dropped, as its results had been freed", request->name);
+  }
+  if (request->data_bytes_left) return NULL;
   if (request->call->advance) return request->call->advance(request);
   td_request_finish(request, NULL);
   return NULL;

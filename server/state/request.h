@@ -12,6 +12,9 @@
 typedef struct td_call {
   size_t bytes;  // Of the call's own type, which begins with a td_request and starts zeroed.
   bool makes_executable;
+  bool only_makes_values;  // So a quiet one is dropped once nobody can use them.
+  // For one that would be dropped: whether it must go on all the same. Wake it when that may have changed.
+  bool (*is_needed)(td_request *request);
   // `message` is the call's member of Request, and does not last.
   td_status (*start)(td_request *request, const void *message);
   // Takes the next piece of the request's data. A call without this takes none.
@@ -36,12 +39,14 @@ struct td_request {
   uint64_t start_time, charged_bytes;
   struct td_deadline *deadline;
   bool is_quiet, is_finished;
+  bool is_droppable;     // Only its outputs matter.
   bool has_responded;    // So success needs no more words.
   bool is_failure_told;  // The log has its cause already.
   uint64_t data_bytes, data_bytes_left;
   size_t references;  // One until it has finished, and one for each device command.
 
   size_t input_count, output_count, inputs_ready;
+  size_t outputs_in_use;        // Those that a handle or another request still refers to.
   size_t extra_load;            // What these add to the client's request_load.
   td_slot **inputs, **outputs;  // An output is NULL if it was not asked for or has been freed.
 
@@ -62,6 +67,8 @@ void td_request_receive(td_request *request, td_bytes piece);
 void td_request_finish(td_request *request, td_status status);
 void td_request_release(td_request *request);
 void td_request_drop_inputs(td_request *request);
+// Cancels it soon if nothing can observe it any more.
+void td_request_reconsider(td_request *request);
 
 void td_request_wait(td_request *request, td_waiters *waiters);
 void td_request_stop_waiting(td_request *request);

@@ -31,7 +31,7 @@ void td_slot_fail(td_slot *slot, td_status error) {
 
 void td_slot_release(td_slot *slot) {
   if (!slot || --slot->references) return;
-  if (slot->maker) *slot->output = NULL;
+  if (slot->maker) slot->leave_maker(slot);
   td_slot_set_value(slot, NULL);
   if (slot->executable) td_executable_let_go(slot->executable, td_client_account_for(slot->client, slot->executable));
   td_memory_refund(td_client_account(slot->client), TD_RECORDS, sizeof *slot + error_bytes(slot->error));

@@ -15,6 +15,7 @@ typedef struct td_slot {
   // Set while it is pending. The maker holds no reference, so a result that nobody wants is freed at once.
   td_request *maker;
   struct td_slot **output;  // Where the maker has it.
+  void (*leave_maker)(struct td_slot *slot);
   // A run sets the value when it goes to its device. Until it is no longer pending, only later runs may use that.
   td_value *value;
   td_executable *executable;

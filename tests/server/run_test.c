@@ -1,4 +1,6 @@
 // Runs: wrong calls, order, cancellation, donation, memory, and many clients.
+#include <stdlib.h>
+
 #include "tests/server/harness.h"
 
 enum { MIB = 1 << 20 };
@@ -69,6 +71,69 @@ START_TEST(cancelling_spares_all_but_what_depends_on_the_run) {
   td_future_cancel(endless);
   ASSERT_FAILS(outcome_of(endless), TD_CANCELLED, "cancelled");
   expect_ramp(session, spared, 4, 2);
+}
+
+static td_handle execute_endless(uint32_t device) {
+  td_handle odd = 0;
+  ASSERT_OK(td_upload(session, device, TD_LITERAL(TD_SCALAR(TD_U32), &(uint32_t){1}), &odd, NULL));
+  return execute(device, compile(session, device, endless_program), TD_HANDLES(odd), true);
+}
+
+// The first few are on the device, and the rest wait in the server.
+START_TEST(runs_that_nothing_can_observe_are_dropped) {
+  start_server(NULL);
+  td_handle program = compile(session, _i, endless_program), value = execute_endless(_i), tuple = 0;
+  for (int i = 0; i < 100; i++) value = execute(_i, program, TD_HANDLES(value), true);
+  ASSERT_OK(td_construct_tuple(session, _i, TD_HANDLES(value), &tuple));
+  td_release(session, value);
+  td_future *last = NULL, *behind = NULL;
+  td_execute_options options = {_i};
+  td_handle odd = execute_endless(_i);
+  ASSERT_OK(td_execute_for_results(session, program, TD_HANDLES(odd), &options, &value, &last));
+  td_release(session, odd);
+  td_release(session, value);
+  ASSERT_FAILS(outcome_of(last), TD_CANCELLED, "its results had been freed");
+
+  td_handle scale = compile(session, _i, scale_program(4, 2, "x"));
+  ASSERT_OK(td_execute(session, scale, TD_HANDLES(upload_ramp(session, _i, 4)), &options, &value, &behind));
+  ck_assert(!td_future_is_ready(behind, 0.1));
+  td_release(session, tuple);
+  ASSERT_OK(outcome_of(behind));
+  expect_ramp(session, value, 4, 2);
+  ck_assert_ptr_null(strstr(server_log(), "failure"));
+}
+
+START_TEST(a_run_whose_answer_or_feed_can_be_seen_goes_on) {
+  static const char talker[] =
+      "HloModule talker\nENTRY main {\n t = token[] after-all()\n x = s32[] constant(7)\n"
+      " ROOT done = token[] outfeed(x, t), outfeed_shape=s32[]\n}\n";
+  start_server(NULL);
+  td_handle result = 0;
+  td_future *endless = start_endless(session, _i, &result);
+  td_release(session, result);
+  td_release(session, execute(_i, compile(session, _i, talker), TD_NO_HANDLES, false));
+  ck_assert(!td_future_is_ready(endless, 0.2));
+  td_future_cancel(endless);
+  ASSERT_FAILS(outcome_of(endless), TD_CANCELLED, "the request was cancelled");
+  run_scale(session, _i, 4, 2, "x");
+  ck_assert_uint_eq(report().runs, 3);
+}
+
+static double logged_number(const char *key) {
+  AWAIT(strstr(server_log(), key));
+  return strtod(strstr(server_log(), key) + strlen(key), NULL);
+}
+
+START_TEST(the_log_has_the_time_of_a_run_whose_client_left) {
+  start_server(FLAGS("--slow-run", "100"));
+  td_session *other = open_session();
+  td_future *endless = start_endless(other, CPU, NULL);
+  AWAIT(strstr(server_log(), " compile "));
+  ck_assert(!td_future_is_ready(endless, 0.5));
+  td_future_free(endless);
+  td_disconnect(other);
+  ck_assert_double_ge(logged_number("busy_ms="), 100);
+  AWAIT(strstr(server_log(), "outcome=stopped"));
 }
 
 // The limit has room for the array once but not twice.
@@ -198,6 +263,9 @@ Suite *td_test_suite(void) {
   tcase_add_test(tests, an_error_travels_down_a_long_pipeline);
   tcase_add_loop_test(tests, a_pipeline_keeps_its_order, 0, DEVICE_COUNT);
   tcase_add_loop_test(tests, cancelling_spares_all_but_what_depends_on_the_run, 0, DEVICE_COUNT);
+  tcase_add_loop_test(tests, runs_that_nothing_can_observe_are_dropped, 0, DEVICE_COUNT);
+  tcase_add_loop_test(tests, a_run_whose_answer_or_feed_can_be_seen_goes_on, 0, DEVICE_COUNT);
+  tcase_add_test(tests, the_log_has_the_time_of_a_run_whose_client_left);
   tcase_add_test(tests, a_donated_array_holds_the_result_unless_it_is_shared);
   tcase_add_test(tests, donation_does_not_spoil_an_earlier_read);
   tcase_add_loop_test(tests, a_run_waits_for_memory_that_may_come_free, 0, 2);
