@@ -248,6 +248,8 @@ typedef struct td_server_report {
   const td_device_description *devices;
   const char *user;  // Who the server takes this session for.
   bool is_operator;
+  // Since the server started, over all GPUs. A fallback is a call that cuBLASLt or cuDNN declined or failed.
+  uint64_t library_calls, library_fallbacks, graph_hits, graph_misses;
 } td_server_report;
 
 // The report is for td_free.
@@ -338,6 +340,7 @@ TD_API void td_future_cancel(td_future *future);
 // bytes loses its middle.
 TD_API void td_future_fail(td_future *future, td_code code, const char *message);
 // Does not cancel the request, but none of its results is written from now on. Accepts NULL.
+// A request for outfeed that was not seen to be ready is withdrawn, and its entry stays in the queue.
 TD_API void td_future_free(td_future *future);
 
 // For waiting on many futures at once. Once the future is ready, td_next_ready gives `tag`, which is not NULL. If it is
@@ -454,7 +457,7 @@ typedef struct td_feed_queue {
   uint32_t device;
   int64_t channel;         // 0 is for infeed and outfeed. The others are for recv and send.
   td_future *run;          // May be NULL. A future from td_execute: calls stop waiting when that run has ended.
-  bool for_run_only;       // What is put is dropped by any other run, should that one end without taking it.
+  bool for_run_only;       // No other run takes what is put. It is dropped if that one ends without it.
   double timeout_seconds;  // If not 0, how long td_infeed_put and td_outfeed_take wait before DEADLINE_EXCEEDED.
 } td_feed_queue;
 
@@ -467,9 +470,18 @@ TD_API TD_MUST_USE td_status td_infeed_wanted(td_session *session, td_feed_queue
 // No more entries will come, until td_reset_device. A run that wants one more fails with OUT_OF_RANGE.
 TD_API TD_MUST_USE td_status td_infeed_close(td_session *session, td_feed_queue queue);
 // Waits for the next entry and gives it as a new literal. Gives NULL once `queue.run` has ended, well or not, and all
-// its entries are taken.
+// its entries are taken. The entry leaves the queue only as the caller gets it: when this returns, or with `done` when
+// a call says that the future is ready. After any failure it is still there.
 TD_API TD_MUST_USE td_status td_outfeed_take(td_session *session, td_feed_queue queue, td_literal **entry,
                                              td_future **done);
+// The same, for a caller that may yet fail to store the entry. The queue keeps it, hidden from other readers, until
+// `*receipt` is confirmed. If that is declined, the device is reset or the session ends, the entry returns to its
+// place. The receipt is 0 if there is no entry.
+TD_API TD_MUST_USE td_status td_outfeed_borrow(td_session *session, td_feed_queue queue, td_literal **entry,
+                                               uint64_t *receipt, td_future **done);
+// These two wait for the server, and accept 0.
+TD_API TD_MUST_USE td_status td_outfeed_confirm(td_session *session, td_feed_queue queue, uint64_t receipt);
+TD_API TD_MUST_USE td_status td_outfeed_decline(td_session *session, td_feed_queue queue, uint64_t receipt);
 
 // ---- Publishing ----
 //

@@ -2,9 +2,14 @@
 
 #include <math.h>
 #include <stdio.h>
+#include <stdlib.h>
 #include <string.h>
+#include <utlist.h>
 
+#include "client/session/releases.h"
 #include "client/session/send.h"
+#include "client/session/threads.h"
+#include "client/session/wait.h"
 #include "core/base/message.h"
 
 typedef struct packed_call {
@@ -40,6 +45,14 @@ static td_status pack_call(void *context) {
                   packed->message.size, TD_MAX_MESSAGE_BYTES);
 }
 
+// It is made now, so that no lack of memory can keep a Receipt from being sent.
+static td_status add_loan(td_future *future, const td_loan *loan) {
+  if (!(future->loan = malloc(sizeof *loan))) return td_out_of_memory();
+  *future->loan = *loan;
+  future->loan->request = future->id;
+  return NULL;
+}
+
 td_status td_make_call(td_session *session, td_call *call, td_future **done) {
   uint64_t id = ++session->last_id;
   td_future *future = NULL;
@@ -49,6 +62,7 @@ td_status td_make_call(td_session *session, td_call *call, td_future **done) {
   if (!status && !call->request.quiet) {
     status = td_future_new(session, id, call->answer, call->result, call->target, &future);
   }
+  if (!status && future && call->loan) status = add_loan(future, call->loan);
   if (!status && call->before_sending) status = call->before_sending(session, call);
   if (!status) status = td_session_send(session, id, packed.message, &packed.data);
   td_arena_free(&packed.arena);
@@ -57,6 +71,85 @@ td_status td_make_call(td_session *session, td_call *call, td_future **done) {
   if (status || !done) td_future_free(future);
   return status;
 }
+
+// ---- Waiting ----
+
+// An outfeed entry becomes the caller's only as it learns that the future is ready, so that one whose future is freed
+// before then can go back to its queue. Needs the lock, and may let go of it.
+static void hand_over(td_future *future) {
+  td_loan *loan = future->loan;
+  if (!loan) return;
+  future->loan = NULL;
+  if (future->status) {
+    td_decline_loan(future->session, loan);
+    return;
+  }
+  *(td_literal **)future->result = loan->entry;
+  if (loan->is_lent && !loan->receipt) {
+    td_confirm_loan(future->session, loan);
+    return;
+  }
+  if (loan->is_lent) *loan->receipt = loan->request;
+  free(loan);
+}
+
+bool td_future_is_ready(td_future *future, double seconds) {
+  td_session *session = future->session;
+  double deadline = td_monotonic_seconds() + fmax(seconds, 0);
+  pthread_mutex_lock(&session->lock);
+  for (bool late = false; !future->ready && !late; late = td_monotonic_seconds() >= deadline) {
+    td_session_wait(session, deadline);
+  }
+  bool ready = future->ready;
+  if (ready) hand_over(future);
+  pthread_mutex_unlock(&session->lock);
+  return ready;
+}
+
+td_status td_future_wait(td_future *future) {
+  td_future_is_ready(future, INFINITY);
+  return td_status_clone(future->status);
+}
+
+bool td_future_watch(td_future *future, void *tag) {
+  td_session *session = future->session;
+  pthread_mutex_lock(&session->lock);
+  bool pending = !future->ready;
+  if (pending) future->tag = tag;
+  if (!pending) hand_over(future);
+  pthread_mutex_unlock(&session->lock);
+  return pending;
+}
+
+void *td_next_ready(td_session *session, double seconds) {
+  double deadline = td_monotonic_seconds() + fmax(seconds, 0);
+  pthread_mutex_lock(&session->lock);
+  for (bool late = false; !session->announced && !session->lost && !late; late = td_monotonic_seconds() >= deadline) {
+    td_session_wait(session, deadline);
+  }
+  td_future *future = session->announced;
+  void *tag = future ? future->tag : NULL;
+  if (future) {
+    DL_DELETE(session->announced, future);
+    future->tag = NULL;
+    hand_over(future);
+  }
+  pthread_mutex_unlock(&session->lock);
+  return tag;
+}
+
+void td_future_free(td_future *future) {
+  if (!future) return;
+  pthread_mutex_lock(&future->session->lock);
+  if (!future->ready) td_future_finish(future, NULL);
+  if (future->tag) DL_DELETE(future->session->announced, future);
+  if (future->loan) td_decline_loan(future->session, future->loan);
+  pthread_mutex_unlock(&future->session->lock);
+  td_status_free(future->status);
+  free(future);
+}
+
+// ---- Cancelling ----
 
 static void cancel(td_future *future, Td__Error *reason) {
   Td__Cancel body = TD__CANCEL__INIT;

@@ -1,4 +1,4 @@
-// From a call to a request, and cancelling one.
+// From a call to a request, and waiting for one or cancelling it.
 #pragma once
 
 #include "client/session/future.h"
@@ -16,6 +16,7 @@ typedef struct td_call {
   const td_answer_type *answer;  // NULL if the Response has no body.
   void *result;
   const td_literal *target;
+  const td_loan *loan;  // For an outfeed entry.
   double timeout_seconds;
   bool quiet;  // Without a future, nobody waits for the answer.
 } td_call;

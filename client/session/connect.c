@@ -99,7 +99,7 @@ void td_hang_up(td_session *session) {
 void td_disconnect(td_session *session) {
   if (!session) return;
   td_hang_up(session);
-  td_stop_release_sender(session);
+  td_releases_free(session);
   if (session->socket >= 0) close(session->socket);
   td_session_tls_free(session->tls);
   td_ring_close(&session->ring);
@@ -108,7 +108,6 @@ void td_disconnect(td_session *session) {
   td_free(session->devices);
   td_status_free(session->lost);
   free(session->inbox.bytes);
-  free(session->releases.items);
   free(session);
 }
 

@@ -1,19 +1,12 @@
-#include "client/session/feeds.h"
-
+// Infeed and outfeed.
 #include <math.h>
 
 #include "client/session/answers.h"
 #include "client/session/call.h"
 #include "client/session/infeeds.h"
+#include "client/session/send.h"
 #include "client/session/threads.h"
 #include "client/session/wait.h"
-
-Td__Queue td_queue_message(td_feed_queue queue) {
-  Td__Queue message = TD__QUEUE__INIT;
-  message.device = queue.device;
-  message.channel = queue.channel;
-  return message;
-}
 
 static bool has_ended(const td_future *run) {
   return run && run->ready;
@@ -96,16 +89,48 @@ static td_status place_entry(td_future *future) {
   return entry->ended ? NULL : td_place_new_literal(future, entry->shape);
 }
 
-td_status td_outfeed_take(td_session *session, td_feed_queue queue, td_literal **entry, td_future **done) {
-  static const td_answer_type answer = {TD__RESPONSE__BODY_OUTFEED, place_entry, td_deliver_literal};
+static td_status keep_entry(td_future *future) {
+  future->loan->entry = future->literal;
+  future->loan->is_lent = future->response->outfeed->is_lent;
+  future->literal = NULL;
+  return NULL;
+}
+
+td_status td_outfeed_borrow(td_session *session, td_feed_queue queue, td_literal **entry, uint64_t *receipt,
+                            td_future **done) {
+  static const td_answer_type answer = {TD__RESPONSE__BODY_OUTFEED, place_entry, keep_entry};
   Td__Queue name = td_queue_message(queue);
   Td__TransferFromOutfeed body = TD__TRANSFER_FROM_OUTFEED__INIT;
   body.queue = &name;
   body.execution = queue.run ? queue.run->id : 0;
+  body.borrows = true;
   *entry = NULL;
+  if (receipt) *receipt = 0;
   td_call *call = TD_CALL(TRANSFER_FROM_OUTFEED, transfer_from_outfeed, &body, .answer = &answer, .result = entry,
+                          .loan = &(td_loan){queue.device, queue.channel, .receipt = receipt},
                           .timeout_seconds = queue.timeout_seconds);
   return td_make_call(session, call, done);
+}
+
+td_status td_outfeed_take(td_session *session, td_feed_queue queue, td_literal **entry, td_future **done) {
+  return td_outfeed_borrow(session, queue, entry, NULL, done);
+}
+
+static td_status send_receipt(td_session *session, td_feed_queue queue, uint64_t receipt, bool declines) {
+  Td__Queue name = td_queue_message(queue);
+  Td__Receipt body = TD__RECEIPT__INIT;
+  body.queue = &name;
+  body.request = receipt;
+  body.declines = declines;
+  return receipt ? td_make_call(session, TD_CALL(RECEIPT, receipt, &body), NULL) : NULL;
+}
+
+td_status td_outfeed_confirm(td_session *session, td_feed_queue queue, uint64_t receipt) {
+  return send_receipt(session, queue, receipt, false);
+}
+
+td_status td_outfeed_decline(td_session *session, td_feed_queue queue, uint64_t receipt) {
+  return send_receipt(session, queue, receipt, true);
 }
 
 static td_status restart_counts(td_session *session, const td_call *call) {

@@ -64,22 +64,3 @@ void td_session_lose(td_session *session, td_status cause) {
   while (session->pending) td_future_finish(session->pending, td_status_clone(cause));
   pthread_cond_broadcast(&session->changed);
 }
-
-bool td_future_watch(td_future *future, void *tag) {
-  td_session *session = future->session;
-  pthread_mutex_lock(&session->lock);
-  bool pending = !future->ready;
-  if (pending) future->tag = tag;
-  pthread_mutex_unlock(&session->lock);
-  return pending;
-}
-
-void td_future_free(td_future *future) {
-  if (!future) return;
-  pthread_mutex_lock(&future->session->lock);
-  if (!future->ready) td_future_finish(future, NULL);
-  if (future->tag) DL_DELETE(future->session->announced, future);
-  pthread_mutex_unlock(&future->session->lock);
-  td_status_free(future->status);
-  free(future);
-}

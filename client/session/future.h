@@ -27,6 +27,7 @@ struct td_future {
   td_pieces pieces;
   td_literal *literal;  // Being received.
   void *partial;        // Any other result that is being received, in the arena.
+  td_loan *loan;        // Of a TransferFromOutfeed, until the caller has seen that it is ready.
   bool ready;
   td_status status;
   void *tag;  // From td_future_watch, until td_next_ready has given it.

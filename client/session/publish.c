@@ -1,7 +1,7 @@
 // Values and queues by name.
 #include "client/session/answers.h"
 #include "client/session/call.h"
-#include "client/session/feeds.h"
+#include "client/session/send.h"
 #include "client/session/strings.h"
 
 static td_status publish(td_session *session, Td__Publish *body, const char *name, const td_publish_options *options) {
@@ -29,6 +29,7 @@ td_status td_publish_queue(td_session *session, const char *name, td_feed_queue 
   Td__Publish body = TD__PUBLISH__INIT;
   body.subject_case = TD__PUBLISH__SUBJECT_QUEUE;
   body.queue = &subject;
+  session->shares_queues = true;
   return publish(session, &body, name, options);
 }
 
@@ -89,6 +90,7 @@ td_status td_attach_queue(td_session *session, const char *name, int64_t channel
   body.channel = &target;
   td_published *about = NULL;
   TD_TRY(look_up(session, &body, name, &about));
+  session->shares_queues = true;
   *queue = (td_feed_queue){about->device, channel};
   td_free(about);
   return NULL;

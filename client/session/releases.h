@@ -1,7 +1,11 @@
-// Frees are batched, and go with the next request or a little later.
+// Frees and receipts are batched, and go with the next request or a little later.
 #pragma once
 
 #include "client/session/session.h"
 
-// Ends the thread that sends late frees. The session must be lost.
-void td_stop_release_sender(td_session *session);
+// These two take the loan, and need the lock. The first may let go of it, and the second frees the loan's entry.
+void td_confirm_loan(td_session *session, td_loan *loan);
+void td_decline_loan(td_session *session, td_loan *loan);
+
+// Ends the thread that sends late ones, and drops those that are left. The session must be lost.
+void td_releases_free(td_session *session);

@@ -2,6 +2,7 @@
 
 #include <errno.h>
 #include <math.h>
+#include <stdlib.h>
 #include <string.h>
 #include <sys/socket.h>
 
@@ -12,7 +13,7 @@
 #include "core/wire/frame.h"
 #include "proto/service.pb-c.h"
 
-enum { PIECES_PER_FRAME = 128, RELEASES_PER_FRAME = 512, VARINT_BYTES = 10 };
+enum { PIECES_PER_FRAME = 128, RELEASES_PER_FRAME = 512, RECEIPTS_PER_WRITE = 32, VARINT_BYTES = 10 };
 
 static bool write_socket(td_session *session, struct iovec *parts, size_t count) {
   td_pieces rest = {{parts, count}};
@@ -50,11 +51,21 @@ static bool write_all(td_session *session, struct iovec *parts, size_t count) {
   return false;
 }
 
-typedef struct release_frame {
-  uint8_t bytes[TD_FRAME_PREFIX_BYTES + (RELEASES_PER_FRAME + 2) * VARINT_BYTES];
-} release_frame;
+typedef struct batch {
+  size_t size;
+  uint8_t bytes[TD_FRAME_PREFIX_BYTES + (RELEASES_PER_FRAME + 2) * VARINT_BYTES +
+                RECEIPTS_PER_WRITE * (TD_FRAME_PREFIX_BYTES + 5 * VARINT_BYTES)];
+} batch;
 
-static struct iovec pack_releases(td_session *session, release_frame *frame) {
+static void add_quietly(td_session *session, batch *frames, Td__Request *request) {
+  uint8_t *prefix = frames->bytes + frames->size;
+  request->quiet = true;
+  size_t bytes = td__request__pack(request, prefix + TD_FRAME_PREFIX_BYTES);
+  td_frame_encode((td_frame){.message_bytes = (uint32_t)bytes, .id = ++session->last_id}, prefix);
+  frames->size += TD_FRAME_PREFIX_BYTES + bytes;
+}
+
+static void add_frees(td_session *session, batch *frames) {
   td_releases *releases = &session->releases;
   Td__Unregister body = TD__UNREGISTER__INIT;
   body.n_handles = TD_MIN(releases->count, RELEASES_PER_FRAME);
@@ -63,23 +74,38 @@ static struct iovec pack_releases(td_session *session, release_frame *frame) {
   Td__Request request = TD__REQUEST__INIT;
   request.call_case = TD__REQUEST__CALL_UNREGISTER;
   request.unregister = &body;
-  request.quiet = true;
-  size_t bytes = td__request__pack(&request, frame->bytes + TD_FRAME_PREFIX_BYTES);
-  td_frame_encode((td_frame){.message_bytes = (uint32_t)bytes, .id = ++session->last_id}, frame->bytes);
-  return (struct iovec){frame->bytes, TD_FRAME_PREFIX_BYTES + bytes};
+  add_quietly(session, frames, &request);
 }
 
-// Waits for the turn, and writes the frees and then parts[1] and on. parts[0] is for its own use.
+static void add_receipt(td_session *session, batch *frames) {
+  td_loan *loan = session->releases.loans;
+  session->releases.loans = loan->next;
+  Td__Queue queue = td_queue_message((td_feed_queue){loan->device, loan->channel});
+  Td__Receipt body = TD__RECEIPT__INIT;
+  body.queue = &queue;
+  body.request = loan->request;
+  body.declines = loan->is_declined;
+  Td__Request request = TD__REQUEST__INIT;
+  request.call_case = TD__REQUEST__CALL_RECEIPT;
+  request.receipt = &body;
+  add_quietly(session, frames, &request);
+  free(loan);
+}
+
+// Waits for the turn, and writes the batched requests and then parts[1] and on. parts[0] is for its own use.
 static bool write_in_turn(td_session *session, struct iovec *parts, size_t count) {
   uint64_t turn = session->turns_taken++;
   while (session->turns_ended != turn) td_wait_on(&session->turn_ended, &session->lock, INFINITY);
-  release_frame frame;
-  while (session->releases.count > RELEASES_PER_FRAME) {
-    parts[0] = pack_releases(session, &frame);
-    write_all(session, parts, 1);
+  const td_releases *releases = &session->releases;
+  batch frames;
+  for (;; write_all(session, parts, 1)) {
+    frames.size = 0;
+    if (releases->count) add_frees(session, &frames);
+    for (int i = 0; i < RECEIPTS_PER_WRITE && releases->loans; i++) add_receipt(session, &frames);
+    parts[0] = (struct iovec){frames.bytes, frames.size};
+    if (!releases->count && !releases->loans) break;
   }
-  size_t first = session->releases.count ? 0 : 1;
-  if (first == 0) parts[0] = pack_releases(session, &frame);
+  size_t first = frames.size ? 0 : 1;
   bool written = write_all(session, parts + first, count - first);
   session->turns_ended++;
   pthread_cond_broadcast(&session->turn_ended);

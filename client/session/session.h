@@ -13,9 +13,21 @@ typedef struct td_inbox {
   size_t payload_left;
 } td_inbox;
 
+// An outfeed entry that has been asked for, until the server has been told what became of it.
+typedef struct td_loan {
+  uint32_t device;
+  int64_t channel;
+  uint64_t request;
+  uint64_t *receipt;  // The caller's, if it confirms the entry itself.
+  td_literal *entry;  // From its arrival until the caller has it.
+  bool is_lent, is_declined;
+  struct td_loan *next;
+} td_loan;
+
 typedef struct td_releases {
   td_handle *items;
   size_t count, capacity;
+  td_loan *loans;  // Whose Receipt is yet to be sent.
   pthread_t sender;
   pthread_cond_t wake;
   bool sender_started, sender_asleep;
@@ -28,6 +40,7 @@ struct td_session {
   struct td_device_list *devices;
   _Atomic uint64_t last_id;  // Of requests and handles.
   _Atomic uint64_t data_sent, data_received;
+  _Atomic bool shares_queues;  // It has published or attached one.
 
   pthread_mutex_t lock;  // Over all that follows. Never held while waiting on the socket.
   pthread_cond_t changed;

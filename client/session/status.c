@@ -34,7 +34,11 @@ static td_status deliver_report(td_future *future) {
                              .device_count = status->n_devices,
                              .devices = td_describe_devices(&future->arena, status->n_devices, status->devices),
                              .user = status->user,
-                             .is_operator = status->is_operator};
+                             .is_operator = status->is_operator,
+                             .library_calls = status->library_calls,
+                             .library_fallbacks = status->library_fallbacks,
+                             .graph_hits = status->graph_hits,
+                             .graph_misses = status->graph_misses};
   *(td_server_report **)future->result = td_answer_from(&future->arena, &report, sizeof report);
   return NULL;
 }

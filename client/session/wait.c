@@ -2,9 +2,7 @@
 
 #include <math.h>
 #include <sched.h>
-#include <utlist.h>
 
-#include "client/session/future.h"
 #include "client/session/receive.h"
 #include "client/session/socket.h"
 
@@ -79,37 +77,4 @@ uint8_t td_session_wait_for_slot(td_session *session) {
     pthread_mutex_lock(&session->lock);
   }
   return 0;
-}
-
-void *td_next_ready(td_session *session, double seconds) {
-  double deadline = td_monotonic_seconds() + fmax(seconds, 0);
-  pthread_mutex_lock(&session->lock);
-  for (bool late = false; !session->announced && !session->lost && !late; late = td_monotonic_seconds() >= deadline) {
-    td_session_wait(session, deadline);
-  }
-  td_future *future = session->announced;
-  void *tag = future ? future->tag : NULL;
-  if (future) {
-    DL_DELETE(session->announced, future);
-    future->tag = NULL;
-  }
-  pthread_mutex_unlock(&session->lock);
-  return tag;
-}
-
-bool td_future_is_ready(td_future *future, double seconds) {
-  td_session *session = future->session;
-  double deadline = td_monotonic_seconds() + fmax(seconds, 0);
-  pthread_mutex_lock(&session->lock);
-  for (bool late = false; !future->ready && !late; late = td_monotonic_seconds() >= deadline) {
-    td_session_wait(session, deadline);
-  }
-  bool ready = future->ready;
-  pthread_mutex_unlock(&session->lock);
-  return ready;
-}
-
-td_status td_future_wait(td_future *future) {
-  td_future_is_ready(future, INFINITY);
-  return td_status_clone(future->status);
 }

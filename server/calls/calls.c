@@ -17,6 +17,7 @@ static const td_call *const calls[] = {
     [TD__REQUEST__CALL_TRANSFER_TO_INFEED] = &td_transfer_to_infeed_call,
     [TD__REQUEST__CALL_CLOSE_INFEED] = &td_close_infeed_call,
     [TD__REQUEST__CALL_TRANSFER_FROM_OUTFEED] = &td_transfer_from_outfeed_call,
+    [TD__REQUEST__CALL_RECEIPT] = &td_receipt_call,
     [TD__REQUEST__CALL_RESET_DEVICE] = &td_reset_device_call,
     [TD__REQUEST__CALL_CANCEL] = &td_cancel_call,
     [TD__REQUEST__CALL_GET_STATUS] = &td_get_status_call,

@@ -10,7 +10,7 @@ extern const td_call td_copy_to_device_call;
 // execute.c
 extern const td_call td_execute_call;
 // feeds.c
-extern const td_call td_transfer_to_infeed_call, td_close_infeed_call, td_transfer_from_outfeed_call;
+extern const td_call td_transfer_to_infeed_call, td_close_infeed_call, td_transfer_from_outfeed_call, td_receipt_call;
 // handles.c
 extern const td_call td_unregister_call, td_wait_for_execution_call, td_get_shape_call, td_construct_tuple_call,
     td_deconstruct_tuple_call;

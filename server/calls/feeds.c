@@ -14,13 +14,11 @@ typedef struct writer {
   td_entry *entry;
 } writer;
 
-typedef struct td_reader {
+typedef struct reading {
   td_transfer transfer;
   uint64_t execution;
-  td_queue *queue;  // Once it has joined the queue's readers,
-  td_entry *entry;  // which it leaves when it is given this.
-  struct td_reader *prev, *next;
-} reader;
+  td_reader *reader;  // NULL if the run had ended and left nothing.
+} reading;
 
 // A Queue message that is left out means device 0 and channel 0.
 static Td__Queue given_name(const Td__Queue *name) {
@@ -55,13 +53,23 @@ static void send_wanted(const td_request *run, const td_port *port, const td_sha
                      (td_bytes){0});
 }
 
+// The first entry that the run may take. Those for other runs are dropped, unless another client still has the run.
+static td_entry *find_entry(const td_request *run, td_queue *queue) {
+  td_entry *entry = NULL, *next = NULL;
+  DL_FOREACH_SAFE(queue->in.first, entry, next) {
+    bool is_own = entry->client == run->client->number;
+    if (!entry->execution || (is_own && entry->execution == run->id)) return entry;
+    if (!is_own && entry->source && td_request_find(entry->source->client, entry->execution)) continue;
+    if (!entry->value) return entry;
+    td_entry_free(td_entry_remove(&queue->in, entry));
+  }
+  return NULL;
+}
+
 static td_status claim_infeed(td_request *run, td_port *port, const td_shape *shape, td_value **value) {
   td_queue *queue = port->queue;
-  td_entry *first = NULL;
-  while ((first = queue->in.first) && first->value && first->execution &&
-         (first->execution != run->id || first->client != run->client->number)) {
-    td_entry_free(td_entry_remove(&queue->in, first));
-  }
+  if (run->client->connection.is_closing) return NULL;  // The run is about to be cancelled, and would waste the entry.
+  td_entry *first = find_entry(run, queue);
   if (!first && queue->is_closed) {
     return td_error(TD_OUT_OF_RANGE, "the program wants %s from the %s, which is closed and empty",
                     td_shape_brief(shape).text, title_of(port).text);
@@ -158,15 +166,6 @@ td_status td_feed_claim(td_request *run, const td_feed *feed, td_value **value) 
   return (feed->to_device ? claim_infeed : claim_outfeed)(run, port, feed->shape, value);
 }
 
-static void serve_reader(td_queue *queue) {
-  reader *first = queue->readers;
-  if (!first || !queue->out.first) return;
-  DL_DELETE(queue->readers, first);
-  first->entry = td_entry_remove(&queue->out, queue->out.first);
-  td_request_wake(&first->transfer.request);
-  td_wake_all(&queue->out.runs);
-}
-
 td_status td_feed_deliver(td_request *run, const td_feed *feed, td_value *value) {
   td_port *port = NULL;
   td_entry *added = NULL;
@@ -175,7 +174,7 @@ td_status td_feed_deliver(td_request *run, const td_feed *feed, td_value *value)
   added->client = run->client->number;
   added->value = td_value_retain(value);
   added->execution = run->id;
-  serve_reader(port->queue);
+  td_queue_serve_readers(port->queue);
   return NULL;
 }
 
@@ -186,63 +185,83 @@ static bool holds_entry_of(const td_queue *queue, const td_client *client, uint6
 }
 
 // The request that the reader names, if that is unfinished.
-static td_request *watched_run(const reader *self) {
+static td_request *watched_run(const reading *self) {
   td_request *run = td_request_find(self->transfer.request.client, self->execution);
   return run == &self->transfer.request ? NULL : run;
 }
 
-static td_status start_reader(td_request *request, const void *message) {
+static td_status start_reading(td_request *request, const void *message) {
   const Td__TransferFromOutfeed *call = message;
-  reader *self = (reader *)request;
+  reading *self = (reading *)request;
   td_port *port = NULL;
   TD_TRY(td_request_check_load(request));
   TD_TRY(find_named_port(request, given_name(call->queue), &port));
-  td_queue *queue = port->queue;
   self->execution = call->execution;
-  if (self->execution && !watched_run(self) && !holds_entry_of(queue, request->client, self->execution)) return NULL;
-  self->queue = queue;
-  DL_APPEND(queue->readers, self);
-  serve_reader(queue);
-  td_request_stop_waiting(request);  // It is advanced next in any case.
-  return NULL;
+  if (self->execution && !watched_run(self) && !holds_entry_of(port->queue, request->client, self->execution)) {
+    return NULL;
+  }
+  return td_reader_add(request, port, call->borrows, &self->reader);
 }
 
-static td_status advance_reader(td_request *request) {
-  reader *self = (reader *)request;
-  if (!self->entry) {
+static td_entry *entry_of(const reading *self) {
+  return self->reader ? self->reader->entry : NULL;
+}
+
+static td_status advance_reading(td_request *request) {
+  reading *self = (reading *)request;
+  if (self->reader) td_queue_serve_readers(self->reader->port->queue);
+  td_request_stop_waiting(request);  // That may have woken it.
+  const td_entry *entry = entry_of(self);
+  if (!entry) {
     td_request *run = watched_run(self);
     if (run) td_request_wait(request, &run->watchers);
     if (run || !self->execution) return NULL;
   }
   Td__OutfeedEntry body = TD__OUTFEED_ENTRY__INIT;
-  body.ended = !self->entry;
-  if (self->entry) {
-    body.shape = td_shape_to_proto(td_request_scratch(request), &self->entry->value->shape);
-    if (self->entry->client == request->client->number) body.execution = self->entry->execution;
+  body.ended = !entry;
+  if (entry) {
+    body.shape = td_shape_to_proto(td_request_scratch(request), &entry->value->shape);
+    body.is_lent = self->reader->borrows;
+    if (entry->client == request->client->number) body.execution = entry->execution;
   }
-  return td_transfer_send(&self->transfer, TD_RESPONSE(OUTFEED, outfeed, &body),
-                          self->entry ? self->entry->value : NULL);
+  return td_transfer_send(&self->transfer, TD_RESPONSE(OUTFEED, outfeed, &body), entry ? entry->value : NULL);
 }
 
-static void reader_finished(td_request *request, td_status status) {
-  reader *self = (reader *)request;
-  if (!self->entry) {
-    if (self->queue) DL_DELETE(self->queue->readers, self);
-  } else if (status || request->client->connection.is_closing) {
-    td_entry_put_back(&self->queue->out, self->entry);
-    serve_reader(self->queue);
-  } else {
-    td_entry_free(self->entry);
-  }
+static void reading_finished(td_request *request, td_status status) {
+  reading *self = (reading *)request;
+  td_reader *reader = self->reader;
+  if (!reader) return;
+  self->reader = NULL;
+  reader->request = NULL;
+  bool is_sent = reader->entry && !status && !request->client->connection.is_closing;
+  if (!is_sent || !reader->borrows) td_reader_end(reader, is_sent);
 }
 
-static const char *describe_reader(const td_request *request) {
-  return ((const reader *)request)->entry ? "sending" : "waits for outfeed";
+static const char *describe_reading(const td_request *request) {
+  return entry_of((const reading *)request) ? "sending" : "waits for outfeed";
 }
 
-const td_call td_transfer_from_outfeed_call = {.bytes = sizeof(reader),
-                                               .start = start_reader,
-                                               .advance = advance_reader,
-                                               .finished = reader_finished,
-                                               .describe = describe_reader,
+const td_call td_transfer_from_outfeed_call = {.bytes = sizeof(reading),
+                                               .start = start_reading,
+                                               .advance = advance_reading,
+                                               .finished = reading_finished,
+                                               .describe = describe_reading,
                                                .destroy = td_transfer_destroy};
+
+static td_status take_receipt(td_request *request, const void *message) {
+  const Td__Receipt *call = message;
+  Td__Queue name = given_name(call->queue);
+  TD_TRY(td_request_set_device(request, name.device));
+  td_reader *reader = td_borrower_find(request, name.channel, call->request);
+  if (reader && !reader->request) {
+    td_reader_end(reader, !call->declines);
+  } else if (!call->declines) {
+    return td_error(TD_NOT_FOUND, "no entry of the queue is lent to request %" PRIu64, call->request);
+  } else if (reader) {
+    reader->request->is_failure_told = true;
+    td_request_finish(reader->request, td_error(TD_CANCELLED, "the entry was declined"));
+  }
+  return NULL;
+}
+
+const td_call td_receipt_call = {.bytes = sizeof(td_request), .start = take_receipt};

@@ -42,7 +42,7 @@ td_entry *td_entry_remove(td_entry_list *list, td_entry *entry) {
   return entry;
 }
 
-void td_entry_put_back(td_entry_list *list, td_entry *entry) {
+static void put_back(td_entry_list *list, td_entry *entry) {
   td_entry *later = list->first;
   while (later && later->number < entry->number) later = later->next;
   DL_PREPEND_ELEM(list->first, later, entry);
@@ -53,6 +53,59 @@ void td_entry_put_back(td_entry_list *list, td_entry *entry) {
 void td_entry_free(td_entry *entry) {
   if (entry) td_value_release(entry->value);
   free(entry);
+}
+
+// ---- Readers ----
+
+static td_reader *find_borrower(const td_port *port, uint64_t id) {
+  td_reader *reader = NULL;
+  HASH_FIND(hh, port->borrowers, &id, sizeof id, reader);
+  return reader;
+}
+
+td_status td_reader_add(td_request *request, td_port *port, bool borrows, td_reader **added) {
+  if (borrows && find_borrower(port, request->id)) {
+    return td_error(TD_ALREADY_EXISTS, "an earlier request with this id has an entry that awaits its Receipt");
+  }
+  td_reader *reader = malloc(sizeof *reader);
+  if (!reader) return td_out_of_memory();
+  *reader = (td_reader){.id = request->id, .port = port, .request = request, .borrows = borrows};
+  if (borrows) HASH_ADD(hh, port->borrowers, id, sizeof reader->id, reader);
+  if (borrows && !TD_WAS_ADDED(reader)) {
+    free(reader);
+    return td_out_of_memory();
+  }
+  td_memory_charge(td_client_account(port->client), TD_RECORDS, sizeof *reader);
+  DL_APPEND(port->queue->readers, reader);
+  *added = reader;
+  return NULL;
+}
+
+void td_queue_serve_readers(td_queue *queue) {
+  while (queue->readers && queue->out.first) {
+    td_reader *first = queue->readers;
+    DL_DELETE(queue->readers, first);
+    first->entry = td_entry_remove(&queue->out, queue->out.first);
+    td_request_wake(first->request);
+    td_wake_all(&queue->out.runs);
+  }
+}
+
+void td_reader_end(td_reader *reader, bool has_entry_arrived) {
+  td_port *port = reader->port;
+  td_queue *queue = port->queue;
+  if (!reader->entry) {
+    DL_DELETE(queue->readers, reader);
+  } else if (has_entry_arrived) {
+    td_entry_free(reader->entry);
+  } else {
+    put_back(&queue->out, reader->entry);
+  }
+  // It is only woken, so that all the entries of a client that leaves are back in order before it is served.
+  if (queue->readers && queue->out.first) td_request_wake(queue->readers->request);
+  if (reader->borrows) HASH_DELETE(hh, port->borrowers, reader);
+  td_memory_refund(td_client_account(port->client), TD_RECORDS, sizeof *reader);
+  free(reader);
 }
 
 // ---- Queues and ports ----
@@ -69,6 +122,11 @@ static td_port *find_port(const td_client *client, uint32_t device, int64_t chan
   td_port *port = NULL;
   HASH_FIND(hh, client->lanes[device].ports, &channel, sizeof channel, port);
   return port;
+}
+
+td_reader *td_borrower_find(const td_request *request, int64_t channel, uint64_t id) {
+  const td_port *port = find_port(request->client, request->device, channel);
+  return port ? find_borrower(port, id) : NULL;
 }
 
 td_status td_port_attach(td_client *client, int64_t channel, td_queue *queue) {
@@ -111,6 +169,11 @@ void td_ports_close(td_client *client, uint32_t device) {
       if (entry->source == port) entry->source = NULL;
     }
     if (port->cost) give_back(port, port->cost);
+    // The newest first, so that each finds its place at once.
+    while (port->borrowers) {
+      UT_hash_table *table = port->borrowers->hh.tbl;
+      td_reader_end(ELMT_FROM_HH(table, table->tail), false);
+    }
     td_queue_release(port->queue);
     td_memory_refund(td_client_account(client), TD_RECORDS, sizeof *port);
     HASH_DELETE(hh, client->lanes[device].ports, port);

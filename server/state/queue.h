@@ -17,6 +17,17 @@ typedef struct td_entry_list {
   td_waiters runs;
 } td_entry_list;
 
+// One TransferFromOutfeed. It lasts until its entry is known to have arrived, or has gone back.
+typedef struct td_reader {
+  uint64_t id;
+  struct td_port *port;
+  td_request *request;  // NULL once that has finished.
+  td_entry *entry;      // NULL while it waits among the queue's readers.
+  bool borrows;
+  struct td_reader *prev, *next;
+  UT_hash_handle hh;
+} td_reader;
+
 // Both directions of one channel.
 typedef struct td_queue {
   size_t references;  // Of ports and names.
@@ -24,7 +35,7 @@ typedef struct td_queue {
   uint32_t device;
   td_entry_list in, out;
   bool is_closed;
-  struct td_reader *readers;  // Only while `out` is empty.
+  td_reader *readers;  // Those that wait.
 } td_queue;
 
 typedef struct td_port {
@@ -33,6 +44,7 @@ typedef struct td_port {
   td_queue *queue;
   uint64_t cost;  // Of its entries in the queue, which the client has not been given back.
   uint64_t entries_seen;
+  td_reader *borrowers;  // By id.
   UT_hash_handle hh;
 } td_port;
 
@@ -40,17 +52,25 @@ typedef struct td_port {
 TD_MUST_USE td_status td_port_find(td_request *request, int64_t channel, td_port **port);
 // The channel must be new on the queue's device, or lead to that queue already.
 TD_MUST_USE td_status td_port_attach(td_client *client, int64_t channel, td_queue *queue);
-// Every request of the client on the device must have been finished. Queues that others use keep their entries.
+// Every request of the client on the device must have been finished. Queues that others use keep their entries,
+// and get back those that were lent.
 void td_ports_close(td_client *client, uint32_t device);
 void td_queue_release(td_queue *queue);
 
 TD_MUST_USE td_status td_entry_append(td_entry_list *list, uint64_t data_bytes, td_entry **added);
 // Gives an infeed entry's cost back to its source.
 td_entry *td_entry_remove(td_entry_list *list, td_entry *entry);
-// Returns an outfeed entry that was removed to its place in the order.
-void td_entry_put_back(td_entry_list *list, td_entry *entry);
 // Accepts NULL.
 void td_entry_free(td_entry *entry);
+
+// The reader waits behind the others.
+TD_MUST_USE td_status td_reader_add(td_request *request, td_port *port, bool borrows, td_reader **reader);
+// Gives the queue's outfeed to those that wait, and wakes them.
+void td_queue_serve_readers(td_queue *queue);
+// On the request's device. NULL if there is none.
+td_reader *td_borrower_find(const td_request *request, int64_t channel, uint64_t id);
+// Frees it. An entry that has not arrived goes back to its place in the order.
+void td_reader_end(td_reader *reader, bool has_entry_arrived);
 
 Td__Queue td_queue_name(uint32_t device, int64_t channel);
 void td_send_credit(td_client *client, Td__Queue name, uint64_t cost);

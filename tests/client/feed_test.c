@@ -206,6 +206,145 @@ START_TEST(an_entry_for_one_run_never_reaches_another) {
 }
 END_TEST
 
+// ---- Receipts ----
+
+// Leaves the entries 0, 1 and 2 in the outfeed.
+static td_feed_queue fill_outfeed(int kind) {
+  td_feed_queue queue = {device_of(kind), .timeout_seconds = 10}, watched = queue;
+  for (int i = 0; i < 3; i++) td_op_outfeed(td_op_scalar(b, TD_S32, i));
+  start(td_op_scalar(b, TD_S32, 0), &watched);
+  ASSERT_OK(td_future_wait(watched.run));
+  td_future_free(watched.run);
+  return queue;
+}
+
+static void expect_numbers(td_feed_queue queue, td_ints numbers) {
+  for (size_t i = 0; i < numbers.count; i++) {
+    expect_entry(queue, TD_LITERAL(TD_SCALAR(TD_S32), S32S((int32_t)numbers.items[i])));
+  }
+  queue.timeout_seconds = 0.01;
+  ASSERT_FAILS(td_outfeed_take(session, queue, &(td_literal *){0}, NULL), TD_DEADLINE_EXCEEDED, "");
+}
+
+static uint64_t borrow(td_session *reader, td_feed_queue queue, int32_t want) {
+  td_literal *entry = NULL;
+  uint64_t receipt = 0;
+  ASSERT_OK(td_outfeed_borrow(reader, queue, &entry, &receipt, NULL));
+  ck_assert_int_eq(*(int32_t *)entry->leaves[0], want);
+  td_literal_free(entry);
+  return receipt;
+}
+
+START_TEST(declined_entries_return_in_order) {
+  td_feed_queue queue = fill_outfeed(_i);
+  uint64_t receipts[3];
+  for (int i = 0; i < 3; i++) receipts[i] = borrow(session, queue, i);
+  ASSERT_OK(td_outfeed_decline(session, queue, receipts[0]));
+  ASSERT_OK(td_outfeed_confirm(session, queue, receipts[1]));
+  ASSERT_OK(td_outfeed_decline(session, queue, receipts[2]));
+  ASSERT_FAILS(td_outfeed_confirm(session, queue, receipts[0]), TD_NOT_FOUND, "is lent");
+  expect_numbers(queue, TD_INTS(0, 2));
+}
+END_TEST
+
+// One entry has arrived unseen, one is on its way, and one request still waits.
+START_TEST(a_freed_future_leaves_its_entry) {
+  td_feed_queue queue = fill_outfeed(_i);
+  td_literal *entries[4];
+  td_future *takes[4];
+  for (int i = 0; i < 4; i++) {
+    ASSERT_OK(td_outfeed_take(session, queue, &entries[i], &takes[i]));
+    if (i == 1) ASSERT_OK(td_future_wait(takes[1]));
+  }
+  td_future_cancel(takes[0]);
+  for (int i = 0; i < 4; i++) {
+    td_future_free(takes[i]);
+    ck_assert_int_eq(entries[i] != NULL, i == 1);
+  }
+  td_literal_free(entries[1]);
+  expect_numbers(queue, TD_INTS(0, 2));
+}
+END_TEST
+
+START_TEST(a_reader_that_leaves_keeps_only_what_it_has_confirmed) {
+  td_feed_queue queue = fill_outfeed(CPU), attached;
+  ASSERT_OK(td_publish_queue(session, "numbers", queue, NULL));
+  td_session *reader = open_session(server_address());
+  ASSERT_OK(td_attach_queue(reader, "numbers", 7, &attached));
+  borrow(reader, attached, 0);
+  borrow(reader, attached, 1);
+  td_literal *entry = NULL;
+  ASSERT_OK(td_outfeed_take(reader, attached, &entry, NULL));
+  td_literal_free(entry);
+  // This waits, and must be given the older of the two.
+  td_future *take = NULL;
+  ASSERT_OK(td_outfeed_take(session, queue, &entry, &take));
+  ASSERT_OK(td_unpublish(session, "numbers"));
+  if (_i) ASSERT_OK(td_reset_device(reader, attached.device));
+  td_disconnect(reader);
+  ASSERT_OK(td_future_wait(take));
+  ck_assert_int_eq(*(int32_t *)entry->leaves[0], 0);
+  td_literal_free(entry);
+  td_future_free(take);
+  expect_numbers(queue, TD_INTS(1));
+}
+END_TEST
+
+static uint64_t live_bytes(void) {
+  td_server_report *report = NULL;
+  ASSERT_OK(td_get_server_report(session, &report));
+  uint64_t bytes = report->live_bytes;
+  td_free(report);
+  return bytes;
+}
+
+// The run ends though no entry is confirmed, so they take no room in the queue.
+START_TEST(lent_entries_stay_charged) {
+  enum { COUNT = 6, BYTES = 4 * LARGE_ENTRY };
+  td_feed_queue queue = {device_of(CPU)};
+  for (int i = 0; i < COUNT; i++) td_op_outfeed(td_op_iota(b, F32(LARGE_ENTRY), 0));
+  start(td_op_scalar(b, TD_S32, 0), &queue);
+  td_literal *entries[COUNT];
+  td_future *takes[COUNT];
+  for (int i = 0; i < COUNT; i++) ASSERT_OK(td_outfeed_take(session, queue, &entries[i], &takes[i]));
+  ASSERT_OK(td_future_wait(queue.run));
+  for (int i = COUNT; i--;) {
+    ck_assert_uint_ge(live_bytes(), (i + 1) * BYTES);
+    ASSERT_OK(td_future_wait(takes[i]));
+    td_future_free(takes[i]);
+    td_literal_free(entries[i]);
+  }
+  await_live_bytes(session, BYTES - 1);
+  expect_end(queue);
+}
+END_TEST
+
+START_TEST(another_clients_run_leaves_an_entry_that_is_not_for_it) {
+  td_feed_queue gate = {device_of(CPU), 1}, queue = {gate.device, 2, .for_run_only = true}, attached;
+  td_op *opened = td_op_recv(b, F32(1), 1);
+  td_handle result = start(td_op_add(opened, td_op_recv(b, F32(1), 2)), &queue);
+  ASSERT_OK(td_publish_queue(session, "inputs", queue, NULL));
+  ASSERT_OK(td_infeed_put(session, queue, TD_LITERAL(F32(1), F32S(1)), NULL));
+
+  td_session *other = open_session(server_address());
+  td_program_builder *second = td_builder_new("second");
+  td_handle program = 0;
+  ASSERT_OK(td_attach_queue(other, "inputs", 2, &attached));
+  ASSERT_OK(td_infeed_put(other, attached, TD_LITERAL(F32(1), F32S(2)), NULL));
+  ASSERT_OK(
+      td_compile_built(other, td_op_recv(second, F32(1), 2), &(td_program_options){gate.device}, &program, NULL, NULL));
+  ASSERT_OK(td_execute(other, program, TD_NO_HANDLES, &(td_execute_options){gate.device}, NULL, NULL));
+  ASSERT_OK(td_infeed_close(other, attached));
+  td_builder_free(second);
+  td_disconnect(other);
+
+  ASSERT_OK(td_infeed_put(session, gate, TD_LITERAL(F32(1), F32S(10)), NULL));
+  expect_value(result, TD_LITERAL(F32(1), F32S(11)), 0);
+  td_future_free(queue.run);
+  ASSERT_OK(td_unpublish(session, "inputs"));
+}
+END_TEST
+
 Suite *td_test_suite(void) {
   Suite *suite = suite_create("feeds");
   TCase *tests = add_server_case(suite, "feeds");
@@ -217,6 +356,11 @@ Suite *td_test_suite(void) {
   tcase_add_loop_test(tests, a_wrong_or_missing_entry_fails_only_its_run, 0, DEVICE_KINDS);
   tcase_add_loop_test(tests, channels_are_separate_queues, 0, DEVICE_KINDS);
   tcase_add_loop_test(tests, an_entry_for_one_run_never_reaches_another, 0, DEVICE_KINDS);
+  tcase_add_loop_test(tests, declined_entries_return_in_order, 0, DEVICE_KINDS);
+  tcase_add_loop_test(tests, a_freed_future_leaves_its_entry, 0, DEVICE_KINDS);
+  tcase_add_loop_test(tests, a_reader_that_leaves_keeps_only_what_it_has_confirmed, 0, 2);
+  tcase_add_test(tests, lent_entries_stay_charged);
+  tcase_add_test(tests, another_clients_run_leaves_an_entry_that_is_not_for_it);
   suite_add_tcase(suite, tests);
   return suite;
 }
