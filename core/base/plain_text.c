@@ -64,3 +64,12 @@ void td_write_escaped(FILE *file, const char *text, size_t bytes) {
     at += character.bytes;
   }
 }
+
+td_size_text td_size(uint64_t bytes) {
+  static const char *const units[] = {"B", "KiB", "MiB", "GiB", "TiB", "PiB", "EiB"};
+  int unit = bytes ? (63 - __builtin_clzll(bytes)) / 10 : 0;
+  td_size_text size;
+  (void)snprintf(size.text, sizeof size.text, "%.*f %s", !!unit, (double)bytes / (double)(1ULL << 10 * unit),
+                 units[unit]);
+  return size;
+}

@@ -1,4 +1,4 @@
-// Users' text, made fit for a terminal or for JSON.
+// Users' text and sizes, made fit for a terminal or for JSON.
 #pragma once
 
 #include "core/base/arena.h"
@@ -18,6 +18,12 @@ bool td_is_plain_text(const char *text);
 const char *td_plain_text(td_arena *arena, const char *text);
 // Writes lines of text with escapes for what is not plain, except newline and tab.
 void td_write_escaped(FILE *file, const char *text, size_t bytes);
+
+// For people, such as "1.5 GiB".
+typedef struct td_size_text {
+  char text[32];
+} td_size_text;
+td_size_text td_size(uint64_t bytes);
 
 // Whether a cut before this byte would split a character of UTF-8.
 static inline bool td_is_within_character(const char *at) {

@@ -24,7 +24,7 @@ static const char *target_name(ctl_job *job) {
 static void add_arrays(td_arena *arena, ctl_table *table, const char *role, const char *name, const td_shape *shape) {
   for (size_t i = 0; i < shape->tuple_size; i++) add_arrays(arena, table, role, name, &shape->elements[i]);
   if (td_shape_is_array(shape))
-    CTL_ROW(arena, table, role, name, ctl_shape_text(arena, shape), ctl_size(td_shape_bytes(shape)).text);
+    CTL_ROW(arena, table, role, name, ctl_shape_text(arena, shape), td_size(td_shape_bytes(shape)).text);
 }
 
 static void print_signature(td_arena *arena, const td_program_info *info, const json_t *plan) {
@@ -95,10 +95,10 @@ static void print_memory(td_arena *arena, const json_t *plan) {
   uint64_t total = 0;
   for (size_t i = 0; i < TD_COUNT(parts); i++) {
     uint64_t bytes = ctl_count_at(plan, parts[i][1]);
-    CTL_ROW(arena, &table, parts[i][0], ctl_size(bytes).text);
+    CTL_ROW(arena, &table, parts[i][0], td_size(bytes).text);
     if (__builtin_add_overflow(total, bytes, &total)) total = UINT64_MAX;
   }
-  CTL_ROW(arena, &table, "in all", ctl_size(total).text);
+  CTL_ROW(arena, &table, "in all", td_size(total).text);
   ctl_print_table(arena, &table);
 }
 
@@ -120,7 +120,7 @@ static void print_summary(ctl_job *job) {
   printf("%.3g floating-point operations if each loop turns once.\n",
          json_number_value(json_object_get(job->json, "flops")));
   if (ctl_count_at(job->json, "reused_bytes"))
-    printf("Donated arguments can hold %s of the results.\n", ctl_size(ctl_count_at(job->json, "reused_bytes")).text);
+    printf("Donated arguments can hold %s of the results.\n", td_size(ctl_count_at(job->json, "reused_bytes")).text);
 }
 
 // ---- The other views ----

@@ -15,7 +15,7 @@ static td_status list_parts(ctl_job *job) {
   for (size_t i = 0; i < tensors.count; i++) {
     const ctl_tensor *tensor = &tensors.items[i];
     const char *shape = ctl_shape_text(&job->arena, &tensor->shape);
-    CTL_ROW(&job->arena, &table, tensor->name, ctl_size(td_shape_bytes(&tensor->shape)).text, shape);
+    CTL_ROW(&job->arena, &table, tensor->name, td_size(td_shape_bytes(&tensor->shape)).text, shape);
     json_array_append_new(job->json, json_pack("{ss ss sI}", "name", td_plain_text(&job->arena, tensor->name), "shape",
                                                shape, "bytes", (json_int_t)td_shape_bytes(&tensor->shape)));
   }
@@ -38,7 +38,7 @@ td_status ctl_ls(ctl_job *job) {
     const char *device = ctl_device_name(job, item->device);
     bool is_own = strcmp(item->user, job->report->user) == 0;
     CTL_ROW(arena, &table, is_own ? item->name : td_arena_printf(arena, "%s:%s", item->user, item->name),
-            item->shared ? "shared" : "private", device, ctl_size(item->bytes).text, ctl_duration(item->seconds).text,
+            item->shared ? "shared" : "private", device, td_size(item->bytes).text, ctl_duration(item->seconds).text,
             ctl_abridge(arena, item->summary, 48));
     json_array_append_new(
         job->json,

@@ -48,7 +48,7 @@ td_status ctl_ps(ctl_job *job) {
   for (size_t i = 0; i < job->clients->client_count; i++) {
     const td_client_info *client = &job->clients->clients[i];
     CTL_ROW(arena, &table, ctl_number(arena, client->number), client->user, ctl_client_origin(arena, client),
-            client->name, ctl_duration(client->seconds).text, ctl_size(client->bytes).text,
+            client->name, ctl_duration(client->seconds).text, td_size(client->bytes).text,
             ctl_number(arena, client->runs),
             client->requests ? td_arena_printf(arena, "%" PRIu64 " unfinished", client->requests) : "idle");
     for (size_t j = 0; j < client->job_count; j++) {

@@ -56,12 +56,12 @@ static td_status draw(void *context) {
   printf("tensord %s, up %s: %" PRIu32 " clients, %s live, %" PRIu64 " runs, %" PRIu64 " compiles, %" PRIu64
          " hits\n\n",
          td_plain_text(arena, report->version), ctl_duration(report->uptime_seconds).text, report->clients,
-         ctl_size(report->live_bytes).text, report->runs, report->compiles, report->cache_hits);
+         td_size(report->live_bytes).text, report->runs, report->compiles, report->cache_hits);
   ctl_table accounts = {0}, clients = {0};
   CTL_ROW(arena, &accounts, "USER", "MEMORY", ">HELD", ">LIMIT");
   for (size_t i = 0; i < list->account_count; i++) {
     const td_account_info *at = &list->accounts[i];
-    CTL_ROW(arena, &accounts, at->user, at->memory, ctl_size(at->held).text, ctl_size(at->limit).text);
+    CTL_ROW(arena, &accounts, at->user, at->memory, td_size(at->held).text, td_size(at->limit).text);
   }
   ctl_print_table_within(arena, &accounts, account_rows, width);
   putchar('\n');
@@ -71,7 +71,7 @@ static td_status draw(void *context) {
     const td_client_info *client = at->client;
     CTL_ROW(arena, &clients, ctl_number(arena, client->number), client->user, ctl_client_origin(arena, client),
             client->name, td_arena_printf(arena, "%.0f%%", 100 * at->busy),
-            td_arena_printf(arena, "%.1f", at->runs_per_second), ctl_size(client->bytes).text,
+            td_arena_printf(arena, "%.1f", at->runs_per_second), td_size(client->bytes).text,
             client->job_count ? ctl_describe_work(arena, client->jobs) : "idle");
   }
   ctl_print_table_within(arena, &clients, rows - account_rows, width);

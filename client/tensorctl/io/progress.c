@@ -42,8 +42,8 @@ static void describe(char *text, size_t room) {
   double part = (double)done / (double)line.total;
   int used = snprintf(text, room, "%s [%-*.*s] ", line.activity, BAR_WIDTH, (int)(part * BAR_WIDTH), full);
   if (line.session) {
-    snprintf(text + used, room - used, "%s of %s, %s/s", ctl_size(done).text, ctl_size(line.total).text,
-             ctl_size((uint64_t)((double)done / seconds)).text);
+    snprintf(text + used, room - used, "%s of %s, %s/s", td_size(done).text, td_size(line.total).text,
+             td_size((uint64_t)((double)done / seconds)).text);
   } else {
     snprintf(text + used, room - used, "%" PRIu64 " of %" PRIu64 ", %s", done, line.total, ctl_duration(seconds).text);
   }

@@ -20,14 +20,6 @@ td_status ctl_print_json(json_t *value) {
   return NULL;
 }
 
-ctl_brief ctl_size(uint64_t bytes) {
-  static const char *const units[] = {"B", "KiB", "MiB", "GiB", "TiB", "PiB", "EiB"};
-  int unit = bytes ? (63 - __builtin_clzll(bytes)) / 10 : 0;
-  ctl_brief brief;
-  snprintf(brief.text, sizeof brief.text, "%.*f %s", !!unit, (double)bytes / (double)(1ULL << 10 * unit), units[unit]);
-  return brief;
-}
-
 ctl_brief ctl_duration(double seconds) {
   static const struct {
     double seconds;

@@ -14,7 +14,6 @@ TD_MUST_USE td_status ctl_print_json(json_t *value);
 typedef struct ctl_brief {
   char text[24];
 } ctl_brief;
-ctl_brief ctl_size(uint64_t bytes);
 ctl_brief ctl_duration(double seconds);
 
 // As HLO text spells it, without layouts.
