@@ -1,5 +1,6 @@
 // The status command.
 #include <inttypes.h>
+#include <string.h>
 
 #include "client/tensorctl/commands/commands.h"
 #include "client/tensorctl/io/text.h"
@@ -14,11 +15,12 @@ static json_t *status_json(td_arena *arena, const td_server_report *report) {
                         "fault", devices[i].fault));
   }
 #define COUNTER(name) #name, (json_int_t)report->name
-  return json_pack("{ss ss sb sf sI sI sI sI sI sI sI sI sI so}", "version", report->version, "user",
+  return json_pack("{ss ss sb sf sI sI sI sI sI sI sI sI sI sI sI sI sI so}", "version", report->version, "user",
                    td_plain_text(arena, report->user), "operator", report->is_operator, "uptime_seconds",
                    report->uptime_seconds, COUNTER(clients), COUNTER(live_bytes), COUNTER(memory_limit),
                    COUNTER(threads), COUNTER(runs), COUNTER(compiles), COUNTER(cache_hits), COUNTER(cache_entries),
-                   COUNTER(cache_bytes), "devices", list);
+                   COUNTER(cache_bytes), COUNTER(library_calls), COUNTER(library_fallbacks), COUNTER(graph_hits),
+                   COUNTER(graph_misses), "devices", list);
 #undef COUNTER
 }
 
@@ -34,6 +36,12 @@ static void print_status(td_arena *arena, const td_server_report *report) {
                  (double)report->memory_limit / mib, report->runs);
   td_text_printf(arena, &text, "cache    %" PRIu64 " hits, %" PRIu64 " compiles, %" PRIu64 " entries in %.1f MiB\n",
                  report->cache_hits, report->compiles, report->cache_entries, (double)report->cache_bytes / mib);
+  if (report->device_count && strcmp(devices[0].kind, "cuda") == 0) {
+    td_text_printf(arena, &text, "library  %" PRIu64 " calls, %" PRIu64 " declined or failed\n", report->library_calls,
+                   report->library_fallbacks);
+    td_text_printf(arena, &text, "graphs   %" PRIu64 " hits, %" PRIu64 " misses\n", report->graph_hits,
+                   report->graph_misses);
+  }
   for (size_t i = 0; i < report->device_count; i++) {
     td_text_printf(arena, &text, "device   %s:%" PRIu32 ", %s\n", devices[i].kind, devices[i].ordinal,
                    devices[i].description);
