@@ -72,8 +72,8 @@ static td_status compile_plan(td_module *module, const td_compile_options *optio
 td_status td_compile(td_module *module, const td_compile_options *options, Td__Executable **executable) {
   td_arena *arena = module->arena;
   TD_TRY(td_check_pass_names(arena, options));
-  if (options->profiles && options->target != TD_TARGET_CPU)
-    return td_error(TD_UNIMPLEMENTED, "only the cpu device can profile a program");
+  if (options->profiles && options->target == TD_TARGET_INTERPRETER)
+    return td_error(TD_UNIMPLEMENTED, "only the cpu and cuda devices can profile a program");
   dump_input(options, module);
   // The interpreter is the check on the passes, so it gets the program as it came.
   if (options->target != TD_TARGET_INTERPRETER) TD_TRY(td_run_hlo_passes(module, options));

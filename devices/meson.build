@@ -11,7 +11,8 @@ devices = declare_dependency(
   dependencies: [core, llvm, threads])
 
 cuda_worker_sources = files('device.c', 'plan.c')
-foreach name : ['graph', 'launch', 'library', 'loader', 'main', 'memory', 'process', 'product', 'stream', 'turns']
+foreach name : ['calls', 'clocks', 'graph', 'launch', 'library', 'loader', 'main', 'memory', 'process', 'product',
+                'ptx', 'stream', 'turns']
   cuda_worker_sources += files('cuda/worker' / name + '.c')
 endforeach
 if has_cudnn

@@ -67,6 +67,40 @@ static void print_devices(page *self, td_service *service) {
   single(self, "device_faults_total", "counter", "Times that a device has lost its memory.", service->counters.faults);
 }
 
+static void print_gpus(page *self, const td_service *service) {
+  static const char *const libraries[] = {[TD_CUBLASLT] = "cublaslt", [TD_CUDNN] = "cudnn"};
+  static const char *const calls[] = {[TD_LIBRARY_MADE] = "made",
+                                      [TD_LIBRARY_MADE_SLOWLY] = "made_slowly",
+                                      [TD_LIBRARY_DECLINED] = "declined",
+                                      [TD_LIBRARY_FAILED] = "failed"};
+  static const char *const launches[] = {[TD_GRAPH_HIT] = "hit",
+                                         [TD_GRAPH_CAPTURED] = "captured",
+                                         [TD_GRAPH_MISSED] = "missed",
+                                         [TD_GRAPH_FAILED] = "failed"};
+  // The GPUs come first.
+  const td_place *first = service->places, *end = first;
+  while (end->device->gpu_counts) end++;
+  if (end == first) return;
+  begin(self, "library_calls_total", "counter",
+        "Steps meant for a library. If declined or failed, a slower kernel ran.");
+  for (const td_place *gpu = first; gpu < end; gpu++) {
+    for (size_t i = 0; i < TD_COUNT(libraries); i++) {
+      for (size_t j = 0; j < TD_COUNT(calls); j++) {
+        td_text_printf(self->arena, self->text, "tensord_%s{device=\"%s\",library=\"%s\",outcome=\"%s\"} %" PRIu64 "\n",
+                       self->name, gpu->name, libraries[i], calls[j], gpu->device->gpu_counts->library_calls[i][j]);
+      }
+    }
+  }
+  begin(self, "graph_launches_total", "counter",
+        "Steps that could be one graph. If missed or failed, they went one by one.");
+  for (const td_place *gpu = first; gpu < end; gpu++) {
+    for (size_t i = 0; i < TD_COUNT(launches); i++) {
+      td_text_printf(self->arena, self->text, "tensord_%s{device=\"%s\",outcome=\"%s\"} %" PRIu64 "\n", self->name,
+                     gpu->name, launches[i], gpu->device->gpu_counts->graph_launches[i]);
+    }
+  }
+}
+
 void td_metrics_print(td_service *service, td_text *text) {
   page self = {&service->scratch, text};
   const td_counters *counters = &service->counters;
@@ -87,6 +121,7 @@ void td_metrics_print(td_service *service, td_text *text) {
   single(&self, "cache_bytes", "gauge", "Of the executables cached in memory.", cache.cache_bytes);
   print_memories(&self, service);
   print_devices(&self, service);
+  print_gpus(&self, service);
   begin(&self, "failures_total", "counter", "Failed requests, without those that only passed a failure on.");
   for (td_code code = TD_CANCELLED; code <= TD_UNAUTHENTICATED; code++) {
     sample(&self, "code", td_code_name(code), counters->failures[code]);

@@ -19,7 +19,10 @@ static uint32_t number_of(const td_service *service, const td_device *device) {
 }
 
 static void on_notice(void *context, td_device *device, const char *words) {
+  static td_log_budget budget;
   const td_service *service = context;
+  if (!td_log_spend(&budget)) return;
+  td_log_suppressed(&budget, NULL, "slow-device");
   TD_LOG(TD_WARNING, "slow-device", TD_LOG_TEXT("device", service->places[number_of(service, device)].name),
          TD_LOG_TEXT("message", words));
 }

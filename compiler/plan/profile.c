@@ -50,12 +50,18 @@ static void describe_sources(td_arena *arena, td_text *text, const td_step *step
   if (sources.count > named) td_text_printf(arena, text, " and %zu more", sources.count - named);
 }
 
-static void describe(td_arena *arena, td_text *text, const td_step *step) {
+static const char *library_of(const td_step *step) {
+  return !step->library_call ? "-" : step->library_call->product ? "cuBLASLt" : "cuDNN";
+}
+
+static void describe(td_arena *arena, td_text *text, const td_step *step, bool is_gpu) {
   bool is_copy = step->kind == TD__STEP__KIND__COPY;
   double flops = 0;
   for (size_t s = 0; s < step->kernel.stages.count; s++) flops += count_flops(step->kernel.stages.items[s]);
   double bytes = is_copy ? 2 * (double)step->operands.items[0].buffer->bytes : count_bytes(arena, step->kernel);
-  td_text_printf(arena, text, "%.0f %.0f %s", flops, bytes, is_copy ? "copy" : "");
+  td_text_printf(arena, text, "%.0f %.0f ", flops, bytes);
+  if (is_gpu) td_text_printf(arena, text, "%s ", library_of(step));
+  if (is_copy) td_text_printf(arena, text, "copy");
   describe_sources(arena, text, step);
   td_text_printf(arena, text, "\n");
 }
@@ -73,12 +79,13 @@ static void add_clock(td_draft *draft, kir_buffer *const *tables, uint64_t row) 
 const char *td_add_clocks(td_draft *draft, const td_module *module, Td__Signature *signature) {
   td_arena *arena = draft->arena;
   td_steps steps = draft->steps;
-  int64_t row_counts[] = {1, MOST_EVENTS};
+  bool is_gpu = draft->target == TD_TARGET_CUDA;
+  int64_t row_counts[] = {1, MOST_EVENTS}, column_counts[] = {is_gpu ? 3 : 2, 2};
   for (size_t t = 0; t < steps.count; t++) row_counts[0] += is_timed(steps.items[t]);
   const td_shape *results[3] = {module->entry->root->shape};
   kir_buffer *tables[2];
   for (size_t i = 0; i < 2; i++) {
-    results[i + 1] = td_array_shape(arena, TD_U64, 2, (int64_t[]){row_counts[i], 2});
+    results[i + 1] = td_array_shape(arena, TD_U64, 2, (int64_t[]){row_counts[i], column_counts[i]});
     tables[i] = td_new_buffer(draft, (int64_t)td_shape_bytes(results[i + 1]));
     td_planned(tables[i])->space = TD__SLICE__SPACE__RESULT;
     td_planned(tables[i])->index = td_shape_leaf_count(results[0]) + i;
@@ -92,7 +99,7 @@ const char *td_add_clocks(td_draft *draft, const td_module *module, Td__Signatur
   for (size_t t = 0, row = 0; t < steps.count; t++) {
     TD_PUSH(arena, &draft->steps, steps.items[t]);
     if (!is_timed(steps.items[t])) continue;
-    describe(arena, &rows, steps.items[t]);
+    describe(arena, &rows, steps.items[t], is_gpu);
     add_clock(draft, tables, ++row);
   }
   return rows.items;

@@ -113,8 +113,12 @@ static td_cuda_gpu start_gpu(const td_device_options *options, const char *worke
   if (!self) return (td_cuda_gpu){.refusal = td_out_of_memory()};
   *self = (cuda_device){{&calls, "cuda"}, {worker_path, ordinal, on_reply, on_progress, on_loss}, *options};
   td_status refusal = td_cuda_link_start(&self->link);
-  if (refusal) destroy(&self->base);
-  return (td_cuda_gpu){refusal ? NULL : &self->base, refusal};
+  if (refusal) {
+    destroy(&self->base);
+    return (td_cuda_gpu){.refusal = refusal};
+  }
+  self->base.gpu_counts = (const td_gpu_counts *)(self->link.staging + TD_CUDA_STAGING_BYTES);
+  return (td_cuda_gpu){&self->base};
 }
 
 // Returns how many GPUs its worker has seen.

@@ -16,6 +16,7 @@
 enum {
   // A machine with many GPUs whose driver is not yet loaded takes tens of seconds.
   START_SECONDS = 120,
+  STOP_MS = 5000,
   FIRST_RETRY_MS = 250,
   LONGEST_RETRY_MS = 30000,
   LAST_WORDS_BYTES = 1000,
@@ -150,6 +151,16 @@ static int reap(process *worker) {
   return outcome;
 }
 
+// Lets the worker end by itself, so that the driver and tools that watch it, such as compute-sanitizer, can finish.
+static void dismiss(process *worker) {
+  shutdown(worker->socket, SHUT_WR);
+  for (int64_t deadline = td_now_ns() + STOP_MS * 1000000LL, now = 0; (now = td_now_ns()) < deadline;) {
+    poll(&(struct pollfd){worker->socket, POLLIN}, 1, (int)((deadline - now) / 1000000) + 1);
+    ssize_t count = recv(worker->socket, worker->input, INPUT_BYTES, MSG_DONTWAIT);
+    if (count == 0 || (count < 0 && errno != EAGAIN && errno != EINTR)) return;
+  }
+}
+
 // `what`, and the end of what the worker has printed.
 static td_status with_last_words(const process *worker, const char *what) {
   char words[LAST_WORDS_BYTES];
@@ -279,8 +290,10 @@ static void run_worker(td_cuda_link *link) {
   link->socket = worker.socket;
   if (!reason) reason = listen_to(link, &worker);
   link->socket = -1;
+  bool is_dismissed = !reason && link->is_ready;
   if (reason) end_life(link, reason);
   pthread_mutex_unlock(&link->mutex);
+  if (is_dismissed) dismiss(&worker);
   reap(&worker);
   if (worker.socket >= 0) close(worker.socket);
   if (worker.last_words >= 0) close(worker.last_words);
@@ -311,10 +324,10 @@ td_status td_cuda_link_start(td_cuda_link *link) {
   link->socket = -1;
   link->waker = eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK);
   link->staging_file = memfd_create("GPU staging", MFD_CLOEXEC);
-  if (link->waker < 0 || link->staging_file < 0 || ftruncate(link->staging_file, TD_CUDA_STAGING_BYTES) != 0) {
+  if (link->waker < 0 || link->staging_file < 0 || ftruncate(link->staging_file, TD_CUDA_SHARED_BYTES) != 0) {
     return system_error("cannot make the staging memory", errno);
   }
-  void *staging = mmap(NULL, TD_CUDA_STAGING_BYTES, PROT_READ | PROT_WRITE, MAP_SHARED, link->staging_file, 0);
+  void *staging = mmap(NULL, TD_CUDA_SHARED_BYTES, PROT_READ | PROT_WRITE, MAP_SHARED, link->staging_file, 0);
   if (staging == MAP_FAILED) return system_error("cannot map the staging memory", errno);
   link->staging = staging;
   if (!begin_life(link)) return td_out_of_memory();
@@ -342,7 +355,7 @@ void td_cuda_link_stop(td_cuda_link *link) {
   while (link->outgoing) drop_oldest(link);
   td_cuda_life_release(link->life);
   td_status_free(link->trouble);
-  if (link->staging) munmap(link->staging, TD_CUDA_STAGING_BYTES);
+  if (link->staging) munmap(link->staging, TD_CUDA_SHARED_BYTES);
   if (link->staging_file >= 0) close(link->staging_file);
   if (link->waker >= 0) close(link->waker);
   pthread_cond_destroy(&link->first_outcome);

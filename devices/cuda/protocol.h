@@ -6,14 +6,16 @@
 #include <stdint.h>
 
 #include "core/base/clock.h"
+#include "devices/device.h"
 
-// The command line is: tensord-cuda VERSION ORDINAL.
+// The command line is: tensord-cuda VERSION ORDINAL. The worker ends when the server shuts the socket.
 enum {
   TD_CUDA_SOCKET_FD = 0,
-  // Shared memory that the worker pins: the ring of writes, and then the ring of reads.
+  // Shared memory: the ring of writes and the ring of reads, which the worker pins, and then a td_gpu_counts.
   TD_CUDA_STAGING_FD = 3,
   TD_CUDA_RING_BYTES = 16 << 20,
   TD_CUDA_STAGING_BYTES = 2 * TD_CUDA_RING_BYTES,
+  TD_CUDA_SHARED_BYTES = TD_CUDA_STAGING_BYTES + sizeof(td_gpu_counts),
 };
 
 // The server names buffers, programs, streams and runs, and a name means a new one until it is released. A position

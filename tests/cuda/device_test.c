@@ -2,6 +2,8 @@
 #include <glob.h>
 #include <signal.h>
 #include <stdlib.h>
+#include <sys/prctl.h>
+#include <sys/stat.h>
 #include <unistd.h>
 
 #include "tests/cuda/gpu.h"
@@ -37,6 +39,7 @@ static const struct {
     {"TENSORD_SIM_DEVICES", "0", "no GPU can be reached"},
     {"TENSORD_SIM_FAULT", "cudaGetDeviceCount:35", "NVIDIA driver is missing"},
     {"TENSORD_SIM_CAPABILITY", "70", "sm_75 is needed"},
+    {"TENSORD_SIM_POOLS", "none", "has no stream-ordered memory pools"},
     // The real runtime, whose words depend on whether the machine has a driver.
     {"LD_LIBRARY_PATH", "", "(cudaError"},
 };
@@ -151,6 +154,40 @@ START_TEST(a_call_that_fails_costs_one_request) {
 }
 END_TEST
 
+START_TEST(ptx_that_the_driver_refuses_comes_with_its_compilers_words) {
+  const char *ptxas = path_of("ptxas");
+  write_file(ptxas, "#!/bin/sh\ngrep -q 'entry copy' /dev/stdin || { echo 'line 7: no such opcode' >&2; exit 1; }\n");
+  ck_assert_int_eq(chmod(ptxas, 0700), 0);
+  setenv("TENSORD_SIM_PTXAS", ptxas, 1);
+  uint32_t gpu = start_on_gpu(NULL);
+  ASSERT_FAILS(td_wait(session, compile(session, gpu, scale_program(100, 3, "x")), NULL), TD_INTERNAL,
+               "(cudaErrorInvalidPtx): line 7: no such opcode");
+}
+END_TEST
+
+// The orphan becomes this process's child, so that its exit status can be read.
+START_TEST(the_worker_ends_by_itself_when_the_server_dies) {
+  ck_assert_int_eq(prctl(PR_SET_CHILD_SUBREAPER, 1), 0);
+  uint32_t gpu = start_on_gpu(NULL);
+  td_future *run = start_endless(session, gpu, &(td_handle){0});
+  pid_t worker = gpu_worker();
+  ck_assert_int_eq(kill(server_pid, SIGKILL), 0);
+  wait_for_exit(server_pid);
+  ck_assert_int_eq(wait_for_exit(worker), 0);
+  td_future_free(run);
+}
+END_TEST
+
+START_TEST(a_server_that_stops_lets_its_worker_finish) {
+  setenv("TENSORD_SIM_TRACE", "1", 1);
+  uint32_t gpu = start_on_gpu(NULL);
+  run_scale(session, gpu, 100, 3, "x");
+  stop_server();
+  ck_assert_uint_eq(visits("cudaLibraryUnload"), 1);
+  ck_assert_uint_eq(visits("cudaDeviceSynchronize"), 1);
+}
+END_TEST
+
 // ---- Memory ----
 
 START_TEST(arrays_larger_than_the_staging_rings_pass) {
@@ -186,22 +223,6 @@ END_TEST
 
 // ---- Loops, graphs and sharing ----
 
-// Each turn runs `body`, which makes y from x. Both are s32[size].
-static const char *loop_program(int size, int turns, const char *body) {
-  return td_arena_printf(&arena,
-                         "HloModule loop\n"
-                         "more { s = (s32[], s32[%1$d]) parameter(0) i = s32[] get-tuple-element(s), index=0\n"
-                         "  n = s32[] constant(%2$d) ROOT go = pred[] compare(i, n), direction=LT }\n"
-                         "turn { s = (s32[], s32[%1$d]) parameter(0) i = s32[] get-tuple-element(s), index=0\n"
-                         "  x = s32[%1$d] get-tuple-element(s), index=1\n%3$s\n"
-                         "  one = s32[] constant(1) j = s32[] add(i, one) ROOT t = (s32[], s32[%1$d]) tuple(j, y) }\n"
-                         "ENTRY main { x = s32[%1$d] parameter(0) zero = s32[] constant(0)\n"
-                         "  s = (s32[], s32[%1$d]) tuple(zero, x)\n"
-                         "  t = (s32[], s32[%1$d]) while(s), condition=more, body=turn\n"
-                         "  ROOT y = s32[%1$d] get-tuple-element(t), index=1 }\n",
-                         size, turns, body);
-}
-
 // Adds the ramp, in kernels that cannot be joined.
 static const char *adding_program(int turns) {
   return loop_program(
@@ -218,7 +239,11 @@ START_TEST(a_counted_loop_runs_as_a_graph_and_never_waits_for_the_host) {
   td_handle result =
       start_run(session, gpu, compile(session, gpu, adding_program(TURNS)), upload_ramp(session, gpu, 40000), NULL);
   expect_ramp(session, result, 40000, 1 + TURNS);
+  ck_assert_msg(graph_launches("hit") >= TURNS / 3 && !graph_launches("failed"), "%s", server_log());
+  ck_assert_uint_eq(graph_launches("captured"), 1);
+  ck_assert_uint_eq(graph_launches("missed"), 2);
   if (!is_simulated()) return;
+  ck_assert_uint_eq(visits("cudaGraphLaunch"), graph_launches("hit") + 1);
   ck_assert_uint_eq(visits("cudaGraphInstantiate"), 1);
   ck_assert_uint_lt(visits("cudaLaunchKernel"), TURNS);
   ck_assert_uint_lt(visits("cudaMemcpyAsync") + visits("cudaEventRecord"), TURNS / 3);
@@ -245,19 +270,65 @@ START_TEST(narrow_kernels_are_not_queued_as_if_they_were_short) {
 }
 END_TEST
 
-START_TEST(a_graph_that_fails_is_launched_step_by_step) {
-  static const char *const places[] = {"cudaStreamBeginCapture", "cudaGraphInstantiate", "cudaGraphLaunch"};
+static const char *const pools[] = {"repeating", "moving"};
+
+// Adds the ramp, in three kernels or more.
+static const char chain_lines[] =
+    "x = s32[600] parameter(0) e = s32[600] iota(), iota_dimension=0 a = s32[600] add(x, e)\n"
+    "b = s32[600] sort(a), dimensions={0}, to_apply=before r = s32[600] reverse(b), dimensions={0}\n"
+    "ROOT y = s32[600] sort(r), dimensions={0}, to_apply=before";
+
+// Each result is the next one's argument, as in training.
+static void run_chain(uint32_t gpu, int runs, bool uploads_between) {
+  td_handle program = compile(session, gpu, module_of(chain_lines)), value = upload_ramp(session, gpu, 600);
+  for (int i = 0; i < runs; i++) {
+    td_handle old = value;
+    value = start_run(session, gpu, program, old, NULL);
+    td_release(session, old);
+    expect_ramp(session, value, 600, 2 + i);
+    if (uploads_between) expect_ramp(session, upload_ramp(session, gpu, 1), 1, 1);
+  }
+}
+
+START_TEST(runs_reuse_a_graph_wherever_the_pool_puts_their_arrays) {
+  enum { RUNS = 30 };
+  setenv("TENSORD_SIM_POOLS", pools[_i], 1);
   setenv("TENSORD_SIM_TRACE", "1", 1);
-  setenv("TENSORD_SIM_FAULT", places[_i], 1);
-  uint32_t gpu = start_on_gpu(NULL);
-  td_handle program = compile(session, gpu, adding_program(6));
-  expect_ramp(session, start_run(session, gpu, program, upload_ramp(session, gpu, 40000), NULL), 40000, 7);
-  ck_assert_uint_eq(visits(places[_i]), 1);
+  run_chain(start_on_gpu(NULL), RUNS, true);
+  ck_assert_msg(!graph_launches("failed"), "%s", server_log());
+  ck_assert_uint_le(graph_launches("missed"), 4);
+  ck_assert_uint_eq(graph_launches("hit") + graph_launches("captured") + graph_launches("missed"), RUNS);
+  if (!is_simulated()) return;
+  ck_assert_uint_le(visits("cudaGraphInstantiate"), 3);
+  ck_assert_uint_ge(_i ? visits("cudaGraphExecUpdate") : graph_launches("hit"), RUNS - 10);
+}
+END_TEST
+
+START_TEST(a_graph_that_fails_is_launched_step_by_step_and_then_tried_again) {
+  enum { RUNS = 30, PAUSE = 16 };
+  static const char *const faults[] = {"cudaStreamBeginCapture@1", "cudaGraphInstantiate@1", "cudaGraphExecUpdate@1",
+                                       "cudaGraphLaunch@1"};
+  setenv("TENSORD_SIM_POOLS", "moving", 1);
+  setenv("TENSORD_SIM_FAULT", faults[_i], 1);
+  run_chain(start_on_gpu(NULL), RUNS, true);
+  ck_assert_uint_eq(graph_launches("failed"), 1);
+  ck_assert_uint_eq(graph_launches("captured"), RUNS - 4 - 1 - PAUSE);
+  ck_assert_uint_eq(occurrences(server_log(), "launches failed"), 1);
+  ck_assert_uint_eq(occurrences(server_log(), "(cudaErrorMemoryAllocation)"), 1);
+}
+END_TEST
+
+// Arrays are freed in the stream of uploads, which the simulator runs no further until there is another.
+START_TEST(no_client_waits_for_memory_that_another_is_to_free) {
+  setenv("TENSORD_SIM_TRACE", "1", 1);
+  run_chain(start_on_gpu(NULL), 3, false);
+  ck_assert_uint_eq(visits("the pool makes a stream wait for another"), 0);
 }
 END_TEST
 
 START_TEST(clients_that_share_a_program_keep_their_own_data) {
   enum { CLIENTS = 4, ROUNDS = 5, TURNS = 4 };
+  setenv("TENSORD_SIM_POOLS", pools[_i], 1);
   uint32_t gpu = start_on_gpu(NULL);
   td_session *clients[CLIENTS];
   td_handle programs[CLIENTS], values[CLIENTS];
@@ -423,10 +494,13 @@ Suite *td_test_suite(void) {
   tcase_add_loop_test(tests, without_a_gpu_the_server_says_why_and_serves_the_cpu,
                       is_simulated() ? 0 : TD_COUNT(absences) - 1, TD_COUNT(absences));
   tcase_add_test(tests, a_worker_that_dies_is_replaced);
+  tcase_add_test(tests, the_worker_ends_by_itself_when_the_server_dies);
   tcase_add_test(tests, arrays_larger_than_the_staging_rings_pass);
   tcase_add_test(tests, the_quota_counts_arrays_and_runs);
   tcase_add_test(tests, a_counted_loop_runs_as_a_graph_and_never_waits_for_the_host);
-  tcase_add_test(tests, clients_that_share_a_program_keep_their_own_data);
+  int pool_count = is_simulated() ? TD_COUNT(pools) : 1;
+  tcase_add_loop_test(tests, runs_reuse_a_graph_wherever_the_pool_puts_their_arrays, 0, pool_count);
+  tcase_add_loop_test(tests, clients_that_share_a_program_keep_their_own_data, 0, pool_count);
   tcase_add_loop_test(tests, a_runaway_holds_up_nobody_and_can_be_cancelled, 0, 2);
   tcase_add_test(tests, a_users_streams_take_turns_and_can_be_cancelled_while_they_wait);
   tcase_add_test(tests, a_published_array_outlives_its_publisher_and_is_never_written);
@@ -441,6 +515,9 @@ Suite *td_test_suite(void) {
   tcase_add_test(tests, a_gpu_that_cannot_restart_is_reported_until_it_can);
   tcase_add_loop_test(tests, a_call_that_fails_costs_one_request, 0, 4);
   tcase_add_test(tests, a_card_that_others_have_filled_refuses_the_array);
-  tcase_add_loop_test(tests, a_graph_that_fails_is_launched_step_by_step, 0, 3);
+  tcase_add_test(tests, ptx_that_the_driver_refuses_comes_with_its_compilers_words);
+  tcase_add_test(tests, a_server_that_stops_lets_its_worker_finish);
+  tcase_add_test(tests, no_client_waits_for_memory_that_another_is_to_free);
+  tcase_add_loop_test(tests, a_graph_that_fails_is_launched_step_by_step_and_then_tried_again, 0, 4);
   return suite;
 }

@@ -1,8 +1,10 @@
 #include "tests/cuda/gpu.h"
 
 #include <stdlib.h>
+#include <unistd.h>
 
 #include "core/base/types.h"
+#include "core/wire/address.h"
 
 bool is_simulated(void) {
   return getenv("TENSORD_SIM_DEVICES") != NULL;
@@ -14,10 +16,16 @@ uint32_t device_called(const char *name) {
   return device;
 }
 
+static const char *metrics_address(void) {
+  return td_arena_printf(&arena, "unix:%s", path_of("metrics"));
+}
+
 uint32_t start_on_gpu(const char *const *flags) {
   setenv("TENSORD_SIM_FAULT_FILE", path_of("fault"), 1);
   if (getenv("TENSORD_SIM_TRACE")) setenv("TENSORD_SIM_LOG", path_of("trace"), 1);
-  start_server(flags);
+  const char *all[16] = {"--metrics-listen", metrics_address()};
+  for (size_t i = 0; flags && flags[i]; i++) all[2 + i] = flags[i];
+  start_server(all);
   return device_called("cuda");
 }
 
@@ -36,6 +44,32 @@ size_t visits(const char *place) {
   return occurrences(read_file(path_of("trace")), td_arena_printf(&arena, ": %s\n", place));
 }
 
+static uint64_t metric(const char *sample) {
+  static const char request[] = "GET /metrics HTTP/1.0\r\n\r\n";
+  static char page[1 << 16];
+  td_address address;
+  ASSERT_OK(td_address_parse(metrics_address(), &address));
+  int peer = socket(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0);
+  ck_assert_int_eq(connect(peer, (const struct sockaddr *)&address.local, sizeof address.local), 0);
+  ck_assert_int_eq(write(peer, request, strlen(request)), strlen(request));
+  ssize_t size = recv(peer, page, sizeof page - 1, MSG_WAITALL);
+  page[TD_MAX(size, 0)] = '\0';
+  close(peer);
+  const char *line = strstr(page, sample);
+  ck_assert_msg(line, "/metrics lacks %s", sample);
+  return strtoull(line + strlen(sample), NULL, 10);
+}
+
+uint64_t library_calls(const char *library, const char *outcome) {
+  if (!library) return library_calls("cublaslt", outcome) + library_calls("cudnn", outcome);
+  return metric(td_arena_printf(&arena, "tensord_library_calls_total{device=\"cuda:0\",library=\"%s\",outcome=\"%s\"}",
+                                library, outcome));
+}
+
+uint64_t graph_launches(const char *outcome) {
+  return metric(td_arena_printf(&arena, "tensord_graph_launches_total{device=\"cuda:0\",outcome=\"%s\"}", outcome));
+}
+
 const char *module_of(const char *lines) {
   static const char *const types[] = {"f32", "f64", "bf16", "s32", "s8", "c64"};
   static const char *const ops[] = {"add", "subtract", "multiply", "maximum"};
@@ -51,6 +85,7 @@ const char *module_of(const char *lines) {
   td_text_printf(
       &arena, &text, "%s",
       "last { a = f32[] parameter(0) ROOT b = f32[] parameter(1) }\n"
+      "before { a = s32[] parameter(0) b = s32[] parameter(1) ROOT c = pred[] compare(a, b), direction=LT }\n"
       "either { a = pred[] parameter(0) b = pred[] parameter(1) ROOT c = pred[] or(a, b) }\n"
       "less { a = f32[] parameter(0) b = f32[] parameter(1) i = s32[] parameter(2) j = s32[] parameter(3)\n"
       "  ROOT c = pred[] compare(a, b), direction=LT }\n"
@@ -64,6 +99,21 @@ const char *module_of(const char *lines) {
                  "ENTRY main {\n zero = f32[] constant(0) low = f32[] constant(-inf) none = s32[] constant(0)\n%s\n}\n",
                  lines);
   return text.items;
+}
+
+const char *loop_program(int size, int turns, const char *body) {
+  return td_arena_printf(&arena,
+                         "HloModule loop\n"
+                         "more { s = (s32[], s32[%1$d]) parameter(0) i = s32[] get-tuple-element(s), index=0\n"
+                         "  n = s32[] constant(%2$d) ROOT go = pred[] compare(i, n), direction=LT }\n"
+                         "turn { s = (s32[], s32[%1$d]) parameter(0) i = s32[] get-tuple-element(s), index=0\n"
+                         "  x = s32[%1$d] get-tuple-element(s), index=1\n%3$s\n"
+                         "  one = s32[] constant(1) j = s32[] add(i, one) ROOT t = (s32[], s32[%1$d]) tuple(j, y) }\n"
+                         "ENTRY main { x = s32[%1$d] parameter(0) zero = s32[] constant(0)\n"
+                         "  s = (s32[], s32[%1$d]) tuple(zero, x)\n"
+                         "  t = (s32[], s32[%1$d]) while(s), condition=more, body=turn\n"
+                         "  ROOT y = s32[%1$d] get-tuple-element(t), index=1 }\n",
+                         size, turns, body);
 }
 
 static td_literal make_argument(td_shape shape, uint32_t *seed) {

@@ -3,7 +3,7 @@
 
 #include "tests/server/harness.h"
 
-// Otherwise the GPU is real, and the tests that inject faults or count calls are left out.
+// Otherwise the GPU is real, and the tests that inject faults or trace calls are left out.
 bool is_simulated(void);
 // As start_server. Returns cuda:0.
 uint32_t start_on_gpu(const char *const *flags);
@@ -15,8 +15,14 @@ void inject(const char *fault);
 size_t visits(const char *place);
 size_t occurrences(const char *text, const char *words);
 
+// From /metrics, for cuda:0. `library` may be NULL, for all.
+uint64_t library_calls(const char *library, const char *outcome);
+uint64_t graph_launches(const char *outcome);
+
 // Completes the lines of an entry computation with the computations that they call.
 const char *module_of(const char *lines);
+// Each turn runs `body`, which makes y from x. Both are s32[size].
+const char *loop_program(int size, int turns, const char *body);
 // Runs it on the GPU and on the interpreter, with arguments that are seeded whole numbers from -8 to 8.
 // `tolerance` is both relative and absolute. Returns the PTX.
 const char *expect_as_interpreted(const char *module, double tolerance);

@@ -2,9 +2,10 @@
 gpu_harness = static_library('gpu_harness', '../server/harness.c', 'gpu.c', dependencies: [client, check],
   c_args: '-DTENSORD="server/tensord"')
 
-foreach name : ['device', 'kernels'] + (has_cudnn ? ['libraries'] : [])
-  test(name, executable(name + '_test', name + '_test.c', link_with: gpu_harness, dependencies: [test_main, client]),
-    suite: 'cuda', env: simulator_environment, depends: [tensord, tensord_cuda, simulator],
+foreach name : ['device', 'kernels'] + (has_cudnn ? ['libraries', 'profile'] : [])
+  test(name, executable(name + '_test', name + '_test.c', link_with: gpu_harness,
+      dependencies: [test_main, client, jansson]),
+    suite: 'cuda', env: simulator_environment, depends: [tensord, tensord_cuda, tensorctl, simulator],
     workdir: meson.project_build_root(), timeout: 600)
 endforeach
 

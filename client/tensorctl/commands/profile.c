@@ -9,16 +9,21 @@
 #include "client/tensorctl/job/arguments.h"
 #include "client/tensorctl/job/execute.h"
 #include "client/tensorctl/job/program.h"
+#include "core/base/plain_text.h"
+
+// Of the tables that come back. See Compile.profile in service.proto.
+enum { CALLS, NS, LIBRARY_CALLS };
 
 // A kernel or a copy of the plan. Figures are for one run of the program.
 typedef struct step {
   double flops, bytes;  // Of one call.
   const char *ops;
-  uint64_t calls, ns;
+  const char *library;  // That it is meant for, or NULL.
+  uint64_t calls, ns, library_calls;
 } step;
 
 typedef struct profile {
-  size_t step_count, event_count;
+  size_t step_count, event_count, column_count;
   step *steps;
   const uint64_t (*events)[2];
   uint64_t ns;
@@ -27,27 +32,32 @@ typedef struct profile {
 static td_status read_steps(ctl_job *job, profile *p) {
   const td_pass_dump *dump = ctl_find_dump(job, "profile");
   const td_shape *result = &job->info->result;
-  if (!dump || result->tuple_size != 3 || result->elements[1].rank != 2 || result->elements[1].dims[0] < 1)
+  if (!dump || result->tuple_size != 3 || result->elements[1].rank != 2 || result->elements[1].dims[0] < 1 ||
+      result->elements[1].dims[1] <= NS)
     return td_error(TD_INTERNAL, "the server sent no profile");
   td_text text = {0};
   td_text_append(&job->arena, &text, dump->text, dump->text_bytes);
   p->step_count = (size_t)result->elements[1].dims[0] - 1;
+  p->column_count = (size_t)result->elements[1].dims[1];
   p->steps = TD_NEW(&job->arena, step, p->step_count);
   for (size_t i = 0; i < p->step_count; i++) {
     char *line = strsep(&text.items, "\n");
     if (!line) return td_error(TD_INTERNAL, "the server's profile lacks a step");
     p->steps[i].flops = strtod(line, &line);
     p->steps[i].bytes = strtod(line, &line);
-    p->steps[i].ops = line + (*line == ' ');
+    line += *line == ' ';
+    const char *library = p->column_count > LIBRARY_CALLS ? strsep(&line, " ") : "-";
+    p->steps[i].library = strcmp(library, "-") == 0 ? NULL : td_plain_text(&job->arena, library);
+    p->steps[i].ops = td_plain_text(&job->arena, line ? line : "");
   }
   return NULL;
 }
 
-static td_status download_table(ctl_job *job, td_handle handle, size_t *row_count, const uint64_t (**rows)[2]) {
+static td_status download_table(ctl_job *job, td_handle handle, size_t *count, const uint64_t **numbers) {
   td_literal *table = NULL;
   TD_TRY(td_download(job->session, handle, &table, NULL));
-  *row_count = td_shape_bytes(&table->shape) / sizeof **rows;
-  *rows = td_arena_copy(&job->arena, table->leaves[0], *row_count, sizeof **rows);
+  *count = td_shape_bytes(&table->shape) / sizeof **numbers;
+  *numbers = TD_COPY(&job->arena, uint64_t, table->leaves[0], *count);
   td_literal_free(table);
   return NULL;
 }
@@ -57,24 +67,33 @@ static td_status run_once(ctl_job *job, profile *best) {
   td_handle result = 0, parts[3] = {0};
   TD_TRY(ctl_execute(job, false, &result));
   TD_TRY(td_deconstruct_tuple(job->session, result, TD_COUNT(parts), parts));
-  const uint64_t(*totals)[2] = NULL;
-  size_t row_count = 0;
-  TD_TRY(download_table(job, parts[1], &row_count, &totals));
-  if (row_count != best->step_count + 1) return td_error(TD_INTERNAL, "the server's profile lacks a step");
+  const uint64_t *totals = NULL, *events = NULL;
+  size_t count = 0, columns = best->column_count;
+  TD_TRY(download_table(job, parts[1], &count, &totals));
+  if (count != (best->step_count + 1) * columns) return td_error(TD_INTERNAL, "the server's profile lacks a step");
   uint64_t ns = 0;
-  for (size_t i = 1; i < row_count; i++) ns += totals[i][1];
+  for (size_t i = 1; i <= best->step_count; i++) ns += totals[i * columns + NS];
   if (!best->events || ns < best->ns) {
     best->ns = ns;
-    for (size_t i = 1; i < row_count; i++) {
-      best->steps[i - 1].calls = totals[i][0];
-      best->steps[i - 1].ns = totals[i][1];
+    for (size_t i = 0; i < best->step_count; i++) {
+      const uint64_t *row = totals + (i + 1) * columns;
+      best->steps[i].calls = row[CALLS];
+      best->steps[i].ns = row[NS];
+      best->steps[i].library_calls = columns > LIBRARY_CALLS ? row[LIBRARY_CALLS] : 0;
     }
-    TD_TRY(download_table(job, parts[2], &row_count, &best->events));
-    best->event_count = TD_MIN(row_count, totals[0][0]);
+    TD_TRY(download_table(job, parts[2], &count, &events));
+    best->events = (const uint64_t(*)[2])events;
+    best->event_count = TD_MIN(count / 2, totals[0]);
   }
   td_release(job->session, result);
   for (size_t i = 0; i < TD_COUNT(parts); i++) td_release(job->session, parts[i]);
   return NULL;
+}
+
+// Its ops, after the library that it is meant for.
+static const char *label_of(td_arena *arena, const step *s) {
+  if (!s->library) return s->ops;
+  return td_arena_printf(arena, "[%s%s] %s", s->library_calls < s->calls ? "not by " : "", s->library, s->ops);
 }
 
 static td_status write_trace(ctl_job *job, const profile *p) {
@@ -83,9 +102,10 @@ static td_status write_trace(ctl_job *job, const profile *p) {
   uint64_t start = 0;
   for (size_t i = 0; i < p->event_count && p->events[i][0] - 1 < p->step_count; start += p->events[i++][1]) {
     const step *s = &p->steps[p->events[i][0] - 1];
-    json_array_append_new(events, json_pack("{ss ss si si sf sf s{sf sf}}", "name", s->ops, "ph", "X", "pid", 1, "tid",
-                                            1, "ts", (double)start / 1e3, "dur", (double)p->events[i][1] / 1e3, "args",
-                                            "flops", s->flops, "bytes", s->bytes));
+    json_array_append_new(
+        events, json_pack("{ss ss si si sf sf s{sf sf}}", "name", label_of(&job->arena, s), "ph", "X", "pid", 1, "tid",
+                          1, "ts", (double)start / 1e3, "dur", (double)p->events[i][1] / 1e3, "args", "flops", s->flops,
+                          "bytes", s->bytes));
   }
   json_t *trace = json_pack("{so}", "traceEvents", events);
   int failed = json_dumpf(trace, job->output.file, JSON_REAL_PRECISION(12));
@@ -106,8 +126,13 @@ static double rate(const step *s, double each) {
 static td_status print_as_json(const profile *p) {
   json_t *list = json_array();
   for (const step *s = p->steps; s < p->steps + p->step_count; s++) {
-    json_array_append_new(list, json_pack("{sf sI sf sf ss}", "ms", (double)s->ns / 1e6, "calls", (json_int_t)s->calls,
-                                          "flops", s->flops, "bytes", s->bytes, "ops", s->ops));
+    json_t *item = json_pack("{sf sI sf sf ss}", "ms", (double)s->ns / 1e6, "calls", (json_int_t)s->calls, "flops",
+                             s->flops, "bytes", s->bytes, "ops", s->ops);
+    if (s->library) {
+      json_object_update_new(
+          item, json_pack("{ss sI}", "library", s->library, "library_calls", (json_int_t)s->library_calls));
+    }
+    json_array_append_new(list, item);
   }
   return ctl_print_json(json_pack("{sf so}", "run_ms", (double)p->ns / 1e6, "steps", list));
 }
@@ -119,10 +144,10 @@ static void print_table(td_arena *arena, const profile *p) {
     if (!s->calls) continue;
     td_text_printf(arena, &text, "%9.3f %5.1f%% %7llu %8.1f %7.1f  %s\n", (double)s->ns / 1e6,
                    100 * (double)s->ns / (double)TD_MAX(p->ns, 1), (unsigned long long)s->calls, rate(s, s->flops),
-                   rate(s, s->bytes), s->ops);
+                   rate(s, s->bytes), label_of(arena, s));
   }
   td_text_printf(arena, &text, "%9.3f in all\n", (double)p->ns / 1e6);
-  ctl_write_escaped(stdout, text.items, text.count);
+  td_write_escaped(stdout, text.items, text.count);
 }
 
 td_status ctl_profile(ctl_job *job) {

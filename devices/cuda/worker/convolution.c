@@ -3,9 +3,13 @@
 #include <pthread.h>
 #include <stdlib.h>
 
+#include "core/base/types.h"
 #include "devices/cuda/worker/library.h"
 
 enum { LEAST_RANK = 4, MOST_RANK = 5, ALIGNMENT = 16 };
+// For the tensor cores, cuDNN may copy the arrays into another layout, with their features padded to a multiple of 8.
+// It gets room for that and for its tables. More would take the room of the program's own arrays.
+enum { WORKSPACE_PER_ARRAY_BYTE = 8, WORKSPACE_BYTES_FOR_TABLES = 32 << 20 };
 
 #define FUNCTIONS(X)                         \
   X(cudnnConvolutionForward)                 \
@@ -17,6 +21,8 @@ enum { LEAST_RANK = 4, MOST_RANK = 5, ALIGNMENT = 16 };
   X(cudnnDestroyFilterDescriptor)            \
   X(cudnnDestroyTensorDescriptor)            \
   X(cudnnGetConvolutionForwardWorkspaceSize) \
+  X(cudnnGetErrorString)                     \
+  X(cudnnGetLastErrorString)                 \
   X(cudnnSetConvolutionGroupCount)           \
   X(cudnnSetConvolutionMathType)             \
   X(cudnnSetConvolutionNdDescriptor)         \
@@ -24,7 +30,6 @@ enum { LEAST_RANK = 4, MOST_RANK = 5, ALIGNMENT = 16 };
   X(cudnnSetStream)                          \
   X(cudnnSetTensorNdDescriptor)
 
-// Every function returns 0 for success.
 static struct {
   FUNCTIONS(TD_GPU_FUNCTION_MEMBER)
 } dnn;
@@ -32,8 +37,17 @@ static struct {
 static cudnnHandle_t handle;
 static pthread_mutex_t mutex = PTHREAD_MUTEX_INITIALIZER;
 
-static int create_handle(void) {
-  return dnn.cudnnCreate(&handle);
+static td_status check(const char *function, cudnnStatus_t status) {
+  if (!status) return NULL;
+  char detail[256] = {0};
+  dnn.cudnnGetLastErrorString(detail, sizeof detail - 1);
+  return td_error(TD_UNAVAILABLE, "%s gave %s%s%s", function, dnn.cudnnGetErrorString(status), *detail ? ": " : "",
+                  detail);
+}
+#define CALL(function, ...) check(#function, dnn.function(__VA_ARGS__))
+
+static td_status create_handle(void) {
+  return CALL(cudnnCreate, &handle);
 }
 
 static const char *const names[] = {FUNCTIONS(TD_GPU_FUNCTION_NAME) NULL};
@@ -53,10 +67,10 @@ static const typing typings[] = {
     {TD_F64, CUDNN_DATA_DOUBLE, CUDNN_DATA_DOUBLE, CUDNN_DEFAULT_MATH, CUDNN_DEFAULT_MATH},
 };
 
-// The faster first. Both are deterministic and sum plain products, where Winograd and FFT would round differently and
-// spread a NaN to outputs that do not depend on it.
-static const cudnnConvolutionFwdAlgo_t algorithms[] = {CUDNN_CONVOLUTION_FWD_ALGO_IMPLICIT_PRECOMP_GEMM,
-                                                       CUDNN_CONVOLUTION_FWD_ALGO_IMPLICIT_GEMM};
+// Both are deterministic and sum plain products, where Winograd and FFT would round differently and spread a NaN to
+// outputs that do not depend on it. Only the first uses the tensor cores.
+#define FAST_ALGORITHM CUDNN_CONVOLUTION_FWD_ALGO_IMPLICIT_PRECOMP_GEMM
+#define SLOW_ALGORITHM CUDNN_CONVOLUTION_FWD_ALGO_IMPLICIT_GEMM
 
 typedef struct convolution_call {
   td_gpu_call base;
@@ -87,13 +101,14 @@ static bool lay_out(const Td__LibraryArray *array, cudnnTensorFormat_t format, t
   return true;
 }
 
-static bool describe_tensor(const convolution_call *call, const tensor *laid, cudnnTensorDescriptor_t *descriptor) {
-  return !dnn.cudnnCreateTensorDescriptor(descriptor) &&
-         !dnn.cudnnSetTensorNdDescriptor(*descriptor, call->types->data, laid->rank, laid->dimensions, laid->strides);
+static td_status describe_tensor(const convolution_call *call, const tensor *laid,
+                                 cudnnTensorDescriptor_t *descriptor) {
+  TD_TRY(CALL(cudnnCreateTensorDescriptor, descriptor));
+  return CALL(cudnnSetTensorNdDescriptor, *descriptor, call->types->data, laid->rank, laid->dimensions, laid->strides);
 }
 
 // The library promises most for three arrays of one format.
-static bool describe_arrays(convolution_call *call) {
+static td_status describe_arrays(convolution_call *call) {
   static const cudnnTensorFormat_t formats[] = {CUDNN_TENSOR_NCHW, CUDNN_TENSOR_NHWC};
   const Td__LibraryConvolution *source = call->source;
   for (size_t i = 0; i < TD_COUNT(formats); i++) {
@@ -102,49 +117,57 @@ static bool describe_arrays(convolution_call *call) {
         !lay_out(source->result, formats[i], &result)) {
       continue;
     }
-    return td_gpu_library_open(&library) && describe_tensor(call, &input, &call->input) &&
-           describe_tensor(call, &result, &call->result) && !dnn.cudnnCreateFilterDescriptor(&call->filter) &&
-           !dnn.cudnnSetFilterNdDescriptor(call->filter, call->types->data, formats[i], filter.rank, filter.dimensions);
+    TD_TRY(describe_tensor(call, &input, &call->input));
+    TD_TRY(describe_tensor(call, &result, &call->result));
+    TD_TRY(CALL(cudnnCreateFilterDescriptor, &call->filter));
+    return CALL(cudnnSetFilterNdDescriptor, call->filter, call->types->data, formats[i], filter.rank,
+                filter.dimensions);
   }
-  return false;
+  return td_error(TD_UNIMPLEMENTED, "the arrays are neither all NCHW nor all NHWC");
 }
 
-static bool describe_operation(convolution_call *call) {
+static td_status describe_operation(convolution_call *call) {
   const Td__LibraryConvolution *source = call->source;
   int padding[MOST_RANK - 2] = {0}, strides[MOST_RANK - 2] = {1, 1}, dilations[MOST_RANK - 2] = {1, 1};
   for (size_t i = 0; i < source->n_strides; i++) {
-    if (source->padding[i] < 0 || (source->padding[i] | source->strides[i] | source->dilations[i]) > INT16_MAX) {
-      return false;
-    }
+    TD_SUPPORT(source->padding[i] >= 0 && (source->padding[i] | source->strides[i] | source->dilations[i]) <= INT16_MAX,
+               "the window's padding, stride or dilation is out of range");
     padding[i] = (int)source->padding[i];
     strides[i] = (int)source->strides[i];
     dilations[i] = (int)source->dilations[i];
   }
   int count = TD_MAX((int)source->n_strides, LEAST_RANK - 2);
   cudnnMathType_t math = source->allows_tf32 ? call->types->math_with_tf32 : call->types->math;
-  return !dnn.cudnnCreateConvolutionDescriptor(&call->operation) &&
-         !dnn.cudnnSetConvolutionNdDescriptor(call->operation, count, padding, strides, dilations,
-                                              CUDNN_CROSS_CORRELATION, call->types->compute) &&
-         !dnn.cudnnSetConvolutionGroupCount(call->operation, (int)TD_MAX(source->group_count, 1)) &&
-         !dnn.cudnnSetConvolutionMathType(call->operation, math);
+  TD_TRY(CALL(cudnnCreateConvolutionDescriptor, &call->operation));
+  TD_TRY(CALL(cudnnSetConvolutionNdDescriptor, call->operation, count, padding, strides, dilations,
+              CUDNN_CROSS_CORRELATION, call->types->compute));
+  TD_TRY(CALL(cudnnSetConvolutionGroupCount, call->operation, (int)TD_MAX(source->group_count, 1)));
+  return CALL(cudnnSetConvolutionMathType, call->operation, math);
+}
+
+static size_t bytes_of(const Td__LibraryArray *array) {
+  size_t bytes = td_type_size((td_type)array->element_type);
+  for (size_t i = 0; i < array->n_dimensions; i++) bytes *= (size_t)array->dimensions[i];
+  return bytes;
 }
 
 // Asking for the workspace is also how to learn whether an algorithm takes the case.
-static bool choose_algorithm(convolution_call *call) {
-  bool is_chosen = false;
+static td_status try_algorithm(convolution_call *call, cudnnConvolutionFwdAlgo_t algorithm) {
+  const Td__LibraryConvolution *source = call->source;
+  size_t array_bytes = bytes_of(source->input) + bytes_of(source->filter) + bytes_of(source->result);
+  size_t most_bytes = WORKSPACE_PER_ARRAY_BYTE * array_bytes + WORKSPACE_BYTES_FOR_TABLES;
+  call->algorithm = algorithm;
   pthread_mutex_lock(&mutex);
-  for (size_t i = 0; i < TD_COUNT(algorithms) && !is_chosen; i++) {
-    call->algorithm = algorithms[i];
-    is_chosen =
-        !dnn.cudnnGetConvolutionForwardWorkspaceSize(handle, call->input, call->filter, call->operation, call->result,
-                                                     algorithms[i], &call->base.workspace_bytes) &&
-        call->base.workspace_bytes <= TD_GPU_MOST_WORKSPACE_BYTES;
-  }
+  td_status status = CALL(cudnnGetConvolutionForwardWorkspaceSize, handle, call->input, call->filter, call->operation,
+                          call->result, algorithm, &call->base.workspace_bytes);
   pthread_mutex_unlock(&mutex);
-  return is_chosen;
+  TD_TRY(status);
+  TD_SUPPORT(call->base.workspace_bytes <= most_bytes, "it asks for a workspace of %zu bytes, and may have %zu",
+             call->base.workspace_bytes, most_bytes);
+  return NULL;
 }
 
-static bool launch(const td_gpu_call *base, void *const *slices, void *workspace, cudaStream_t stream) {
+static td_status launch(const td_gpu_call *base, void *const *slices, void *workspace, cudaStream_t stream) {
   // With a beta of 0 the old result is not read.
   static const float single_one = 1;
   static const double double_one = 1, zero = 0;
@@ -152,13 +175,14 @@ static bool launch(const td_gpu_call *base, void *const *slices, void *workspace
   const Td__LibraryConvolution *source = call->source;
   const void *one = call->types->type == TD_F64 ? (const void *)&double_one : &single_one;
   pthread_mutex_lock(&mutex);
-  bool is_queued = !dnn.cudnnSetStream(handle, stream) &&
-                   !dnn.cudnnConvolutionForward(handle, one, call->input, td_gpu_array_address(source->input, slices),
-                                                call->filter, td_gpu_array_address(source->filter, slices),
-                                                call->operation, call->algorithm, workspace, base->workspace_bytes,
-                                                &zero, call->result, td_gpu_array_address(source->result, slices));
+  td_status status = CALL(cudnnSetStream, handle, stream);
+  if (!status) {
+    status = CALL(cudnnConvolutionForward, handle, one, call->input, td_gpu_array_address(source->input, slices),
+                  call->filter, td_gpu_array_address(source->filter, slices), call->operation, call->algorithm,
+                  workspace, base->workspace_bytes, &zero, call->result, td_gpu_array_address(source->result, slices));
+  }
   pthread_mutex_unlock(&mutex);
-  return is_queued;
+  return status;
 }
 
 static void destroy(td_gpu_call *base) {
@@ -170,31 +194,37 @@ static void destroy(td_gpu_call *base) {
   free(call);
 }
 
-// NULL if the case is not one for the library.
-static const typing *find_typing(const Td__LibraryConvolution *convolution) {
+static td_status find_typing(const Td__LibraryConvolution *convolution, const typing **types) {
   size_t count = convolution->n_strides;
-  if (count < 1 || count > MOST_RANK - 2 || convolution->n_padding != count || convolution->n_dilations != count) {
-    return NULL;
-  }
+  TD_SUPPORT(
+      count >= 1 && count <= MOST_RANK - 2 && convolution->n_padding == count && convolution->n_dilations == count,
+      "it takes from 1 to %d spatial dimensions", MOST_RANK - 2);
   const Td__LibraryArray *arrays[] = {convolution->input, convolution->filter, convolution->result};
   for (size_t i = 0; i < TD_COUNT(arrays); i++) {
-    if (!td_gpu_array_suits(arrays[i], 2 + count) || arrays[i]->element_type != arrays[0]->element_type ||
-        td_gpu_array_offset_bytes(arrays[i]) % ALIGNMENT) {
-      return NULL;
-    }
+    TD_TRY(td_gpu_array_check(arrays[i], 2 + count));
+    TD_SUPPORT(arrays[i]->element_type == arrays[0]->element_type, "the arrays are of different element types");
+    TD_SUPPORT(td_gpu_array_offset_bytes(arrays[i]) % ALIGNMENT == 0, "an array is not aligned to %d", ALIGNMENT);
   }
-  for (const typing *row = typings; row < typings + TD_COUNT(typings); row++) {
-    if (arrays[0]->element_type == (int)row->type) return row;
+  for (*types = typings; *types < typings + TD_COUNT(typings); ++*types) {
+    if (arrays[0]->element_type == (int)(*types)->type) return NULL;
   }
-  return NULL;
+  return td_error(TD_UNIMPLEMENTED, "it does not take this element type");
 }
 
-td_gpu_call *td_gpu_plan_convolution(const Td__LibraryConvolution *convolution) {
-  const typing *types = find_typing(convolution);
-  if (!types) return NULL;
-  convolution_call *call = td_gpu_new(sizeof *call);
-  *call = (convolution_call){{launch, destroy}, convolution, types};
-  if (describe_arrays(call) && describe_operation(call) && choose_algorithm(call)) return &call->base;
-  destroy(&call->base);
-  return NULL;
+td_status td_gpu_plan_convolution(const Td__LibraryConvolution *convolution, td_gpu_call **call) {
+  const typing *types = NULL;
+  TD_TRY(find_typing(convolution, &types));
+  TD_TRY(td_gpu_library_open(&library));
+  convolution_call *planned = td_gpu_new(sizeof *planned);
+  *planned = (convolution_call){{launch, destroy}, convolution, types};
+  td_status refusal = describe_arrays(planned);
+  if (!refusal) refusal = describe_operation(planned);
+  td_status slowness = refusal ? NULL : try_algorithm(planned, FAST_ALGORITHM);
+  if (slowness) refusal = try_algorithm(planned, SLOW_ALGORITHM);
+  *call = refusal ? NULL : &planned->base;
+  if (!refusal) return slowness;
+  if (slowness) refusal = td_status_prefix(refusal, "%s, and then", td_status_message(slowness));
+  td_status_free(slowness);
+  destroy(&planned->base);
+  return refusal;
 }

@@ -1,4 +1,4 @@
-// CUDA graphs, for the stretches of a plan that run again and again at the same addresses.
+// CUDA graphs, for the stretches of a plan that run again and again.
 #pragma once
 
 #include "devices/cuda/worker/launch.h"

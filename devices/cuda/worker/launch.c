@@ -82,10 +82,10 @@ static const char copy_ptx[] =
 static cudaKernel_t copy_kernel;
 
 void td_gpu_load_copy_kernel(void) {
-  cudaLibrary_t library = NULL;
-  td_gpu_require(cudaLibraryLoadData(&library, copy_ptx, NULL, NULL, 0, NULL, NULL, 0), "cannot load PTX");
-  td_gpu_require(cudaLibraryGetKernel(&copy_kernel, library, "copy"), "cannot load PTX");
-  td_gpu_require(cudaFuncGetAttributes(&(struct cudaFuncAttributes){0}, copy_kernel), "cannot load PTX");
+  static td_gpu_module module;
+  td_status status = td_gpu_module_load(&module, copy_ptx);
+  if (!status) status = td_gpu_module_get_kernel(&module, "copy", &copy_kernel);
+  if (status) td_gpu_die(status);
 }
 
 static cudaError_t launch(cudaKernel_t kernel, uint64_t blocks, unsigned threads, void **arguments,
@@ -104,22 +104,32 @@ td_status td_gpu_copy(void *to, const void *from, size_t bytes, cudaStream_t str
 
 // ---- Steps ----
 
-// False if the kernel itself has to run.
-static bool call_library(const td_gpu_launcher *launcher, td_gpu_kernel *kernel) {
-  if (!kernel->call || kernel->was_declined) return false;
-  // A library loads code on first use. And cuDNN's handle has streams of its own, which a capture draws in until it
-  // ends: another client's call would then land in the graph.
-  if (!launcher->is_capturing) pthread_rwlock_rdlock(&td_gpu_capture_lock);
-  bool is_queued = kernel->call->launch(kernel->call, launcher->cursor->slices, launcher->workspace, launcher->stream);
-  if (!launcher->is_capturing) pthread_rwlock_unlock(&td_gpu_capture_lock);
-  if (is_queued) return true;
-  cudaGetLastError();
-  // What cannot be captured may still be launched, and the two must not give different roundings.
-  if (!launcher->is_capturing) kernel->was_declined = true;
-  return false;
+static td_status queue_call(const td_gpu_launcher *launcher, const td_gpu_call *call) {
+  td_status status = call->launch(call, launcher->cursor->slices, launcher->workspace, launcher->stream);
+  if (status) cudaGetLastError();
+  return status;
 }
 
-td_status td_gpu_launch(const td_gpu_launcher *launcher, const td_plan_step *step, uint32_t *pass, int64_t *ns) {
+// False if the kernel itself has to run, this time.
+static bool call_library(td_gpu_launcher *launcher, td_gpu_library_step *step) {
+  td_status failure = NULL;
+  if (step->call) {
+    // A library loads code on first use. And cuDNN's handle has streams of its own, which a capture draws in until it
+    // ends: another client's call would then land in the graph.
+    pthread_rwlock_rdlock(&td_gpu_capture_lock);
+    failure = queue_call(launcher, step->call);
+    pthread_rwlock_unlock(&td_gpu_capture_lock);
+  }
+  if (failure) {
+    td_gpu_count_failed_call(step, failure);
+    return false;
+  }
+  td_gpu_count_call(step);
+  launcher->library_calls += step->call != NULL;
+  return step->call != NULL;
+}
+
+td_status td_gpu_launch(td_gpu_launcher *launcher, const td_plan_step *step, uint32_t *pass, int64_t *ns) {
   void **slices = launcher->cursor->slices;
   if (step->kind == TD__STEP__KIND__COPY) {
     *ns += td_gpu_copy_ns(step->slices[0].bytes);
@@ -128,8 +138,14 @@ td_status td_gpu_launch(const td_gpu_launcher *launcher, const td_plan_step *ste
   td_gpu_kernel *kernel = &launcher->program->kernels[step->index];
   const Td__Kernel *source = kernel->source;
   *ns += kernel->pass_ns;
-  if (!source->pass_count || (*pass == 0 && call_library(launcher, kernel))) return NULL;
-  if (kernel->call && !kernel->was_declined) return td_error(TD_UNIMPLEMENTED, "a library call cannot be captured");
+  if (!source->pass_count) return NULL;
+  td_gpu_library_step *library_step = &kernel->library_step;
+  if (launcher->is_capturing) {
+    // Our kernel must not take the call's place in a graph: it would stay there, and it rounds differently.
+    if (library_step->call) return queue_call(launcher, library_step->call);
+  } else if (*pass == 0 && library_step->source && call_library(launcher, library_step)) {
+    return NULL;
+  }
   for (size_t i = 0; i < step->slice_count; i++) launcher->arguments[i] = (void *)&slices[i];
   launcher->arguments[step->slice_count] = pass;
   cudaError_t error =

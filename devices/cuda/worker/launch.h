@@ -14,6 +14,7 @@ typedef struct td_gpu_launcher {
   void **arguments;  // Room for one more than a step's most slices.
   cudaStream_t stream;
   bool is_capturing;
+  uint64_t library_calls;  // That were made outside graphs.
 } td_gpu_launcher;
 
 void td_gpu_load_copy_kernel(void);
@@ -24,6 +25,5 @@ int64_t td_gpu_copy_ns(size_t bytes);
 
 // Queues pass number `*pass` of the step that the cursor's slices are for, and moves `*pass` on, or to 0 after the
 // last. Adds its estimate to `*ns`.
-TD_MUST_USE td_status td_gpu_launch(const td_gpu_launcher *launcher, const td_plan_step *step, uint32_t *pass,
-                                    int64_t *ns);
+TD_MUST_USE td_status td_gpu_launch(td_gpu_launcher *launcher, const td_plan_step *step, uint32_t *pass, int64_t *ns);
 TD_MUST_USE td_status td_gpu_copy(void *to, const void *from, size_t bytes, cudaStream_t stream);

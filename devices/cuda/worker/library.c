@@ -14,25 +14,16 @@ static td_status load(const td_gpu_library *library) {
     if (!function) return td_error(TD_UNAVAILABLE, "%s has no %s", library->file, library->names[i]);
     memcpy((char *)library->functions + i * sizeof function, (const void *)&function, sizeof function);
   }
-  int error = library->create_handle();
-  return error ? td_error(TD_UNAVAILABLE, "%s does not start: status %d", library->file, error) : NULL;
+  return td_status_prefix(library->create_handle(), "%s does not start", library->file);
 }
 
-bool td_gpu_library_open(td_gpu_library *library) {
+td_status td_gpu_library_open(td_gpu_library *library) {
   static pthread_mutex_t mutex = PTHREAD_MUTEX_INITIALIZER;
   pthread_mutex_lock(&mutex);
   td_status status = library->is_open ? NULL : load(library);
-  bool is_open = !status, is_news = status && !library->was_reported;
-  library->is_open = is_open;
-  library->was_reported |= is_news;
+  library->is_open = !status;
   pthread_mutex_unlock(&mutex);
-  if (is_news) {
-    td_gpu_reply_outcome((td_cuda_message){TD_CUDA_NOTICE},
-                         td_status_prefix(status, "slower kernels of our own stand in for a library"));
-  } else {
-    td_status_free(status);
-  }
-  return is_open;
+  return status;
 }
 
 size_t td_gpu_array_offset_bytes(const Td__LibraryArray *array) {
@@ -43,14 +34,14 @@ void *td_gpu_array_address(const Td__LibraryArray *array, void *const *slices) {
   return (char *)slices[array->slice] + td_gpu_array_offset_bytes(array);
 }
 
-bool td_gpu_array_suits(const Td__LibraryArray *array, size_t rank) {
-  if (!array || array->n_dimensions != rank || array->n_strides != rank) return false;
+td_status td_gpu_array_check(const Td__LibraryArray *array, size_t rank) {
+  TD_REQUIRE(array && array->n_dimensions == rank && array->n_strides == rank, "an array is not of rank %zu", rank);
   int64_t last = 0;
   for (size_t i = 0; i < rank; i++) {
     int64_t size = array->dimensions[i], stride = size == 1 ? 1 : array->strides[i];
-    if (size < 1 || size > INT32_MAX || stride < 1 || stride > INT32_MAX) return false;
-    last += (size - 1) * stride;
-    if (last >= INT32_MAX) return false;
+    TD_REQUIRE(size >= 1 && stride >= 1, "an array is empty, or lies backwards");
+    last += size > INT32_MAX || stride > INT32_MAX ? INT32_MAX : (size - 1) * stride;
+    TD_SUPPORT(last < INT32_MAX, "an array has 2^31 elements or more");
   }
-  return true;
+  return NULL;
 }

@@ -4,20 +4,17 @@
 #include "devices/cuda/worker/process.h"
 #include "proto/executable.pb-c.h"
 
-// What NVIDIA advises for cuBLASLt on the largest cards. Each run has its own.
-#define TD_GPU_MOST_WORKSPACE_BYTES (32 << 20)
-
 // A library's own type begins with this.
 typedef struct td_gpu_call {
-  // False if the library declines after all.
-  bool (*launch)(const struct td_gpu_call *call, void *const *slices, void *workspace, cudaStream_t stream);
+  td_status (*launch)(const struct td_gpu_call *call, void *const *slices, void *workspace, cudaStream_t stream);
   void (*destroy)(struct td_gpu_call *call);
-  size_t workspace_bytes;
+  size_t workspace_bytes;  // Each run has its own.
 } td_gpu_call;
 
-// NULL if the library is absent or declines. The message must outlive the call.
-td_gpu_call *td_gpu_plan_product(const Td__LibraryProduct *product);
-td_gpu_call *td_gpu_plan_convolution(const Td__LibraryConvolution *convolution);
+// An error says why the library is absent or declines. With `*call` set all the same, it says why that is a slower one.
+// The message must outlive the call.
+TD_MUST_USE td_status td_gpu_plan_product(const Td__LibraryProduct *product, td_gpu_call **call);
+TD_MUST_USE td_status td_gpu_plan_convolution(const Td__LibraryConvolution *convolution, td_gpu_call **call);
 
 // ---- For the two of them ----
 
@@ -28,14 +25,14 @@ typedef struct td_gpu_library {
   const char *file;
   const char *const *names;  // Ended by NULL.
   void *functions;
-  int (*create_handle)(void);  // 0 for success.
-  bool is_open, was_reported;
+  td_status (*create_handle)(void);
+  bool is_open;
 } td_gpu_library;
 
-// Loads it unless that is done. The first failure is told to the server, and the next call tries again.
-bool td_gpu_library_open(td_gpu_library *library);
+// Loads it unless that is done. After a failure, the next call tries again.
+TD_MUST_USE td_status td_gpu_library_open(td_gpu_library *library);
 
 size_t td_gpu_array_offset_bytes(const Td__LibraryArray *array);
 void *td_gpu_array_address(const Td__LibraryArray *array, void *const *slices);
-// Whether it has this rank and some elements, and every offset within it fits an int.
-bool td_gpu_array_suits(const Td__LibraryArray *array, size_t rank);
+// Fails unless it has this rank and some elements, and every offset within it fits an int.
+TD_MUST_USE td_status td_gpu_array_check(const Td__LibraryArray *array, size_t rank);

@@ -9,20 +9,14 @@ static pthread_mutex_t programs_mutex = PTHREAD_MUTEX_INITIALIZER;
 
 // ---- Preparing ----
 
-static td_status prepare_kernel(const td_gpu_program *program, const Td__Kernel *source, td_gpu_kernel *kernel) {
-  if (source->tile_count > INT32_MAX) return td_error(TD_INTERNAL, "its grid is too large");
+static td_status prepare_kernel(td_gpu_program *program, const Td__Kernel *source, td_gpu_kernel *kernel) {
+  if (source->tile_count > INT32_MAX) return td_error(TD_INTERNAL, "kernel %s: its grid is too large", source->symbol);
   kernel->source = source;
   kernel->pass_ns = td_gpu_pass_ns(source);
-  TD_TRY(td_gpu_check(cudaLibraryGetKernel(&kernel->function, program->library, source->symbol), "cannot find it"));
-  // The driver may put off compiling until a kernel is needed, and this needs it.
-  struct cudaFuncAttributes attributes;
-  TD_TRY(td_gpu_check(cudaFuncGetAttributes(&attributes, kernel->function), "cannot load it"));
-  if (source->library_case == TD__KERNEL__LIBRARY_PRODUCT) kernel->call = td_gpu_plan_product(source->product);
-#ifdef TD_HAS_CUDNN
-  if (source->library_case == TD__KERNEL__LIBRARY_CONVOLUTION) {
-    kernel->call = td_gpu_plan_convolution(source->convolution);
-  }
-#endif
+  TD_TRY(td_gpu_module_get_kernel(&program->module, source->symbol, &kernel->function));
+  td_gpu_plan_call(source, &kernel->library_step);
+  const td_gpu_call *call = kernel->library_step.call;
+  if (call) program->base.workspace_bytes = TD_MAX(program->base.workspace_bytes, call->workspace_bytes);
   return NULL;
 }
 
@@ -32,17 +26,9 @@ static td_status load_kernels(td_gpu_program *program) {
   if (plan->n_objects != 1 || !plan->objects[0].len || plan->objects[0].data[plan->objects[0].len - 1]) {
     return td_error(TD_INTERNAL, "the plan does not hold one PTX module");
   }
-  cudaLibrary_t library = NULL;
-  TD_TRY(td_gpu_check(cudaLibraryLoadData(&library, plan->objects[0].data, NULL, NULL, 0, NULL, NULL, 0),
-                      "cannot load the PTX"));
-  program->library = library;
+  TD_TRY(td_gpu_module_load(&program->module, (const char *)plan->objects[0].data));
   program->kernels = TD_NEW(&program->base.arena, td_gpu_kernel, plan->n_kernels);
-  for (size_t i = 0; i < plan->n_kernels; i++) {
-    td_gpu_kernel *kernel = &program->kernels[i];
-    TD_TRY(td_status_prefix(prepare_kernel(program, plan->kernels[i], kernel), "kernel %s", plan->kernels[i]->symbol));
-    if (!kernel->call) continue;
-    program->base.workspace_bytes = TD_MAX(program->base.workspace_bytes, kernel->call->workspace_bytes);
-  }
+  for (size_t i = 0; i < plan->n_kernels; i++) TD_TRY(prepare_kernel(program, plan->kernels[i], &program->kernels[i]));
   return NULL;
 }
 
@@ -153,10 +139,11 @@ static void destroy(td_gpu_task *task) {
   td_gpu_program *program = TD_CONTAINER(task, td_gpu_program, task);
   leave_card(program);
   for (size_t i = 0; program->kernels && i < program->source->n_kernels; i++) {
-    if (program->kernels[i].call) program->kernels[i].call->destroy(program->kernels[i].call);
+    td_gpu_call *call = program->kernels[i].library_step.call;
+    if (call) call->destroy(call);
   }
   pthread_rwlock_rdlock(&td_gpu_capture_lock);
-  if (program->library) td_gpu_require(cudaLibraryUnload(program->library), "cannot unload a program");
+  if (program->module.library) td_gpu_require(cudaLibraryUnload(program->module.library), "cannot unload a program");
   pthread_rwlock_unlock(&td_gpu_capture_lock);
   free((void *)program->packed.data);
   td_status_free(program->failure);

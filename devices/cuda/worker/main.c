@@ -13,7 +13,7 @@
 #include "devices/cuda/worker/memory.h"
 #include "devices/cuda/worker/stream.h"
 
-enum { LEAST_CAPABILITY = 75, INPUT_BYTES = 64 << 10, EXIT_USAGE = 2 };
+enum { LEAST_CAPABILITY = 75, INPUT_BYTES = 64 << 10, EXIT_USAGE = 2, STOP_SECONDS = 5 };
 // Of the card's free memory, for code, graphs, the libraries, and the pool's rounding and gaps.
 #define RESERVE_OF(free_bytes) TD_MIN((free_bytes) / 8, (size_t)4 << 30)
 
@@ -34,6 +34,9 @@ static void open_gpu(int ordinal) {
   if (capability < LEAST_CAPABILITY) {
     td_gpu_die(td_error(TD_UNAVAILABLE, "%s is sm_%d, and sm_%d is needed", gpu.name, capability, LEAST_CAPABILITY));
   }
+  if (!gpu.memoryPoolsSupported) {
+    td_gpu_die(td_error(TD_UNAVAILABLE, "%s, or its driver, has no stream-ordered memory pools", gpu.name));
+  }
   td_gpu_select(ordinal);
   bool is_pinned = td_gpu_memory_open(ordinal, td_gpu_programs_reclaim);
   td_gpu_load_copy_kernel();
@@ -47,11 +50,21 @@ static void open_gpu(int ordinal) {
 
 // ---- Serving ----
 
+// The server has stopped, or died.
+static _Noreturn void stop(void) {
+  alarm(STOP_SECONDS);  // A kernel cannot be cancelled, and nobody may be left to kill this process.
+  td_gpu_cancel_all();
+  td_gpu_memory_close();
+  td_gpu_await_tasks();
+  td_gpu_require(cudaDeviceSynchronize(), "a fault");
+  exit(EXIT_SUCCESS);
+}
+
 static size_t receive_some(char *destination, size_t most_bytes) {
   for (;;) {
     ssize_t count = recv(TD_CUDA_SOCKET_FD, destination, most_bytes, MSG_DONTWAIT);
     if (count > 0) return (size_t)count;
-    if (count == 0 || (errno != EAGAIN && errno != EINTR)) _exit(EXIT_SUCCESS);  // The server has gone.
+    if (count == 0 || (errno != EAGAIN && errno != EINTR)) stop();
     td_cuda_poll(&(struct pollfd){TD_CUDA_SOCKET_FD, POLLIN}, 1, -1);
   }
 }

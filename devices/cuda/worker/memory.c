@@ -25,6 +25,7 @@ typedef struct lane {
   pthread_mutex_t mutex;
   pthread_cond_t has_copies;
   _Atomic uint64_t queued, done;
+  bool is_closed;
 } lane;
 
 static struct {
@@ -125,9 +126,10 @@ static void report_copies(td_gpu_task *task) {
   for (;;) {
     for (int64_t deadline = 0; self->queued == self->done && td_cuda_spin(&deadline);) continue;
     pthread_mutex_lock(&self->mutex);
-    while (self->queued == self->done) pthread_cond_wait(&self->has_copies, &self->mutex);
+    while (self->queued == self->done && !self->is_closed) pthread_cond_wait(&self->has_copies, &self->mutex);
     uint64_t position = self->queued;
     pthread_mutex_unlock(&self->mutex);
+    if (position == self->done) return;
     td_gpu_require(cudaEventRecord(self->event, self->stream), "a fault");
     td_gpu_event_await(self->event, NULL);
     self->done = position;
@@ -188,7 +190,7 @@ void td_gpu_read(const td_cuda_message *message, void *body) {
   note_queued(&memory.reads, message->detail);
 }
 
-// ---- Starting ----
+// ---- Starting and ending ----
 
 static void create_event(cudaEvent_t *event) {
   td_status status = td_gpu_event_create(event);
@@ -211,13 +213,29 @@ bool td_gpu_memory_open(int ordinal, void (*reclaim)(void)) {
   // Or the pool would give its memory back at every wait.
   td_gpu_require(cudaMemPoolSetAttribute(memory.pool, cudaMemPoolAttrReleaseThreshold, &(uint64_t){UINT64_MAX}),
                  "cannot set up the memory pool");
+  // Or it would reuse memory that another stream has yet to free, by making this client wait for that one.
+  td_gpu_require(cudaMemPoolSetAttribute(memory.pool, cudaMemPoolReuseAllowInternalDependencies, &(int){0}),
+                 "cannot set up the memory pool");
 
-  char *staging = mmap(NULL, TD_CUDA_STAGING_BYTES, PROT_READ | PROT_WRITE, MAP_SHARED, TD_CUDA_STAGING_FD, 0);
+  char *staging = mmap(NULL, TD_CUDA_SHARED_BYTES, PROT_READ | PROT_WRITE, MAP_SHARED, TD_CUDA_STAGING_FD, 0);
   if (staging == MAP_FAILED) td_gpu_die(td_error(TD_INTERNAL, "cannot map the staging memory: %s", strerror(errno)));
+  td_gpu_counted = (td_gpu_counts *)(staging + TD_CUDA_STAGING_BYTES);
   bool is_pinned = cudaHostRegister(staging, TD_CUDA_STAGING_BYTES, cudaHostRegisterDefault) == cudaSuccess;
   cudaGetLastError();
   create_event(&memory.written);
   open_lane(&memory.writes, TD_CUDA_WRITTEN, staging);
   open_lane(&memory.reads, TD_CUDA_READ_DONE, staging + TD_CUDA_RING_BYTES);
   return is_pinned;
+}
+
+static void close_lane(lane *self) {
+  pthread_mutex_lock(&self->mutex);
+  self->is_closed = true;
+  pthread_cond_signal(&self->has_copies);
+  pthread_mutex_unlock(&self->mutex);
+}
+
+void td_gpu_memory_close(void) {
+  close_lane(&memory.writes);
+  close_lane(&memory.reads);
 }

@@ -10,6 +10,8 @@ typedef struct td_gpu_buffer td_gpu_buffer;
 
 // `reclaim` frees what is only kept for speed. False if the rings could not be pinned, which makes transfers slower.
 bool td_gpu_memory_open(int ordinal, void (*reclaim)(void));
+// Lets the tasks that watch the transfers return.
+void td_gpu_memory_close(void);
 // For use in the order of `stream`. NULL for no bytes.
 TD_MUST_USE td_status td_gpu_allocate(size_t bytes, cudaStream_t stream, void **address);
 // After the work in `stream`, which may be NULL if all use of the memory has been seen to end. Accepts NULL.

@@ -8,6 +8,8 @@
 #include <unistd.h>
 #include <utlist.h>
 
+td_gpu_counts *td_gpu_counted;
+
 // ---- Replies and errors ----
 
 void td_gpu_reply(td_cuda_message message, const void *body) {
@@ -19,7 +21,7 @@ void td_gpu_reply(td_cuda_message message, const void *body) {
   pthread_mutex_lock(&mutex);
   for (size_t done = 0, size = sizeof message + message.bytes; done < size;) {
     ssize_t sent = send(TD_CUDA_SOCKET_FD, whole + done, size - done, MSG_NOSIGNAL);
-    if (sent < 0 && errno != EINTR) _exit(EXIT_FAILURE);
+    if (sent < 0 && errno != EINTR) break;  // The server has gone, which the thread that reads will find too.
     done += (size_t)TD_MAX(sent, 0);
   }
   pthread_mutex_unlock(&mutex);
@@ -30,6 +32,10 @@ void td_gpu_reply_outcome(td_cuda_message message, td_status outcome) {
   message.bytes = outcome ? strlen(td_status_message(outcome)) : 0;
   td_gpu_reply(message, td_status_message(outcome));
   td_status_free(outcome);
+}
+
+void td_gpu_notice(td_status reason) {
+  td_gpu_reply_outcome((td_cuda_message){TD_CUDA_NOTICE}, reason);
 }
 
 void td_gpu_die(td_status reason) {
@@ -61,10 +67,12 @@ pthread_rwlock_t td_gpu_capture_lock = PTHREAD_RWLOCK_INITIALIZER;
 static struct {
   int ordinal;
   pthread_mutex_t mutex;
-  pthread_cond_t has_tasks;
+  pthread_cond_t has_tasks, is_idle;
   td_gpu_task *tasks;
   size_t spare_threads;  // Those that wait, less the tasks that do.
-} pool = {.mutex = PTHREAD_MUTEX_INITIALIZER, .has_tasks = PTHREAD_COND_INITIALIZER};
+  size_t unfinished_tasks;
+} pool = {
+    .mutex = PTHREAD_MUTEX_INITIALIZER, .has_tasks = PTHREAD_COND_INITIALIZER, .is_idle = PTHREAD_COND_INITIALIZER};
 
 void td_gpu_select(int ordinal) {
   pool.ordinal = ordinal;
@@ -77,6 +85,7 @@ static void *run_tasks(void *first) {
     task->run(task);
     pthread_mutex_lock(&pool.mutex);
     pool.spare_threads++;
+    if (!--pool.unfinished_tasks) pthread_cond_signal(&pool.is_idle);
     while (!pool.tasks) pthread_cond_wait(&pool.has_tasks, &pool.mutex);
     task = pool.tasks;
     LL_DELETE(pool.tasks, task);
@@ -87,6 +96,7 @@ static void *run_tasks(void *first) {
 
 void td_gpu_start(td_gpu_task *task) {
   pthread_mutex_lock(&pool.mutex);
+  pool.unfinished_tasks++;
   bool has_thread = pool.spare_threads > 0;
   if (has_thread) {
     pool.spare_threads--;
@@ -97,6 +107,12 @@ void td_gpu_start(td_gpu_task *task) {
   pthread_t thread;
   int error = has_thread ? 0 : pthread_create(&thread, NULL, run_tasks, task);
   if (error) td_gpu_die(td_error(TD_RESOURCE_EXHAUSTED, "its worker cannot start a thread: %s", strerror(error)));
+}
+
+void td_gpu_await_tasks(void) {
+  pthread_mutex_lock(&pool.mutex);
+  while (pool.unfinished_tasks) pthread_cond_wait(&pool.is_idle, &pool.mutex);
+  pthread_mutex_unlock(&pool.mutex);
 }
 
 // ---- Events ----

@@ -11,8 +11,13 @@
 // Any thread may call these. The second takes `outcome`.
 void td_gpu_reply(td_cuda_message message, const void *body);
 void td_gpu_reply_outcome(td_cuda_message message, td_status outcome);
+// For the server's log: why work is slower than it should be. Takes `reason`.
+void td_gpu_notice(td_status reason);
 // Tells the server why, and ends the process.
 _Noreturn void td_gpu_die(td_status reason);
+
+// In memory that the server reads.
+extern td_gpu_counts *td_gpu_counted;
 
 // For an error that may be one request's alone. If it is sticky, the next wait meets it again.
 TD_MUST_USE td_status td_gpu_check(cudaError_t error, const char *what);
@@ -31,6 +36,8 @@ typedef struct td_gpu_task {
 
 // Runs it at once on another thread, where it may wait for as long as it likes.
 void td_gpu_start(td_gpu_task *task);
+// Waits until every task has returned.
+void td_gpu_await_tasks(void);
 
 // Calls that load code or map memory may wait for the whole card, and that fails while any thread captures a graph.
 // Such calls hold this for reading. A capture tries to hold it for writing.

@@ -6,11 +6,13 @@
 
 enum {
   SLICE_ALIGNMENT = 16,
-  MOST_BATCHES = 65535,  // Kernels lay the batch along a grid's z.
+  MOST_BATCHES = 65535,             // Kernels lay the batch along a grid's z.
+  MOST_WORKSPACE_BYTES = 32 << 20,  // What NVIDIA advises on the largest cards.
 };
 
 #define FUNCTIONS(X)                      \
   X(cublasLtCreate)                       \
+  X(cublasLtGetStatusName)                \
   X(cublasLtMatmul)                       \
   X(cublasLtMatmulAlgoGetHeuristic)       \
   X(cublasLtMatmulDescCreate)             \
@@ -23,15 +25,19 @@ enum {
   X(cublasLtMatrixLayoutDestroy)          \
   X(cublasLtMatrixLayoutSetAttribute)
 
-// Every function returns 0 for success.
 static struct {
   FUNCTIONS(TD_GPU_FUNCTION_MEMBER)
 } lt;
 // It holds no stream and no workspace, so all threads share it.
 static cublasLtHandle_t handle;
 
-static int create_handle(void) {
-  return lt.cublasLtCreate(&handle);
+static td_status check(const char *function, cublasStatus_t status) {
+  return status ? td_error(TD_UNAVAILABLE, "%s gave %s", function, lt.cublasLtGetStatusName(status)) : NULL;
+}
+#define CALL(function, ...) check(#function, lt.function(__VA_ARGS__))
+
+static td_status create_handle(void) {
+  return CALL(cublasLtCreate, &handle);
 }
 
 static const char *const names[] = {FUNCTIONS(TD_GPU_FUNCTION_NAME) NULL};
@@ -83,28 +89,24 @@ static int64_t leading_dimension(const Td__LibraryArray *array, size_t down) {
   return (rows == 1 || array->strides[down] == 1) && distance >= rows ? distance : 0;
 }
 
-static bool describe_matrix(product_call *call, size_t matrix, size_t down, cudaDataType_t type) {
+static td_status describe_matrix(product_call *call, size_t matrix, size_t down, cudaDataType_t type) {
   static const cublasLtMatmulDescAttributes_t transposes[] = {CUBLASLT_MATMUL_DESC_TRANSA, CUBLASLT_MATMUL_DESC_TRANSB};
   const Td__LibraryArray *array = call->arrays[matrix];
   if (!leading_dimension(array, down)) {
     down = 3 - down;
-    if (matrix == D || !leading_dimension(array, down)) return false;
+    TD_SUPPORT(matrix != D && leading_dimension(array, down), "a matrix lies neither by rows nor by columns");
     int32_t transpose = CUBLAS_OP_T;
-    if (lt.cublasLtMatmulDescSetAttribute(call->operation, transposes[matrix], &transpose, sizeof transpose)) {
-      return false;
-    }
+    TD_TRY(CALL(cublasLtMatmulDescSetAttribute, call->operation, transposes[matrix], &transpose, sizeof transpose));
   }
   cublasLtMatrixLayout_t *layout = &call->layouts[matrix];
-  if (lt.cublasLtMatrixLayoutCreate(layout, type, (uint64_t)array->dimensions[down],
-                                    (uint64_t)array->dimensions[3 - down], leading_dimension(array, down))) {
-    return false;
-  }
+  TD_TRY(CALL(cublasLtMatrixLayoutCreate, layout, type, (uint64_t)array->dimensions[down],
+              (uint64_t)array->dimensions[3 - down], leading_dimension(array, down)));
   int32_t batches = (int32_t)array->dimensions[0];
   int64_t stride = array->strides[0];
-  return batches == 1 ||
-         !(lt.cublasLtMatrixLayoutSetAttribute(*layout, CUBLASLT_MATRIX_LAYOUT_BATCH_COUNT, &batches, sizeof batches) ||
-           lt.cublasLtMatrixLayoutSetAttribute(*layout, CUBLASLT_MATRIX_LAYOUT_STRIDED_BATCH_OFFSET, &stride,
-                                               sizeof stride));
+  if (batches == 1) return NULL;
+  TD_TRY(CALL(cublasLtMatrixLayoutSetAttribute, *layout, CUBLASLT_MATRIX_LAYOUT_BATCH_COUNT, &batches, sizeof batches));
+  return CALL(cublasLtMatrixLayoutSetAttribute, *layout, CUBLASLT_MATRIX_LAYOUT_STRIDED_BATCH_OFFSET, &stride,
+              sizeof stride);
 }
 
 static uint32_t alignment_of(const Td__LibraryArray *array) {
@@ -112,7 +114,7 @@ static uint32_t alignment_of(const Td__LibraryArray *array) {
   return (uint32_t)(bits & -bits);
 }
 
-static bool state_preference(const product_call *call, cublasLtMatmulPreference_t preference) {
+static td_status state_preference(const product_call *call, cublasLtMatmulPreference_t preference) {
   const struct {
     cublasLtMatmulPreferenceAttributes_t name;
     uint32_t value;
@@ -125,42 +127,36 @@ static bool state_preference(const product_call *call, cublasLtMatmulPreference_
       {CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_D_BYTES, alignment_of(call->arrays[D])},
   };
   for (size_t i = 0; i < TD_COUNT(wishes); i++) {
-    if (lt.cublasLtMatmulPreferenceSetAttribute(preference, wishes[i].name, &wishes[i].value, sizeof(uint32_t))) {
-      return false;
-    }
+    TD_TRY(CALL(cublasLtMatmulPreferenceSetAttribute, preference, wishes[i].name, &wishes[i].value, sizeof(uint32_t)));
   }
-  uint64_t bytes = TD_GPU_MOST_WORKSPACE_BYTES;
-  return !lt.cublasLtMatmulPreferenceSetAttribute(preference, CUBLASLT_MATMUL_PREF_MAX_WORKSPACE_BYTES, &bytes,
-                                                  sizeof bytes);
+  uint64_t bytes = MOST_WORKSPACE_BYTES;
+  return CALL(cublasLtMatmulPreferenceSetAttribute, preference, CUBLASLT_MATMUL_PREF_MAX_WORKSPACE_BYTES, &bytes,
+              sizeof bytes);
 }
 
 // By the heuristic and not by timing, so that it is the same every time.
-static bool choose_algorithm(product_call *call) {
-  cublasLtMatmulPreference_t preference = NULL;
-  if (lt.cublasLtMatmulPreferenceCreate(&preference)) return false;
+static td_status choose_algorithm(product_call *call, cublasLtMatmulPreference_t preference) {
   cublasLtMatmulHeuristicResult_t best = {0};
   int count = 0;
-  bool has_answered =
-      state_preference(call, preference) &&
-      !lt.cublasLtMatmulAlgoGetHeuristic(handle, call->operation, call->layouts[A], call->layouts[B], call->layouts[D],
-                                         call->layouts[D], preference, 1, &best, &count);
-  lt.cublasLtMatmulPreferenceDestroy(preference);
+  TD_TRY(state_preference(call, preference));
+  TD_TRY(CALL(cublasLtMatmulAlgoGetHeuristic, handle, call->operation, call->layouts[A], call->layouts[B],
+              call->layouts[D], call->layouts[D], preference, 1, &best, &count));
+  TD_SUPPORT(count == 1, "cublasLtMatmulAlgoGetHeuristic found no algorithm");
   call->algorithm = best.algo;
   call->base.workspace_bytes = best.workspaceSize;
-  return has_answered && count == 1 && best.state == CUBLAS_STATUS_SUCCESS;
+  return check("the algorithm of cublasLtMatmulAlgoGetHeuristic", best.state);
 }
 
-static bool launch(const td_gpu_call *base, void *const *slices, void *workspace, cudaStream_t stream) {
+static td_status launch(const td_gpu_call *base, void *const *slices, void *workspace, cudaStream_t stream) {
   // Complex, and their first parts serve as reals. With a beta of 0 the old result is not read.
   _Alignas(16) static const float single_one[2] = {1};
   _Alignas(16) static const double double_one[2] = {1}, zero[2] = {0};
   const product_call *call = (const product_call *)base;
   void *result = td_gpu_array_address(call->arrays[D], slices);
-  return !lt.cublasLtMatmul(handle, call->operation, call->is_double ? (const void *)double_one : single_one,
-                            td_gpu_array_address(call->arrays[A], slices), call->layouts[A],
-                            td_gpu_array_address(call->arrays[B], slices), call->layouts[B], zero, result,
-                            call->layouts[D], result, call->layouts[D], &call->algorithm, workspace,
-                            base->workspace_bytes, stream);
+  return CALL(cublasLtMatmul, handle, call->operation, call->is_double ? (const void *)double_one : single_one,
+              td_gpu_array_address(call->arrays[A], slices), call->layouts[A],
+              td_gpu_array_address(call->arrays[B], slices), call->layouts[B], zero, result, call->layouts[D], result,
+              call->layouts[D], &call->algorithm, workspace, base->workspace_bytes, stream);
 }
 
 static void destroy(td_gpu_call *base) {
@@ -172,27 +168,37 @@ static void destroy(td_gpu_call *base) {
   free(call);
 }
 
-td_gpu_call *td_gpu_plan_product(const Td__LibraryProduct *product) {
-  if (!td_gpu_array_suits(product->lhs, 3) || !td_gpu_array_suits(product->rhs, 3) ||
-      !td_gpu_array_suits(product->result, 3) || product->result->dimensions[0] > MOST_BATCHES) {
-    return NULL;
+static td_status prepare(product_call *call, const typing *types, bool allows_tf32, size_t down) {
+  cublasComputeType_t compute = allows_tf32 ? types->compute_with_tf32 : types->compute;
+  TD_TRY(CALL(cublasLtMatmulDescCreate, &call->operation, compute, types->scale));
+  for (size_t i = 0; i < MATRIX_COUNT; i++) {
+    TD_TRY(describe_matrix(call, i, down, i == D ? types->result_data : types->operand_data));
   }
+  cublasLtMatmulPreference_t preference = NULL;
+  TD_TRY(CALL(cublasLtMatmulPreferenceCreate, &preference));
+  td_status status = choose_algorithm(call, preference);
+  lt.cublasLtMatmulPreferenceDestroy(preference);
+  return status;
+}
+
+td_status td_gpu_plan_product(const Td__LibraryProduct *product, td_gpu_call **call) {
+  TD_TRY(td_gpu_array_check(product->lhs, 3));
+  TD_TRY(td_gpu_array_check(product->rhs, 3));
+  TD_TRY(td_gpu_array_check(product->result, 3));
+  TD_SUPPORT(product->result->dimensions[0] <= MOST_BATCHES, "the batch is larger than %d", MOST_BATCHES);
   const typing *types = find_typing(product);
-  if (!types || !td_gpu_library_open(&library)) return NULL;
+  TD_SUPPORT(types, "it does not take these element types");
+  TD_TRY(td_gpu_library_open(&library));
   // A row-major result is the column-major product of the transposes, in the other order.
   size_t down = leading_dimension(product->result, 2) ? 2 : 1;
-  product_call *call = td_gpu_new(sizeof *call);
-  *call = (product_call){
+  product_call *planned = td_gpu_new(sizeof *planned);
+  *planned = (product_call){
       .base = {launch, destroy},
       .arrays = {down == 2 ? product->rhs : product->lhs, down == 2 ? product->lhs : product->rhs, product->result},
       .is_double = types->compute == CUBLAS_COMPUTE_64F,
   };
-  cublasComputeType_t compute = product->allows_tf32 ? types->compute_with_tf32 : types->compute;
-  if (!lt.cublasLtMatmulDescCreate(&call->operation, compute, types->scale) &&
-      describe_matrix(call, A, down, types->operand_data) && describe_matrix(call, B, down, types->operand_data) &&
-      describe_matrix(call, D, down, types->result_data) && choose_algorithm(call)) {
-    return &call->base;
-  }
-  destroy(&call->base);
-  return NULL;
+  td_status status = prepare(planned, types, product->allows_tf32, down);
+  *call = status ? NULL : &planned->base;
+  if (status) destroy(&planned->base);
+  return status;
 }

@@ -4,14 +4,14 @@
 #include <pthread.h>
 #include <uthash.h>
 
-#include "devices/cuda/worker/library.h"
+#include "devices/cuda/worker/calls.h"
+#include "devices/cuda/worker/ptx.h"
 #include "devices/plan.h"
 
 typedef struct td_gpu_kernel {
   const Td__Kernel *source;
   cudaKernel_t function;
-  td_gpu_call *call;  // May be NULL.
-  atomic_bool was_declined;
+  td_gpu_library_step library_step;
   int64_t pass_ns;  // An estimate.
 } td_gpu_kernel;
 
@@ -30,7 +30,7 @@ typedef struct td_gpu_program {
 
   uint64_t name;
   td_bytes packed;
-  cudaLibrary_t library;
+  td_gpu_module module;
   td_gpu_task task;
   UT_hash_handle hh;
 } td_gpu_program;

@@ -4,6 +4,7 @@
 #include <string.h>
 #include <utlist.h>
 
+#include "devices/cuda/worker/clocks.h"
 #include "devices/cuda/worker/graph.h"
 #include "devices/cuda/worker/loader.h"
 #include "devices/cuda/worker/memory.h"
@@ -32,7 +33,8 @@ typedef struct run {
   td_gpu_launcher launcher;
   bool uses_program;
   void *temp;
-  const td_feed *feed;  // While it stands at one.
+  td_gpu_clocks *clocks;  // Once a plan that times itself has begun.
+  const td_feed *feed;    // While it stands at one.
   uint64_t user;
   struct run *prev, *next;
 } run;
@@ -151,18 +153,34 @@ static void queue_seed(stream *self, char *destination, size_t bytes) {
   }
 }
 
+static bool launch_passes(run *self, const td_plan_step *step) {
+  uint32_t pass = 0;
+  do {
+    self->failure = td_gpu_launch(&self->launcher, step, &pass, &self->stream->unmarked_ns);
+  } while (pass && !should_stop(self));
+  return !pass && !self->failure;
+}
+
+static bool launch_timed(run *self, const td_plan_step *step) {
+  uint64_t earlier_calls = self->launcher.library_calls;
+  td_gpu_clocks_start(self->clocks);
+  bool is_queued = launch_passes(self, step);
+  td_gpu_clocks_stop(self->clocks, self->launcher.library_calls > earlier_calls);
+  return is_queued;
+}
+
 static bool work(void *context, const td_plan_step *step, void *const *slices) {
   run *self = context;
   if (step->kind == TD__STEP__KIND__RANDOM_SEED) {
     queue_seed(self->stream, slices[0], step->slices[0].bytes);
     return true;
   }
-  if (td_gpu_launch_graph(&self->launcher, &self->stream->unmarked_ns)) return true;
-  uint32_t pass = 0;
-  do {
-    self->failure = td_gpu_launch(&self->launcher, step, &pass, &self->stream->unmarked_ns);
-  } while (pass && !should_stop(self));
-  return !pass && !self->failure;
+  if (step->kind == TD__STEP__KIND__CLOCK) {
+    self->failure = td_gpu_clocks_book(&self->clocks, step, slices, self->stream->cuda);
+    return !self->failure;
+  }
+  if (self->clocks) return launch_timed(self, step);
+  return td_gpu_launch_graph(&self->launcher, &self->stream->unmarked_ns) || launch_passes(self, step);
 }
 
 static void fetch(void *context, void *value, const void *slice, size_t bytes) {
@@ -264,6 +282,7 @@ static void stop_at_feed(run *self) {
 
 static void end(run *self) {
   stream *owner = self->stream;
+  td_gpu_clocks_close(self->clocks);
   td_gpu_free(self->launcher.workspace, owner->cuda);
   td_gpu_free(self->temp, owner->cuda);
   pthread_mutex_lock(&owner->mutex);
@@ -362,6 +381,15 @@ void td_gpu_cancel(const td_cuda_message *message, void *body) {
   if (found) found->is_cancelled = true;
   pthread_mutex_unlock(&self->mutex);
   td_gpu_turn_interrupt(&self->turn);
+}
+
+void td_gpu_cancel_all(void) {
+  for (stream *self = streams; self; self = self->hh.next) {
+    pthread_mutex_lock(&self->mutex);
+    for (run *queued = self->runs; queued; queued = queued->next) queued->is_cancelled = true;
+    pthread_mutex_unlock(&self->mutex);
+    td_gpu_turn_interrupt(&self->turn);
+  }
 }
 
 void td_gpu_resume(const td_cuda_message *message, void *body) {

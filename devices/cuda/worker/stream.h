@@ -7,3 +7,4 @@ void td_gpu_run(const td_cuda_message *message, void *body);
 void td_gpu_cancel(const td_cuda_message *message, void *body);
 void td_gpu_resume(const td_cuda_message *message, void *body);
 void td_gpu_close(const td_cuda_message *message, void *body);
+void td_gpu_cancel_all(void);

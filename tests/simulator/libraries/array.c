@@ -74,7 +74,7 @@ cudaError_t sim_run_contraction(const sim_command *command, int device, char mes
     snprintf(message, SIM_MESSAGE_BYTES, "a library call has %s", cause);
     return cudaErrorIllegalAddress;
   }
-  if (workspace) memset(workspace, SIM_POISON, TD_MIN(job->workspace_bytes, SIM_WORKSPACE_BYTES));
+  if (workspace) memset(workspace, SIM_POISON, job->workspace_bytes);
 
   int parts = part_count(job->result.type);
   double *left = gather(&job->left, left_data, job->uses_tf32),

@@ -4,7 +4,7 @@
 #include "core/base/types.h"
 #include "tests/simulator/runtime/runtime.h"
 
-enum { SIM_MAX_RANK = 5, SIM_WORKSPACE_BYTES = 1024 };
+enum { SIM_MAX_RANK = 5 };
 
 // Elements in device memory.
 typedef struct sim_array {

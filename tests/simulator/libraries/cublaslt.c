@@ -41,6 +41,15 @@ cublasStatus_t cublasLtCreate(cublasLtHandle_t *lightHandle) {
   return CUBLAS_STATUS_SUCCESS;
 }
 
+const char *cublasLtGetStatusName(cublasStatus_t status) {
+  switch (status) {
+  case CUBLAS_STATUS_INVALID_VALUE: return "CUBLAS_STATUS_INVALID_VALUE";
+  case CUBLAS_STATUS_EXECUTION_FAILED: return "CUBLAS_STATUS_EXECUTION_FAILED";
+  case CUBLAS_STATUS_NOT_SUPPORTED: return "CUBLAS_STATUS_NOT_SUPPORTED";
+  default: return "a status that is not simulated";
+  }
+}
+
 static void *copy_of(const void *value, size_t bytes) {
   return memcpy(sim_allocate(bytes), value, bytes);
 }
@@ -214,7 +223,10 @@ cublasStatus_t cublasLtMatmulAlgoGetHeuristic(cublasLtHandle_t lightHandle, cubl
   if (status) return status;
   preferences chosen = *(const preferences *)preference;
   for (int i = 0; i < 4; i++) REQUIRE(chosen.alignments[i] > 0);
-  chosen.workspace_bytes = TD_MIN(chosen.workspace_bytes, SIM_WORKSPACE_BYTES);
+  // As for a sum that is split in four parts, if there is room for them.
+  const int64_t *sizes = job.result.dimensions;
+  uint64_t split_bytes = 4 * (uint64_t)(sizes[0] * sizes[1] * sizes[2]) * TD_MAX(td_type_size(job.result.type), 4);
+  chosen.workspace_bytes = split_bytes <= chosen.workspace_bytes ? split_bytes : 0;
   *heuristicResultsArray = (cublasLtMatmulHeuristicResult_t){.workspaceSize = chosen.workspace_bytes, .wavesCount = 1};
   memcpy(&heuristicResultsArray->algo, &chosen, sizeof chosen);
   *returnAlgoCount = 1;

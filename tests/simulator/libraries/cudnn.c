@@ -3,6 +3,7 @@
 #include <cudnn.h>
 #pragma GCC visibility pop
 
+#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -44,6 +45,22 @@ cudnnStatus_t cudnnCreate(cudnnHandle_t *handle) {
   *handle = &contexts[sim_device()];
   **handle = (struct cudnnContext){sim_device()};
   return CUDNN_STATUS_SUCCESS;
+}
+
+const char *cudnnGetErrorString(cudnnStatus_t status) {
+  switch (status) {
+  case CUDNN_STATUS_BAD_PARAM: return "CUDNN_STATUS_BAD_PARAM";
+  case CUDNN_STATUS_EXECUTION_FAILED: return "CUDNN_STATUS_EXECUTION_FAILED";
+  case CUDNN_STATUS_NOT_SUPPORTED: return "CUDNN_STATUS_NOT_SUPPORTED";
+  default: return "a status that is not simulated";
+  }
+}
+
+static _Thread_local const char *last_error = "";
+
+void cudnnGetLastErrorString(char *message, size_t max_size) {
+  snprintf(message, max_size, "%s", last_error);
+  last_error = "";
 }
 
 cudnnStatus_t cudnnSetStream(cudnnHandle_t handle, cudaStream_t streamId) {
@@ -197,6 +214,21 @@ static bool is_supported(const convolution_job *job, cudnnTensorFormat_t format,
   return x->rank == 4 || (is_precomputed && x->type != TD_F64);
 }
 
+static size_t padded_bytes(const sim_array *array, int64_t first_size) {
+  return (size_t)(first_size * TD_ROUND_UP(array->dimensions[1], 8) * area_of(array)) * td_type_size(array->type);
+}
+
+// A table of offsets. The tensor cores take only NHWC with features in multiples of 8, so other arrays are copied.
+static size_t workspace_of(const convolution_job *job, cudnnTensorFormat_t format) {
+  const sim_array *x = &job->contraction.left, *w = &job->contraction.right, *y = &job->contraction.result;
+  size_t table_bytes = (size_t)(area_of(y) + w->dimensions[1] * area_of(w)) * sizeof(int32_t);
+  bool uses_tensor_cores = job->window.math != CUDNN_FMA_MATH && x->type != TD_F64;
+  bool suits_them = format == CUDNN_TENSOR_NHWC && x->dimensions[1] % 8 == 0 && y->dimensions[1] % 8 == 0;
+  if (!uses_tensor_cores || suits_them) return table_bytes;
+  return table_bytes + padded_bytes(x, x->dimensions[0]) + padded_bytes(w, TD_ROUND_UP(w->dimensions[0], 8)) +
+         padded_bytes(y, y->dimensions[0]);
+}
+
 static cudnnStatus_t plan(cudnnHandle_t handle, const sim_array *x, const struct cudnnFilterStruct *filter,
                           const struct cudnnConvolutionStruct *window, const sim_array *y,
                           cudnnConvolutionFwdAlgo_t algorithm, convolution_job *job) {
@@ -217,8 +249,11 @@ static cudnnStatus_t plan(cudnnHandle_t handle, const sim_array *x, const struct
   *job = (convolution_job){{{sim_run_contraction, NULL, sizeof *job}, convolve, *x, *w, *y}, *window};
   job->contraction.device = handle->device;
   job->contraction.uses_tf32 = window->math != CUDNN_FMA_MATH && sim_capability() >= 80;
-  job->contraction.workspace_bytes = algorithm == CUDNN_CONVOLUTION_FWD_ALGO_IMPLICIT_GEMM ? 0 : SIM_WORKSPACE_BYTES;
-  return is_supported(job, filter->format, algorithm) ? CUDNN_STATUS_SUCCESS : CUDNN_STATUS_NOT_SUPPORTED;
+  job->contraction.workspace_bytes =
+      algorithm == CUDNN_CONVOLUTION_FWD_ALGO_IMPLICIT_GEMM ? 0 : workspace_of(job, filter->format);
+  if (is_supported(job, filter->format, algorithm)) return CUDNN_STATUS_SUCCESS;
+  last_error = "the algorithm does not take this layout, type or dilation";
+  return CUDNN_STATUS_NOT_SUPPORTED;
 }
 
 cudnnStatus_t cudnnGetConvolutionForwardWorkspaceSize(cudnnHandle_t handle, cudnnTensorDescriptor_t xDesc,

@@ -77,12 +77,24 @@ static long number_setting(const char *name, long usual, long lowest, long highe
   return value;
 }
 
+static sim_pools pools_setting(void) {
+  static const char *const names[] = {
+      [SIM_POOLS_REPEATING] = "repeating", [SIM_POOLS_MOVING] = "moving", [SIM_POOLS_NONE] = "none"};
+  const char *text = variable("TENSORD_SIM_POOLS");
+  for (size_t i = 0; i < TD_COUNT(names); i++) {
+    if (!text || strcmp(text, names[i]) == 0) return (sim_pools)i;
+  }
+  sim_log("TENSORD_SIM_POOLS must be repeating, moving or none");
+  _exit(2);
+}
+
 static void read_settings(void) {
   sim_setting = (sim_settings){
       .device_count = (int)number_setting("TENSORD_SIM_DEVICES", 1, 0, SIM_MAX_DEVICES),
       .capability = (int)number_setting("TENSORD_SIM_CAPABILITY", 90, 10, 999),
       .memory_bytes = (uint64_t)number_setting("TENSORD_SIM_MEMORY_MIB", 4096, 1, 1 << 19) << 20,
       .ptxas = variable("TENSORD_SIM_PTXAS"),
+      .pools = pools_setting(),
   };
 }
 
@@ -103,9 +115,13 @@ static int error_from_file(const char *path, const char *place, int usual_error)
   return error && !unlink(path) ? error : 0;  // Only one process can remove it.
 }
 
+void sim_trace(const char *place) {
+  if (variable("TENSORD_SIM_TRACE")) sim_log("%s", place);
+}
+
 int sim_injected_error(const char *place, int usual_error) {
   static atomic_long visits;
-  if (variable("TENSORD_SIM_TRACE")) sim_log("%s", place);
+  sim_trace(place);
   const char *fault = variable("TENSORD_SIM_FAULT"), *path = variable("TENSORD_SIM_FAULT_FILE");
   int error = fault ? error_for(fault, place, usual_error) : 0;
   const char *turn = error ? strchr(fault, '@') : NULL;

@@ -34,7 +34,7 @@ static cudaError_t get_properties(struct cudaDeviceProp *properties, int device)
       .multiProcessorCount = MULTIPROCESSORS,
       .maxThreadsPerMultiProcessor = 2048,
       .unifiedAddressing = 1,
-      .memoryPoolsSupported = 1,
+      .memoryPoolsSupported = sim_setting.pools != SIM_POOLS_NONE,
       .hostRegisterSupported = 1,
       .pciBusID = device,
   };

@@ -33,8 +33,9 @@ static void release_library(cudaLibrary_t library) {
   free(library);
 }
 
-static bool passes_ptxas(const char *text) {
+static bool passes_ptxas(const char *text, char message[SIM_MESSAGE_BYTES]) {
   int input = memfd_create("ptx", MFD_CLOEXEC), output = memfd_create("cubin", MFD_CLOEXEC), status = -1;
+  int errors = memfd_create("errors", MFD_CLOEXEC);
   char target[32];
   snprintf(target, sizeof target, "-arch=sm_%d", sim_setting.capability);
   char *arguments[] = {(char *)sim_setting.ptxas, target, "/dev/stdin", "-o", "/dev/stdout", NULL};
@@ -42,28 +43,53 @@ static bool passes_ptxas(const char *text) {
   posix_spawn_file_actions_init(&actions);
   posix_spawn_file_actions_adddup2(&actions, input, STDIN_FILENO);
   posix_spawn_file_actions_adddup2(&actions, output, STDOUT_FILENO);
+  posix_spawn_file_actions_adddup2(&actions, errors, STDERR_FILENO);
   pid_t child;
   if (dprintf(input, "%s", text) >= 0 && !posix_spawnp(&child, *arguments, &actions, NULL, arguments, environ)) {
     TEMP_FAILURE_RETRY(waitpid(child, &status, 0));
   }
   posix_spawn_file_actions_destroy(&actions);
+  memset(message, 0, SIM_MESSAGE_BYTES);
+  if (pread(errors, message, SIM_MESSAGE_BYTES - 1, 0) <= 0)
+    snprintf(message, SIM_MESSAGE_BYTES, "ptxas failed without a word, or did not run");
+  close(errors);
   close(input);
   close(output);
   return status == 0;
 }
 
-static cudaError_t load(cudaLibrary_t *result, const char *text) {
+typedef struct jit_options {
+  unsigned count;
+  const enum cudaJitOption *names;
+  void **values;
+} jit_options;
+
+static void **find_option(jit_options options, enum cudaJitOption name) {
+  for (unsigned i = 0; i < options.count; i++) {
+    if (options.names[i] == name) return &options.values[i];
+  }
+  return NULL;
+}
+
+static void write_error_log(jit_options options, const char *text) {
+  void **log = find_option(options, cudaJitErrorLogBuffer),
+       **bytes = find_option(options, cudaJitErrorLogBufferSizeBytes);
+  if (log && bytes) snprintf(*log, (uintptr_t)*bytes, "%s", text);
+}
+
+static cudaError_t load(cudaLibrary_t *result, const char *text, jit_options options) {
   cudaLibrary_t library = sim_allocate(sizeof *library);
   library->references = 1;
   char message[SIM_MESSAGE_BYTES];
   pthread_mutex_unlock(&sim_lock);
-  const char *cause = !sim_parse(&library->module, text, message)       ? message
-                      : library->module.target > sim_setting.capability ? "the target is newer than the device"
-                      : sim_setting.ptxas && !passes_ptxas(text)        ? "ptxas refused the module, or did not run"
-                                                                        : NULL;
+  const char *cause = !sim_parse(&library->module, text, message)         ? message
+                      : library->module.target > sim_setting.capability   ? "the target is newer than the device"
+                      : sim_setting.ptxas && !passes_ptxas(text, message) ? message
+                                                                          : NULL;
   pthread_mutex_lock(&sim_lock);
   if (cause) {
     release_library(library);
+    write_error_log(options, cause);
     return sim_refuse(cudaErrorInvalidPtx, "%s", cause);
   }
   *result = library;
@@ -77,7 +103,8 @@ cudaError_t cudaLibraryLoadData(cudaLibrary_t *library, const void *code, enum c
                                 unsigned int numLibraryOptions) {
   bool is_complete = (!numJitOptions || (jitOptions && jitOptionsValues)) &&
                      (!numLibraryOptions || (libraryOptions && libraryOptionValues));
-  SIM_CALL(is_complete ? load(library, code) : cudaErrorInvalidValue);
+  SIM_CALL(is_complete ? load(library, code, (jit_options){numJitOptions, jitOptions, jitOptionsValues})
+                       : cudaErrorInvalidValue);
 }
 // NOLINTEND(readability-non-const-parameter)
 

@@ -18,7 +18,7 @@ enum {
 struct CUmemPoolHandle_st {
   int device;
   uint64_t limit, used;
-  bool is_destroyed;
+  bool is_destroyed, may_add_waits;
 };
 
 // An allocation as the host sees it. Its sim_region follows in stream order.
@@ -102,13 +102,19 @@ static cudaError_t run_free(const sim_command *command, int device, char message
   return cudaSuccess;
 }
 
-// As a real pool does, gives an address out again: at once on the stream that freed it, and later on others.
-static uint32_t choose_region(uint64_t bytes, cudaStream_t stream) {
+// As a real pool may, gives an address out again: at once on the stream that freed it, and on another either later
+// or by making it wait.
+static uint32_t choose_region(uint64_t bytes, cudaMemPool_t pool, cudaStream_t stream) {
   static uint32_t cursor;
-  for (uint32_t age = 1; age <= RECENT_FREES; age++) {
+  for (uint32_t age = 1; age <= RECENT_FREES && sim_setting.pools == SIM_POOLS_REPEATING; age++) {
     uint32_t number = recent_frees[(free_count - age) % RECENT_FREES];
     const allocation *old = &allocations[number];
-    if (!old->pool && old->bytes == bytes && (old->freed.stream == stream || sim_is_reached(old->freed))) return number;
+    if (old->pool || old->bytes != bytes) continue;
+    if (old->freed.stream == stream || sim_is_reached(old->freed)) return number;
+    if (!pool->may_add_waits) continue;
+    sim_trace("the pool makes a stream wait for another");
+    sim_enqueue_wait(stream, old->freed);
+    return number;
   }
   for (uint32_t tries = 0; tries < REGION_COUNT; tries++) {
     uint32_t number = SIM_MAX_TABLES + cursor++ % (REGION_COUNT - SIM_MAX_TABLES);
@@ -127,7 +133,7 @@ static cudaError_t allocate(void **pointer, size_t bytes, cudaMemPool_t pool, cu
   if (!bytes) return cudaSuccess;
   uint64_t charge = TD_ROUND_UP(bytes, ALLOCATION_STEP);
   uint64_t room = TD_MIN(pool->limit - pool->used, sim_setting.memory_bytes - used_bytes[pool->device]);
-  uint32_t number = bytes <= room && charge <= room ? choose_region(bytes, stream) : 0;
+  uint32_t number = bytes <= room && charge <= room ? choose_region(bytes, pool, stream) : 0;
   if (!number) return cudaErrorMemoryAllocation;
   pool->used += charge;
   used_bytes[pool->device] += charge;
@@ -168,13 +174,15 @@ cudaError_t cudaFreeAsync(void *devPtr, cudaStream_t hStream) {
 }
 
 static cudaError_t create_pool(cudaMemPool_t *pool, const struct cudaMemPoolProps *properties) {
+  if (sim_setting.pools == SIM_POOLS_NONE) return cudaErrorNotSupported;
   int device = properties->location.id;
   if (properties->allocType != cudaMemAllocationTypePinned || properties->location.type != cudaMemLocationTypeDevice ||
       device < 0 || device >= sim_setting.device_count) {
     return sim_refuse(cudaErrorInvalidValue, "a pool must be of pinned memory on a device");
   }
   *pool = sim_allocate(sizeof **pool);
-  **pool = (struct CUmemPoolHandle_st){device, properties->maxSize ? properties->maxSize : UINT64_MAX};
+  **pool = (struct CUmemPoolHandle_st){device, properties->maxSize ? properties->maxSize : UINT64_MAX,
+                                       .may_add_waits = true};
   return cudaSuccess;
 }
 
@@ -186,11 +194,17 @@ cudaError_t cudaMemPoolDestroy(cudaMemPool_t memPool) {
   SIM_CALL((memPool->is_destroyed = true, drop_pool_if_unused(memPool)));
 }
 
-// A simulated pool keeps nothing back, so its threshold changes nothing.
+static cudaError_t set_attribute(cudaMemPool_t pool, enum cudaMemPoolAttr attribute, const void *value) {
+  if (!pool || !value) return cudaErrorInvalidValue;
+  switch (attribute) {
+  case cudaMemPoolAttrReleaseThreshold: return cudaSuccess;  // A simulated pool keeps nothing back.
+  case cudaMemPoolReuseAllowInternalDependencies: pool->may_add_waits = *(const int *)value; return cudaSuccess;
+  default: return sim_refuse(cudaErrorNotSupported, "attribute %d is not simulated", attribute);
+  }
+}
+
 cudaError_t cudaMemPoolSetAttribute(cudaMemPool_t memPool, enum cudaMemPoolAttr attr, void *value) {
-  SIM_CALL(memPool && value && attr == cudaMemPoolAttrReleaseThreshold
-               ? cudaSuccess
-               : sim_refuse(cudaErrorNotSupported, "attribute %d is not simulated", attr));
+  SIM_CALL(set_attribute(memPool, attr, value));
 }
 
 cudaError_t cudaMemPoolTrimTo(cudaMemPool_t memPool, size_t minBytesToKeep) {

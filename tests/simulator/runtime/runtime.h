@@ -14,10 +14,14 @@
 
 enum { SIM_MAX_DEVICES = 16 };
 
+// Whether a pool gives a freed address out again, or does not for a long time, or there are no pools.
+typedef enum sim_pools { SIM_POOLS_REPEATING, SIM_POOLS_MOVING, SIM_POOLS_NONE } sim_pools;
+
 typedef struct sim_settings {
   int device_count, capability;
   uint64_t memory_bytes;
   const char *ptxas;
+  sim_pools pools;
 } sim_settings;
 
 extern sim_settings sim_setting;
@@ -38,6 +42,8 @@ cudaError_t sim_leave(cudaError_t error);
 void sim_log(const char *format, ...) TD_PRINTF(1, 2);
 // Logs why a call is wrong, and returns `error`.
 cudaError_t sim_refuse(cudaError_t error, const char *format, ...) TD_PRINTF(2, 3);
+// Logs the place if a test has asked for a trace.
+void sim_trace(const char *place);
 // The error that a test has asked for at this place, or 0. Needs no lock.
 SIM_EXPORT int sim_injected_error(const char *place, int usual_error);
 // For the other libraries: the calling thread's device, its compute capability, and a sticky error for a broken rule.
@@ -73,6 +79,8 @@ int sim_stream_device(cudaStream_t stream);
 // The graph that the stream is capturing, or NULL.
 cudaGraph_t *sim_stream_capture(cudaStream_t stream);
 sim_mark sim_stream_end(cudaStream_t stream);
+// What the stream is given next runs after the mark.
+void sim_enqueue_wait(cudaStream_t stream, sim_mark mark);
 bool sim_is_reached(sim_mark mark);
 // Runs what must come before the mark and nothing else, so that a missing wait shows. Lets go of the lock meanwhile.
 cudaError_t sim_reach(sim_mark mark);

@@ -3,11 +3,13 @@
 #include <string.h>
 #include <utlist.h>
 
+#include "core/base/clock.h"
 #include "tests/simulator/runtime/runtime.h"
 
-// A command, or if there is none, a wait for another stream.
+// A command, an event that takes the time, or a wait for another stream.
 typedef struct entry {
   sim_command *command;
+  cudaEvent_t timed;
   sim_mark awaited;
   struct entry *prev, *next;
 } entry;
@@ -17,6 +19,7 @@ struct CUstream_st {
   bool is_live;
   int device;
   uint64_t queued, finished;
+  int64_t busy_ns;  // Its clock, which stands while it runs no command.
   entry *entries;
   cudaGraph_t capture;
   struct CUstream_st *next;
@@ -25,7 +28,8 @@ struct CUstream_st {
 struct CUevent_st {
   int device;
   sim_mark mark;
-  bool was_polled;
+  bool was_polled, takes_time;
+  int64_t ns;
 };
 
 static cudaStream_t streams;
@@ -68,6 +72,10 @@ void sim_enqueue(cudaStream_t stream, sim_command *command) {
   append(stream, (entry){command});
 }
 
+void sim_enqueue_wait(cudaStream_t stream, sim_mark mark) {
+  append(stream, (entry){.awaited = mark});
+}
+
 void sim_release(sim_command *command) {
   if (--command->references) return;
   if (command->release) command->release(command);
@@ -94,12 +102,15 @@ static void run_one_entry(cudaStream_t stream) {
   if (first->command) {
     char message[SIM_MESSAGE_BYTES];
     pthread_mutex_unlock(&sim_lock);
+    int64_t start = td_now_ns();
     cudaError_t error = first->command->run(first->command, stream->device, message);
+    stream->busy_ns += td_now_ns() - start;
     if (error) sim_log("%s", message);
     pthread_mutex_lock(&sim_lock);
     if (error) sim_sticky_error = error;
     sim_release(first->command);
   }
+  if (first->timed) first->timed->ns = stream->busy_ns;
   DL_DELETE(stream->entries, first);
   free(first);
   stream->finished++;
@@ -165,7 +176,7 @@ cudaError_t cudaStreamDestroy(cudaStream_t stream) {
 static cudaError_t create_event(cudaEvent_t *result, unsigned flags) {
   if (flags & ~(cudaEventBlockingSync | cudaEventDisableTiming)) return cudaErrorInvalidValue;
   *result = sim_allocate(sizeof **result);
-  (*result)->device = sim_current_device;
+  **result = (struct CUevent_st){sim_current_device, .takes_time = !(flags & cudaEventDisableTiming)};
   return cudaSuccess;
 }
 
@@ -173,8 +184,14 @@ cudaError_t cudaEventCreateWithFlags(cudaEvent_t *event, unsigned int flags) {
   SIM_CALL(create_event(event, flags));
 }
 
+static cudaError_t destroy_event(cudaEvent_t event) {
+  cudaError_t error = event->takes_time ? sim_reach(event->mark) : cudaSuccess;
+  if (!error) free(event);
+  return error;
+}
+
 cudaError_t cudaEventDestroy(cudaEvent_t event) {
-  SIM_CALL((free(event), cudaSuccess));
+  SIM_CALL(destroy_event(event));
 }
 
 static cudaError_t record_event(cudaEvent_t event, cudaStream_t stream) {
@@ -183,6 +200,7 @@ static cudaError_t record_event(cudaEvent_t event, cudaStream_t stream) {
   if (event->device != stream->device) {
     return sim_refuse(cudaErrorInvalidResourceHandle, "the event and the stream are of different devices");
   }
+  if (event->takes_time) append(stream, (entry){.timed = event});
   event->mark = sim_stream_end(stream);
   event->was_polled = false;
   return cudaSuccess;
@@ -194,6 +212,19 @@ cudaError_t cudaEventRecord(cudaEvent_t event, cudaStream_t stream) {
 
 cudaError_t cudaEventSynchronize(cudaEvent_t event) {
   SIM_CALL(sim_reach(event->mark));
+}
+
+static cudaError_t measure(float *ms, cudaEvent_t start, cudaEvent_t end) {
+  if (!start->takes_time || !end->takes_time || !start->mark.stream || start->mark.stream != end->mark.stream) {
+    return sim_refuse(cudaErrorInvalidResourceHandle, "the events must take time, and be recorded in one stream");
+  }
+  if (!sim_is_reached(start->mark) || !sim_is_reached(end->mark)) return cudaErrorNotReady;
+  *ms = (float)(end->ns - start->ns) / 1e6F;
+  return cudaSuccess;
+}
+
+cudaError_t cudaEventElapsedTime(float *ms, cudaEvent_t start, cudaEvent_t end) {
+  SIM_CALL(measure(ms, start, end));
 }
 
 // The first poll finds the work undone, and the second does it.
@@ -209,7 +240,7 @@ cudaError_t cudaEventQuery(cudaEvent_t event) {
 
 static cudaError_t wait_for_event(cudaStream_t stream, cudaEvent_t event, unsigned flags) {
   cudaError_t error = flags ? cudaErrorInvalidValue : sim_forbid_capture(stream);
-  if (!error) append(stream, (entry){.awaited = event->mark});
+  if (!error) sim_enqueue_wait(stream, event->mark);
   return error;
 }
 

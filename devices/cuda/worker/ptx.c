@@ -1,0 +1,30 @@
+#include "devices/cuda/worker/ptx.h"
+
+#include <string.h>
+
+static td_status check(const td_gpu_module *module, cudaError_t error, const char *what) {
+  td_status status = td_gpu_check(error, what);
+  int length = (int)strnlen(module->error_log, sizeof module->error_log);
+  while (length && module->error_log[length - 1] == '\n') length--;
+  return length ? td_status_append(status, ": %.*s", length, module->error_log) : status;
+}
+
+td_status td_gpu_module_load(td_gpu_module *module, const char *ptx) {
+  *module = (td_gpu_module){
+      .options = {cudaJitErrorLogBuffer, cudaJitErrorLogBufferSizeBytes},
+      // NOLINTNEXTLINE(performance-no-int-to-ptr): a number is passed in place of a pointer.
+      .option_values = {module->error_log, (void *)sizeof module->error_log},
+  };
+  cudaLibrary_t library = NULL;
+  cudaError_t error = cudaLibraryLoadData(&library, ptx, module->options, module->option_values,
+                                          TD_COUNT(module->options), NULL, NULL, 0);
+  if (error == cudaSuccess) module->library = library;
+  return check(module, error, "cannot load the PTX");
+}
+
+td_status td_gpu_module_get_kernel(td_gpu_module *module, const char *name, cudaKernel_t *kernel) {
+  cudaError_t error = cudaLibraryGetKernel(kernel, module->library, name);
+  // This needs the kernel, so the driver cannot put off compiling it.
+  if (error == cudaSuccess) error = cudaFuncGetAttributes(&(struct cudaFuncAttributes){0}, *kernel);
+  return td_status_prefix(check(module, error, "cannot load it"), "kernel %s", name);
+}

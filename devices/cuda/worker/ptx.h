@@ -1,0 +1,17 @@
+// A PTX module, which the driver compiles.
+#pragma once
+
+#include "devices/cuda/worker/process.h"
+
+// Zero-initialize to start. It must not move, since the driver may compile, and write its log, only once a kernel is
+// needed.
+typedef struct td_gpu_module {
+  cudaLibrary_t library;  // NULL unless it is loaded.
+  enum cudaJitOption options[2];
+  void *option_values[2];
+  char error_log[TD_CUDA_MOST_REPLY_BYTES * 3 / 4];
+} td_gpu_module;
+
+// Errors of both end in what the driver's compiler has said.
+TD_MUST_USE td_status td_gpu_module_load(td_gpu_module *module, const char *ptx);
+TD_MUST_USE td_status td_gpu_module_get_kernel(td_gpu_module *module, const char *name, cudaKernel_t *kernel);
