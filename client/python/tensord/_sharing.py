@@ -1,6 +1,7 @@
 """Arrays that processes share by name. JAX is imported only within the calls, so that the commands start quickly."""
 
 import json
+from collections import OrderedDict
 from ctypes import POINTER, c_uint64
 from typing import Any
 
@@ -25,24 +26,41 @@ def publish(name: str, tree: Any, *, replace: bool = False, shared: bool = False
     """Gives a pytree of arrays a name on the server, which lasts until `unpublish`, even after this process has ended.
 
     Arrays that are on the server are not copied. The others go to the device of the first that is, or else to the
-    first device. With `shared`, other users can look it up too, as USER:NAME.
+    first device. With `shared`, other users can look it up too, as USER:NAME. NumPy's 64-bit types are kept,
+    even without `jax_enable_x64`.
     """
     import jax
 
     devices = connected_devices()
     named, structure = jax.tree.flatten_with_path(tree)
-    leaves = [leaf for _, leaf in named]
+    leaves = [_settle_scalar(leaf) for _, leaf in named]
     keys = {}
     for i, leaf in enumerate(leaves):
         if isinstance(leaf, jax.Array) and jax.numpy.issubdtype(leaf.dtype, jax.dtypes.prng_key):
             keys[i], leaves[i] = str(jax.random.key_impl(leaf)), jax.random.key_data(leaf)
     homes = (home for leaf in leaves if isinstance(leaf, jax.Array) for home in leaf.devices())
     device = next((home for home in homes if home in devices), devices[0])
-    arrays = jax.device_put(leaves, device)
+    with jax.enable_x64(True):
+        arrays = jax.device_put(leaves, device)
     addresses = (c_uint64 * len(arrays))(*(array.unsafe_buffer_pointer() for array in arrays))
     metadata = json.dumps({"format": _FORMAT, "structure": _trees.encode(structure), "keys": keys})
     names = c_strings(_leaf_names(named))
     library().td_pjrt_publish(c_string(name), device.id, addresses, names, c_string(metadata), shared, replace)
+
+
+def _settle_scalar(leaf: Any) -> Any:
+    """A Python number gets the type that JAX gives it, as in a program that was traced with it, if that holds it."""
+    import jax
+    import numpy as np
+
+    if type(leaf) not in (int, float, complex):
+        return leaf
+    wide = np.asarray(leaf)
+    if wide.dtype == object:
+        raise OverflowError(f"{leaf} does not fit in 64 bits")
+    with np.errstate(over="ignore"):
+        narrow = wide.astype(jax.dtypes.canonicalize_dtype(wide.dtype))
+    return narrow if np.array_equal(narrow, wide, equal_nan=True) else wide
 
 
 def unpublish(name: str) -> None:
@@ -57,21 +75,31 @@ def lookup(name: str, *, like: Any = None) -> Any:
     Dicts, lists, tuples and None come back as they were. For a tree with other nodes, pass one of the same structure
     as `like`, for example from `jax.eval_shape`. Its leaves are matched by name, and those that have a shape and a
     dtype must have the right ones. What was not published from JAX comes as a dict by the names of its arrays, or
-    without names as a tuple.
+    without distinct names as a tuple. The dict is an OrderedDict if JAX, which sorts keys, would otherwise reorder it.
     """
     import jax
 
     names, arrays, metadata = _find(name)
     for position, implementation in metadata.get("keys", {}).items():
+        if not implementation.isprintable():
+            raise ValueError(f"{name} has a key of the unknown kind {implementation!r}")
         arrays[int(position)] = jax.random.wrap_key_data(arrays[int(position)], impl=implementation)
     if like is not None:
         return _arrange_like(like, name, names, arrays)
     if not metadata:
-        return tuple(arrays) if None in names else dict(zip(names, arrays))
+        return _arrange_by_name(names, arrays)
     try:
         return jax.tree.unflatten(jax.tree.structure(_trees.skeleton(metadata["structure"])), arrays)
     except _trees.OpaqueNode as node:
         raise ValueError(f"{name} holds a {node}, so pass a tree of the same structure as `like`") from None
+
+
+def _arrange_by_name(names: list[str | None], arrays: list[Any]) -> Any:
+    """JAX flattens this to the order in which `tensorctl run PROGRAM @NAME` passes the arrays."""
+    by_name = {name: array for name, array in zip(names, arrays) if name is not None}
+    if len(by_name) < len(arrays):
+        return tuple(arrays)
+    return by_name if list(by_name) == sorted(by_name) else OrderedDict(by_name)
 
 
 def _arrange_like(like: Any, name: str, names: list[str | None], arrays: list[Any]) -> Any:
@@ -91,7 +119,7 @@ def _arrange_like(like: Any, name: str, names: list[str | None], arrays: list[An
     for want, array, (_, leaf) in zip(wanted, arrays, named):
         if not (hasattr(leaf, "shape") and hasattr(leaf, "dtype")):
             continue
-        narrowed = jax.dtypes.canonicalize_dtype(leaf.dtype, allow_extended_dtype=True)  # As `publish` would have.
+        narrowed = jax.dtypes.canonicalize_dtype(leaf.dtype, allow_extended_dtype=True)  # As JAX would have.
         if array.shape != tuple(leaf.shape) or array.dtype not in (leaf.dtype, narrowed):
             ours, theirs = (f"{one.dtype}{list(one.shape)}" for one in (array, leaf))
             raise ValueError(f"{name} has {ours} as {want!r}, but `like` has {theirs}")
