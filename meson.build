@@ -21,7 +21,7 @@ protoc = find_program('protoc-c', required: false)
 missing += protoc.found() ? [] : 'protoc-c'
 help2man = find_program('help2man', required: false)
 missing += help2man.found() or is_wheel ? [] : 'help2man'
-versions = {'libprotobuf-c': [], 'openssl': ['>=3.0'], 'jansson': []}
+versions = {'libprotobuf-c': [], 'openssl': ['>=3.0'], 'jansson': [], 'libzip': []}
 if has_server
   versions += {'libuv': ['>=1.44'], 'libmicrohttpd': [], 'libseccomp': [], 'libsystemd': []}
   llvm_config = find_program('llvm-config-19', 'llvm-config', version: ['>=19', '<20'], required: false)

@@ -27,16 +27,16 @@ endif
 # Each folder includes only from those before it.
 tensorctl_sources = files('tensorctl/advice.c', 'tensorctl/main.c')
 foreach folder, names : {
-  'io': ['clients', 'draft', 'drawing', 'files', 'graphviz', 'plan', 'progress', 'safetensors', 'table', 'text',
-    'values'],
-  'job': ['arguments', 'execute', 'inputs', 'job', 'options', 'program', 'published'],
+  'io': ['clients', 'csv', 'draft', 'drawing', 'files', 'graphviz', 'manifest', 'npz', 'order', 'out_folder', 'plan',
+    'progress', 'safetensors', 'shards', 'table', 'text', 'values'],
+  'job': ['arguments', 'execute', 'import', 'inputs', 'job', 'options', 'program', 'published'],
   'commands': ['bench', 'explain', 'feed', 'get', 'kill', 'ls', 'profile', 'ps', 'put', 'rm', 'run', 'status', 'top']}
   foreach name : names
     tensorctl_sources += files('tensorctl' / folder / name + '.c')
   endforeach
 endforeach
 tensorctl = executable('tensorctl', tensorctl_sources,
-  dependencies: [client, jansson], install: true, install_dir: program_dir)
+  dependencies: [client, jansson, libraries['libzip']], install: true, install_dir: program_dir)
 
 if is_wheel or get_option('tests')
   subdir('pjrt')

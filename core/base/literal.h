@@ -26,6 +26,11 @@ TD_MUST_USE td_status td_literal_check(td_literal literal);
 // td_literal_read_npy for an array of any shape. `void_type` is what void items are, if that is known.
 TD_MUST_USE td_status td_literal_read_any_npy(FILE *file, td_type void_type, td_literal **array);
 
+// All that comes before the elements of such an array in a .npy file.
+td_text td_npy_header(td_arena *arena, const td_shape *shape);
+// If not, it is saved as void items.
+bool td_numpy_has_type(td_type type);
+
 // The shortest text that reads back as this element.
 typedef struct td_element_text {
   char text[64];

@@ -30,6 +30,10 @@ static char kind_of(td_type type) {
   return 'V';
 }
 
+bool td_numpy_has_type(td_type type) {
+  return kind_of(type) != 'V';
+}
+
 static td_type type_of_items(char kind, long bytes, td_type void_type) {
   if (kind == 'f' && bytes == 1) return TD_F8E5M2;
   for (td_type type = TD_PRED; type < TD_TYPE_LIMIT; type++) {
@@ -133,7 +137,10 @@ static td_status check_contents(const npy_header *header, const td_shape *shape,
   if (shape->type && (!expected || td_shape_equal(shape, expected))) return td_shape_check(shape);
   td_shape_brief_text brief = td_shape_brief(shape);
   const char *type = shape->type ? td_type_name(shape->type) : header->descr, *quote = shape->type ? "" : "'";
-  if (!expected) return td_invalid("'%s' is no element type of XLA; void items need to be given theirs", type);
+  if (!expected) {
+    return td_invalid("'%s' is no element type of XLA%s", type,
+                      strchr(type, 'V') ? "; void items need to be given theirs" : "");
+  }
   return td_invalid("the file holds %s%s%s%s, but %s is expected", quote, type, quote, strchr(brief.text, '['),
                     td_shape_brief(expected).text);
 }
@@ -154,6 +161,8 @@ static td_status read_elements(FILE *file, td_literal array, bool big_endian) {
   unsigned char *data = array.leaves[0];
   TD_TRY(read_exactly(file, data, bytes, "the array"));
   if (fgetc(file) != EOF) return td_invalid("the file goes on after its array of %zu bytes", bytes);
+  // An archive checks a member's checksum at its end.
+  if (ferror(file)) return td_invalid("cannot read: %s", strerror(errno));
   size_t width = td_type_size(info->component ? info->component : array.shape.type);
   for (size_t at = 0; big_endian && at < bytes; at += width) {
     for (size_t low = at, high = at + width - 1; low < high; low++, high--) {
@@ -199,6 +208,24 @@ td_status td_literal_read_any_npy(FILE *file, td_type void_type, td_literal **ar
   return read_npy(file, NULL, void_type, array);
 }
 
+td_text td_npy_header(td_arena *arena, const td_shape *shape) {
+  // Format 1.0 has room for the header of any shape.
+  static const char version_and_length[4] = {1};
+  size_t item_bytes = td_type_size(shape->type);
+  td_text header = {0};
+  td_text_append(arena, &header, magic, sizeof magic);
+  td_text_append(arena, &header, version_and_length, sizeof version_and_length);
+  size_t start = header.count;
+  td_text_printf(arena, &header, "{'descr': '%c%c%zu', 'fortran_order': False, 'shape': (", item_bytes == 1 ? '|' : '<',
+                 kind_of(shape->type), item_bytes);
+  for (size_t d = 0; d < shape->rank; d++) td_text_printf(arena, &header, "%s%" PRId64, d ? ", " : "", shape->dims[d]);
+  td_text_printf(arena, &header, "%s), }", shape->rank == 1 ? "," : "");
+  td_text_printf(arena, &header, "%*s\n", (int)(-(header.count + 1) % HEADER_ALIGNMENT), "");
+  uint16_t length = (uint16_t)(header.count - start);
+  memcpy(header.items + start - sizeof length, &length, sizeof length);
+  return header;
+}
+
 typedef struct write_job {
   td_arena arena;
   td_literal array;
@@ -208,22 +235,11 @@ typedef struct write_job {
 static td_status write_array(void *context) {
   write_job *job = context;
   const td_shape *shape = &job->array.shape;
-  size_t item_bytes = td_type_size(shape->type), bytes = td_shape_bytes(shape);
-  td_text header = {0};
-  td_text_printf(&job->arena, &header, "{'descr': '%c%c%zu', 'fortran_order': False, 'shape': (",
-                 item_bytes == 1 ? '|' : '<', kind_of(shape->type), item_bytes);
-  for (size_t d = 0; d < shape->rank; d++) {
-    td_text_printf(&job->arena, &header, "%s%" PRId64, d ? ", " : "", shape->dims[d]);
-  }
-  td_text_printf(&job->arena, &header, "%s), }", shape->rank == 1 ? "," : "");
-  // Format 1.0 has room for the header of any shape.
-  unsigned char start[10] = {[6] = 1};
-  td_text_printf(&job->arena, &header, "%*s\n", (int)(-(sizeof start + header.count + 1) % HEADER_ALIGNMENT), "");
-  memcpy(start, magic, sizeof magic);
-  memcpy(start + 8, &(uint16_t){(uint16_t)header.count}, 2);
+  size_t bytes = td_shape_bytes(shape);
+  td_text header = td_npy_header(&job->arena, shape);
   const void *data = td_row_major(&job->arena, shape, job->array.leaves[0]);
-  bool written = fwrite(start, sizeof start, 1, job->file) && fwrite(header.items, header.count, 1, job->file) &&
-                 (!bytes || fwrite(data, bytes, 1, job->file)) && fflush(job->file) == 0;
+  bool written = fwrite(header.items, header.count, 1, job->file) && (!bytes || fwrite(data, bytes, 1, job->file)) &&
+                 fflush(job->file) == 0;
   return written ? NULL : td_error(TD_DATA_LOSS, "cannot write: %s", strerror(errno));
 }
 

@@ -149,7 +149,7 @@ def test_the_build_that_pip_starts_says_what_to_install(machine: Machine, has_co
 def test_the_clients_install_in_a_home_without_the_servers_libraries() -> None:
     with scratch() as home:
         (home / "found").mkdir()
-        for name in ("libprotobuf-c", "openssl", "libssl", "libcrypto", "jansson"):
+        for name in ("libprotobuf-c", "openssl", "libssl", "libcrypto", "jansson", "libzip"):
             shutil.copy(Path(run("pkg-config", "--variable=pcfiledir", name).strip()) / f"{name}.pc", home / "found")
         with sources() as copy:
             options = ("-Dserver=false", "-Dtests=false", "-Dwerror=true", "-Doptimization=0", "--libdir=lib")

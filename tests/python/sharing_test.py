@@ -1,6 +1,11 @@
 """Publishing trees of arrays, and looking them up."""
 
+import json
+import subprocess
+import unicodedata
+from collections import OrderedDict
 from collections.abc import Callable
+from pathlib import Path
 from typing import Any, NamedTuple
 
 import jax
@@ -15,6 +20,18 @@ from numpy.testing import assert_array_equal
 class Layer(NamedTuple):
     weights: Any
     bias: Any
+
+
+def tensorctl(*words: str | Path) -> str:
+    package = Path(tensord.__file__).parent
+    program = next(path for path in (package / "tensorctl", package.parents[1] / "tensorctl") if path.is_file())
+    return subprocess.run([program, *words], stdout=subprocess.PIPE, text=True, check=True).stdout
+
+
+def assert_same_tree(got: Any, want: Any) -> None:
+    assert jax.tree.structure(got) == jax.tree.structure(want)
+    for got_leaf, want_leaf in zip(jax.tree.leaves(got), jax.tree.leaves(want)):
+        assert_array_equal(got_leaf, want_leaf, strict=True)
 
 
 def test_a_tree_comes_back_as_it_was() -> None:
@@ -49,12 +66,69 @@ def test_like_is_matched_by_name_and_checked() -> None:
     layer = tensord.lookup("dict", like=Layer(jax.eval_shape(jax.random.key, 0), np.ones(2)))
     assert layer.weights == jax.random.key(1) and layer.bias.tolist() == [0, 0]
     for bias, text in [(np.ones(3, np.float32), r"float32\[3\]"), (np.ones(2, np.int32), r"int32\[2\]")]:
-        with pytest.raises(ValueError, match=rf"has float32\[2\] as 'bias', but `like` has {text}"):
+        with pytest.raises(ValueError, match=rf"has float64\[2\] as 'bias', but `like` has {text}"):
             tensord.lookup("dict", like=Layer(0, bias))
 
     alike = {"a": {"b": 1}, "a.b": 2}
     tensord.publish("alike", alike)
     assert tensord.lookup("alike", like=alike) == alike
+
+
+@pytest.mark.parametrize("form", ["saved.safetensors", "saved.npz", "folder", "pattern"])
+def test_a_tree_comes_back_from_files(form: str, tmp_path: Path) -> None:
+    numbers = (np.array([n], np.float32) for n in range(100))
+    tree = {
+        "layers": [next(numbers) for _ in range(12)],
+        "by_text": {str(n): next(numbers) for n in range(12)},
+        "ordered": OrderedDict(z=next(numbers), a=(next(numbers), None, [], {})),
+        "odd": [{0.5: next(numbers)}, {(1, "a"): next(numbers)}, {None: next(numbers)}],
+        "a": {"b": next(numbers)},
+        **{key: next(numbers) for key in ("a.b", "", "__metadata__", "../up", "模\n")},
+        "types": [np.array([1.5], ml_dtypes.bfloat16), np.array(2**40), np.zeros((0, 2), ml_dtypes.float8_e4m3fn)],
+    }
+    tensord.publish("saved", {"tree": None, **tree, "key": jax.random.key(3)}, replace=True)
+    place = tmp_path / form
+    tensorctl("get", "saved", *([place] if place.suffix else ["--out", place]))
+    tensorctl("put", "restored", "--replace", *(sorted(place.glob("*.npy")) if form == "pattern" else [place]))
+    assert tensorctl("get", "restored") == tensorctl("get", "saved")
+    restored = tensord.lookup("restored")
+    assert restored.pop("key") == jax.random.key(3) and restored.pop("tree") is None
+    assert_same_tree(restored, tree)
+
+
+@pytest.mark.parametrize("save", [np.savez, np.savez_compressed])
+def test_jax_flattens_a_flat_file_as_tensorctl_does(save: Any, tmp_path: Path) -> None:
+    save(tmp_path / "in.npz", **{f"layers.{n}.w": np.asfortranarray(np.eye(2, 3) * n) for n in (10, 2, 1)})
+    tensorctl("put", "flat", tmp_path / "in.npz", "--replace")
+    found = tensord.lookup("flat")
+    assert list(found) == [row["name"] for row in json.loads(tensorctl("ls", "flat", "--json"))]
+    assert_same_tree(jax.tree.leaves(found), [np.eye(2, 3) * n for n in (1, 2, 10)])
+    tensorctl("get", "flat", tmp_path / "out.npz")
+    assert_same_tree(dict(np.load(tmp_path / "out.npz")), dict(np.load(tmp_path / "in.npz")))
+
+
+def test_files_of_one_name_are_all_looked_up(tmp_path: Path) -> None:
+    np.save(tmp_path / "w.npy", np.ones(2, np.float32))
+    tensorctl("put", "twice", tmp_path / "w.npy", tmp_path / "w.npy")
+    assert_same_tree(tensord.lookup("twice"), (np.ones(2, np.float32),) * 2)
+
+
+def test_64_bits_are_kept() -> None:
+    wide = [np.array([2**40 + 5]), np.array([2**64 - 1], np.uint64), np.float64(0.1), np.array([1e300j])]
+    tensord.publish("wide", wide)
+    assert_same_tree(tensord.lookup("wide"), wide)
+    tensord.publish("numbers", [7, 0.5, 2j, 2**40, 2**63, 0.1, 1e300, 0.1j])
+    kept = [np.int64(2**40), np.uint64(2**63), np.float64(0.1), np.float64(1e300), np.complex128(0.1j)]
+    assert_same_tree(tensord.lookup("numbers"), [np.int32(7), np.float32(0.5), np.complex64(2j), *kept])
+    with pytest.raises(OverflowError):
+        tensord.publish("huge", 2**64)
+
+
+def test_no_control_character_of_unicode_is_shown() -> None:
+    hidden = [c for c in map(chr, range(1, 0x110000)) if unicodedata.category(c) in ("Cc", "Cf", "Zl", "Zp")]
+    tensord.publish("hidden", {"".join(hidden) + "é模😀": 1})
+    for words in (["ls", "hidden"], ["get", "hidden"]):
+        assert "?" * len(hidden) + "é模😀" in tensorctl(*words)
 
 
 def test_a_name_is_taken_until_it_is_replaced_or_removed() -> None:

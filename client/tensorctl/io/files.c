@@ -1,9 +1,12 @@
 #include "client/tensorctl/io/files.h"
 
+#include <dirent.h>
 #include <errno.h>
+#include <fnmatch.h>
 #include <string.h>
 #include <sys/stat.h>
 
+#include "client/tensorctl/io/order.h"
 #include "core/wire/frame.h"
 
 td_status ctl_file_error(const char *action, const char *path) {
@@ -39,6 +42,28 @@ td_status ctl_make_folder(td_arena *arena, const char *path) {
   }
   // With its closing slash, only a folder is found.
   return stat(partial, &(struct stat){0}) ? ctl_file_error("use", path) : NULL;
+}
+
+td_status ctl_list_folder(td_arena *arena, const char *folder, const char *pattern, td_strings *paths) {
+  DIR *files = opendir(*folder ? folder : ".");
+  if (!files) return ctl_file_error("list", folder);
+  const char *slash = *folder && folder[strlen(folder) - 1] != '/' ? "/" : "";
+  for (const struct dirent *file; (file = readdir(files));) {
+    if (fnmatch(pattern, file->d_name, FNM_PERIOD) == 0)
+      TD_PUSH(arena, paths, td_arena_printf(arena, "%s%s%s", folder, slash, file->d_name));
+  }
+  closedir(files);
+  ctl_sort_names(*paths);
+  return NULL;
+}
+
+const char *ctl_beside(td_arena *arena, const char *path, const char *name) {
+  return td_arena_printf(arena, "%.*s%s", (int)(basename(path) - path), path, name);
+}
+
+const char *ctl_stem(td_arena *arena, const char *name) {
+  const char *dot = strrchr(name, '.');
+  return td_arena_printf(arena, "%.*s", (int)(dot ? (size_t)(dot - name) : strlen(name)), name);
 }
 
 bool ctl_has_suffix(const char *path, const char *suffix) {

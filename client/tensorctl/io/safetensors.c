@@ -6,9 +6,12 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "client/tensorctl/io/text.h"
+
 // The format's own limit.
 enum { MOST_HEADER_BYTES = 100000000, HEADER_ALIGNMENT = 8 };
 #define METADATA_KEY "__metadata__"
+#define MANIFEST_KEY "tensord"
 
 static const char *const type_names[TD_TYPE_LIMIT] = {
     [TD_PRED] = "BOOL",
@@ -32,19 +35,8 @@ static const char *const type_names[TD_TYPE_LIMIT] = {
     [TD_F8E5M2FNUZ] = "F8_E5M2FNUZ",
 };
 
-static int by_name(const void *a, const void *b) {
-  return strcmp(((const ctl_tensor *)a)->name, ((const ctl_tensor *)b)->name);
-}
-
 static void sort(ctl_tensors *tensors, int (*compare)(const void *, const void *)) {
   if (tensors->count) qsort(tensors->items, tensors->count, sizeof *tensors->items, compare);
-}
-
-// In the arena. NULL for NULL.
-static const char *dump(td_arena *arena, const json_t *value) {
-  size_t bytes = json_dumpb(value, NULL, 0, JSON_COMPACT);
-  char *text = TD_NEW(arena, char, bytes + 1);
-  return bytes && json_dumpb(value, text, bytes, JSON_COMPACT) == bytes ? text : NULL;
 }
 
 // ---- Reading ----
@@ -69,7 +61,8 @@ static td_status read_tensor(td_arena *arena, json_t *entry, ctl_tensor *tensor)
   for (td_type known = TD_PRED; known < TD_TYPE_LIMIT; known++) {
     if (type_names[known] && strcmp(type_names[known], type) == 0) tensor->shape.type = known;
   }
-  if (!tensor->shape.type) return td_error(TD_UNIMPLEMENTED, "the type %.40s is not supported", type);
+  if (!tensor->shape.type)
+    return td_error(TD_UNIMPLEMENTED, "the type %.40s is not supported", td_plain_text(arena, type));
   TD_TRY(td_shape_check(&tensor->shape));
   tensor->offset = (uint64_t)begin;
   if (begin >= 0 && end >= begin && (uint64_t)(end - begin) == td_shape_bytes(&tensor->shape)) return NULL;
@@ -83,27 +76,40 @@ static int by_place(const void *a, const void *b) {
   return !td_shape_bytes(&second->shape) - !td_shape_bytes(&first->shape);
 }
 
-static td_status check_places(ctl_tensors *tensors, uint64_t start, uint64_t file_bytes) {
+static td_status check_places(td_arena *arena, ctl_tensors *tensors, uint64_t start, uint64_t file_bytes) {
   sort(tensors, by_place);
   uint64_t end = start;
   for (size_t i = 0; i < tensors->count; i++) {
     ctl_tensor *tensor = &tensors->items[i];
     tensor->offset += start;
-    if (tensor->offset != end) return td_invalid("the data of %.200s does not follow that before it", tensor->name);
+    if (tensor->offset != end)
+      return td_invalid("the data of %.200s does not follow that before it", td_plain_text(arena, tensor->name));
     end += td_shape_bytes(&tensor->shape);
-    if (end > file_bytes) return td_invalid("the file is truncated, within the data of %.200s", tensor->name);
+    if (end > file_bytes)
+      return td_invalid("the file is truncated, within the data of %.200s", td_plain_text(arena, tensor->name));
   }
   return end == file_bytes ? NULL
                            : td_invalid("the file goes on for %" PRIu64 " bytes after its tensors", file_bytes - end);
 }
 
-td_status ctl_read_safetensors_header(td_arena *arena, FILE *file, json_t **header, ctl_tensors *tensors,
-                                      const char **metadata) {
+static td_status read_metadata(td_arena *arena, json_t *metadata, ctl_safetensors *header) {
+  const json_t *manifest = json_object_get(metadata, MANIFEST_KEY);
+  if (json_is_string(manifest)) {
+    td_bytes text = {json_string_value(manifest), json_string_length(manifest)};
+    TD_TRY(ctl_read_manifest(arena, text, &header->manifest));
+    json_object_del(metadata, MANIFEST_KEY);
+  }
+  if (json_object_size(metadata)) header->metadata = ctl_json_text(arena, metadata, 0);
+  return NULL;
+}
+
+td_status ctl_read_safetensors_header(td_arena *arena, FILE *file, ctl_safetensors *header) {
+  *header = (ctl_safetensors){0};
   off_t file_bytes = fseeko(file, 0, SEEK_END) == 0 ? ftello(file) : -1;
   if (file_bytes < 0 || fseeko(file, 0, SEEK_SET)) return td_invalid("safetensors cannot be read from a pipe");
   uint64_t length = 0;
   if (!fread(&length, sizeof length, 1, file) || ungetc(getc(file), file) != '{') {
-    return td_invalid("it is neither a .npy nor a safetensors file");
+    return td_invalid("it is no .npy, .npz or safetensors file");
   }
   length = le64toh(length);
   if (length > MOST_HEADER_BYTES || sizeof length + length > (uint64_t)file_bytes) {
@@ -112,77 +118,69 @@ td_status ctl_read_safetensors_header(td_arena *arena, FILE *file, json_t **head
   }
   char *text = TD_NEW(arena, char, length + 1);
   if (fread(text, 1, length, file) != length) return td_invalid("cannot read: %s", strerror(errno));
-  json_error_t error;
-  json_decref(*header);
-  if (!(*header = json_loadb(text, length, JSON_REJECT_DUPLICATES, &error))) {
-    return td_invalid("the header is malformed: %s", error.text);
-  }
-  *metadata = dump(arena, json_object_get(*header, METADATA_KEY));
+  json_auto_t *object = NULL;
+  TD_TRY(td_status_prefix(ctl_parse_json((td_bytes){text, length}, &object), "the header"));
+  TD_TRY(read_metadata(arena, json_object_get(object, METADATA_KEY), header));
   const char *name = NULL;
   json_t *entry = NULL;
-  json_object_foreach(*header, name, entry) {
+  json_object_foreach(object, name, entry) {
     if (strcmp(name, METADATA_KEY) == 0) continue;
     ctl_tensor tensor = {td_arena_printf(arena, "%s", name)};
-    TD_TRY(td_status_prefix(read_tensor(arena, entry, &tensor), "the tensor %.200s", name));
-    TD_PUSH(arena, tensors, tensor);
+    td_status status = read_tensor(arena, entry, &tensor);
+    if (status) return td_status_prefix(status, "the tensor %.200s", td_plain_text(arena, name));
+    TD_PUSH(arena, &header->tensors, tensor);
   }
-  TD_TRY(check_places(tensors, sizeof length + length, (uint64_t)file_bytes));
-  sort(tensors, by_name);
-  return NULL;
-}
-
-td_status ctl_merge_shards(ctl_tensors *tensors) {
-  sort(tensors, by_name);
-  for (size_t i = 1; i < tensors->count; i++) {
-    if (by_name(&tensors->items[i - 1], &tensors->items[i]) != 0) continue;
-    return td_invalid("the tensor %.200s is in two of the files", tensors->items[i].name);
-  }
-  return NULL;
+  return check_places(arena, &header->tensors, sizeof length + length, (uint64_t)file_bytes);
 }
 
 // ---- Writing ----
 
 // So that each is aligned in a file that is mapped.
 static int widest_first(const void *a, const void *b) {
-  int wider =
-      (int)td_type_size(((const ctl_tensor *)b)->shape.type) - (int)td_type_size(((const ctl_tensor *)a)->shape.type);
-  return wider ? wider : by_name(a, b);
+  const ctl_tensor *first = a, *second = b;
+  int wider = (int)td_type_size(second->shape.type) - (int)td_type_size(first->shape.type);
+  return wider ? wider : strcmp(first->name, second->name);
 }
 
-// The format has room only for an object of strings.
-static void add_metadata(json_t *header, const char *metadata) {
-  json_t *object = json_loads(metadata, 0, NULL), *value = NULL;
+bool ctl_is_safetensors_metadata(const char *metadata) {
+  json_auto_t *object = json_loads(metadata, 0, NULL);
+  json_t *value = NULL;
   const char *key = NULL;
-  bool fits = json_is_object(object);
+  bool fits = json_object_size(object) && !json_object_get(object, MANIFEST_KEY);
   json_object_foreach(object, key, value) fits &= json_is_string(value);
-  if (fits) json_object_set(header, METADATA_KEY, object);
-  json_decref(object);
+  return fits;
+}
+
+// A value that came from a plain file gets no manifest, so that other tools can go on changing it.
+static td_status add_metadata(td_arena *arena, json_t *header, const td_published *about, ctl_tensors tensors) {
+  bool fits = ctl_is_safetensors_metadata(about->metadata);
+  json_auto_t *metadata = fits ? json_loads(about->metadata, 0, NULL) : json_object();
+  const char *left_over = fits ? "" : about->metadata, *manifest = NULL;
+  if (*left_over || !ctl_keys_suffice(about, tensors)) {
+    TD_TRY(ctl_write_manifest(arena, about, tensors, left_over, &manifest));
+    if (json_object_set_new(metadata, MANIFEST_KEY, json_string(manifest))) return td_out_of_memory();
+  }
+  return (fits || manifest) && json_object_set(header, METADATA_KEY, metadata) ? td_out_of_memory() : NULL;
 }
 
 static td_status add_tensor(json_t *header, const ctl_tensor *tensor, uint64_t *offset) {
   const char *type = type_names[tensor->shape.type];
-  if (!type)
-    return td_error(TD_UNIMPLEMENTED, "safetensors cannot hold %s: use --out", td_type_name(tensor->shape.type));
-  if (json_object_get(header, tensor->name) || strcmp(tensor->name, METADATA_KEY) == 0) {
-    return td_invalid("the name %.200s is taken twice: use --out", tensor->name);
-  }
+  TD_SUPPORT(type, "safetensors cannot hold %s: name an .npz file, or use --out", td_type_name(tensor->shape.type));
   json_t *dims = json_array();
   for (size_t i = 0; i < tensor->shape.rank; i++) json_array_append_new(dims, json_integer(tensor->shape.dims[i]));
   bool is_whole = json_array_size(dims) == tensor->shape.rank;
   json_int_t begin = (json_int_t)*offset, end = (json_int_t)(*offset += td_shape_bytes(&tensor->shape));
   json_t *entry = json_pack("{ss so s[II]}", "dtype", type, "shape", dims, "data_offsets", begin, end);
-  if (json_object_set_new(header, tensor->name, entry) == 0 && is_whole) return NULL;
-  return td_invalid("the name %.200s is not UTF-8, or there is no memory", tensor->name);
+  return json_object_set_new(header, tensor->name, entry) == 0 && is_whole ? NULL : td_out_of_memory();
 }
 
-td_status ctl_write_safetensors_header(td_arena *arena, FILE *file, json_t **header, ctl_tensors *tensors,
-                                       const char *metadata) {
-  if (!(*header = json_object())) return td_out_of_memory();
-  add_metadata(*header, metadata);
-  sort(tensors, widest_first);
+td_status ctl_write_safetensors_header(td_arena *arena, FILE *file, const td_published *about, ctl_tensors tensors) {
+  json_auto_t *header = json_object();
+  TD_TRY(add_metadata(arena, header, about, tensors));
+  sort(&tensors, widest_first);
   uint64_t offset = 0;
-  for (size_t i = 0; i < tensors->count; i++) TD_TRY(add_tensor(*header, &tensors->items[i], &offset));
-  const char *text = dump(arena, *header);
+  for (size_t i = 0; i < tensors.count; i++) TD_TRY(add_tensor(header, &tensors.items[i], &offset));
+  const char *text = ctl_json_text(arena, header, 0);
   if (!text) return td_out_of_memory();
   size_t length = TD_ROUND_UP(strlen(text), HEADER_ALIGNMENT);
   fwrite(&(uint64_t){htole64(length)}, sizeof(uint64_t), 1, file);

@@ -1,16 +1,19 @@
 // The safetensors format: the length of a JSON header in 8 bytes, the header, and the tensors' data without gaps.
+// Our manifest is one string of its metadata.
 #pragma once
 
-#include <jansson.h>
+#include "client/tensorctl/io/manifest.h"
 
-#include "client/tensorctl/io/tensor.h"
+typedef struct ctl_safetensors {
+  ctl_tensors tensors;     // In the order of their data. The offsets are in the file.
+  ctl_manifest *manifest;  // May be NULL.
+  const char *metadata;    // The rest of it, as a JSON object. May be NULL.
+} ctl_safetensors;
 
-// `*header` is, here and below, the caller's to release even after an error. Reads from the start of
-// the file. The tensors are sorted by name, and their offsets are in the file. `*metadata` is a JSON object, or NULL.
-TD_MUST_USE td_status ctl_read_safetensors_header(td_arena *arena, FILE *file, json_t **header, ctl_tensors *tensors,
-                                                  const char **metadata);
-// Puts the tensors in the order in which their data must follow.
-TD_MUST_USE td_status ctl_write_safetensors_header(td_arena *arena, FILE *file, json_t **header, ctl_tensors *tensors,
-                                                   const char *metadata);
-// Sorts the tensors of several files by name. Fails if two have the same.
-TD_MUST_USE td_status ctl_merge_shards(ctl_tensors *tensors);
+// Reads from the start of the file.
+TD_MUST_USE td_status ctl_read_safetensors_header(td_arena *arena, FILE *file, ctl_safetensors *header);
+// The tensors are named by ctl_choose_keys. Puts them in the order in which their data must follow.
+TD_MUST_USE td_status ctl_write_safetensors_header(td_arena *arena, FILE *file, const td_published *about,
+                                                   ctl_tensors tensors);
+// The format has room only for a JSON object of strings.
+bool ctl_is_safetensors_metadata(const char *metadata);

@@ -12,6 +12,21 @@ const char *ctl_abridge(td_arena *arena, const char *text, int most_bytes) {
   return td_arena_printf(arena, "%.*s...", kept, text);
 }
 
+td_status ctl_parse_json(td_bytes text, json_t **value) {
+  static const char mark[] = "\xef\xbb\xbf";
+  const char *start = text.size ? text.data : "";
+  size_t skipped = text.size >= strlen(mark) && memcmp(start, mark, strlen(mark)) == 0 ? strlen(mark) : 0;
+  json_error_t error;
+  *value = json_loadb(start + skipped, text.size - skipped, JSON_REJECT_DUPLICATES, &error);
+  return *value ? NULL : td_invalid("its JSON is malformed in line %d: %s", error.line, error.text);
+}
+
+const char *ctl_json_text(td_arena *arena, const json_t *value, size_t flags) {
+  size_t bytes = json_dumpb(value, NULL, 0, JSON_COMPACT | flags);
+  char *text = TD_NEW(arena, char, bytes + 1);
+  return bytes && json_dumpb(value, text, bytes, JSON_COMPACT | flags) == bytes ? text : NULL;
+}
+
 td_status ctl_print_json(json_t *value) {
   if (!value) return td_out_of_memory();
   json_dumpf(value, stdout, JSON_REAL_PRECISION(9) | JSON_ENSURE_ASCII);

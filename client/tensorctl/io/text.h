@@ -8,6 +8,10 @@
 #define ctl_write_escaped td_write_escaped
 // With "..." in place of its end, if it has more bytes than that.
 const char *ctl_abridge(td_arena *arena, const char *text, int most_bytes);
+// A byte order mark is skipped. `*value` is the caller's to release.
+TD_MUST_USE td_status ctl_parse_json(td_bytes text, json_t **value);
+// Compact, and in the arena. NULL if it could not be made.
+const char *ctl_json_text(td_arena *arena, const json_t *value, size_t flags);
 // Takes `value`, which is NULL if it could not be made.
 TD_MUST_USE td_status ctl_print_json(json_t *value);
 

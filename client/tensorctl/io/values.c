@@ -1,6 +1,5 @@
 #include "client/tensorctl/io/values.h"
 
-#include "client/tensorctl/io/draft.h"
 #include "client/tensorctl/io/files.h"
 
 size_t ctl_array_count(const td_shape *shape) {
@@ -54,40 +53,4 @@ td_status ctl_load(const td_shape *shape, const char *const *paths, const char *
 void ctl_unload(ctl_loaded *value) {
   for (size_t i = 0; i < value->leaf_count; i++) td_literal_free(value->arrays[i]);
   td_arena_free(&value->arena);
-}
-
-typedef struct save_job {
-  td_literal array;
-  const char *folder, *stem;
-  size_t number;
-  td_arena arena;
-  ctl_draft draft;
-} save_job;
-
-static td_status write_array(void *context) {
-  save_job *job = context;
-  const char *path = td_arena_printf(&job->arena, "%s/%s%zu.npy", job->folder, job->stem, job->number);
-  TD_TRY(ctl_draft_open(&job->arena, path, &job->draft));
-  TD_TRY(td_status_prefix(td_literal_write_npy(job->array, job->draft.file), "%s", path));
-  return ctl_draft_finish(&job->draft);
-}
-
-static td_status save_array(td_literal array, const char *folder, const char *stem, size_t number) {
-  save_job job = {array, folder, stem, number};
-  td_status status = td_arena_guard(&job.arena, write_array, &job);
-  ctl_draft_close(&job.draft);
-  td_arena_free(&job.arena);
-  return status;
-}
-
-static td_status save_leaves(const td_shape *shape, void *const **leaf, const char *folder, const char *stem,
-                             size_t *number) {
-  for (size_t i = 0; i < shape->tuple_size; i++) TD_TRY(save_leaves(&shape->elements[i], leaf, folder, stem, number));
-  if (td_shape_is_array(shape)) TD_TRY(save_array((td_literal){*shape, *leaf}, folder, stem, (*number)++));
-  if (shape->type != TD_TUPLE) ++*leaf;
-  return NULL;
-}
-
-td_status ctl_output(td_literal value, const char *folder, const char *stem, size_t *number) {
-  return folder ? save_leaves(&value.shape, &value.leaves, folder, stem, number) : td_literal_print(value, stdout);
 }

@@ -1,4 +1,4 @@
-// Values whose arrays are .npy files.
+// Reading values whose arrays are .npy files.
 #pragma once
 
 #include "core/base/literal.h"
@@ -17,5 +17,3 @@ typedef struct ctl_loaded {
 // Reads ctl_array_count(shape) files. `role` is for messages. The value needs ctl_unload even after an error.
 TD_MUST_USE td_status ctl_load(const td_shape *shape, const char *const *paths, const char *role, ctl_loaded *value);
 void ctl_unload(ctl_loaded *value);
-// Writes each array to FOLDER/STEMn.npy, with n counted in `*number`. Without a folder, prints the value.
-TD_MUST_USE td_status ctl_output(td_literal value, const char *folder, const char *stem, size_t *number);

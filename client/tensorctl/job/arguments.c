@@ -2,6 +2,7 @@
 
 #include <inttypes.h>
 
+#include "client/tensorctl/io/order.h"
 #include "client/tensorctl/io/progress.h"
 #include "client/tensorctl/io/values.h"
 #include "client/tensorctl/job/published.h"
@@ -31,8 +32,9 @@ static td_status wait_for_arguments(ctl_job *job) {
 
 // One for each array: a handle, or else the path of a file as its name.
 static td_status list_sources(ctl_job *job, ctl_tensors *sources) {
-  for (size_t i = 0; i < job->options->arguments.count; i++) {
-    const char *word = job->options->arguments.items[i];
+  td_strings words = ctl_mend_shell_order(&job->arena, job->options->arguments, CTL_SHORTEST_MISLISTED_SERIES);
+  for (size_t i = 0; i < words.count; i++) {
+    const char *word = words.items[i];
     if (word[0] == '@') TD_TRY(ctl_look_up(job, word + 1, sources));
     if (word[0] != '@') TD_PUSH(&job->arena, sources, (ctl_tensor){word});
   }

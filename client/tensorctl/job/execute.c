@@ -7,7 +7,7 @@
 #include "client/tensorctl/io/values.h"
 
 typedef struct feeder {
-  const ctl_job *job;
+  ctl_job *job;
   td_feed_queue queue;
   bool to_device, keep;
   pthread_t thread;
@@ -40,8 +40,8 @@ static td_status serve_infeed(const feeder *self) {
   }
 }
 
-static td_status keep_outfeed_entry(td_literal entry, const char *folder, size_t *number) {
-  if (folder) return ctl_output(entry, folder, "outfeed", number);
+static td_status keep_outfeed_entry(ctl_out_folder *out, td_literal entry) {
+  if (out->path) return ctl_out_add_outfeed(out, entry);
   ctl_hide_progress();
   (void)fputs("outfeed: ", stdout);
   td_status status = td_literal_print(entry, stdout);
@@ -50,12 +50,11 @@ static td_status keep_outfeed_entry(td_literal entry, const char *folder, size_t
 }
 
 static td_status serve_outfeed(const feeder *self) {
-  const char *folder = self->job->options->out;
-  for (size_t number = 0;;) {
+  for (;;) {
     td_literal *entry = NULL;
     TD_TRY(td_outfeed_take(self->job->session, self->queue, &entry, NULL));
     if (!entry) return NULL;
-    td_status status = self->keep ? keep_outfeed_entry(*entry, folder, &number) : NULL;
+    td_status status = self->keep ? keep_outfeed_entry(&self->job->out, *entry) : NULL;
     td_literal_free(entry);
     TD_TRY(status);
   }
@@ -68,7 +67,7 @@ static void *serve(void *context) {
   return NULL;
 }
 
-static size_t list_feeders(const ctl_job *job, bool keep_outfeed, feeder *feeders) {
+static size_t list_feeders(ctl_job *job, bool keep_outfeed, feeder *feeders) {
   size_t count = 0;
   for (size_t i = 0; i < job->info->feed_count; i++) {
     const td_program_feed *feed = &job->info->feeds[i];
@@ -112,6 +111,8 @@ td_status ctl_execute(ctl_job *job, bool keep_outfeed, td_handle *result) {
 td_status ctl_output_result(ctl_job *job, td_handle result) {
   ctl_show_transfer("downloading", job->session, td_shape_total_bytes(&job->info->result));
   TD_TRY(ctl_end_progress(td_download(job->session, result, &job->literal, NULL)));
-  if (job->options->out) ctl_show_wait("writing");
-  return ctl_end_progress(ctl_output(*job->literal, job->options->out, "out", &(size_t){0}));
+  if (!job->out.path) return td_literal_print(*job->literal, stdout);
+  ctl_show_wait("writing");
+  TD_TRY(ctl_out_add_result(&job->out, *job->literal));
+  return ctl_end_progress(ctl_out_finish(&job->arena, &job->out));
 }

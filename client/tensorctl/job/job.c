@@ -13,11 +13,13 @@ static td_status start_task(void *context) {
 }
 
 td_status ctl_do_job(const ctl_options *options, td_status (*command)(ctl_job *job)) {
-  task self = {command, {options}};
+  task self = {command, {options, .out = {options->out, options->queue != NULL}}};
   ctl_job *job = &self.job;
   td_status status = ctl_end_progress(td_arena_guard(&job->arena, start_task, &self));
   if (job->input) fclose(job->input);
+  if (job->archive) zip_discard(job->archive);
   ctl_draft_close(&job->output);
+  status = ctl_out_close(&job->out, status);
   void *answers[] = {job->info, job->report, job->published, job->names, job->clients, job->earlier_clients};
   for (size_t i = 0; i < TD_COUNT(answers); i++) td_free(answers[i]);
   td_literal_free(job->literal);

@@ -2,8 +2,10 @@
 #pragma once
 
 #include <jansson.h>
+#include <zip.h>
 
 #include "client/tensorctl/io/draft.h"
+#include "client/tensorctl/io/out_folder.h"
 #include "client/tensorctl/job/options.h"
 #include "core/base/literal.h"
 
@@ -23,7 +25,9 @@ typedef struct ctl_job {
   td_literal *literal;
   json_t *json;
   FILE *input;
+  zip_t *archive;
   ctl_draft output;
+  ctl_out_folder out;
 } ctl_job;
 
 TD_MUST_USE td_status ctl_do_job(const ctl_options *options, td_status (*command)(ctl_job *job));

@@ -4,6 +4,7 @@
 
 #include "client/tensorctl/io/files.h"
 #include "client/tensorctl/io/progress.h"
+#include "client/tensorctl/io/values.h"
 
 static const char what_a_program_is[] =
     "PROGRAM is HLO text, an HloModuleProto or a StableHLO portable artifact.\n"
@@ -58,7 +59,8 @@ td_status ctl_compile(ctl_job *job, td_bytes code, td_program_options how) {
   ctl_show_wait("compiling");
   td_status status = td_compile_named_program(job->session, basename(job->options->subject), code.data, code.size, &how,
                                               &job->program, &job->info, NULL);
-  return ctl_end_progress(explain_refusal(status, job->options->subject, code));
+  TD_TRY(ctl_end_progress(explain_refusal(status, job->options->subject, code)));
+  return job->out.path ? ctl_out_open(&job->arena, &job->out, ctl_array_count(&job->info->result)) : NULL;
 }
 
 const td_pass_dump *ctl_find_dump(const ctl_job *job, const char *name) {

@@ -6,6 +6,7 @@
 // Reads it, makes the folder for --out, and connects.
 TD_MUST_USE td_status ctl_prepare_program(ctl_job *job, td_bytes *code);
 // Sets the job's program and its info. `how` gets the device, the disabled passes and the timeout from the job.
+// Checks that the folder of --out can take the result.
 TD_MUST_USE td_status ctl_compile(ctl_job *job, td_bytes code, td_program_options how);
 // The first of that name, or NULL.
 const td_pass_dump *ctl_find_dump(const ctl_job *job, const char *name);

@@ -83,7 +83,7 @@ START_TEST(a_wrong_file_is_explained) {
   TENSORCTL_GIVES(1, "From JAX, save jax.export", "run", "model.mlir");
   write_text("notes", "Buy milk.\n");
   TENSORCTL_GIVES(1, "\nPROGRAM is HLO text", "run", "notes");
-  TENSORCTL_GIVES(1, "Save others with np.save", "put", "notes", "notes");
+  TENSORCTL_GIVES(1, "Save the arrays with np.save", "put", "notes", "notes");
   SHELL_GIVES(0, "-2.5", "cp negate.hlo model.py && tensorctl run model.py pair.npy");
   TENSORCTL_GIVES(1, "in the order that `tensorctl explain PROGRAM` shows", "run", "negate.hlo");
   TENSORCTL_GIVES(1, "Nothing is converted", "run", "negate.hlo", "one.npy");

@@ -71,9 +71,17 @@ static void remove_folder(void) {
   ck_assert_int_eq(nftw(folder, remove_entry, 8, FTW_DEPTH | FTW_PHYS), 0);
 }
 
+static void remove_names(void) {
+  td_published_list *names = NULL;
+  ASSERT_OK(td_list_published(session, &names));
+  for (size_t i = 0; i < names->count; i++) ASSERT_OK(td_unpublish(session, names->items[i].name));
+  td_free(names);
+}
+
 TCase *add_command_case(Suite *suite, const char *name) {
   TCase *tests = add_server_case(suite, name);
   tcase_add_checked_fixture(tests, enter_folder, remove_folder);
+  tcase_add_checked_fixture(tests, NULL, remove_names);
   return tests;
 }
 

@@ -9,6 +9,7 @@
 
 // The tests share a server, which is $TENSORD_SERVER. The folder has negate.hlo, which takes pair.npy; one.npy; and
 // echo.hlo, which puts the negation of one f32[2] of infeed on outfeed. It is also the home and the runtime folder.
+// What a test publishes is removed after it.
 TCase *add_command_case(Suite *suite, const char *name);
 
 void write_text(const char *path, const char *text);

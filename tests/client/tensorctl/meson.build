@@ -5,7 +5,7 @@ command_paths = [
 command_harness = static_library('command_harness', 'harness.c', c_args: command_paths,
   dependencies: fixture.partial_dependency(includes: true, compile_args: true))
 
-foreach name : ['errors', 'explain', 'help', 'progress', 'run', 'sharing']
+foreach name : ['errors', 'explain', 'files', 'help', 'out_folder', 'progress', 'run', 'sharing']
   test('tensorctl_' + name, executable(name + '_test', name + '_test.c', c_args: command_paths,
       link_with: command_harness, dependencies: [fixture, jansson]),
     suite: 'client', env: test_environment, depends: [tensord, tensorctl, manuals], timeout: 600)

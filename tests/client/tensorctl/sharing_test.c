@@ -79,11 +79,11 @@ START_TEST(safetensors_go_there_and_back) {
   expect_array("out3.npy", TD_LITERAL(F32(2), F32S(1.5F, 2.5F)));
   TENSORCTL_GIVES(0, "", "rm", "model");
   SHELL_GIVES(0, "", "ln shard.safetensors m-00001-of-00002.safetensors");
-  SHELL_GIVES(1, "one of 2 files, of which you gave 1", "tensorctl put model m-*.safetensors");
+  SHELL_GIVES(1, "shard 2 of 2 is missing", "tensorctl put model m-*.safetensors");
   SHELL_GIVES(0, "", "ln in.safetensors m-00002-of-00002.safetensors && tensorctl put whole m-*.safetensors");
   TENSORCTL_GIVES(0, "", "rm", "whole");
   TENSORCTL_GIVES(1, "c is in two", "put", "model", "in.safetensors", "in.safetensors");
-  TENSORCTL_GIVES(1, "all .npy or all", "put", "model", "in.safetensors", "out3.npy");
+  TENSORCTL_GIVES(1, "all .npy, or all", "put", "model", "in.safetensors", "out3.npy");
 
   static const char *const damaged[][2] = {
       {"{" TENSOR("w", "F32", "3", "0,12") "}", "truncated"},
@@ -93,7 +93,7 @@ START_TEST(safetensors_go_there_and_back) {
       {"{" TENSOR("w", "F4", "16", "0,8") "}", "F4 is not supported"},
       {"{" TENSOR("w", "F32", "2", "0,8") "," TENSOR("x", "F32", "1", "4,8") "}", "does not follow"},
       {"{\"w\":", "malformed"},
-      {"[]", "neither a .npy nor"},
+      {"[]", "no .npy, .npz or"},
   };
   for (size_t i = 0; i < LENGTH(damaged); i++) {
     write_safetensors(damaged[i][0], 8);
