@@ -200,7 +200,8 @@ TD_API void td_disconnect(td_session *session);
 // Closes the connection but frees nothing, so other threads may be using the session. Their calls fail with CANCELLED.
 TD_API void td_hang_up(td_session *session);
 
-// A tensord of this process's own, on a unix socket. It ends when this process does, however that happens.
+// A tensord of this process's own, on a unix socket. It ends when this process does, however that happens, and no
+// sooner: it ignores the signals that a whole job is sent, such as SIGTERM, so the program can still save its arrays.
 typedef struct td_private_server td_private_server;
 
 typedef struct td_private_server_options {
@@ -443,7 +444,7 @@ typedef struct td_execute_options {
 TD_API TD_MUST_USE td_status td_execute(td_session *session, td_handle program, td_handles arguments,
                                         const td_execute_options *options, td_handle *result, td_future **done);
 // The same, for a run that matters only for its results. Once they are all released and no request needs them, it
-// stops with CANCELLED, though it has a future. A run of a program that has feeds always goes on to its end.
+// soon stops with CANCELLED, though it has a future or its program has feeds.
 TD_API TD_MUST_USE td_status td_execute_for_results(td_session *session, td_handle program, td_handles arguments,
                                                     const td_execute_options *options, td_handle *result,
                                                     td_future **done);

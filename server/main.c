@@ -1,11 +1,18 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "core/base/plain_text.h"
 #include "core/cli/command_line.h"
 #include "server/base/log.h"
 #include "server/compile/worker.h"
 #include "server/server.h"
 #include "server/token_command.h"
+
+static void complain(td_status status) {
+  fputs("tensord: ", stderr);
+  td_write_escaped(stderr, td_status_message(status), strlen(td_status_message(status)));
+  fputc('\n', stderr);
+}
 
 int main(int count, char **arguments) {
   if (count == TD_WORKER_ARGUMENT_COUNT && strcmp(arguments[1], TD_WORKER_FLAG) == 0) return td_worker_main(arguments);
@@ -13,7 +20,7 @@ int main(int count, char **arguments) {
   td_options options;
   td_status status = td_options_parse(count, arguments, &options);
   if (status) {
-    fprintf(stderr, "tensord: %s\n", td_status_message(status));
+    complain(status);
     td_status_free(status);
     return TD_EXIT_USAGE;
   }
@@ -24,12 +31,13 @@ int main(int count, char **arguments) {
   }
 
   if (options.command == TD_SERVE) {
+    options.owner = td_find_owner();
     status = td_log_start(options.log_level, options.log_format == TD_LOG_AS_JSON);
     if (!status) status = td_serve(&options);
     if (status) TD_LOG(TD_ERROR, "stop", TD_LOG_STATUS(status));
     td_log_flush();
   } else if ((status = td_token_command(&options))) {
-    fprintf(stderr, "tensord: %s\n", td_status_message(status));
+    complain(status);
   }
   int exit_status = status ? EXIT_FAILURE : EXIT_SUCCESS;
   td_status_free(status);

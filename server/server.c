@@ -1,12 +1,16 @@
 #include "server/server.h"
 
+#include <errno.h>
 #include <malloc.h>
 #include <stdlib.h>
+#include <sys/prctl.h>
 #include <sys/resource.h>
+#include <sys/signalfd.h>
 #include <systemd/sd-daemon.h>
 #include <unistd.h>
 
 #include "compiler/compile.h"
+#include "core/wire/signals.h"
 #include "server/access.h"
 #include "server/base/loop.h"
 #include "server/compile/compiler.h"
@@ -37,6 +41,8 @@ typedef struct server {
   td_http http;
   td_listener listeners[TD_MAX_LISTENERS];
   uv_signal_t signals[TD_COUNT(handled_signals)];
+  int owner_signals;  // A signalfd, or -1.
+  uv_poll_t owner_watch;
   uv_timer_t chore_timer, stop_timer;
   enum { SERVING, DRAINING, STOPPING } phase;
   td_connections connections;
@@ -64,24 +70,38 @@ static void drop_clients(uv_timer_t *timer) {
   uv_timer_start(timer, give_up, EXIT_GRACE_MS, 0);
 }
 
-// A second signal ends the drain.
-static void on_signal(uv_signal_t *handle, int number) {
-  server *self = server_of(handle);
-  if (number == SIGHUP) {
-    td_access_refresh(&self->access);
-    return;
-  }
+// A second call ends the drain.
+static void drain(server *self, const char *signal_name) {
   if (self->phase == DRAINING) drop_clients(&self->stop_timer);
   if (self->phase != SERVING) return;
   self->phase = DRAINING;
   self->service.is_draining = true;
   sd_notify(0, "STOPPING=1");
-  TD_LOG(TD_INFO, "drain", TD_LOG_TEXT("signal", number == SIGTERM ? "SIGTERM" : "SIGINT"),
-         TD_LOG_COUNT("clients", self->service.open_clients));
+  TD_LOG(TD_INFO, "drain", TD_LOG_TEXT("signal", signal_name), TD_LOG_COUNT("clients", self->service.open_clients));
   for (td_listener *listener = self->listeners; listener < self->listeners + TD_MAX_LISTENERS; listener++) {
     if (listener->socket.handle.loop) uv_close(&listener->socket.handle, NULL);
   }
   uv_timer_start(&self->stop_timer, drop_clients, self->options->drain_timeout * 1000, 0);
+}
+
+static void on_signal(uv_signal_t *handle, int number) {
+  server *self = server_of(handle);
+  if (number == SIGHUP) {
+    td_access_refresh(&self->access);
+  } else {
+    drain(self, number == SIGTERM ? "SIGTERM" : "SIGINT");
+  }
+}
+
+static void on_owner_signal(uv_poll_t *watch, int result, int events) {
+  (void)result;
+  (void)events;
+  server *self = server_of(watch);
+  for (struct signalfd_siginfo sent; read(self->owner_signals, &sent, sizeof sent) == sizeof sent;) {
+    if ((pid_t)sent.ssi_pid != self->options->owner && getppid() == self->options->owner) continue;
+    drain(self, NULL);
+    if (sent.ssi_code != SI_QUEUE) drain(self, NULL);  // The owner has ended, so no work is worth waiting for.
+  }
 }
 
 // A client that holds handles may be between two requests of one job.
@@ -163,6 +183,39 @@ static void prepare_process(void) {
   mallopt(M_TRIM_THRESHOLD, 32 << 20);
 }
 
+static sigset_t owner_signal_set(void) {
+  sigset_t set;
+  sigemptyset(&set);
+  sigaddset(&set, TD_CLIENT_SIGNAL);
+  return set;
+}
+
+// Until it is blocked, the signal ends the process, so the parent that was seen is the owner.
+pid_t td_find_owner(void) {
+  int number = 0;
+  if (prctl(PR_GET_PDEATHSIG, &number) != 0 || number != TD_CLIENT_SIGNAL) return 0;
+  pid_t owner = getppid();
+  sigset_t set = owner_signal_set();
+  sigprocmask(SIG_BLOCK, &set, NULL);
+  return owner;
+}
+
+// A private server starts with the usual signals ignored, and leaves them so: they are for its client.
+static td_status watch_signals(server *self) {
+  if (!self->options->owner) {
+    for (size_t i = 0; i < TD_COUNT(handled_signals); i++) {
+      uv_signal_init(&self->loop.uv, &self->signals[i]);
+      uv_signal_start(&self->signals[i], on_signal, handled_signals[i]);
+    }
+    return NULL;
+  }
+  sigset_t set = owner_signal_set();
+  self->owner_signals = signalfd(-1, &set, SFD_NONBLOCK | SFD_CLOEXEC);
+  int result = self->owner_signals < 0 ? -errno : uv_poll_init(&self->loop.uv, &self->owner_watch, self->owner_signals);
+  if (!result) result = uv_poll_start(&self->owner_watch, UV_READABLE, on_owner_signal);
+  return td_uv_status(result, TD_RESOURCE_EXHAUSTED, "cannot watch the client");
+}
+
 static td_status listen_on(server *self, const char *text, td_listener *listener) {
   td_listen_options how = {on_connection, self->options->socket_group, self->options->peer_timeout};
   TD_TRY(td_listen(&self->loop.uv, text, how, listener));
@@ -181,10 +234,7 @@ static td_status start(void *context) {
   td_clients_init(&self->connections);
   uv_timer_init(&self->loop.uv, &self->chore_timer);
   uv_timer_init(&self->loop.uv, &self->stop_timer);
-  for (size_t i = 0; i < TD_COUNT(handled_signals); i++) {
-    uv_signal_init(&self->loop.uv, &self->signals[i]);
-    uv_signal_start(&self->signals[i], on_signal, handled_signals[i]);
-  }
+  TD_TRY(watch_signals(self));
   if (options->token_file) TD_TRY(td_tokens_read_shared(&self->service.tokens, options->token_file));
   TD_TRY(td_find_cpu_model(&self->arena, options->cpu, &self->cpu));
   self->cpu.threads = (int)options->threads;
@@ -211,6 +261,7 @@ static void stop(server *self) {
     device->calls->destroy(device);
   }
   td_loop_close(&self->loop);
+  if (self->owner_signals >= 0) close(self->owner_signals);
   if (service->compiler) td_compiler_free(service->compiler);
   td_http_stop(&self->http);
   td_access_free(&self->access);
@@ -233,6 +284,7 @@ td_status td_serve(const td_options *options) {
   server *self = calloc(1, sizeof *self);
   if (!self) return td_out_of_memory();
   self->options = options;
+  self->owner_signals = -1;
   self->loop.turn = turn;
   self->loop.rest = rest;
   td_status status = td_loop_init(&self->loop);

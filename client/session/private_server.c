@@ -18,6 +18,7 @@
 #include "client/session/socket.h"
 #include "client/session/strings.h"
 #include "core/base/arena.h"
+#include "core/wire/signals.h"
 
 static const double start_seconds = 30, stop_seconds = 10, retry_seconds = 1e-3;
 enum { LOG_TAIL_BYTES = 4000, EXIT_CANNOT_RUN = 127 };
@@ -56,17 +57,42 @@ static void find_program(char program[PATH_MAX]) {
   (void)snprintf(program, PATH_MAX, "tensord");
 }
 
+// What a service manager tells the one process that it has started.
+static bool is_for_client(const char *variable) {
+  static const char *const starts[] = {"NOTIFY_SOCKET=",         "WATCHDOG_PID=",
+                                       "WATCHDOG_USEC=",         "LISTEN_FDS=",
+                                       "LISTEN_FDNAMES=",        "LISTEN_PID=",
+                                       "LISTEN_PIDFDID=",        "FDSTORE=",
+                                       "SYSTEMD_EXEC_PID=",      "MEMORY_PRESSURE_WATCH=",
+                                       "MEMORY_PRESSURE_WRITE=", "JOURNAL_STREAM="};
+  for (size_t i = 0; i < TD_COUNT(starts); i++) {
+    if (strncmp(variable, starts[i], strlen(starts[i])) == 0) return true;
+  }
+  return false;
+}
+
+// unsetenv takes a lock, which another thread may have held at the fork.
+static void drop_clients_variables(void) {
+  char **kept = environ;
+  if (!kept) return;
+  for (char **variable = environ; *variable; variable++) {
+    if (!is_for_client(*variable)) *kept++ = *variable;
+  }
+  *kept = NULL;
+}
+
+// The keeper has all signals blocked, so none arrives before it is ignored.
 static _Noreturn void become_server(const td_private_server *server, pid_t parent) {
-  setsid();  // Ctrl-C at a prompt is for the client.
-  if (prctl(PR_SET_PDEATHSIG, SIGTERM) || getppid() != parent) _exit(EXIT_CANNOT_RUN);
+  setsid();  // The terminal is the client's.
+  td_ignore_job_signals();
+  signal(SIGCHLD, SIG_DFL);
+  signal(TD_CLIENT_SIGNAL, SIG_DFL);
+  if (prctl(PR_SET_PDEATHSIG, TD_CLIENT_SIGNAL) || getppid() != parent) _exit(EXIT_CANNOT_RUN);
+  drop_clients_variables();
   dup2(fileno(server->log), STDERR_FILENO);
   dup2(STDERR_FILENO, STDOUT_FILENO);
   dup2(open("/dev/null", O_RDONLY), STDIN_FILENO);
   closefrom(STDERR_FILENO + 1);
-  signal(SIGTERM, SIG_DFL);
-  sigset_t none;
-  sigemptyset(&none);
-  sigprocmask(SIG_SETMASK, &none, NULL);
   execvp(server->command[0], (char *const *)server->command);
   _exit(EXIT_CANNOT_RUN);
 }
@@ -129,7 +155,7 @@ td_status td_private_server_stop(td_private_server *server) {
   }
   pthread_mutex_lock(&server->lock);
   while (!server->pid) td_wait_on(&server->changed, &server->lock, INFINITY);
-  if (server->pid > 0 && !server->ended) kill(server->pid, SIGTERM);
+  if (server->pid > 0 && !server->ended) sigqueue(server->pid, TD_CLIENT_SIGNAL, (union sigval){0});
   if (!wait_for_end(server, stop_seconds) && server->pid > 0) kill(server->pid, SIGKILL);
   pthread_mutex_unlock(&server->lock);
   pthread_join(server->keeper, NULL);

@@ -1,6 +1,8 @@
 // The command line of tensord.
 #pragma once
 
+#include <sys/types.h>
+
 #include "server/base/folder.h"
 #include "server/base/log.h"
 
@@ -21,6 +23,7 @@ typedef struct td_options {
   uint64_t user_memory_limit, user_gpu_memory_limit;  // 0 unless given.
   uint64_t max_connections, max_user_connections, peer_timeout;
   uint64_t compile_workers, compile_memory_limit, compile_timeout, drain_timeout, slow_run_ms;
+  pid_t owner;  // Of a private server, or 0. It is not from the command line.
   td_level log_level;
   enum { TD_LOG_AS_TEXT, TD_LOG_AS_JSON } log_format;
   bool has_no_cache_dir, is_cache_dir_default, is_operator;

@@ -1,21 +1,25 @@
 #include "server/compile/pool.h"
 
 #include <errno.h>
+#include <fcntl.h>
 #include <inttypes.h>
 #include <poll.h>
+#include <spawn.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/mman.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
+#include "core/wire/signals.h"
 #include "server/base/table.h"
 
 enum { HANDLES_PER_WORKER = 3, LAST_WORDS_BYTES = 1000, LONGEST_WARM_UP_MS = 1000 };
 
 typedef struct td_pool_worker {
   td_pool *pool;
-  uv_process_t process;
+  pid_t pid;  // 0 once it has been reaped.
+  uv_signal_t child_ended;
   uv_pipe_t pipe;
   uv_timer_t deadline;
   int open_handles;
@@ -51,7 +55,7 @@ static void on_handle_closed(uv_handle_t *handle) {
 
 static void discard(worker *self) {
   DL_DELETE(self->pool->workers, self);
-  uv_close((uv_handle_t *)&self->process, on_handle_closed);
+  uv_close((uv_handle_t *)&self->child_ended, on_handle_closed);
   uv_close((uv_handle_t *)&self->pipe, on_handle_closed);
   uv_close((uv_handle_t *)&self->deadline, on_handle_closed);
 }
@@ -59,7 +63,7 @@ static void discard(worker *self) {
 static void put_down(worker *self) {
   self->is_dying = true;
   uv_read_stop((uv_stream_t *)&self->pipe);
-  if (uv_is_active((uv_handle_t *)&self->process)) uv_process_kill(&self->process, SIGKILL);
+  if (self->pid) kill(self->pid, SIGKILL);
 }
 
 static td_work *detach(worker *self) {
@@ -78,7 +82,7 @@ static void fail(worker *self, td_status error) {
   if (!work) td_status_free(error);
 }
 
-static td_status explain_exit(const worker *self, int64_t exit_status, int signal_number) {
+static td_status explain_exit(const worker *self, int ending) {
   char words[LAST_WORDS_BYTES + 1] = "";
   if (pread(self->last_words, words, LAST_WORDS_BYTES, 0) < 0) words[0] = '\0';
   // LLVM's way to say so is to abort.
@@ -86,19 +90,23 @@ static td_status explain_exit(const worker *self, int64_t exit_status, int signa
     return td_error(TD_RESOURCE_EXHAUSTED, "the compile is over --compile-memory-limit: out of memory");
   }
   const char *separator = words[0] ? ": " : "";
-  if (signal_number) {
-    return td_error(TD_INTERNAL, "the compiler crashed (%s)%s%s", strsignal(signal_number), separator, words);
+  if (WIFSIGNALED(ending)) {
+    return td_error(TD_INTERNAL, "the compiler crashed (%s)%s%s", strsignal(WTERMSIG(ending)), separator, words);
   }
-  return td_error(TD_INTERNAL, "the compiler crashed (exit status %" PRId64 ")%s%s", exit_status, separator, words);
+  return td_error(TD_INTERNAL, "the compiler crashed (exit status %d)%s%s", WEXITSTATUS(ending), separator, words);
 }
 
 static td_status spawn(td_pool *pool);
 
-static void on_exit_of_worker(uv_process_t *process, int64_t exit_status, int signal_number) {
-  worker *self = process->data;
+static void on_child_ended(uv_signal_t *handle, int number) {
+  (void)number;
+  worker *self = handle->data;
+  int ending = 0;
+  if (waitpid(self->pid, &ending, WNOHANG) == 0) return;
+  self->pid = 0;
   td_pool *pool = self->pool;
   discard(self);
-  fail(self, explain_exit(self, exit_status, signal_number));
+  fail(self, explain_exit(self, ending));
   dispatch(pool);
   // One that dies by itself before any work would do so again.
   if (!pool->workers && self->has_had_work) td_status_free(spawn(pool));
@@ -188,7 +196,9 @@ static void send_note(worker *self, td_note_kind kind, uint32_t number, td_bytes
   }
 }
 
-static int start_process(worker *self) {
+// Not by uv_spawn, whose child any signal to the whole job would end until it has come to ignore them. Returns an errno
+// value.
+static int start_process(worker *self, int socket) {
   const td_pool *pool = self->pool;
   char server_pid[24], memory_limit[24], threads[24];
   snprintf(threads, sizeof threads, "%d", pool->cpu.threads);
@@ -196,18 +206,31 @@ static int start_process(worker *self) {
   snprintf(memory_limit, sizeof memory_limit, "%" PRIu64, pool->options->compile_memory_limit);
   char *arguments[TD_WORKER_ARGUMENT_COUNT + 1] = {
       "tensord", TD_WORKER_FLAG, server_pid, memory_limit, (char *)pool->cpu.name, (char *)pool->cpu.features, threads};
-  uv_stdio_container_t streams[] = {
-      {UV_CREATE_PIPE | UV_READABLE_PIPE | UV_WRITABLE_PIPE, .data.stream = (uv_stream_t *)&self->pipe},
-      {UV_IGNORE},
-      {UV_INHERIT_FD, .data.fd = self->last_words},
-  };
+  posix_spawnattr_t attributes;
+  posix_spawn_file_actions_t actions;
+  sigset_t blocked = td_job_signals();
+  posix_spawnattr_init(&attributes);
+  posix_spawnattr_setflags(&attributes, POSIX_SPAWN_SETSIGMASK);
+  posix_spawnattr_setsigmask(&attributes, &blocked);
+  posix_spawn_file_actions_init(&actions);
+  int error = posix_spawn_file_actions_adddup2(&actions, socket, STDIN_FILENO);
+  if (!error) error = posix_spawn_file_actions_adddup2(&actions, self->last_words, STDERR_FILENO);
+  if (!error) error = posix_spawn_file_actions_addopen(&actions, STDOUT_FILENO, "/dev/null", O_WRONLY, 0);
   // This very build, even if its file has been replaced.
-  uv_process_options_t options = {.exit_cb = on_exit_of_worker,
-                                  .file = "/proc/self/exe",
-                                  .args = arguments,
-                                  .stdio_count = TD_COUNT(streams),
-                                  .stdio = streams};
-  return uv_spawn(pool->loop, &self->process, &options);
+  if (!error) error = posix_spawn(&self->pid, "/proc/self/exe", &actions, &attributes, arguments, environ);
+  posix_spawn_file_actions_destroy(&actions);
+  posix_spawnattr_destroy(&attributes);
+  return error;
+}
+
+static int start_worker(worker *self) {
+  int ends[2], result = uv_socketpair(SOCK_STREAM, 0, ends, 0, 0);
+  if (result < 0) return result;
+  if ((result = uv_pipe_open(&self->pipe, ends[0])) < 0) close(ends[0]);
+  if (!result) result = uv_signal_start(&self->child_ended, on_child_ended, SIGCHLD);
+  if (!result) result = -start_process(self, ends[1]);
+  close(ends[1]);
+  return result;
 }
 
 static td_status cannot_start(int result) {
@@ -225,9 +248,10 @@ static td_status spawn(td_pool *pool) {
   *self = (worker){.pool = pool, .open_handles = HANDLES_PER_WORKER, .last_words = last_words};
   uv_pipe_init(pool->loop, &self->pipe, 0);
   uv_timer_init(pool->loop, &self->deadline);
+  uv_signal_init(pool->loop, &self->child_ended);
   DL_APPEND(pool->workers, self);
-  int result = start_process(self);
-  self->process.data = self->pipe.data = self->deadline.data = self;
+  int result = start_worker(self);
+  self->child_ended.data = self->pipe.data = self->deadline.data = self;
   if (result < 0) {
     discard(self);
     return cannot_start(result);
@@ -350,7 +374,7 @@ void td_pool_stop(td_pool *pool) {
   while (pool->workers) {
     worker *self = pool->workers;
     put_down(self);
-    waitpid(self->process.pid, NULL, 0);
+    waitpid(self->pid, NULL, 0);
     discard(self);
   }
 }

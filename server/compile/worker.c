@@ -1,4 +1,5 @@
 #include "server/compile/worker.h"
+#include "core/wire/signals.h"
 
 #include <malloc.h>
 #include <poll.h>
@@ -164,9 +165,7 @@ int td_worker_main(char **arguments) {
   prctl(PR_SET_PDEATHSIG, SIGKILL);
   if (getppid() != strtol(arguments[2], NULL, 10)) return EXIT_FAILURE;
   // These may be sent to the whole process group, and the server decides how long work goes on after them.
-  signal(SIGINT, SIG_IGN);
-  signal(SIGTERM, SIG_IGN);
-  signal(SIGHUP, SIG_IGN);
+  td_ignore_job_signals();
   // LLVM frees and takes the same memory many times over, and each new page is a fault.
   mallopt(M_TRIM_THRESHOLD, TRIM_ABOVE_BYTES);
   mallopt(M_MMAP_THRESHOLD, TRIM_ABOVE_BYTES / 4);
