@@ -10,7 +10,11 @@ enum { MOST_SWEEPS = 100 };
 
 // The state of the loops. OFF is the matrix without its diagonal, which is the real column DIAGONAL. The rows of BASIS
 // are the eigenvectors' conjugates. IS_OPEN says which matrices have not converged, and GOES_ON whether any has not.
-enum { GOES_ON, IS_OPEN, OFF, DIAGONAL, BASIS, STATE_COUNT };
+// Only the loop over sweeps has GIVEN_DIAGONAL, which is DIAGONAL as it began.
+enum { GOES_ON, IS_OPEN, OFF, DIAGONAL, BASIS, GIVEN_DIAGONAL, STATE_COUNT };
+
+// An entry with a smaller square, beside a largest one of about 1, is not rotated away.
+static const double LEAST_SQUARE = DBL_MIN / DBL_EPSILON;
 
 // Entry i along the dimension is entry order[i] of `x`.
 static td_value take(td_rewriter *r, td_value x, int64_t dimension, td_value order) {
@@ -69,7 +73,7 @@ static void rotate(td_rewriter *r, td_value round, td_value *state, const void *
   td_value rises = td_emit_select(r, mat_is_zero(r, half), is_first, compare_number(r, TD_DIR_GT, half, 0));
   td_value divisor =
       td_emit_binary(r, TD_OP_ADD, half, td_emit_select(r, rises, radius, td_emit_unary(r, TD_OP_NEGATE, radius)));
-  td_value turns = td_emit_binary(r, TD_OP_AND, compare_number(r, TD_DIR_GT, square, DBL_MIN / DBL_EPSILON),
+  td_value turns = td_emit_binary(r, TD_OP_AND, compare_number(r, TD_DIR_GT, square, LEAST_SQUARE),
                                   mat_stretch(r, state[IS_OPEN], td_dims_of(square)));
   td_value tangent = mat_zero_unless(r, turns, mat_by_real(r, TD_OP_DIVIDE, entry, divisor));
   td_value secant = td_emit_unary(r, TD_OP_SQRT, td_emit_with_number(r, TD_OP_ADD, mat_squared_size(r, tangent), 1));
@@ -86,19 +90,27 @@ static void rotate(td_rewriter *r, td_value round, td_value *state, const void *
   state[OFF] = mat_zero_unless(r, is_apart, off);
 }
 
+// An entry is measured against the diagonal of its row and column, so that a graded matrix keeps its small eigenvalues.
+// One that only became small by cancellation is rounding noise, which is worth no more sweeps.
 static void test_convergence(td_rewriter *r, td_value *state, double tolerance) {
-  td_value weight = mat_total(r, TD_OP_ADD, mat_squared_size(r, state[OFF]), TD_INTS(ROWS, COLUMNS));
+  td_value size = td_emit_binary(r, TD_OP_MAXIMUM, td_emit_unary(r, TD_OP_ABS, state[DIAGONAL]),
+                                 td_emit_unary(r, TD_OP_ABS, state[GIVEN_DIAGONAL]));
+  size = td_emit_with_number(r, TD_OP_MAXIMUM, size, sqrt(LEAST_SQUARE) / (tolerance * tolerance));
+  size = td_emit_with_number(r, TD_OP_MINIMUM, size, 1);
+  td_value unit = mat_by_real(r, TD_OP_MULTIPLY, mat_stretch(r, size, td_dims_of(state[OFF])), as_row(r, size));
+  td_value weight = td_emit_binary(r, TD_OP_DIVIDE, mat_squared_size(r, state[OFF]), unit);
+  weight = mat_total(r, TD_OP_ADD, weight, TD_INTS(ROWS, COLUMNS));
   state[IS_OPEN] = compare_number(r, TD_DIR_GT, weight, tolerance * tolerance);
   state[GOES_ON] = td_emit_reduce(r, TD_OP_OR, state[IS_OPEN], td_emit_bits(r, TD_PRED, 0), TD_INTS(0, ROWS, COLUMNS));
 }
 
 static void sweep(td_rewriter *r, td_value number, td_value *state, const void *tolerance) {
   (void)number;
-  td_emit_loop(r, state[OFF]->shape->dims[ROWS], 1, STATE_COUNT, state, rotate, NULL);
+  td_emit_loop(r, state[OFF]->shape->dims[ROWS], 1, GIVEN_DIAGONAL, state, rotate, NULL);
   test_convergence(r, state, *(const double *)tolerance);
 }
 
-// The power of two at or below it, so that scaling is exact.
+// The power of two at or below it, but no subnormal one, so that scaling is exact.
 static td_value round_to_power(td_rewriter *r, td_value x) {
   td_value bits = td_emit_bitcast_convert(r, td_emit_with_number(r, TD_OP_MAXIMUM, x, DBL_MIN), TD_U64);
   td_value exponent = td_emit_binary(r, TD_OP_AND, bits, td_emit_bits(r, TD_U64, ~td_low_bits(DBL_MANT_DIG - 1)));
@@ -148,22 +160,26 @@ td_value td_expand_eigh(td_rewriter *r, td_instruction *instruction) {
   td_value diagonal =
       mat_total(r, TD_OP_ADD, mat_zero_unless(r, mat_place_is(r, a, ROWS, TD_DIR_EQ, column), real), TD_INTS(COLUMNS));
   td_value triangle = mat_zero_unless(r, mat_place_is(r, a, ROWS, options.lower ? TD_DIR_GT : TD_DIR_LT, column), a);
-  td_value largest = td_emit_binary(
-      r, TD_OP_MAXIMUM, mat_total(r, TD_OP_MAXIMUM, td_emit_unary(r, TD_OP_ABS, triangle), TD_INTS(ROWS, COLUMNS)),
-      mat_total(r, TD_OP_MAXIMUM, td_emit_unary(r, TD_OP_ABS, diagonal), TD_INTS(ROWS)));
-  td_value scale = round_to_power(r, largest), is_finite = td_emit_unary(r, TD_OP_IS_FINITE, largest);
-  triangle = mat_by_real(r, TD_OP_DIVIDE, triangle, scale);
+  td_value largest = td_emit_binary(r, TD_OP_MAXIMUM,
+                                    mat_total(r, TD_OP_MAXIMUM, mat_larger_part(r, triangle), TD_INTS(ROWS, COLUMNS)),
+                                    mat_total(r, TD_OP_MAXIMUM, td_emit_unary(r, TD_OP_ABS, diagonal), TD_INTS(ROWS)));
+  td_value is_finite = td_emit_unary(r, TD_OP_IS_FINITE, largest);
+  // The scale is a product of two, of which the second is 1 unless the whole matrix is subnormal.
+  td_value scale = round_to_power(r, largest), rest = round_to_power(r, mat_by_real(r, TD_OP_DIVIDE, largest, scale));
+  triangle = mat_by_real(r, TD_OP_DIVIDE, mat_by_real(r, TD_OP_DIVIDE, triangle, scale), rest);
 
   td_value state[STATE_COUNT];
   state[OFF] = td_emit_binary(r, TD_OP_ADD, triangle, mat_conjugate(r, mat_transpose_if(r, true, triangle)));
-  state[DIAGONAL] = mat_by_real(r, TD_OP_DIVIDE, diagonal, scale);
+  state[DIAGONAL] = mat_by_real(r, TD_OP_DIVIDE, mat_by_real(r, TD_OP_DIVIDE, diagonal, scale), rest);
+  state[GIVEN_DIAGONAL] = state[DIAGONAL];
   state[BASIS] = mat_identity(r, a->shape->type, td_dims_of(a));
   double tolerance = wanted->type == TD_F64 ? DBL_EPSILON / 4 : FLT_EPSILON / 256;
   test_convergence(r, state, tolerance);
   td_emit_loop_while(r, MOST_SWEEPS, STATE_COUNT, state, sweep, &tolerance);
 
-  td_value values = mat_by_real(r, TD_OP_MULTIPLY, state[DIAGONAL], scale), vectors = state[BASIS];
+  td_value values = state[DIAGONAL], vectors = state[BASIS];
   if (options.sorted) sort_by_value(r, &values, &vectors);
+  values = mat_by_real(r, TD_OP_MULTIPLY, mat_by_real(r, TD_OP_MULTIPLY, values, rest), scale);
   vectors = nan_unless(r, is_finite, normalize(r, mat_conjugate(r, vectors)));
   values = td_emit_reshape(r, nan_unless(r, is_finite, values), td_shape_dims(wanted));
   vectors = mat_as_result(r, mat_transpose_if(r, true, vectors), given);

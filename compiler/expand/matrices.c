@@ -1,5 +1,7 @@
 #include "compiler/expand/matrices.h"
 
+#include <math.h>
+
 td_value mat_from(td_rewriter *r, td_value x) {
   const int64_t *last = x->shape->dims + x->shape->rank - 2;
   x = td_emit_convert(r, x, td_working_type(x->shape->type));
@@ -87,6 +89,21 @@ td_value mat_total(td_rewriter *r, td_opcode opcode, td_value x, td_ints dimensi
   for (int64_t d = 0; d <= COLUMNS; d++) dims[d] = td_ints_contain(dimensions, d) ? 1 : x->shape->dims[d];
   td_value reduced = td_emit_reduce(r, opcode, x, td_emit_bits(r, x->shape->type, 0), dimensions);
   return td_emit_reshape(r, reduced, (td_ints){TD_COUNT(dims), dims});
+}
+
+td_value mat_safe_scale(td_rewriter *r, td_value size) {
+  td_type type = size->shape->type;
+  int bias = td_type_of(type)->bias, above = 16, below = 2 * td_type_of(type)->mantissa_bits;
+  td_value is_huge = td_emit_compare(r, TD_DIR_GT, size, td_emit_number(r, type, ldexp(1, bias - above)));
+  td_value is_tiny = td_emit_compare(r, TD_DIR_LT, size, td_emit_number(r, type, ldexp(1, below - bias)));
+  td_value scale = td_emit_select(r, is_huge, td_emit_number(r, type, ldexp(1, above)), td_emit_number(r, type, 1));
+  return td_emit_select(r, is_tiny, td_emit_number(r, type, ldexp(1, -below)), scale);
+}
+
+td_value mat_larger_part(td_rewriter *r, td_value x) {
+  td_value real = td_emit_unary(r, TD_OP_ABS, mat_real_part(r, x));
+  if (!td_type_is(x->shape->type, TD_CLASS_COMPLEX)) return real;
+  return td_emit_binary(r, TD_OP_MAXIMUM, real, td_emit_unary(r, TD_OP_ABS, td_emit_unary(r, TD_OP_IMAG, x)));
 }
 
 td_value mat_is_zero(td_rewriter *r, td_value x) {

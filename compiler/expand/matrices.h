@@ -29,5 +29,10 @@ td_value mat_by_real(td_rewriter *r, td_opcode opcode, td_value x, td_value real
 td_value mat_squared_size(td_rewriter *r, td_value x);
 // A sum, or a maximum of numbers that are not negative. The reduced dimensions stay, with size 1.
 td_value mat_total(td_rewriter *r, td_opcode opcode, td_value x, td_ints dimensions);
+// A power of two for each of these sizes, to divide by. It is 1 but near the ends of the range, where it leaves room
+// for sums above and for all digits below.
+td_value mat_safe_scale(td_rewriter *r, td_value size);
+// The larger of the sizes of a number's parts. Unlike `abs`, it cannot overflow.
+td_value mat_larger_part(td_rewriter *r, td_value x);
 td_value mat_is_zero(td_rewriter *r, td_value x);
 td_value mat_identity(td_rewriter *r, td_type type, td_ints dims);

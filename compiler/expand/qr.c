@@ -27,12 +27,12 @@ static td_value make_reflector(td_rewriter *r, td_value *row, td_value diagonal)
   td_ints dims = td_dims_of(*row);
   td_value alpha = td_emit_dynamic_range(r, *row, COLUMNS, diagonal, 1);
   td_value tail = mat_zero_unless(r, mat_place_is(r, *row, COLUMNS, TD_DIR_GT, diagonal), *row);
-  td_value largest = mat_total(r, TD_OP_MAXIMUM, td_emit_unary(r, TD_OP_ABS, tail), TD_INTS(COLUMNS));
+  td_value largest = mat_total(r, TD_OP_MAXIMUM, mat_larger_part(r, tail), TD_INTS(COLUMNS));
   td_value is_done = mat_is_zero(r, largest);
   if (td_type_is(type, TD_CLASS_COMPLEX)) {
     is_done = td_emit_binary(r, TD_OP_AND, is_done, mat_is_zero(r, td_emit_unary(r, TD_OP_IMAG, alpha)));
   }
-  td_value scale = td_emit_binary(r, TD_OP_MAXIMUM, largest, td_emit_unary(r, TD_OP_ABS, alpha));
+  td_value scale = td_emit_binary(r, TD_OP_MAXIMUM, largest, mat_larger_part(r, alpha));
   alpha = mat_by_real(r, TD_OP_DIVIDE, alpha, scale);
   tail = mat_by_real(r, TD_OP_DIVIDE, tail, scale);
   td_value squares = mat_total(r, TD_OP_ADD, mat_squared_size(r, tail), TD_INTS(COLUMNS));
@@ -93,7 +93,7 @@ static void factor_block(td_rewriter *r, td_value first, td_value *state, const 
   state[TAUS] = td_emit_update_range(r, state[TAUS], ROWS, first, inner[TAUS]);
 }
 
-// Padding is zeros, which need no reflection.
+// Padding is zeros, which need no reflection. Scaling a column scales its part of R and changes no reflector.
 td_value td_expand_qr(td_rewriter *r, td_instruction *instruction) {
   td_value given = instruction->operands[0];
   td_ints tau_dims = td_shape_dims(&instruction->shape->elements[TAUS]);
@@ -101,10 +101,14 @@ td_value td_expand_qr(td_rewriter *r, td_instruction *instruction) {
   td_value a = mat_transpose_if(r, true, mat_from(r, given));
   int64_t batch = a->shape->dims[0], rows = a->shape->dims[ROWS], columns = a->shape->dims[COLUMNS];
   int64_t steps = TD_MIN(rows, columns), block = reflectors_in_block(steps), padded = TD_ROUND_UP(steps, block);
+  td_value scale = mat_safe_scale(r, mat_total(r, TD_OP_MAXIMUM, mat_larger_part(r, a), TD_INTS(COLUMNS)));
+  a = mat_by_real(r, TD_OP_DIVIDE, a, scale);
   a = td_emit_resize(r, td_emit_resize(r, a, ROWS, TD_MAX(rows, padded)), COLUMNS, TD_MAX(columns, padded));
   td_value state[] = {a, td_emit_zeros(r, a->shape->type, TD_INTS(batch, padded, 1))};
   td_emit_loop(r, padded, block, TD_COUNT(state), state, factor_block, &block);
   a = td_emit_resize(r, td_emit_resize(r, state[MATRIX], ROWS, rows), COLUMNS, columns);
+  td_value is_in_r = mat_place_is(r, a, COLUMNS, TD_DIR_LE, td_emit_iota(r, TD_S64, td_dims_of(a), ROWS));
+  a = td_emit_select(r, is_in_r, mat_by_real(r, TD_OP_MULTIPLY, a, scale), a);
   state[MATRIX] = mat_as_result(r, mat_transpose_if(r, true, a), given);
   td_value taus = td_emit_reshape(r, td_emit_resize(r, state[TAUS], ROWS, steps), tau_dims);
   state[TAUS] = td_emit_convert(r, taus, given->shape->type);

@@ -114,13 +114,16 @@ static void mirror(const matrix *a, bool lower) {
   }
 }
 
-// The sum of the squares of all entries, or of those off the diagonal.
-static long double weight(const matrix *a, bool with_diagonal) {
-  long double sum = 0;
+static bool has_finite_entries(const matrix *a) {
   for (int64_t i = 0; i < size_of(a); i++) {
-    if (with_diagonal || i / a->columns != i % a->columns) sum += squared_size(a->entries[i]);
+    if (!isfinite(squared_size(a->entries[i]))) return false;
   }
-  return sum;
+  return true;
+}
+
+// Beside the diagonal of its own row and column, so that a graded matrix keeps its small eigenvalues.
+static bool is_negligible(const matrix *a, int64_t p, int64_t q) {
+  return squared_size(AT(a, p, q)) <= LDBL_EPSILON * LDBL_EPSILON * fabsl(creall(AT(a, p, p)) * creall(AT(a, q, q)));
 }
 
 static void rotate_pair(td_eval_number *x, td_eval_number *y, long double cosine, td_eval_number sine) {
@@ -132,7 +135,6 @@ static void rotate_pair(td_eval_number *x, td_eval_number *y, long double cosine
 // Clears entry (p, q) by the smaller of the two angles that do.
 static void rotate(const matrix *a, const matrix *vectors, int64_t p, int64_t q) {
   td_eval_number entry = AT(a, p, q);
-  if (squared_size(entry) == 0) return;
   long double half = creall(AT(a, p, p) - AT(a, q, q)) / 2, radius = sqrtl(half * half + squared_size(entry));
   td_eval_number tangent = entry / (half < 0 ? half - radius : half + radius);
   long double cosine = 1 / sqrtl(1 + squared_size(tangent));
@@ -147,12 +149,16 @@ static void rotate(const matrix *a, const matrix *vectors, int64_t p, int64_t q)
 // Each round of a sweep takes the pairs that have one sum, modulo n.
 static td_status diagonalize(const matrix *a, const matrix *vectors) {
   int64_t n = a->rows;
-  long double enough = weight(a, true) * LDBL_EPSILON * LDBL_EPSILON;
-  for (int sweep = 0; sweep < MOST_SWEEPS && weight(a, false) > enough; sweep++) {
+  bool has_turned = true;
+  for (int sweep = 0; sweep < MOST_SWEEPS && has_turned; sweep++) {
+    has_turned = false;
     for (int64_t sum = 0; sum < n; sum++) {
       for (int64_t p = 0; p < n; p++) {
         TD_TRY(td_eval_spend(a->step->run, 3 * n));
-        if (p < (sum + n - p) % n) rotate(a, vectors, p, (sum + n - p) % n);
+        int64_t q = (sum + n - p) % n;
+        if (p >= q || is_negligible(a, p, q)) continue;
+        rotate(a, vectors, p, q);
+        has_turned = true;
       }
     }
   }
@@ -177,7 +183,7 @@ td_status td_eval_eigh(const td_eval_step *step) {
     TD_TRY(load(&a, number));
     mirror(&a, options.lower);
     set_identity(&vectors);
-    bool is_finite = isfinite(weight(&a, true));
+    bool is_finite = has_finite_entries(&a);
     if (is_finite) TD_TRY(diagonalize(&a, &vectors));
     for (int64_t k = 0; k < n; k++) {
       int64_t place = options.sorted && is_finite ? rank_of(&a, k) : k;

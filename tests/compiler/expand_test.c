@@ -316,6 +316,26 @@ START_TEST(diagonalizes_by_rotations) {
 }
 END_TEST
 
+// Only the vectors are compared, as their digits do not depend on the scale.
+#define VECTORS(type, scale, second, call)                                                                 \
+  ENTRY("x = " type "[6,6] parameter(0)\n k = " type "[] constant(" scale ")\n s = " type                  \
+        "[6,6] broadcast(k), dimensions={}\n a = " type "[6,6] multiply(x, s)\n r = (" type "[6,6], " type \
+        "[6]) custom-call(a), custom_call_target=" call "\n v = " second)
+#define TAUS(type, scale) VECTORS(type, scale, type "[6] get-tuple-element(r), index=1", "\"Qr\"")
+#define EIGENVECTORS(scale) \
+  VECTORS("f64", scale, "f64[6,6] get-tuple-element(r), index=0", "\"Eigh\", backend_config=\"1,1,100,1e-6\"")
+
+static const rewrite_case extremes[] = {
+    {TAUS("f32", "1e-42"), "+while", 1e-5},    {TAUS("f32", "3e38"), "+while", 1e-5},
+    {TAUS("f64", "1e-320"), "+while", 1e-13},  {TAUS("f64", "1.7e308"), "+while", 1e-13},
+    {EIGENVECTORS("1e-322"), "+while", 1e-13}, {EIGENVECTORS("1.7e308"), "+while", 1e-13},
+};
+
+START_TEST(factors_at_the_ends_of_the_range) {
+  check_rewrite(&extremes[_i]);
+}
+END_TEST
+
 #define FFT(from, to, type, lengths) \
   ENTRY("x = " from " parameter(0)\n y = " to " fft(x), fft_type=" type ", fft_length={" lengths "}")
 
@@ -358,6 +378,7 @@ Suite *td_test_suite(void) {
   tcase_add_loop_test(ops, factors_by_reflections, 0, TD_COUNT(factorings));
   tcase_add_test(ops, multiplies_any_reflectors);
   tcase_add_loop_test(ops, diagonalizes_by_rotations, 0, TD_COUNT(factorings));
+  tcase_add_loop_test(ops, factors_at_the_ends_of_the_range, 0, TD_COUNT(extremes));
   tcase_add_loop_test(ops, transforms_signals, 0, TD_COUNT(transforms));
   suite_add_tcase(suite, ops);
   return suite;
