@@ -25,6 +25,14 @@ static kir_node *is_infinite(kir_node *x) {
   return kir_is(kir_abs(x), TD_DIR_EQ, INFINITY);
 }
 
+static kir_node *is_finite(kir_node *x) {
+  return kir_is(kir_abs(x), TD_DIR_LT, INFINITY);
+}
+
+static kir_node *signed_zero(kir_node *sign) {
+  return kir_copy_sign(kir_like(sign, 0), sign);
+}
+
 static kir_node *has_infinity(pair z) {
   return kir_or(is_infinite(z.re), is_infinite(z.im));
 }
@@ -67,7 +75,7 @@ static pair over_i(pair z) {
 
 // x * y, but a zero y stays zero beside an infinite x.
 static kir_node *product_or_zero(kir_node *x, kir_node *y) {
-  return kir_select(kir_and(is_zero(y), CALL(NOT, kir_is(kir_abs(x), TD_DIR_LT, INFINITY))), y, kir_mul(x, y));
+  return kir_select(kir_and(is_zero(y), CALL(NOT, is_finite(x))), y, kir_mul(x, y));
 }
 
 static kir_node *larger_part(pair z) {
@@ -133,16 +141,49 @@ static pair square_root(pair z) {
   return (pair){root.re, kir_copy_sign(root.im, z.im)};
 }
 
-// e^x * y, where e^x alone may overflow.
-static kir_node *exp_times(kir_node *x, kir_node *y) {
-  kir_node *half = CALL(EXP, times(x, 0.5));
-  return kir_select(kir_is(x, TD_DIR_GT, 700), product_or_zero(half, product_or_zero(half, y)),
-                    product_or_zero(CALL(EXP, x), y));
+// The conjugate of the root, over the length. Unlike a division, this keeps the sign of a zero.
+static pair reciprocal_root(pair z) {
+  kir_node *factor = rescaling(z, 0x1p100);
+  pair root = conjugate(square_root(z));
+  kir_node *length = kir_div(magnitude(scale(z, factor)), CALL(SQRT, factor));
+  pair result = scale((pair){kir_div(root.re, length), kir_div(root.im, length)}, CALL(SQRT, factor));
+  result = choose(has_infinity(z), (pair){kir_like(z.re, 0), signed_zero(root.im)}, result);
+  return choose(is_origin(z), (pair){kir_like(z.re, INFINITY), kir_like(z.re, NAN)}, result);
+}
+
+// From here on e^x may overflow where its product with a sine does not, so it is taken as the square of e^(x/2).
+static kir_node *needs_halving(kir_node *x) {
+  return kir_is(x, TD_DIR_GT, 700);
+}
+
+static kir_node *halved_if_needed(kir_node *x) {
+  return kir_select(needs_halving(x), times(x, 0.5), x);
+}
+
+// (first * y) * second, where y is a sine or a cosine.
+static kir_node *grown(kir_node *y, kir_node *first, kir_node *second) {
+  return product_or_zero(second, product_or_zero(first, y));
+}
+
+// C has an infinite real part where the length is infinite and the angle is not known.
+static kir_node *infinite_if_aimless(kir_node *length, kir_node *angle, kir_node *otherwise) {
+  return kir_select(kir_and(kir_is(length, TD_DIR_EQ, INFINITY), CALL(NOT, is_finite(angle))), length, otherwise);
 }
 
 static pair exponential(pair z) {
-  pair result = {exp_times(z.re, CALL(COS, z.im)), exp_times(z.re, CALL(SIN, z.im))};
-  return choose(kir_and(kir_is(z.re, TD_DIR_EQ, -INFINITY), kir_is_nan(result.re)), real_number(z, 0), result);
+  kir_node *first = CALL(EXP, halved_if_needed(z.re));
+  kir_node *second = kir_select(needs_halving(z.re), first, kir_like(first, 1));
+  pair result = {infinite_if_aimless(z.re, z.im, grown(CALL(COS, z.im), first, second)),
+                 grown(CALL(SIN, z.im), first, second)};
+  return choose(kir_and(kir_is(z.re, TD_DIR_EQ, -INFINITY), kir_is_nan(result.re)),
+                (pair){kir_like(z.re, 0), signed_zero(z.im)}, result);
+}
+
+// The exponential never overflows, so tiny results keep their digits.
+static pair logistic(pair z) {
+  kir_node *is_left = kir_is(z.re, TD_DIR_LT, 0);
+  pair small = exponential(choose(is_left, z, negate(z)));
+  return divide(choose(is_left, small, real_number(z, 1)), (pair){plus(small.re, 1), small.im});
 }
 
 static pair exponential_minus_one(pair z) {
@@ -174,22 +215,25 @@ static pair power(pair base, pair exponent) {
   return choose(kir_or(is_origin(exponent), is_one), real_number(base, 1), result);
 }
 
-// sinh(x) * y or cosh(x) * y, where the first factor alone may overflow.
+// sinh(x) * y or cosh(x) * y, from one exponential that both share.
 static kir_node *hyperbolic_times(td_opcode function, kir_node *x, kir_node *y) {
-  kir_node *half = function == TD_OP_SINH ? kir_copy_sign(kir_like(x, 0.5), x) : kir_like(x, 0.5);
-  return kir_select(kir_is(kir_abs(x), TD_DIR_GT, 700), exp_times(kir_abs(x), kir_mul(y, half)),
-                    product_or_zero(kir_unary(function, x), y));
+  kir_node *less = CALL(EXPM1, halved_if_needed(kir_abs(x))), *whole = plus(less, 1);
+  kir_node *inverse = kir_div(kir_like(x, 1), whole), *is_halved = needs_halving(kir_abs(x));
+  kir_node *twice = function == TD_OP_SINH ? kir_add(less, kir_mul(less, inverse)) : kir_add(whole, inverse);
+  kir_node *first = times(kir_select(is_halved, whole, twice), 0.5);
+  if (function == TD_OP_SINH) y = kir_mul(y, kir_copy_sign(kir_like(x, 1), x));
+  return grown(y, first, kir_select(is_halved, whole, kir_like(x, 1)));
 }
 
 static pair hyperbolic_sine(pair z) {
-  kir_node *re = hyperbolic_times(TD_OP_SINH, z.re, CALL(COS, z.im));
+  kir_node *re = infinite_if_aimless(kir_abs(z.re), z.im, hyperbolic_times(TD_OP_SINH, z.re, CALL(COS, z.im)));
   return (pair){kir_select(kir_and(is_zero(z.re), kir_is_nan(re)), z.re, re),
                 hyperbolic_times(TD_OP_COSH, z.re, CALL(SIN, z.im))};
 }
 
 static pair hyperbolic_cosine(pair z) {
   kir_node *im = hyperbolic_times(TD_OP_SINH, z.re, CALL(SIN, z.im));
-  return (pair){hyperbolic_times(TD_OP_COSH, z.re, CALL(COS, z.im)),
+  return (pair){infinite_if_aimless(kir_abs(z.re), z.im, hyperbolic_times(TD_OP_COSH, z.re, CALL(COS, z.im))),
                 kir_select(kir_and(is_zero(z.re), kir_is_nan(im)), z.re, im)};
 }
 
@@ -199,9 +243,10 @@ static pair hyperbolic_tangent(pair z) {
   pair near = {kir_div(kir_mul(sinh, CALL(COSH, z.re)), divisor), kir_div(kir_mul(sin, cos), divisor)};
   pair far = {kir_copy_sign(kir_like(sin, 1), z.re),
               product_or_zero(times(kir_mul(sin, cos), 4), CALL(EXP, times(kir_abs(z.re), -2)))};
-  kir_node *has_limit = kir_or(is_infinite(z.re), kir_is(kir_abs(z.im), TD_DIR_LT, INFINITY));
+  far.im = kir_select(is_finite(z.im), far.im, signed_zero(z.im));
+  kir_node *has_limit = kir_or(is_infinite(z.re), is_finite(z.im));
   pair result = choose(kir_and(kir_is(kir_abs(z.re), TD_DIR_GT, 20), has_limit), far, near);
-  return (pair){result.re, kir_select(is_zero(z.im), z.im, result.im)};
+  return (pair){kir_select(is_zero(z.re), z.re, result.re), kir_select(is_zero(z.im), z.im, result.im)};
 }
 
 static pair one_minus(pair z) {
@@ -226,7 +271,7 @@ static pair arc_sine(pair z) {
   pair below = square_root(one_minus(z)), above = square_root(shifted(z, 1));
   pair near = {multiply(below, above).re, CALL(ASINH, multiply(conjugate(below), above).im)};
   pair parts = choose(is_far(z), (pair){kir_abs(z.im), far_height(z)}, near);
-  return (pair){kir_binary(TD_OP_ATAN2, z.re, parts.re), parts.im};
+  return (pair){kir_select(is_zero(z.re), z.re, kir_binary(TD_OP_ATAN2, z.re, parts.re)), parts.im};
 }
 
 static pair arc_cosine(pair z) {
@@ -234,7 +279,8 @@ static pair arc_cosine(pair z) {
   pair near = {times(kir_binary(TD_OP_ATAN2, below.re, above.re), 2),
                CALL(ASINH, multiply(conjugate(above), below).im)};
   pair far = {kir_binary(TD_OP_ATAN2, kir_abs(z.im), z.re), kir_negate(far_height(z))};
-  return choose(is_far(z), far, near);
+  pair result = choose(is_far(z), far, near);
+  return (pair){kir_select(is_zero(z.re), kir_like(z.re, M_PI_2), result.re), result.im};
 }
 
 static pair area_cosine(pair z) {
@@ -242,10 +288,24 @@ static pair area_cosine(pair z) {
   return (pair){kir_abs(angle.im), kir_copy_sign(angle.re, z.im)};
 }
 
+// With x for |re|, the real part is log1p(4x / ((1 - x)^2 + y^2)) / 4, in which nothing cancels.
 static pair area_tangent(pair z) {
-  pair difference = add(logarithm_plus_one(z), negate(logarithm_plus_one(negate(z))));
-  pair half = scale(difference, kir_like(z.re, 0.5));
-  return (pair){kir_select(has_infinity(z), kir_copy_sign(kir_like(z.re, 0), z.re), half.re), half.im};
+  kir_node *x = kir_abs(z.re), *y = z.im, *gap = plus(kir_negate(x), 1), *square = kir_mul(y, y);
+  // At the poles y^2 may underflow. There the logarithm of 2 / |y| is enough, and that is scaled to stay finite.
+  kir_node *is_pole = kir_and(is_zero(gap), kir_is(kir_abs(y), TD_DIR_LT, 0x1p-400));
+  kir_node *ratio = kir_div(kir_select(is_pole, kir_like(x, 0x1p-99), times(x, 4)),
+                            kir_select(is_pole, kir_abs(y), kir_add(kir_mul(gap, gap), square)));
+  kir_node *height = CALL(LOG1P, ratio);
+  kir_node *angle = kir_binary(TD_OP_ATAN2, times(y, 2), kir_sub(kir_mul(gap, plus(x, 1)), square));
+  pair near = {kir_select(is_pole, times(plus(height, 100 * M_LN2), 0.5), times(height, 0.25)), times(angle, 0.5)};
+  near.im = kir_select(kir_and(is_pole, kir_is(y, TD_DIR_NE, 0)), kir_copy_sign(kir_like(y, M_PI_4), y), near.im);
+
+  pair small = scale(z, kir_like(x, 0x1p-600));
+  kir_node *squares = kir_add(kir_mul(small.re, small.re), kir_mul(small.im, small.im));
+  pair far = {kir_select(has_infinity(z), kir_like(x, 0), times(kir_div(small.re, squares), 0x1p-600)),
+              kir_select(kir_is_nan(y), y, kir_copy_sign(kir_like(y, M_PI_2), y))};
+  pair result = choose(is_far(z), far, near);
+  return (pair){kir_select(is_zero(x), z.re, kir_copy_sign(result.re, z.re)), result.im};
 }
 
 static pair arc_tangent2(pair y, pair x) {
@@ -260,7 +320,8 @@ static pair sign(pair z) {
 }
 
 static pair cube_root(pair z) {
-  kir_node *length = CALL(CBRT, magnitude(z)), *angle = kir_div(kir_binary(TD_OP_ATAN2, z.im, z.re), kir_like(z.re, 3));
+  kir_node *length = kir_div(CALL(CBRT, magnitude(scale(z, rescaling(z, 0x1p60)))), rescaling(z, 0x1p20));
+  kir_node *angle = kir_div(kir_binary(TD_OP_ATAN2, z.im, z.re), kir_like(z.re, 3));
   return (pair){kir_mul(length, CALL(COS, angle)), product_or_zero(length, CALL(SIN, angle))};
 }
 
@@ -282,9 +343,9 @@ static pair function(td_opcode opcode, pair z, pair w) {
   case TD_OP_LOG: return logarithm(z);
   case TD_OP_LOG1P: return logarithm_plus_one(z);
   case TD_OP_LOG2: return scale(logarithm(z), kir_like(z.re, M_LOG2E));
-  case TD_OP_LOGISTIC: return divide(real_number(z, 1), shifted(exponential(negate(z)), 1));
+  case TD_OP_LOGISTIC: return logistic(z);
   case TD_OP_POWER: return power(z, w);
-  case TD_OP_RSQRT: return divide(real_number(z, 1), square_root(z));
+  case TD_OP_RSQRT: return reciprocal_root(z);
   case TD_OP_SIGN: return sign(z);
   case TD_OP_SIN: return over_i(hyperbolic_sine(times_i(z)));
   case TD_OP_SINH: return hyperbolic_sine(z);

@@ -11,8 +11,11 @@ static long double logistic_real(long double x) {
   return 1 / (1 + expl(-x));
 }
 
+// Unlike a complex division, this keeps the sign of a zero.
 static td_eval_number rsqrt_complex(td_eval_number z) {
-  return 1 / csqrtl(z);
+  long double length = cabsl(z);
+  if (isinf(length)) return __builtin_complex(0.0L, copysignl(0, -cimagl(z)));
+  return length == 0 ? __builtin_complex((double)INFINITY, (double)NAN) : conjl(csqrtl(z)) / length;
 }
 
 static td_eval_number logistic_complex(td_eval_number z) {

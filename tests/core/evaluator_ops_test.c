@@ -58,6 +58,8 @@ static const struct {
      {"{1, 2, inf, -0, nan}"}},
     {A("f64[2]", {1e-20, 1}) "r = f64[2] exponential-minus-one(a)", {"{1e-20, 1.718281828459045}"}, 3e-16},
     {A("c64[]", (3e38, 3e38)) "r = c64[] divide(a, a)", {"(1, 0)"}},
+    {A("c64[3]", {(-4, 0), (-4, -0), (4, -0)}) "r = c64[3] sqrt(a)", {"{(0, 2), (0, -2), (2, -0)}"}},
+    {A("c64[3]", {(-4, -0), (4, 0), (-inf, 1)}) "r = c64[3] rsqrt(a)", {"{(0, 0.5), (0.5, -0), (0, -0)}"}},
     {A("c128[]", (1e-20, 1e-30)) "r = c128[] log-plus-one(a)", {"(1e-20, 1e-30)"}, 3e-16},
     // Moving data.
     {GRID "r = s32[3,2] transpose(a), dimensions={1,0}", {"{{1, 4}, {2, 5}, {3, 6}}"}},
@@ -131,6 +133,10 @@ static const struct {
     {A("f32[2,2,2]", {{{2, 0}, {nan, 1}}, {{1, inf}, {0, 1}}})
      "r = (f32[2,2,2], f32[2,2]) custom-call(a), custom_call_target=\"Eigh\", backend_config=\"0,0,100,1e-6\"",
      {"{{{1, 0}, {0, 1}}, {{nan, nan}, {nan, nan}}}", "{{2, 1}, {nan, nan}}"}},
+    // The block of 1e-30 has eigenvalues of its own.
+    {A("f32[3,3]", {{1e30, 0, 0}, {0, 16e-30, 0}, {0, 12e-30, 16e-30}})
+     "e = (f32[3,3], f32[3]) custom-call(a), custom_call_target=\"Eigh\", backend_config=\"1,1,100,1e-6\"\n"
+     "r = f32[3] get-tuple-element(e), index=1", {"{4e-30, 28e-30, 1e30}"}, 3e-7},
     // The imaginary parts of the first and the middle frequency count for nothing, even as NaN.
     {A("c64[3]", {(4, nan), (0, 4), (8, inf)}) "r = f32[4] fft(a), fft_type=IRFFT, fft_length={4}",
      {"{3, -3, 3, 1}"}, 1e-7},
