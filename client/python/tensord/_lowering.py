@@ -13,7 +13,7 @@ from jax._src.core import Primitive
 from jax._src.interpreters import mlir
 from jax._src.lax import lax, linalg
 
-from tensord import _linalg
+from tensord import _complex, _linalg
 
 Context = mlir.LoweringRuleContext
 
@@ -115,4 +115,5 @@ def register(platform: str) -> None:
         mlir.register_lowering(primitive, partial(_compute_in_client, primitive), platform, cacheable=False)
     _borrow_spsolve(platform)
     mlir.register_lowering(lax.dce_sink_p, lambda *_, **__: [], platform)  # It has neither a result nor an effect.
+    _complex.register(platform)
     _linalg.register(platform)
