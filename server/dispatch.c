@@ -7,8 +7,7 @@
 #include "server/calls/transfer.h"
 #include "server/state/reset.h"
 
-// A newcomer past the second limit takes the place of the oldest, so that silent connections keep nobody out.
-enum { HELLO_SECONDS = 10, MOST_STRANGERS = 2048 };
+enum { HELLO_SECONDS = 10 };
 
 typedef struct incoming {
   td_bytes bytes;
@@ -118,11 +117,13 @@ bool td_client_accept(td_service *service, td_connections *group, uv_stream_t *l
   td_client *client = td_client_create(service);
   if (!client) return false;
   td_connection_accept(&client->connection, group, listener, &client->peer);
-  if (service->stranger_count > MOST_STRANGERS) {
+  // A newcomer takes the place of the oldest, so that silent connections keep nobody out.
+  if (service->stranger_count > service->most_strangers) {
     td_client *oldest = service->strangers;
     td_client_unlist_stranger(oldest);
-    td_connection_close(&oldest->connection,
-                        td_error(TD_RESOURCE_EXHAUSTED, "over %d connections have yet to say Hello", MOST_STRANGERS));
+    td_connection_close(
+        &oldest->connection,
+        td_error(TD_RESOURCE_EXHAUSTED, "over %zu connections have yet to say Hello", service->most_strangers));
   }
   return true;
 }

@@ -178,9 +178,9 @@ static void prepare_process(void) {
   signal(SIGXFSZ, SIG_IGN);
   struct rlimit files;
   if (getrlimit(RLIMIT_NOFILE, &files) == 0) setrlimit(RLIMIT_NOFILE, &(struct rlimit){files.rlim_max, files.rlim_max});
-  // Chunks and small arrays come and go all the time. Their pages are given back only at rest.
+  // Chunks and small arrays come and go all the time. Their pages are given back at rest, or when wanted.
   mallopt(M_MMAP_THRESHOLD, 4 << 20);
-  mallopt(M_TRIM_THRESHOLD, 32 << 20);
+  mallopt(M_TRIM_THRESHOLD, 4 << 20);
 }
 
 static sigset_t owner_signal_set(void) {
@@ -240,9 +240,11 @@ static td_status start(void *context) {
   self->cpu.threads = (int)options->threads;
   TD_TRY(td_compiler_create(&self->loop.uv, options, self->cpu, &self->service.compiler));
   TD_TRY(td_places_open(&self->service, &self->arena, &self->loop.completions, options, self->cpu.name));
+  TD_TRY(td_service_start(&self->service));
   TD_LOG(TD_INFO, "start", TD_LOG_TEXT("version", TD_VERSION), TD_LOG_COUNT("pid", (uint64_t)getpid()),
          TD_LOG_TEXT("cpu", self->cpu.name), TD_LOG_COUNT("threads", options->threads),
-         TD_LOG_COUNT("memory_limit", options->memory_limit), TD_LOG_TEXT("cache_dir", options->cache_dir));
+         TD_LOG_COUNT("memory_limit", options->memory_limit), TD_LOG_COUNT("max_connections", options->max_connections),
+         TD_LOG_TEXT("cache_dir", options->cache_dir));
   if (options->metrics_address) TD_TRY(td_http_start(&self->http, &self->service, options->metrics_address));
   if (!options->listen.count) TD_TRY(listen_on(self, td_default_address().text, self->listeners));
   for (size_t i = 0; i < options->listen.count; i++) {
@@ -255,6 +257,7 @@ static td_status start(void *context) {
 static void stop(server *self) {
   td_service *service = &self->service;
   td_names_drop(service, TD_NO_DEVICE);
+  td_service_stop(service);
   if (service->compiler) td_compiler_stop(service->compiler);
   for (size_t i = 0; i < service->device_count; i++) {
     td_device *device = service->places[i].device;

@@ -83,7 +83,7 @@ static td_status load(td_host_device *device, const Td__Executable *executable, 
   const Td__Plan *plan = executable->plan;
   TD_TRY(td_plan_decode(program, plan, &loaded->plan));
 
-  TD_TRY(td_host_memory_allocate(&device->memory, loaded->plan.constant_bytes, &loaded->constants));
+  TD_TRY(td_host_allocate(loaded->plan.constant_bytes, &loaded->constants));
   for (size_t i = 0; i < plan->n_constants; i++) {
     ProtobufCBinaryData constant = plan->constants[i];
     if (constant.len) memcpy((char *)loaded->constants + loaded->plan.constant_offsets[i], constant.data, constant.len);
@@ -104,7 +104,7 @@ static td_status load(td_host_device *device, const Td__Executable *executable, 
 static void unload(td_host_device *device, td_program *program) {
   cpu_program *loaded = (cpu_program *)program;
   if (loaded->code) td_loader_unload(device->own, loaded->code);
-  td_host_memory_release(&device->memory, loaded->constants);
+  td_host_release(loaded->constants);
 }
 
 // The slices are the destination, the source, and the destination's end.
@@ -171,21 +171,22 @@ static bool should_stop(void *context) {
          td_thread_turn_is_over(run->thread, run->last_step_ns);
 }
 
-static td_status start(td_host_device *device, td_engine_run *run, const td_thread *thread) {
+static td_status start(td_engine_run *run, const td_thread *thread) {
   const cpu_program *program = (const cpu_program *)run->program;
   cpu_run *own = run->own = malloc(sizeof *own);
   if (!own) return td_out_of_memory();
   *own = (cpu_run){.kernels = program->kernels, .cancelled = run->cancelled};
-  TD_TRY(td_host_memory_allocate(&device->memory, program->base.signature->temp_bytes, &own->temp));
+  TD_TRY(td_host_allocate(program->base.signature->temp_bytes, &own->temp));
   TD_TRY(td_tile_progress_create(thread, &own->progress));
   return td_plan_start(&program->plan, own->temp, program->constants, run->arguments, run->results, &own->cursor);
 }
 
 static td_status advance(td_host_device *device, td_engine_run *run, td_thread *thread) {
+  (void)device;
   static const td_plan_backend backend = {work, fetch, should_stop};
   static const td_engine_state states[] = {
       [TD_PLAN_DONE] = TD_ENGINE_DONE, [TD_PLAN_STOPPED] = TD_ENGINE_YIELDED, [TD_PLAN_AT_FEED] = TD_ENGINE_AT_FEED};
-  if (!run->own) TD_TRY(start(device, run, thread));
+  if (!run->own) TD_TRY(start(run, thread));
   cpu_run *own = run->own;
   own->thread = thread;
   cpu_program *program = (cpu_program *)run->program;
@@ -200,9 +201,10 @@ static td_status advance(td_host_device *device, td_engine_run *run, td_thread *
 }
 
 static void finish(td_host_device *device, td_engine_run *run) {
+  (void)device;
   cpu_run *own = run->own;
   if (!own) return;
-  td_host_memory_release(&device->memory, own->temp);
+  td_host_release(own->temp);
   free(own->progress);
   free(own->cursor);
   free(own);

@@ -3,12 +3,16 @@
 #include <dlfcn.h>
 #include <llvm-c/Core.h>
 #include <llvm-c/LLJIT.h>
+#include <llvm-c/OrcEE.h>
 #include <llvm-c/Target.h>
 #include <pthread.h>
 #include <stdio.h>
 #include <stdlib.h>
+#include <string.h>
 #include <utlist.h>
 
+#include "core/base/arena.h"
+#include "devices/cpu/code_pages.h"
 #include "devices/cpu/sort_keys.h"
 
 // Symbol names that are no longer used stay in memory until a sweep of all names.
@@ -17,6 +21,7 @@ enum { UNLOADS_PER_SWEEP = 64 };
 // A namespace. LLVM's C API can empty one but not remove it, so they are used again.
 struct td_loaded_code {
   LLVMOrcJITDylibRef library;
+  td_code_pages *pages;
   td_loaded_code *next;
 };
 
@@ -27,6 +32,9 @@ struct td_loader {
   // One link at a time: it then runs whole on its caller's thread, and the errors that LLVM reports are its own.
   pthread_mutex_t link_mutex;
   td_status link_error;
+  char *free_code, *code_end;  // In the pages of the plan that is being linked.
+  td_arena refused_sections;
+  td_code_space space;
   size_t library_count;
   pthread_mutex_t unused_mutex;
   td_loaded_code *unused;
@@ -51,24 +59,76 @@ static void note_link_error(void *context, LLVMErrorRef error) {
   }
 }
 
-td_status td_loader_create(td_loader **loader) {
-  LLVMInitializeNativeTarget();
-  LLVMOrcLLJITRef jit = NULL;
-  TD_TRY(take_error(LLVMOrcCreateLLJIT(&jit, NULL)));
-  *loader = malloc(sizeof **loader);
-  if (!*loader) {
-    LLVMConsumeError(LLVMOrcDisposeLLJIT(jit));
-    return td_out_of_memory();
+// ---- Sections. LLVM's own allocator would take two mappings for each object. ----
+
+// LLVM aborts on NULL, so a section that is refused gets memory that never runs.
+static uint8_t *place_section(td_loader *loader, size_t bytes, size_t alignment, bool is_allowed, const char *name) {
+  alignment = TD_MAX(alignment, 1);
+  size_t gap = -(uintptr_t)loader->free_code & (alignment - 1);
+  if (is_allowed && gap + bytes <= (size_t)(loader->code_end - loader->free_code)) {
+    loader->free_code += gap + bytes;
+    return (uint8_t *)loader->free_code - bytes;
   }
-  **loader = (td_loader){
-      .jit = jit,
-      .session = LLVMOrcLLJITGetExecutionSession(jit),
-      // Where there is none, code that calls it fails to load, with the name of the function.
-      .vector_math = dlopen("libmvec.so.1", RTLD_LAZY | RTLD_GLOBAL),
-      .link_mutex = PTHREAD_MUTEX_INITIALIZER,
-      .unused_mutex = PTHREAD_MUTEX_INITIALIZER,
-  };
-  LLVMOrcExecutionSessionSetErrorReporter((*loader)->session, note_link_error, *loader);
+  if (!loader->link_error) loader->link_error = td_error(TD_INTERNAL, "cannot load the compiled code's %s", name);
+  uint8_t *spare = TD_NEW(&loader->refused_sections, uint8_t, bytes + alignment);
+  return spare + (-(uintptr_t)spare & (alignment - 1));
+}
+
+static uint8_t *place_code(void *loader, uintptr_t bytes, unsigned alignment, unsigned number, const char *name) {
+  (void)number;
+  return place_section(loader, bytes, alignment, true, name);
+}
+
+// Kernels have no variables, and only the linker writes the tables of addresses.
+static uint8_t *place_data(void *loader, uintptr_t bytes, unsigned alignment, unsigned number, const char *name,
+                           LLVMBool is_read_only) {
+  (void)number;
+  bool is_table = strcmp(name, ".got") == 0 || strncmp(name, ".data.rel.ro", strlen(".data.rel.ro")) == 0;
+  return place_section(loader, bytes, alignment, is_read_only || is_table || !bytes, name);
+}
+
+static void *share_loader(void *loader) {
+  return loader;
+}
+
+// The pages are sealed and freed for a whole plan at once.
+static LLVMBool skip_sealing(void *loader, char **message) {
+  (void)loader;
+  (void)message;
+  return false;
+}
+
+static void skip_freeing(void *loader) {
+  (void)loader;
+}
+
+static LLVMOrcObjectLayerRef create_linker(void *loader, LLVMOrcExecutionSessionRef session, const char *triple) {
+  (void)triple;
+  return LLVMOrcCreateRTDyldObjectLinkingLayerWithMCJITMemoryManagerLikeCallbacks(
+      session, loader, share_loader, skip_freeing, place_code, place_data, skip_sealing, skip_freeing);
+}
+
+// ---- Linking ----
+
+td_status td_loader_create(td_loader **loader) {
+  td_loader *self = malloc(sizeof *self);
+  if (!self) return td_out_of_memory();
+  *self = (td_loader){.link_mutex = PTHREAD_MUTEX_INITIALIZER,
+                      .space = {PTHREAD_MUTEX_INITIALIZER},
+                      .unused_mutex = PTHREAD_MUTEX_INITIALIZER};
+  LLVMInitializeNativeTarget();
+  LLVMOrcLLJITBuilderRef builder = LLVMOrcCreateLLJITBuilder();
+  LLVMOrcLLJITBuilderSetObjectLinkingLayerCreator(builder, create_linker, self);
+  td_status status = take_error(LLVMOrcCreateLLJIT(&self->jit, builder));
+  if (status) {
+    free(self);
+    return status;
+  }
+  self->session = LLVMOrcLLJITGetExecutionSession(self->jit);
+  // Where there is none, code that calls it fails to load, with the name of the function.
+  self->vector_math = dlopen("libmvec.so.1", RTLD_LAZY | RTLD_GLOBAL);
+  LLVMOrcExecutionSessionSetErrorReporter(self->session, note_link_error, self);
+  *loader = self;
   return NULL;
 }
 
@@ -78,6 +138,8 @@ void td_loader_destroy(td_loader *loader) {
     next = code->next;
     free(code);
   }
+  td_code_space_free(&loader->space);
+  td_arena_free(&loader->refused_sections);
   if (loader->vector_math) dlclose(loader->vector_math);
   free(loader);
 }
@@ -141,10 +203,23 @@ static td_status link_plan(td_loader *loader, const Td__Plan *plan, LLVMOrcJITDy
   return status;
 }
 
+// An object's sections are parts of it. A stub or a table entry is no longer than the relocation that asks for it.
+static td_status open_pages(td_loader *loader, const Td__Plan *plan, td_loaded_code *code) {
+  enum { MOST_PADDING_BYTES = 1024 };
+  size_t bytes = MOST_PADDING_BYTES;
+  for (size_t i = 0; i < plan->n_objects; i++) bytes += 2 * plan->objects[i].len + MOST_PADDING_BYTES;
+  TD_TRY(td_code_pages_open(&loader->space, bytes, &code->pages));
+  loader->free_code = code->pages->start;
+  loader->code_end = loader->free_code + bytes;
+  return NULL;
+}
+
 td_status td_loader_load(td_loader *loader, const Td__Plan *plan, td_tile_function **functions, td_loaded_code **code) {
   pthread_mutex_lock(&loader->link_mutex);
   td_status status = find_library(loader, code);
+  if (!status) status = open_pages(loader, plan, *code);
   if (!status) status = link_plan(loader, plan, (*code)->library, functions);
+  if (!status) status = td_code_pages_seal((*code)->pages);
   pthread_mutex_unlock(&loader->link_mutex);
   if (status && *code) {
     td_loader_unload(loader, *code);
@@ -155,6 +230,8 @@ td_status td_loader_load(td_loader *loader, const Td__Plan *plan, td_tile_functi
 
 void td_loader_unload(td_loader *loader, td_loaded_code *code) {
   LLVMConsumeError(LLVMOrcJITDylibClear(code->library));
+  td_code_pages_free(&loader->space, code->pages);
+  code->pages = NULL;
   if (++loader->unloads % UNLOADS_PER_SWEEP == 0) {
     LLVMOrcSymbolStringPoolClearDeadEntries(LLVMOrcExecutionSessionGetSymbolStringPool(loader->session));
   }

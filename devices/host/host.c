@@ -1,5 +1,6 @@
 #include "devices/host/host.h"
 
+#include <pthread.h>
 #include <stdlib.h>
 #include <string.h>
 #include <utlist.h>
@@ -9,14 +10,16 @@
 // ---- Buffers. A td_buffer is the address of its bytes. ----
 
 static td_status allocate_buffer(td_device *device, size_t bytes, td_buffer **buffer) {
+  (void)device;
   void *data = NULL;
-  TD_TRY(td_host_memory_allocate(&((td_host_device *)device)->memory, bytes, &data));
+  TD_TRY(td_host_allocate(bytes, &data));
   *buffer = data;
   return NULL;
 }
 
 static void release_buffer(td_device *device, td_buffer *buffer) {
-  td_host_memory_release(&((td_host_device *)device)->memory, buffer);
+  (void)device;
+  td_host_release(buffer);
 }
 
 static bool write_buffer(td_device *device, td_buffer *buffer, size_t offset, td_bytes bytes) {
@@ -35,7 +38,8 @@ static void read_buffers(td_device *device, td_read *read) {
 }
 
 static void trim(td_device *device) {
-  td_host_memory_trim(&((td_host_device *)device)->memory);
+  (void)device;
+  td_host_memory_trim();
 }
 
 // ---- Programs ----
@@ -106,6 +110,7 @@ struct td_stream {
   td_run *current;
   td_engine_run progress;  // Of `current`.
   td_feed_transfer *transfer;
+  size_t moved_bytes;  // Of `transfer`.
   pthread_mutex_t mutex;
   td_run *queued;  // After `current`.
 };
@@ -119,23 +124,47 @@ static void begin(td_stream *stream, td_run *run) {
                                      .cancelled = &run->is_cancelled};
 }
 
-// Returns the number of leaves.
-static size_t move_entry(const td_shape *shape, void *const *to, void *const *from) {
-  if (shape->type != TD_TUPLE) {
-    if (td_shape_bytes(shape)) memcpy(*to, *from, td_shape_bytes(shape));
-    return 1;
+typedef struct entry_move {
+  td_stream *stream;
+  td_thread *thread;
+  void *const *to, *const *from;  // The present leaf's.
+  size_t position;                // In the entry's data, of the present leaf.
+} entry_move;
+
+// Goes on from the stream's `moved_bytes`. False if it stopped early.
+static bool move_entry(entry_move *move, const td_shape *shape) {
+  enum { PIECE_BYTES = 1 << 20, BYTES_PER_NS = 8 };
+  td_stream *stream = move->stream;
+  for (size_t i = 0; i < shape->tuple_size; i++) {
+    if (!move_entry(move, &shape->elements[i])) return false;
   }
-  size_t count = 0;
-  for (size_t i = 0; i < shape->tuple_size; i++) count += move_entry(&shape->elements[i], to + count, from + count);
-  return count;
+  if (shape->type == TD_TUPLE) return true;
+  size_t end = move->position + td_shape_bytes(shape);
+  while (stream->moved_bytes < end) {
+    size_t offset = stream->moved_bytes - move->position, bytes = TD_MIN(end - stream->moved_bytes, PIECE_BYTES);
+    memcpy((char *)*move->to + offset, (const char *)*move->from + offset, bytes);
+    stream->moved_bytes += bytes;
+    if (*stream->progress.cancelled || td_thread_turn_is_over(move->thread, (int64_t)bytes / BYTES_PER_NS))
+      return false;
+  }
+  move->position = end;
+  move->to++;
+  move->from++;
+  return true;
 }
 
-static void finish_transfer(td_stream *stream) {
+// False if the turn ended first.
+static bool finish_transfer(td_stream *stream, td_thread *thread) {
   const td_feed *feed = stream->progress.feed;
   void *const *inside = stream->progress.feed_leaves, *const *outside = (void *const *)stream->transfer->leaves;
-  move_entry(feed->shape, feed->to_device ? inside : outside, feed->to_device ? outside : inside);
-  td_completions_post(stream->device->completions, &stream->transfer->command, NULL);
+  entry_move move = {stream, thread, feed->to_device ? inside : outside, feed->to_device ? outside : inside};
+  bool is_whole = move_entry(&move, feed->shape);
+  if (!is_whole && !*stream->progress.cancelled) return false;
+  td_completions_post(stream->device->completions, &stream->transfer->command,
+                      is_whole ? NULL : td_error(TD_CANCELLED, "the run was cancelled"));
   stream->transfer = NULL;
+  stream->moved_bytes = 0;
+  return true;
 }
 
 // False if no run follows, and then the stream may be gone already.
@@ -156,7 +185,7 @@ static bool end_run(td_stream *stream, td_status status) {
 static bool take_stream_turn(td_task *task, td_thread *thread) {
   td_stream *stream = (td_stream *)task;
   td_engine_run *progress = &stream->progress;
-  if (stream->transfer) finish_transfer(stream);
+  if (stream->transfer && !finish_transfer(stream, thread)) return true;
   do {
     td_status status = *progress->cancelled ? td_error(TD_CANCELLED, "the run was cancelled")
                                             : stream->device->engine->advance(stream->device, progress, thread);
@@ -249,7 +278,7 @@ td_status td_host_device_create(const td_engine *engine, const td_device_options
   td_host_device *host = malloc(sizeof *host);
   if (!host) return td_out_of_memory();
   *host = (td_host_device){.base = {&calls, engine->kind}, .engine = engine, .completions = options->completions};
-  td_host_memory_init(&host->memory, options->pooled_bytes);
+  td_host_memory_keep(options->pooled_bytes);
   td_status status = td_threads_create(options->threads, &host->threads);
   if (status) {
     destroy(&host->base);

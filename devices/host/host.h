@@ -42,7 +42,6 @@ struct td_host_device {
   void *own;  // The engine's.
   td_completions *completions;
   td_threads *threads;
-  td_host_memory memory;
 };
 
 TD_MUST_USE td_status td_host_device_create(const td_engine *engine, const td_device_options *options,

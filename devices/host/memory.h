@@ -1,24 +1,31 @@
-// Host memory for arrays. Large pieces are kept for reuse, as faulting in fresh pages costs more than most kernels.
+// Host memory for arrays, shared by the process's devices and for any thread.
+//
+// A small array comes from malloc. A large one is a piece with pages of its own. Faulting in fresh pages costs more
+// than most kernels, so there may be spare ones: freed pieces are kept for reuse, and a piece fills its last huge page.
 #pragma once
-
-#include <pthread.h>
 
 #include "core/base/status.h"
 
-#define TD_MEMORY_SIZE_CLASSES (64 * 8)
+#define TD_SMALLEST_PIECE_BYTES (128 << 10)
 
-// For any thread.
-typedef struct td_host_memory {
-  pthread_mutex_t mutex;
-  size_t kept_bytes, kept_limit;
-  struct td_memory_piece *by_age, *by_class[TD_MEMORY_SIZE_CLASSES];
-  _Atomic unsigned pieces_mapped;
-} td_host_memory;
-
-void td_host_memory_init(td_host_memory *memory, size_t kept_limit);
 // Aligned to 64, and not cleared.
-TD_MUST_USE td_status td_host_memory_allocate(td_host_memory *memory, size_t bytes, void **data);
+TD_MUST_USE td_status td_host_allocate(size_t bytes, void **data);
 // `data` may be NULL.
-void td_host_memory_release(td_host_memory *memory, void *data);
-// Gives back all that is kept.
-void td_host_memory_trim(td_host_memory *memory);
+void td_host_release(void *data);
+// The most that an array takes besides its bytes and spare pages.
+size_t td_host_padding(size_t bytes);
+
+// The most freed memory to keep. It is 0 at first.
+void td_host_memory_keep(size_t bytes);
+// From now on, there are spare pages only as far as the pieces with them take no more than this.
+void td_host_memory_set_ceiling(size_t bytes);
+// Pieces that could take more mappings than this lie on malloc's heap, and get no huge pages.
+void td_host_memory_limit_mappings(size_t count);
+// Gives back all spare pages.
+void td_host_memory_trim(void);
+
+typedef struct td_piece_bytes {
+  size_t needed;    // The pages that arrays lie in.
+  size_t resident;  // Of those and of the spare ones, as the system reports it.
+} td_piece_bytes;
+td_piece_bytes td_host_memory_measure(void);

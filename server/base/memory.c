@@ -2,6 +2,9 @@
 
 #include <utlist.h>
 
+#include "core/base/plain_text.h"
+#include "devices/host/memory.h"
+
 enum {
   FREE_RECORD_BYTES = 4 << 20,
   // A run this small never waits behind a larger one.
@@ -9,14 +12,48 @@ enum {
 };
 
 static bool fits(const td_memory *account, uint64_t bytes, uint64_t freed_first) {
-  return bytes <= account->limit && td_memory_held(account) + bytes <= account->limit + freed_first;
+  return bytes <= account->limit &&
+         td_memory_held(account) + account->stranded + bytes <= td_saturating_add(account->limit, freed_first);
 }
 
 static td_status refuse(const td_memory *account, uint64_t bytes, const char *what) {
-  return td_error(TD_RESOURCE_EXHAUSTED,
-                  "%s needs %" PRIu64 " bytes of %s memory, and %" PRIu64 " are held of %s%s's limit of %" PRIu64, what,
-                  bytes, account->name, td_memory_held(account), account->user ? "user " : "",
-                  account->user ? account->user : "the server", account->limit);
+  td_status refusal =
+      td_error(TD_RESOURCE_EXHAUSTED, "%s needs %s of %s memory, and %s are held of %s%s's limit of %s", what,
+               td_size(bytes).text, account->name, td_size(td_memory_held(account)).text, account->user ? "user " : "",
+               account->user ? account->user : "the server", td_size(account->limit).text);
+  if (!account->stranded || bytes > account->limit) return refusal;
+  return td_status_append(refusal, "; %s more lie in gaps between small arrays and records",
+                          td_size(account->stranded).text);
+}
+
+// Large buffers come and go without a trace on malloc's heap, so they are no turnover.
+void td_memory_charge_buffer(td_memory *memory, uint64_t bytes) {
+  if (bytes < TD_SMALLEST_PIECE_BYTES) {
+    td_memory_charge(memory, TD_LIVE, bytes);
+    return;
+  }
+  memory->used[TD_LIVE] += bytes;
+  memory->whole->used[TD_LIVE] += bytes;
+  memory->whole->in_pieces += bytes;
+}
+
+void td_memory_refund_buffer(td_memory *memory, uint64_t bytes) {
+  td_memory_refund(memory, TD_LIVE, bytes);
+  if (bytes < TD_SMALLEST_PIECE_BYTES) return;
+  memory->whole->turnover -= bytes;
+  memory->whole->in_pieces -= bytes;
+}
+
+static void recover(const td_memory *whole, uint64_t bytes, uint64_t freed_first) {
+  uint64_t wanted = td_saturating_add(td_memory_held(whole), bytes),
+           room = td_saturating_add(whole->limit, freed_first);
+  if (whole->gauge && wanted <= room) whole->gauge->recover(whole->gauge, room - wanted, bytes > SMALL_CLAIM_BYTES);
+}
+
+bool td_memory_make_room(const td_memory *memory, uint64_t bytes, uint64_t freed_in_part, uint64_t freed_in_whole) {
+  if (!fits(memory, bytes, freed_in_part)) return false;
+  recover(memory->whole, bytes, freed_in_whole);
+  return fits(memory->whole, bytes, freed_in_whole);
 }
 
 bool td_memory_has_room(const td_memory *memory, uint64_t bytes) {
@@ -24,7 +61,7 @@ bool td_memory_has_room(const td_memory *memory, uint64_t bytes) {
 }
 
 td_status td_memory_check(const td_memory *memory, uint64_t bytes, const char *what) {
-  if (td_memory_has_room(memory, bytes)) return NULL;
+  if (td_memory_make_room(memory, bytes, 0, 0)) return NULL;
   return refuse(fits(memory->whole, bytes, 0) ? memory : memory->whole, bytes, what);
 }
 
@@ -71,6 +108,10 @@ static void wait_for(td_memory_claim *claim, td_memory *account) {
 }
 
 td_status td_claim_ask(td_memory_claim *claim, bool *is_granted) {
+  const td_memory *part = claim->account;
+  if (!td_memory_make_room(part, claim->bytes, 0, 0)) {
+    td_memory_make_room(part, claim->bytes, part->in_runs, part->whole->in_runs);
+  }
   const td_memory *hopeless = find_hopeless(claim);
   if (hopeless) return refuse(hopeless, claim->bytes, "the run");
   td_memory *blocking = find_blocking(claim);
@@ -103,6 +144,7 @@ void td_claim_end(td_memory_claim *claim) {
 }
 
 bool td_memory_review(td_memory *whole) {
+  if (whole->gauge && whole->turnover >= whole->gauge->stride) whole->gauge->measure(whole->gauge);
   if (!whole->claims || !whole->has_changed) return false;
   whole->has_changed = false;
   for (td_memory_claim *claim = whole->claims; claim; claim = claim->next) {

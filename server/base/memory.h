@@ -12,6 +12,14 @@ typedef enum td_use {
   TD_USE_COUNT
 } td_use;
 
+// Measures what a whole memory really holds, and sets its `stranded`.
+typedef struct td_memory_gauge {
+  uint64_t stride;  // The turnover at which `measure` is called.
+  void (*measure)(struct td_memory_gauge *gauge);
+  // Tries to bring `stranded` down to `bearable`. `is_for_much` if a large allocation depends on it.
+  void (*recover)(struct td_memory_gauge *gauge, uint64_t bearable, bool is_for_much);
+} td_memory_gauge;
+
 // Of a whole memory, or of one user's part in it.
 typedef struct td_memory {
   uint64_t limit;
@@ -21,10 +29,16 @@ typedef struct td_memory {
   uint64_t used[TD_USE_COUNT];
   // The part that runs were admitted with, which may come free by itself, and of that, those that passed a waiting run.
   uint64_t in_runs, in_passing_runs;
+  uint64_t spooled;              // The data of requests that wait for it.
   struct td_memory_claim *line;  // The claims that wait for this account, oldest first.
   // Of a whole: the claims that wait for it or for a part, and whether they should be judged again.
   struct td_memory_claim *claims;
   bool has_changed;
+  // Of a whole: what is charged to nobody and has not been given back. It takes room as what is held does.
+  uint64_t stranded;
+  uint64_t in_pieces;      // The large arrays among what is held.
+  uint64_t turnover;       // All else that has been charged or refunded since it was measured.
+  td_memory_gauge *gauge;  // May be NULL.
 } td_memory;
 
 static inline uint64_t td_memory_held(const td_memory *memory) {
@@ -34,15 +48,25 @@ static inline uint64_t td_memory_held(const td_memory *memory) {
 // These take a user's part, and count in the whole too.
 static inline void td_memory_charge(td_memory *memory, td_use use, uint64_t bytes) {
   memory->used[use] += bytes;
-  memory->whole->used[use] += bytes;
+  td_memory *whole = memory->whole;
+  whole->used[use] += bytes;
+  whole->turnover += bytes;
+  if (whole->gauge && whole->turnover >= whole->gauge->stride) whole->gauge->measure(whole->gauge);
 }
 static inline void td_memory_refund(td_memory *memory, td_use use, uint64_t bytes) {
   memory->used[use] -= bytes;
   memory->whole->used[use] -= bytes;
+  memory->whole->turnover += bytes;
   memory->whole->has_changed = true;
 }
+// For the TD_LIVE bytes of one buffer of a device.
+void td_memory_charge_buffer(td_memory *memory, uint64_t bytes);
+void td_memory_refund_buffer(td_memory *memory, uint64_t bytes);
 
 bool td_memory_has_room(const td_memory *memory, uint64_t bytes);
+// Whether there is room once `freed_in_part` and `freed_in_whole` have come free. This gives back stranded memory if
+// that helps, which may shrink the cache of executables.
+bool td_memory_make_room(const td_memory *memory, uint64_t bytes, uint64_t freed_in_part, uint64_t freed_in_whole);
 // `what` needs the bytes, for example "the value".
 TD_MUST_USE td_status td_memory_check(const td_memory *memory, uint64_t bytes, const char *what);
 // The same for records. A user may always have a few megabytes of them, or could not free anything when memory is full.

@@ -115,6 +115,11 @@ static void fit_to_machine(td_options *options) {
   if (!options->memory_limit) options->memory_limit = memory / 4 * 3;
   if (!options->compile_memory_limit) options->compile_memory_limit = memory / 2;
   if (!options->compile_workers) options->compile_workers = TD_MIN(TD_MAX(options->threads, 2), 8);
+  uint64_t wanted = options->max_connections;
+  options->max_connections = td_limit_connections(wanted, options->compile_workers).clients;
+  if (options->max_connections < wanted) {
+    options->max_user_connections = TD_MAX(options->max_user_connections * options->max_connections / wanted, 1);
+  }
 }
 
 // As the XDG Base Directory Specification has it. NULL if there is no home.

@@ -3,15 +3,29 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "devices/host/memory.h"
+
 // About what the records of an array or a tuple take, and each element or dimension adds.
-enum { NODE_BYTES = 160, BLOCK_BYTES = 160, ELEMENT_BYTES = sizeof(td_shape) + sizeof(td_value *) };
+enum { NODE_BYTES = 160, BLOCK_BYTES = 64, ELEMENT_BYTES = sizeof(td_shape) + sizeof(td_value *) };
 
 static size_t overhead(const td_shape *shape) {
   return NODE_BYTES + shape->tuple_size * ELEMENT_BYTES + shape->rank * sizeof(int64_t);
 }
 
+static size_t block_overhead(size_t bytes) {
+  return BLOCK_BYTES + td_host_padding(bytes);
+}
+
+uint64_t td_block_cost(size_t bytes) {
+  return block_overhead(bytes) + bytes;
+}
+
+static uint64_t node_cost(const td_shape *shape) {
+  return overhead(shape) + (td_shape_is_array(shape) ? td_block_cost(td_shape_bytes(shape)) : 0);
+}
+
 uint64_t td_value_cost(const td_shape *shape) {
-  uint64_t cost = overhead(shape) + (td_shape_is_array(shape) ? BLOCK_BYTES + td_shape_bytes(shape) : 0);
+  uint64_t cost = node_cost(shape);
   for (size_t i = 0; i < shape->tuple_size; i++) cost = td_saturating_add(cost, td_value_cost(&shape->elements[i]));
   return cost;
 }
@@ -24,16 +38,16 @@ static td_status create_block(const td_place *place, size_t bytes, td_block **bl
     place->device->calls->release(place->device, buffer);
     return td_out_of_memory();
   }
-  **block = (td_block){1, bytes, place, buffer};
-  td_memory_charge(place->memory, TD_LIVE, bytes);
-  td_memory_charge(place->memory, TD_OVERHEAD, BLOCK_BYTES);
+  **block = (td_block){.references = 1, .bytes = bytes, .place = place, .buffer = buffer};
+  td_memory_charge_buffer(place->memory, bytes);
+  td_memory_charge(place->memory, TD_OVERHEAD, block_overhead(bytes));
   return NULL;
 }
 
 void td_block_release(td_block *block) {
   if (!block || --block->references) return;
-  td_memory_refund(block->place->memory, TD_LIVE, block->bytes);
-  td_memory_refund(block->place->memory, TD_OVERHEAD, BLOCK_BYTES);
+  td_memory_refund_buffer(block->place->memory, block->bytes);
+  td_memory_refund(block->place->memory, TD_OVERHEAD, block_overhead(block->bytes));
   block->place->device->calls->release(block->place->device, block->buffer);
   free(block);
 }
@@ -50,6 +64,7 @@ static td_value *new_node(const td_place *place, const td_shape *shape) {
     value->shape.elements = (td_shape *)(value->elements + shape->tuple_size);
   }
   value->bytes = td_shape_bytes(shape);
+  value->cost = node_cost(shape);
   td_memory_charge(place->memory, TD_OVERHEAD, overhead(shape));
   return value;
 }
@@ -59,6 +74,7 @@ static void adopt(td_value *tuple, size_t index, td_value *element) {
   ((td_shape *)tuple->shape.elements)[index] = element->shape;
   tuple->node_count += element->node_count;
   tuple->bytes = td_saturating_add(tuple->bytes, element->bytes);
+  tuple->cost = td_saturating_add(tuple->cost, element->cost);
   tuple->depth = TD_MAX(tuple->depth, element->depth + 1);
 }
 
@@ -71,6 +87,7 @@ static td_status create(const td_place *place, const td_shape *shape, td_block *
     value->block = given ? given[*leaf] : NULL;
     if (value->block) value->block->references++;
     if (!value->block) status = create_block(place, td_shape_bytes(shape), &value->block);
+    if (value->block) value->block->values++;
   }
   *leaf += shape->type != TD_TUPLE;
   for (size_t i = 0; i < shape->tuple_size && !status; i++) {
@@ -116,6 +133,7 @@ void td_value_release(td_value *value) {
   if (!value || --value->references) return;
   td_memory_refund(value->place->memory, TD_OVERHEAD, overhead(&value->shape));
   for (size_t i = 0; i < value->shape.tuple_size; i++) td_value_release(value->elements[i]);
+  if (value->block) value->block->values--;
   td_block_release(value->block);
   free(value);
 }
@@ -131,10 +149,8 @@ void td_data_cursor_open(td_data_cursor *cursor, td_value *value) {
   *cursor = (td_data_cursor){.value = td_value_retain(value), .bytes_left = value->bytes};
 }
 
-td_status td_data_cursor_create(td_data_cursor *cursor, const td_place *place, const td_shape *shape,
-                                const char *what) {
+td_status td_data_cursor_create(td_data_cursor *cursor, const td_place *place, const td_shape *shape) {
   td_value *value = NULL;
-  TD_TRY(td_memory_check(place->memory, td_value_cost(shape), what));
   TD_TRY(td_value_create(place, shape, NULL, &value));
   *cursor = (td_data_cursor){.value = value, .bytes_left = value->bytes};
   return NULL;

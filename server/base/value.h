@@ -7,6 +7,7 @@
 // A buffer. A value refers to it, and so does a run that uses it, which may outlast the value.
 typedef struct td_block {
   size_t references, bytes;
+  size_t values;  // Those of the references that are no runs'.
   const td_place *place;
   td_buffer *buffer;
   bool was_published;  // Other clients' runs may use it.
@@ -18,12 +19,15 @@ typedef struct td_value {
   td_shape shape;              // Row-major.
   size_t node_count, depth;    // Of the shape.
   uint64_t bytes;              // Of its arrays. Saturates.
+  uint64_t cost;               // As td_value_cost, so what it shares counts each time.
   td_block *block;             // Of an array.
   struct td_value **elements;  // Of a tuple.
 } td_value;
 
 // What a new value of this shape is charged. Saturates.
 uint64_t td_value_cost(const td_shape *shape);
+// The same for one array of so many bytes.
+uint64_t td_block_cost(size_t bytes);
 
 // The arrays hold anybody's old bytes, so the value must be filled before a client can reach it. The caller has
 // checked that there is room. `given` is NULL, or has for each leaf a block to use or NULL.
@@ -50,9 +54,8 @@ typedef struct td_data_cursor {
 } td_data_cursor;
 
 void td_data_cursor_open(td_data_cursor *cursor, td_value *value);
-// Opens it on a new value for it to fill, if there is room. `what` is as for td_memory_check.
-TD_MUST_USE td_status td_data_cursor_create(td_data_cursor *cursor, const td_place *place, const td_shape *shape,
-                                            const char *what);
+// Opens it on a new value for it to fill. The caller has checked that there is room.
+TD_MUST_USE td_status td_data_cursor_create(td_data_cursor *cursor, const td_place *place, const td_shape *shape);
 void td_data_cursor_close(td_data_cursor *cursor);
 // The next bytes of one array, at most `most_bytes`. Some must be left.
 td_buffer_range td_data_cursor_next(td_data_cursor *cursor, size_t most_bytes);

@@ -1,4 +1,5 @@
 // The calls about programs.
+#include "server/calls/admission.h"
 #include "server/calls/calls.h"
 #include "server/calls/transfer.h"
 #include "server/compile/compiler.h"
@@ -7,7 +8,7 @@
 typedef struct compile_request {
   td_transfer transfer;
   td_compilation compilation;
-  bool is_submitted;
+  bool is_submitted, is_held;
   uint64_t start_time;
 } compile_request;
 
@@ -23,6 +24,10 @@ static void on_compiled(td_compilation *compilation) {
   td_request_wake(&TD_CONTAINER(compilation, compile_request, compilation)->transfer.request);
 }
 
+static td_status reserve_program(td_request *request) {
+  return td_compilation_reserve(&((compile_request *)request)->compilation);
+}
+
 static td_status start_compile(td_request *request, const void *message) {
   const Td__Compile *call = message;
   td_service *service = request->client->service;
@@ -36,7 +41,11 @@ static td_status start_compile(td_request *request, const void *message) {
   td_compilation *compilation = &((compile_request *)request)->compilation;
   compilation->done = on_compiled;
   compilation->account = td_client_account(request->client);
-  return td_compilation_open(compilation, service->compiler, &service->places[call->device], call, request->data_bytes);
+  TD_TRY(td_slot_name_function(request->outputs[0], call->name));
+  TD_TRY(
+      td_compilation_open(compilation, service->compiler, &service->places[call->device], call, request->data_bytes));
+  return td_request_admit(request,
+                          (td_need){compilation->account, request->data_bytes, "the program", reserve_program});
 }
 
 static td_status receive_program(td_request *request, td_bytes piece) {
@@ -44,10 +53,21 @@ static td_status receive_program(td_request *request, td_bytes piece) {
   return NULL;
 }
 
+static td_status hold_executable(td_request *request) {
+  compile_request *self = (compile_request *)request;
+  td_executable *executable = self->compilation.executable;
+  self->is_held = true;
+  if (!request->outputs[0]) return NULL;
+  TD_TRY(td_executable_hold(executable, td_client_account_for(request->client, executable)));
+  request->outputs[0]->executable = executable;
+  return NULL;
+}
+
 static td_status answer(compile_request *self) {
   td_request *request = &self->transfer.request;
   td_compilation *compilation = &self->compilation;
   td_executable *executable = compilation->executable;
+  td_slot *output = request->outputs[0];
   bool was_cache_hit = compilation->source != TD_SOURCE_COMPILER;
   double compile_ms = (double)(uv_hrtime() - self->start_time) / 1e6;
   static const char *const sources[] = {"compiler", "shared", "memory", "disk"};
@@ -55,12 +75,9 @@ static td_status answer(compile_request *self) {
   TD_LOG_CLIENT(request->client, TD_TOPIC_WORK, TD_INFO, "compile", TD_LOG_COUNT("request", request->id),
                 TD_LOG_TEXT("program", request->program.text), TD_LOG_TEXT("device", executable->place->name),
                 TD_LOG_COUNT("bytes", request->data_bytes), TD_LOG_TEXT("source", sources[compilation->source]),
-                TD_LOG_SINCE(self->start_time));
+                TD_LOG_SINCE(self->start_time), TD_LOG_TEXT("function", output ? output->function : NULL));
 
-  td_slot *output = request->outputs[0];
   if (output) {
-    TD_TRY(td_executable_hold(executable, td_client_account_for(request->client, executable)));
-    output->executable = executable;
     output->program = request->program;
     output->was_cache_hit = was_cache_hit;
     output->compile_ms = compile_ms;
@@ -81,7 +98,14 @@ static td_status advance_compile(td_request *request) {
     request->program = self->compilation.label;
     return NULL;
   }
-  return self->compilation.error ? td_status_clone(self->compilation.error) : answer(self);
+  td_executable *executable = self->compilation.executable;
+  if (!executable) return td_status_clone(self->compilation.error);
+  if (!self->is_held) {
+    td_memory *account = td_client_account_for(request->client, executable);
+    uint64_t bytes = request->outputs[0] ? td_executable_cost(executable, account) : 0;
+    TD_TRY(td_request_admit(request, (td_need){account, bytes, "the executable", hold_executable}));
+  }
+  return request->detour ? NULL : answer(self);
 }
 
 static void compile_finished(td_request *request, td_status status) {

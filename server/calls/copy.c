@@ -1,6 +1,7 @@
 // Copying a value from one device to another, without the client.
 #include <stdlib.h>
 
+#include "server/calls/admission.h"
 #include "server/calls/calls.h"
 #include "server/state/binding.h"
 
@@ -41,8 +42,11 @@ static void on_read(td_command *command) {
   end_command(self, command->status);
 }
 
-static td_status open_cursors(copy *self, td_value *source) {
-  TD_TRY(td_data_cursor_create(&self->to, td_request_place(&self->request), &source->shape, "the copy"));
+static td_status open_cursors(td_request *request) {
+  copy *self = (copy *)request;
+  td_value *source = request->inputs[0]->value;
+  if (!source) return td_status_clone(request->inputs[0]->error);  // Its device has failed meanwhile.
+  TD_TRY(td_data_cursor_create(&self->to, td_request_place(request), &source->shape));
   td_data_cursor_open(&self->from, source);
   self->read.destination = malloc(TD_MIN(self->from.bytes_left + 1, CHUNK_BYTES));
   return self->read.destination ? NULL : td_out_of_memory();
@@ -59,7 +63,9 @@ static td_status advance_copy(td_request *request) {
   if (self->is_busy || !td_request_await_inputs(request, false)) return NULL;
   td_value *source = request->inputs[0]->value;
   if (source->place->device == td_request_place(request)->device) return deliver(request, source);
-  if (!self->to.value) TD_TRY(open_cursors(self, source));
+  td_need need = {td_request_place(request)->memory, source->cost, "the copy", open_cursors};
+  if (!self->to.value) TD_TRY(td_request_admit(request, need));
+  if (request->detour) return NULL;
   if (!self->from.bytes_left) return deliver(request, self->to.value);
   self->range = td_data_cursor_next(&self->from, CHUNK_BYTES);
   self->read = (td_read){{on_read}, 1, &self->range, self->read.destination};

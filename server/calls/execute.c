@@ -1,8 +1,10 @@
 // Execute, until the run goes to its device: its checks, donation, and admission to memory.
 #include <string.h>
 
+#include "core/base/plain_text.h"
 #include "server/calls/calls.h"
 #include "server/calls/execution.h"
+#include "server/calls/unobserved.h"
 #include "server/state/binding.h"
 
 // A large run that goes ahead holds its memory for longer by that, so only one does, and only while memory is
@@ -62,7 +64,7 @@ static td_block **choose_reused(td_request *request, const td_program *program, 
   td_block **reused = TD_NEW(scratch, td_block *, program->result_leaf_count);
   for (size_t i = 0; i < program->result_leaf_count; i++) {
     if (program->reusable[i] >= 0) reused[i] = unshared[program->reusable[i]];
-    if (reused[i]) *saved_bytes += reused[i]->bytes;
+    if (reused[i]) *saved_bytes += td_block_cost(reused[i]->bytes);
   }
   return reused;
 }
@@ -76,6 +78,53 @@ static bool may_go_ahead(const td_lane *lane, td_memory *memory, uint64_t bytes)
   return lane->running_count == 1 && bytes <= memory->limit / PLENTY && td_memory_has_room(memory, PLENTY * bytes);
 }
 
+// Names the largest few of the arrays.
+static void list_largest(td_arena *arena, td_text *text, const char *title, const td_shape *const *shapes,
+                         size_t count) {
+  enum { LISTED = 3 };
+  const td_shape *largest[LISTED + 1] = {0};
+  for (size_t i = 0; i < count; i++) {
+    size_t place = LISTED, bytes = td_shape_bytes(shapes[i]);
+    for (; place && (!largest[place - 1] || td_shape_bytes(largest[place - 1]) < bytes); place--) {
+      largest[place] = largest[place - 1];
+    }
+    largest[place] = shapes[i];
+  }
+  for (size_t i = 0; i < LISTED && largest[i]; i++) {
+    td_text_printf(arena, text, "%s %s (%s)", i ? "," : title, td_shape_brief(largest[i]).text,
+                   td_size(td_shape_bytes(largest[i])).text);
+  }
+}
+
+static const char *describe_arrays(td_arena *arena, const td_program *program, uint64_t temp_bytes) {
+  const Td__Signature *signature = program->signature;
+  const td_shape **temporaries = TD_NEW(arena, const td_shape *, signature->n_largest_temporaries);
+  size_t count = 0;
+  for (size_t i = 0; i < signature->n_largest_temporaries; i++) {
+    td_status malformed = td_shape_from_proto(arena, signature->largest_temporaries[i], &temporaries[count]);
+    count += !malformed;
+    td_status_free(malformed);
+  }
+  td_text text = {0};
+  td_text_printf(arena, &text, "; working memory: %s", td_size(temp_bytes).text);
+  list_largest(arena, &text, "; largest temporaries:", temporaries, count);
+  list_largest(arena, &text, "; largest results:", program->result_leaves, program->result_leaf_count);
+  list_largest(arena, &text, "; largest arguments:", program->parameter_leaves, program->parameter_leaf_count);
+  return text.items;
+}
+
+// Takes `refusal`.
+static td_status explain_refusal(td_execution *self, const td_program *program, td_status refusal) {
+  td_request *request = &self->turn.request;
+  td_arena *scratch = td_request_scratch(request);
+  char cause[512];
+  snprintf(cause, sizeof cause, "%s", td_status_message(refusal));
+  td_status_free(refusal);  // The arena may leave by a jump.
+  const char *function = request->inputs[0]->function;
+  return td_error(TD_RESOURCE_EXHAUSTED, "%s%s%s%s", function ? function : "", function ? ": " : "", cause,
+                  describe_arrays(scratch, program, self->temp_bytes));
+}
+
 static td_status admit(td_execution *self) {
   td_request *request = &self->turn.request;
   const td_lane *lane = td_request_lane(request);
@@ -86,14 +135,15 @@ static td_status admit(td_execution *self) {
   uint64_t saved_bytes = 0;
   td_block **reused = choose_reused(request, program, &saved_bytes);
   self->temp_bytes = td_saturating_add(program->signature->temp_bytes, program->workspace_bytes);
-  uint64_t bytes = td_saturating_add(td_value_cost(program->result) - saved_bytes, self->temp_bytes);
+  uint64_t bytes = request->inputs[0]->executable->run_bytes - saved_bytes;
   // The end of a run ahead wakes this one.
   if (lane->running && bytes <= memory->limit && !may_go_ahead(lane, memory, bytes)) return NULL;
   self->claim.account = memory;
   self->claim.bytes = bytes;
   self->claim.wake = wake_for_memory;
   bool is_granted = false;
-  TD_TRY(td_claim_ask(&self->claim, &is_granted));
+  td_status refusal = td_claim_ask(&self->claim, &is_granted);
+  if (refusal) return explain_refusal(self, program, refusal);
   if (self->memory_wait_start) {
     self->memory_wait_ns = uv_hrtime() - self->memory_wait_start;
   } else if (!is_granted) {
@@ -108,14 +158,6 @@ static td_status advance_execution(td_request *request) {
   if (self->awaited_feed) return td_execution_serve_feed(self);
   if (lane->waiting != &self->turn || lane->running_count == TD_MOST_RUNS_AHEAD) return NULL;
   return td_request_await_inputs(request, true) ? admit(self) : NULL;
-}
-
-static bool is_needed(td_request *request) {
-  const td_execution *self = (td_execution *)request;
-  if (self->executable) return td_execution_has_heir(self);
-  td_slot *program = request->inputs[0];
-  if (program->maker) td_request_wait(request, &program->waiters);  // To learn whether it has feeds.
-  return program->maker || (program->executable && program->executable->program->signature->n_feeds);
 }
 
 static const char *describe_execution(const td_request *request) {
@@ -162,6 +204,7 @@ static td_status start_execution(td_request *request, const void *message) {
   TD_TRY(status);
   TD_TRY(check_request(request, call, device));
   request->program = request->inputs[0]->program;
+  ((td_execution *)request)->is_only_for_results = call->only_for_results;
   request->is_droppable |= call->only_for_results && request->outputs_in_use;
   td_turn_move((td_turn *)request, &td_request_lane(request)->waiting);
   return NULL;
@@ -169,7 +212,7 @@ static td_status start_execution(td_request *request, const void *message) {
 
 const td_call td_execute_call = {.bytes = sizeof(td_execution),
                                  .only_makes_values = true,
-                                 .is_needed = is_needed,
+                                 .may_drop_now = td_unobserved_may_drop_now,
                                  .start = start_execution,
                                  .advance = advance_execution,
                                  .finished = td_execution_finished,

@@ -8,6 +8,11 @@ static const td_device_calls *calls_of(const td_request *request) {
   return td_request_place(request)->device->calls;
 }
 
+// The interpreter takes its working memory from malloc, a value at a time.
+static bool has_temp_buffer(const td_request *request) {
+  return td_request_place(request)->target != TD_TARGET_INTERPRETER;
+}
+
 // ---- Feeds ----
 
 static void resume(td_execution *self, td_feed_transfer *transfer) {
@@ -24,6 +29,8 @@ static void on_entry_moved(td_command *command) {
   }
   if (status) td_request_finish(request, status);
   td_value_release(self->moved_entry);
+  self->moved_entry = NULL;
+  td_wake_all(&request->client->service->short_of_memory);
   free((void *)self->transfer.leaves);
 }
 
@@ -63,6 +70,7 @@ static void count_run(const td_execution *self, bool has_succeeded) {
   td_lane *lane = td_request_lane(request);
   uint64_t now = uv_hrtime(), run_ns = now - lane->busy_since, whole_ns = now - request->start_time;
   lane->busy_since = now;
+  if (has_succeeded) self->executable->longest_run_ns = TD_MAX(self->executable->longest_run_ns, run_ns);
   client->runs++;
   client->busy_ns += run_ns;
   td_histogram_add(&client->service->counters.runs, run_ns);
@@ -88,9 +96,11 @@ static void on_run_stopped(td_command *command) {
   td_request_finish(request, command->status);
   td_turn_move(&self->turn, NULL);
   release_blocks(self);
-  td_memory_refund(self->claim.account, TD_LIVE, self->temp_bytes);
+  if (has_temp_buffer(request)) td_memory_refund_buffer(self->claim.account, self->temp_bytes);
+  if (!has_temp_buffer(request)) td_memory_refund(self->claim.account, TD_LIVE, self->temp_bytes);
   request->client->temp_bytes -= self->temp_bytes;
   td_claim_end(&self->claim);
+  td_wake_all(&request->client->service->short_of_memory);
   td_request_release(request);
 }
 
@@ -172,12 +182,13 @@ td_status td_execution_submit(td_execution *self, const td_program *program, td_
   self->executable = request->inputs[0]->executable;
   TD_TRY(gather_buffers(self, program, reused));
 
-  td_memory_charge(place->memory, TD_LIVE, self->temp_bytes);
+  if (has_temp_buffer(request)) td_memory_charge_buffer(place->memory, self->temp_bytes);
+  if (!has_temp_buffer(request)) td_memory_charge(place->memory, TD_LIVE, self->temp_bytes);
   request->client->temp_bytes += self->temp_bytes;
   td_claim_begin(&self->claim);
   self->bit = UINT64_C(1) << (lane->runs_submitted++ % (2 * TD_MOST_RUNS_AHEAD));
   request->references++;
-  if (program->signature->n_feeds) request->is_droppable = false;
+  if (program->signature->n_feeds && !self->is_only_for_results) request->is_droppable = false;
   td_turn_move(&self->turn, &lane->running);
   place->device->calls->run(lane->stream, &self->run);
   return NULL;

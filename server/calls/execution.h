@@ -1,29 +1,10 @@
 // A run, from when it goes to its device.
 #pragma once
 
-#include "server/state/turn.h"
+#include "server/state/run.h"
 
 // Small runs go to the device before those ahead of them have ended, so that it never waits for this thread.
 #define TD_MOST_RUNS_AHEAD 32
-
-// The inputs are the executable and the arguments. The outputs are the result and then its leaves.
-typedef struct td_execution {
-  td_turn turn;
-  td_executable *executable;
-  td_run run;
-  size_t block_count;
-  td_block **blocks;  // For each leaf of the arguments and then of the result. Their buffers follow in memory.
-  td_memory_claim claim;
-  uint64_t temp_bytes;
-  uint64_t memory_wait_start, memory_wait_ns;
-  // Each run that the device has for this lane has another bit. `needs` has those whose results this one takes.
-  uint64_t bit, needs;
-
-  const td_feed *awaited_feed;  // Set while the run waits for us.
-  td_feed_transfer transfer;
-  const td_feed *moved_feed;
-  td_value *moved_entry;
-} td_execution;
 
 // Its inputs are there and its claim is granted. `reused` is as `given` for td_value_create.
 TD_MUST_USE td_status td_execution_submit(td_execution *self, const td_program *program, td_block *const *reused);

@@ -6,8 +6,9 @@ static td_status unregister(td_request *request, const void *message) {
   const Td__Unregister *call = message;
   td_status status = NULL;
   for (size_t i = 0; i < call->n_handles; i++) {
-    if (!td_client_unregister(request->client, call->handles[i]) && !status) {
-      status = td_unknown_handle(call->handles[i]);
+    if (!td_client_unregister(request->client, call->handles[i]) && !status &&
+        !td_refused_covers(&request->client->refused, call->handles[i])) {
+      status = td_unknown_handle(request->client, call->handles[i]);
     }
   }
   return status;

@@ -10,6 +10,7 @@ static bool oversees(const td_client *asker, const td_user *user) {
 }
 
 static const char *state_of(const td_request *request) {
+  if (request->detour) return "waits for memory";
   if (request->data_bytes_left) return "receiving";
   if (request->waiting_in == &request->client->senders) return "sending";
   return request->call->describe ? request->call->describe(request) : "waits for inputs";

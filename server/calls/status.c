@@ -64,6 +64,12 @@ static td_status get_status(td_request *request, const void *message) {
   status.cache_hits = counts.cache_hits;
   status.cache_entries = counts.cache_entries;
   status.cache_bytes = counts.cache_bytes;
+  td_gpu_totals gpus = {0};
+  for (size_t i = 0; i < service->device_count; i++) td_gpu_totals_add(&gpus, service->places[i].device->gpu_counts);
+  status.library_calls = gpus.library_calls;
+  status.library_fallbacks = gpus.library_fallbacks;
+  status.graph_hits = gpus.graph_hits;
+  status.graph_misses = gpus.graph_misses;
   status.devices = (Td__Device *[TD_MAX_DEVICES]){0};
   status.n_devices = list_devices(request->client, "", status.devices);
   return td_request_respond(request, TD_RESPONSE(STATUS, status, &status));

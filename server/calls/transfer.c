@@ -2,6 +2,7 @@
 
 #include <stdlib.h>
 
+#include "server/calls/admission.h"
 #include "server/calls/calls.h"
 #include "server/net/ring.h"
 #include "server/state/binding.h"
@@ -23,27 +24,49 @@ static void consider_ring(td_client *client, uint64_t bytes_left) {
 
 // ---- To the device ----
 
-td_status td_transfer_expect(td_transfer *transfer, const Td__ShapeProto *proto) {
+static td_status create_value(td_request *request) {
+  td_transfer *transfer = (td_transfer *)request;
+  return td_data_cursor_create(&transfer->cursor, td_request_place(request), transfer->shape);
+}
+
+static td_status keep_shape(void *context) {
+  td_transfer *transfer = context;
+  transfer->shape = td_shape_copy(&transfer->kept, transfer->shape);
+  td_request_charge(&transfer->request, transfer->kept.bytes);
+  return NULL;
+}
+
+static td_status expect_value(td_transfer *transfer, const Td__ShapeProto *proto, bool is_entry) {
   td_request *request = &transfer->request;
-  const td_shape *shape = NULL;
-  TD_TRY(td_shape_from_proto(td_request_scratch(request), proto, &shape));
+  TD_TRY(td_shape_from_proto(td_request_scratch(request), proto, &transfer->shape));
+  const td_shape *shape = transfer->shape;
   if (td_shape_total_bytes(shape) != request->data_bytes) {
     return td_invalid("%s has %zu bytes, but the request states %" PRIu64, td_shape_brief(shape).text,
                       td_shape_total_bytes(shape), request->data_bytes);
   }
-  return td_data_cursor_create(&transfer->cursor, td_request_place(request), shape, "the value");
+  td_need need = {td_request_place(request)->memory, td_value_cost(shape), "the value", create_value, is_entry};
+  td_status status = td_request_admit(request, need);
+  if (status) return td_status_append(status, "; the value is %s", td_shape_brief(shape).text);
+  return request->detour ? td_arena_guard(&transfer->kept, keep_shape, transfer) : NULL;
+}
+
+td_status td_transfer_expect(td_transfer *transfer, const Td__ShapeProto *proto) {
+  return expect_value(transfer, proto, true);
 }
 
 static void on_room(td_command *command) {
   td_client *client = TD_CONTAINER(command, td_client, room);
-  td_connection_hold(&client->connection, false);
+  client->awaits_room = false;
+  td_client_hold(client, false);
+  td_wake_all(&client->service->short_of_memory);
   td_client_release(client);
 }
 
 // The wait is for copies that are under way, and never for a run.
 static void await_room(td_client *client, td_device *device) {
-  if (client->connection.is_held) return;
-  td_connection_hold(&client->connection, true);
+  if (client->awaits_room) return;
+  client->awaits_room = true;
+  td_client_hold(client, true);
   client->references++;
   client->room = (td_command){on_room};
   device->calls->await_room(device, &client->room);
@@ -63,12 +86,13 @@ td_status td_transfer_receive(td_request *request, td_bytes piece) {
 
 void td_transfer_destroy(td_request *request) {
   td_data_cursor_close(&((td_transfer *)request)->cursor);
+  td_arena_free(&((td_transfer *)request)->kept);
 }
 
 static td_status start_upload(td_request *request, const void *message) {
   const Td__TransferToServer *call = message;
   TD_TRY(td_request_bind_one(request, (td_handles){0}, call->handle, call->device));
-  return td_transfer_expect((td_transfer *)request, call->shape);
+  return expect_value((td_transfer *)request, call->shape, false);
 }
 
 static td_status end_upload(td_request *request) {

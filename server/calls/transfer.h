@@ -7,10 +7,12 @@
 typedef struct td_transfer {
   td_request request;
   td_data_cursor cursor;
+  td_arena kept;  // Has `shape` while the request waits for memory.
+  const td_shape *shape;
   td_bytes text;  // To send, if there is no value.
 } td_transfer;
 
-// Makes `cursor.value`, for the request's data to fill.
+// For an infeed entry. Makes `cursor.value` once there is memory, for the request's data to fill.
 TD_MUST_USE td_status td_transfer_expect(td_transfer *transfer, const Td__ShapeProto *shape);
 // These two serve as a td_call's `receive` and `destroy`.
 TD_MUST_USE td_status td_transfer_receive(td_request *request, td_bytes piece);

@@ -2,11 +2,7 @@
 
 #include <stdlib.h>
 
-enum {
-  MOST_ALIASES = 1 << 16,
-  // Loaded code takes a few mappings, of which a process may have 65,530 by default.
-  MOST_EXECUTABLES = 8192,
-};
+enum { MOST_ALIASES = 1 << 16 };
 
 typedef struct td_cache_alias {
   td_key first, second;
@@ -67,11 +63,22 @@ td_executable *td_cache_find(td_cache *cache, const td_key *second) {
 
 void td_cache_add(td_cache *cache, const td_key *second, td_executable *executable) {
   if (executable->bytes > cache->limit || td_cache_find(cache, second)) return;
-  while (cache->bytes + executable->bytes > cache->limit || HASH_COUNT(cache->executables) == MOST_EXECUTABLES) {
+  while (cache->bytes + executable->bytes > cache->limit) {
     td_executable_release(take_out(cache, cache->executables));
   }
   executable->key = *second;
   put_in(cache, td_executable_retain(executable));
+}
+
+bool td_cache_shrink(td_cache *cache, uint64_t bytes) {
+  uint64_t freed = 0;
+  for (td_executable *oldest = cache->executables, *next; oldest && freed < bytes; oldest = next) {
+    next = oldest->hh.next;
+    if (oldest->references > 1) continue;
+    freed += oldest->bytes;
+    td_executable_release(take_out(cache, oldest));
+  }
+  return freed != 0;
 }
 
 void td_cache_clear(td_cache *cache) {

@@ -19,4 +19,6 @@ td_executable *td_cache_find(td_cache *cache, const td_key *second);
 // Both do nothing if the key is there or memory is short.
 void td_cache_link(td_cache *cache, const td_key *first, const td_key *second);
 void td_cache_add(td_cache *cache, const td_key *second, td_executable *executable);
+// Frees about so many bytes of executables that nobody else holds. False if there are none.
+bool td_cache_shrink(td_cache *cache, uint64_t bytes);
 void td_cache_clear(td_cache *cache);

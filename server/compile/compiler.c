@@ -36,6 +36,12 @@ typedef struct td_compile_job {
   UT_hash_handle hh;
 } job;
 
+// Sets what the wish pays.
+static void charge(td_compilation *wish, size_t bytes) {
+  td_memory_refund(wish->account, TD_LIVE, wish->charged_bytes);
+  td_memory_charge(wish->account, TD_LIVE, wish->charged_bytes = bytes);
+}
+
 // ---- Ending ----
 
 static void free_job(job *self) {
@@ -56,6 +62,7 @@ static void end_job(job *self, td_status error, td_executable *executable) {
     td_compilation *wish = self->wishes;
     DL_DELETE(self->wishes, wish);
     wish->job = NULL;
+    charge(wish, 0);
     wish->error = td_status_clone(error);
     wish->executable = executable ? td_executable_retain(executable) : NULL;
     wish->source = source;
@@ -109,8 +116,27 @@ static void on_loaded(td_command *command) {
   if (executable) td_executable_release(executable);
 }
 
+// A large executable is there three times for a moment: packed, decoded and loaded.
+static td_status charge_for_load(job *self, size_t packed_bytes) {
+  enum { COPIES = 3, SMALL_BYTES = 1 << 20 };
+  td_compilation *wish = self->wishes;
+  size_t bytes = COPIES * packed_bytes + (self->work.program.data ? self->work.program.size : 0);
+  if (packed_bytes <= SMALL_BYTES || bytes <= wish->charged_bytes) return NULL;
+  // The packed one is there already, so it must not be taken for stranded.
+  charge(wish, TD_MAX(wish->charged_bytes, packed_bytes));
+  TD_TRY(td_memory_check(wish->account, bytes - wish->charged_bytes, "loading the executable"));
+  charge(wish, bytes);
+  return NULL;
+}
+
 // Takes `packed`.
 static void load(job *self, td_bytes packed, td_source source) {
+  td_status no_room = charge_for_load(self, packed.size);
+  if (no_room) {
+    free((void *)packed.data);
+    end_job(self, no_room, NULL);
+    return;
+  }
   td_pool_withdraw(self->compiler->pool, &self->work);
   self->source = source;
   self->is_busy = true;
@@ -252,14 +278,11 @@ static td_status prepare_job(job *self, const Td__Compile *call, size_t program_
   size_t option_bytes = td__compile__get_packed_size(&options);
   self->uses_cache = !options.bypass_cache;
 
-  td_compilation *wish = self->wishes;
-  TD_TRY(td_memory_check(wish->account, option_bytes + program_bytes, "the program"));
-  wish->charged_bytes = option_bytes + program_bytes;
-  td_memory_charge(wish->account, TD_LIVE, wish->charged_bytes);
   uint8_t *packed = malloc(option_bytes + 1);
   self->work.options = (td_bytes){packed, option_bytes};
-  self->work.program = (td_bytes){malloc(program_bytes + 1), program_bytes};
-  if (!packed || !self->work.program.data) return td_out_of_memory();
+  self->work.program.size = program_bytes;
+  if (!packed) return td_out_of_memory();
+  charge(self->wishes, option_bytes);
   td__compile__pack(&options, packed);
   self->hash = EVP_MD_CTX_new();
   if (!self->hash || !EVP_DigestInit(self->hash, EVP_sha256())) return td_out_of_memory();
@@ -284,6 +307,12 @@ td_status td_compilation_open(td_compilation *compilation, td_compiler *compiler
   compilation->asker.user = compilation->account;
   td_pool_join(compiler->pool, &self->work, &compilation->asker);
   return prepare_job(self, call, program_bytes);
+}
+
+td_status td_compilation_reserve(td_compilation *compilation) {
+  td_bytes *program = &compilation->job->work.program;
+  charge(compilation, compilation->charged_bytes + program->size);
+  return (program->data = malloc(program->size + 1)) ? NULL : td_out_of_memory();
 }
 
 void td_compilation_add(td_compilation *compilation, td_bytes piece) {
@@ -365,6 +394,10 @@ td_status td_compiler_create(uv_loop_t *loop, const td_options *options, td_cpu_
 
 bool td_compiler_is_idle(const td_compiler *compiler) {
   return compiler->job_count == 0;
+}
+
+bool td_compiler_forget(td_compiler *compiler, uint64_t bytes) {
+  return td_cache_shrink(&compiler->cache, bytes);
 }
 
 td_compiler_counts td_compiler_count(const td_compiler *compiler) {

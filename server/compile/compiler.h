@@ -17,6 +17,8 @@ typedef struct td_compiler td_compiler;
 TD_MUST_USE td_status td_compiler_create(uv_loop_t *loop, const td_options *options, td_cpu_model cpu,
                                          td_compiler **compiler);
 bool td_compiler_is_idle(const td_compiler *compiler);
+// As td_cache_shrink.
+bool td_compiler_forget(td_compiler *compiler, uint64_t bytes);
 // It must be idle. Stop it while the devices are still there, and free it once the loop has run dry.
 void td_compiler_stop(td_compiler *compiler);
 void td_compiler_free(td_compiler *compiler);
@@ -52,9 +54,12 @@ typedef struct td_compilation {
   struct td_compilation *prev, *next;
 } td_compilation;
 
-// Open it, add exactly `program_bytes` bytes, and submit it. Closing is needed in any case, and cancels at any point.
+// Open it, reserve its memory, add exactly `program_bytes` bytes, and submit it. Closing is needed in any case, and
+// cancels at any point.
 TD_MUST_USE td_status td_compilation_open(td_compilation *compilation, td_compiler *compiler, const td_place *place,
                                           const Td__Compile *call, size_t program_bytes);
+// The caller has checked that there is room for the program.
+TD_MUST_USE td_status td_compilation_reserve(td_compilation *compilation);
 void td_compilation_add(td_compilation *compilation, td_bytes piece);
 void td_compilation_submit(td_compilation *compilation);
 // For people.

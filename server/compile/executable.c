@@ -2,6 +2,8 @@
 
 #include <stdlib.h>
 
+#include "server/base/value.h"
+
 td_executable *td_executable_create(const td_place *place, td_program *program) {
   td_executable *executable = malloc(sizeof *executable);
   if (!executable) {
@@ -10,6 +12,8 @@ td_executable *td_executable_create(const td_place *place, td_program *program) 
   }
   *executable = (td_executable){
       .references = 1, .bytes = sizeof *executable + program->bytes, .place = place, .program = program};
+  executable->run_bytes = td_saturating_add(
+      td_value_cost(program->result), td_saturating_add(program->signature->temp_bytes, program->workspace_bytes));
   return executable;
 }
 
@@ -30,11 +34,19 @@ typedef struct td_holding {
   struct td_holding *next;
 } holding;
 
+uint64_t td_executable_cost(const td_executable *executable, const td_memory *account) {
+  holding *held = NULL;
+  LL_SEARCH_SCALAR(executable->holdings, held, account, account);
+  // While nobody holds it, it is a part of what is stranded.
+  uint64_t counted = executable->holdings ? 0 : TD_MIN(account->whole->stranded, executable->bytes);
+  return held || td_memory_make_room(account, executable->bytes, 0, counted) ? 0 : executable->bytes;
+}
+
 td_status td_executable_hold(td_executable *executable, td_memory *account) {
   holding *held = NULL;
   LL_SEARCH_SCALAR(executable->holdings, held, account, account);
   if (!held) {
-    TD_TRY(td_memory_check(account, executable->bytes, "the executable"));
+    if (td_executable_cost(executable, account)) TD_TRY(td_memory_check(account, executable->bytes, "the executable"));
     if (!(held = malloc(sizeof *held))) return td_out_of_memory();
     *held = (holding){account};
     LL_PREPEND(executable->holdings, held);

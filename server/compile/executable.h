@@ -14,6 +14,9 @@ typedef struct td_executable {
   size_t references;
   struct td_holding *holdings;
   size_t bytes;
+  uint64_t run_bytes;          // A run's results and working memory.
+  uint64_t longest_run_ns;     // Of those that succeeded.
+  uint64_t repeated_in_sweep;  // The last sweep for unobserved runs that spared a run of it.
   const td_place *place;
   td_program *program;
   td_key key;
@@ -25,6 +28,8 @@ typedef struct td_executable {
 td_executable *td_executable_create(const td_place *place, td_program *program);
 td_executable *td_executable_retain(td_executable *executable);
 void td_executable_release(td_executable *executable);
+// The room that holding it would still take in this account.
+uint64_t td_executable_cost(const td_executable *executable, const td_memory *account);
 // The references of handles and runs. It counts once against the limit of each user who has any.
 TD_MUST_USE td_status td_executable_hold(td_executable *executable, td_memory *account);
 void td_executable_let_go(td_executable *executable, const td_memory *account);

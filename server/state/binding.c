@@ -35,9 +35,14 @@ static td_status make_outputs(td_request *request, td_handles outputs) {
   return status;
 }
 
+static td_status refuse_outputs(td_request *request, td_handles outputs, td_status status) {
+  if (td_status_code(status) == TD_RESOURCE_EXHAUSTED) td_refused_add(&request->client->refused, outputs, status);
+  return status;
+}
+
 td_status td_request_bind(td_request *request, td_handles inputs, td_handles outputs) {
   request->inputs = (td_slot **)calloc(inputs.count + outputs.count, sizeof(td_slot *));
-  if (!request->inputs) return td_out_of_memory();
+  if (!request->inputs) return refuse_outputs(request, outputs, td_out_of_memory());
   request->outputs = request->inputs + inputs.count;
   request->input_count = inputs.count;
   request->output_count = outputs.count;
@@ -52,9 +57,9 @@ td_status td_request_bind(td_request *request, td_handles inputs, td_handles out
     if (!request->inputs[i] && !unknown) unknown = &inputs.items[i];
   }
   if (request->device == TD_NO_DEVICE && inputs.count && !unknown) request->device = request->inputs[0]->device;
-  TD_TRY(make_outputs(request, outputs));
+  TD_TRY(refuse_outputs(request, outputs, make_outputs(request, outputs)));
   request->is_droppable = request->is_quiet && request->call->only_makes_values && request->outputs_in_use;
-  return unknown ? td_unknown_handle(*unknown) : td_request_check_load(request);
+  return unknown ? td_unknown_handle(request->client, *unknown) : td_request_check_load(request);
 }
 
 td_status td_request_bind_one(td_request *request, td_handles inputs, uint64_t output, uint32_t device) {

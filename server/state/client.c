@@ -46,7 +46,13 @@ void td_client_release(td_client *client) {
     client->service->has_chores |= !--client->user->clients;
   }
   DL_DELETE(client->service->clients, client);
+  td_status_free(client->refused.cause);
   free(client);
+}
+
+void td_client_hold(td_client *client, bool is_added) {
+  client->holds = is_added ? client->holds + 1 : client->holds - 1;
+  td_connection_hold(&client->connection, client->holds != 0);
 }
 
 uint64_t td_client_busy_ns(const td_client *client) {

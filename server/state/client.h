@@ -2,6 +2,7 @@
 #pragma once
 
 #include "server/net/connection.h"
+#include "server/state/refused.h"
 #include "server/state/user.h"
 
 // A client's runs and queues on one device.
@@ -10,7 +11,8 @@ typedef struct td_lane {
   struct td_turn *waiting, *running;
   size_t running_count;
   uint64_t runs_submitted;
-  uint64_t busy_since;  // When the first of `running` became so.
+  uint64_t busy_since;       // When the first of `running` became so.
+  __uint128_t orphan_bytes;  // Of the values whose handles have been freed, and which requests still hold.
   struct td_port *ports;
 } td_lane;
 
@@ -36,6 +38,15 @@ typedef struct td_client {
   td_waiters senders;   // Requests whose response has more data.
   size_t staged_bytes;  // Being read from devices for them.
   td_command room;      // Out with a device that the client writes to faster than it takes.
+  bool awaits_room;
+  size_t holds;  // Reasons not to read its connection.
+  // Its requests that wait for memory, oldest first: all but infeed entries, and those.
+  struct td_detour *short_of_memory[2];
+  uint64_t overflow_time;  // Since when they have stood still with the spool full, or 0.
+  td_refused_handles refused;
+  // For runs that nothing observes: the number of its last sweep, and when one was last dropped, or 0.
+  bool needs_sweep;
+  uint64_t sweep, drop_time;
   struct td_client *prev, *next;
   struct td_client *older_stranger, *newer_stranger;
 } td_client;
@@ -51,6 +62,8 @@ void td_client_adopt(td_client *client, td_user *user);
 // Does nothing if it is not among the strangers.
 void td_client_unlist_stranger(td_client *client);
 void td_client_release(td_client *client);
+// Adds a reason not to read its connection, or takes one away.
+void td_client_hold(td_client *client, bool is_added);
 // For which it has had a run on a device, with the runs that have not ended.
 uint64_t td_client_busy_ns(const td_client *client);
 

@@ -33,12 +33,17 @@ void td_request_drop_inputs(td_request *request) {
   }
 }
 
-static bool is_unwanted(const td_request *request) {
-  return request->is_droppable && !request->outputs_in_use;
+void td_request_reconsider(td_request *request) {
+  if (request->is_finished || !td_request_is_unwanted(request)) return;
+  if (request->call->may_drop_now && !request->call->may_drop_now(request)) return;
+  request->is_doomed = true;
+  td_request_wake(request);
 }
 
-void td_request_reconsider(td_request *request) {
-  if (is_unwanted(request)) td_request_wake(request);
+void td_request_drop(td_request *request) {
+  request->is_failure_told = true;
+  td_request_finish(request,
+                    td_error(TD_CANCELLED, "the %s was dropped, as its results had been freed", request->name));
 }
 
 static void resolve_outputs(td_request *request, td_status status) {
@@ -122,8 +127,12 @@ void td_request_charge(td_request *request, size_t bytes) {
 }
 
 td_status td_request_check_load(const td_request *request) {
+  // A client whose handles fill its memory must still be able to read them.
+  enum { ALWAYS_ALLOWED = 16 };
+  if (request->client->request_load <= ALWAYS_ALLOWED) return NULL;
   if (request->client->request_load <= TD_MAX_PENDING_REQUESTS) {
-    return td_memory_check_records(td_client_account(request->client), 0, "one more unfinished request");
+    return td_memory_check_records(td_client_account(request->client), request->call->bytes,
+                                   "one more unfinished request");
   }
   return td_error(TD_RESOURCE_EXHAUSTED, "a connection can have at most %d unfinished requests",
                   TD_MAX_PENDING_REQUESTS);
@@ -170,6 +179,7 @@ void td_request_finish(td_request *request, td_status status) {
   // Its callers may still be using it.
   td_request_wait(request, &client->service->finished);
 
+  if (request->detour) request->detour->end(request->detour);
   if (request->deadline) uv_close((uv_handle_t *)&request->deadline->timer, free_deadline);
   if (status && !request->is_failure_told) td_client_log_failure(client, request->id, request, status);
   if (!request->is_quiet && status) td_connection_send_error(&client->connection, request->id, status);
@@ -205,12 +215,10 @@ static td_status take_step(void *context) {
       return td_invalid("malformed %s: it takes no data", request->name);
     TD_TRY(request->call->start(request, next->message));
   }
+  if (request->is_doomed) td_request_drop(request);
   if (request->is_finished) return NULL;
-  if (is_unwanted(request) && !(request->call->is_needed && request->call->is_needed(request))) {
-    request->is_failure_told = true;
-    return td_error(TD_CANCELLED, "the %s was dropped, as its results had been freed", request->name);
-  }
-  if (request->data_bytes_left) return NULL;
+  if (request->detour && !next->message) TD_TRY(request->detour->advance(request->detour));
+  if (request->detour || request->data_bytes_left) return NULL;
   if (request->call->advance) return request->call->advance(request);
   td_request_finish(request, NULL);
   return NULL;
@@ -230,7 +238,8 @@ void td_request_receive(td_request *request, td_bytes piece) {
     td_request_finish(request, td_invalid("more data came than the %" PRIu64 " bytes stated", request->data_bytes));
     return;
   }
-  td_status status = request->call->receive(request, piece);
+  td_status status =
+      request->detour ? request->detour->receive(request->detour, piece) : request->call->receive(request, piece);
   request->data_bytes_left -= piece.size;
   request->client->bytes_in += piece.size;
   request->client->service->counters.bytes_in += piece.size;

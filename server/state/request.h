@@ -13,8 +13,8 @@ typedef struct td_call {
   size_t bytes;  // Of the call's own type, which begins with a td_request and starts zeroed.
   bool makes_executable;
   bool only_makes_values;  // So a quiet one is dropped once nobody can use them.
-  // For one that would be dropped: whether it must go on all the same. Wake it when that may have changed.
-  bool (*is_needed)(td_request *request);
+  // Asked when that has happened. If it gives false, it sees to the drop itself.
+  bool (*may_drop_now)(td_request *request);
   // `message` is the call's member of Request, and does not last.
   td_status (*start)(td_request *request, const void *message);
   // Takes the next piece of the request's data. A call without this takes none.
@@ -29,10 +29,20 @@ typedef struct td_call {
   const char *(*describe)(const td_request *request);
 } td_call;
 
+// Takes the place of a request's call while the request waits for memory.
+typedef struct td_detour {
+  td_request *request;
+  td_status (*receive)(struct td_detour *detour, td_bytes piece);
+  td_status (*advance)(struct td_detour *detour);  // After each wake, whether or not the data is all there.
+  void (*end)(struct td_detour *detour);           // Frees it, and clears the request's `detour`.
+  struct td_detour *prev, *next;
+} td_detour;
+
 struct td_request {
   uint64_t id;
   td_client *client;
   const td_call *call;
+  td_detour *detour;
   const char *name;
   uint32_t device;           // ResetDevice cancels by this.
   td_program_label program;  // Empty unless it is about one.
@@ -40,6 +50,7 @@ struct td_request {
   struct td_deadline *deadline;
   bool is_quiet, is_finished;
   bool is_droppable;     // Only its outputs matter.
+  bool is_doomed;        // It is dropped at its next step.
   bool has_responded;    // So success needs no more words.
   bool is_failure_told;  // The log has its cause already.
   uint64_t data_bytes, data_bytes_left;
@@ -67,8 +78,13 @@ void td_request_receive(td_request *request, td_bytes piece);
 void td_request_finish(td_request *request, td_status status);
 void td_request_release(td_request *request);
 void td_request_drop_inputs(td_request *request);
-// Cancels it soon if nothing can observe it any more.
+static inline bool td_request_is_unwanted(const td_request *request) {
+  return request->is_droppable && !request->outputs_in_use;
+}
+// Drops it soon if it is unwanted.
 void td_request_reconsider(td_request *request);
+// Cancels it, with no word in the log.
+void td_request_drop(td_request *request);
 
 void td_request_wait(td_request *request, td_waiters *waiters);
 void td_request_stop_waiting(td_request *request);

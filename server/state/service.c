@@ -1,5 +1,19 @@
 #include "server/state/service.h"
 
+#include "server/base/machine.h"
+
+td_status td_service_start(td_service *service) {
+  const td_options *options = service->options;
+  uv_timer_init(service->loop, &service->memory_timer);
+  uv_timer_init(service->loop, &service->sweep_timer);
+  service->most_strangers = td_limit_connections(options->max_connections, options->compile_workers).strangers;
+  return td_residence_start(&service->residence, &service->memories[0], service->compiler, options->threads);
+}
+
+void td_service_stop(td_service *service) {
+  td_residence_stop(&service->residence);
+}
+
 Td__Device *td_place_describe(td_service *service, uint32_t device) {
   Td__Device *described = TD_COPY(&service->scratch, Td__Device, &service->descriptions[device], 1);
   td_device *asked = service->places[device].device;

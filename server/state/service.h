@@ -7,8 +7,10 @@
 #include "server/base/log.h"
 #include "server/base/options.h"
 #include "server/base/place.h"
+#include "server/base/spool.h"
 #include "server/net/tokens.h"
 #include "server/state/counters.h"
+#include "server/state/residence.h"
 
 typedef struct td_request td_request;
 // Requests that wait for one thing. A request is in at most one such list.
@@ -21,6 +23,7 @@ typedef struct td_service {
   td_place places[TD_MAX_DEVICES];  // With whole memories, so nothing is allocated through these.
   Td__Device descriptions[TD_MAX_DEVICES];
   td_memory memories[TD_MAX_MEMORIES];
+  td_residence residence;
   const char *gpu_refusals[TD_MAX_GPUS];  // By ordinal, why a GPU is not among the devices.
   struct td_compiler *compiler;
   td_tokens tokens;
@@ -34,13 +37,26 @@ typedef struct td_service {
   // Those whose connection has closed stay until their requests are gone. Strangers have not said Hello.
   struct td_client *clients, *strangers;
   size_t open_clients, stranger_count;  // The first counts strangers too.
+  size_t most_strangers;
   td_log_budget stranger_log_budget;
   struct td_name *names;  // Everybody's, oldest first.
   uint64_t names_ever;
+
+  // Requests other than runs that wait for memory: the first of each line, and their data.
+  td_waiters short_of_memory;
+  size_t entries_short_of_memory;
+  uv_timer_t memory_timer;
+  td_spool spool;
+  // Look for runs that nothing observes.
+  uv_timer_t sweep_timer;
+  uint64_t sweeps;
 
   td_waiters woken, finished;
   td_arena scratch;  // Guarded while a request starts or advances, and freed afterwards.
 } td_service;
 
+// Once the places and the compiler are there: fits the service to what the system allows, and watches its memory.
+TD_MUST_USE td_status td_service_start(td_service *service);
+void td_service_stop(td_service *service);
 // With its present health, in the service's scratch arena.
 Td__Device *td_place_describe(td_service *service, uint32_t device);

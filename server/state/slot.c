@@ -3,6 +3,8 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "core/base/plain_text.h"
+
 td_memory *td_client_account_for(const td_client *client, const td_executable *executable) {
   return client->user->places[executable->place - client->service->places].memory;
 }
@@ -11,12 +13,32 @@ static size_t error_bytes(td_status error) {
   return error ? strlen(td_status_message(error)) : 0;
 }
 
+static size_t function_bytes(const td_slot *slot) {
+  return slot->function ? strlen(slot->function) : 0;
+}
+
+static void count_orphan(const td_slot *slot, bool is_added) {
+  if (!slot->is_orphan || !slot->value) return;
+  __uint128_t *sum = &slot->client->lanes[slot->device].orphan_bytes;
+  *sum = is_added ? *sum + slot->value->cost : *sum - slot->value->cost;
+}
+
 void td_slot_set_value(td_slot *slot, td_value *value) {
   if (!slot) return;
   if (value) slot->client->value_bytes += td_value_retain(value)->bytes;
   if (slot->value) slot->client->value_bytes -= slot->value->bytes;
+  count_orphan(slot, false);
   td_value_release(slot->value);
   slot->value = value;
+  count_orphan(slot, true);
+}
+
+td_status td_slot_name_function(td_slot *slot, const char *name) {
+  if (!name[0]) return NULL;
+  td_arena *scratch = &slot->client->service->scratch;
+  slot->function = strdup(td_plain_text(scratch, td_arena_printf(scratch, "%.*s", TD_MAX_PROGRAM_NAME_BYTES, name)));
+  td_memory_charge(td_client_account(slot->client), TD_RECORDS, function_bytes(slot));
+  return slot->function ? NULL : td_out_of_memory();
 }
 
 // A pipeline can copy one error to a million handles, so a long message is cut if there is no room for it.
@@ -34,7 +56,9 @@ void td_slot_release(td_slot *slot) {
   if (slot->maker) slot->leave_maker(slot);
   td_slot_set_value(slot, NULL);
   if (slot->executable) td_executable_let_go(slot->executable, td_client_account_for(slot->client, slot->executable));
-  td_memory_refund(td_client_account(slot->client), TD_RECORDS, sizeof *slot + error_bytes(slot->error));
+  td_memory_refund(td_client_account(slot->client), TD_RECORDS,
+                   sizeof *slot + error_bytes(slot->error) + function_bytes(slot));
+  free(slot->function);
   td_status_free(slot->error);
   free(slot);
 }
@@ -68,11 +92,16 @@ bool td_client_unregister(td_client *client, uint64_t handle) {
   td_slot *slot = td_slot_find(client, handle);
   if (!slot) return false;
   HASH_DELETE(hh, client->handles, slot);
+  slot->is_orphan = true;
+  count_orphan(slot, true);
   td_slot_release(slot);
   return true;
 }
 
-td_status td_unknown_handle(uint64_t handle) {
+td_status td_unknown_handle(const td_client *client, uint64_t handle) {
+  if (td_refused_covers(&client->refused, handle)) {
+    return td_status_prefix(td_status_clone(client->refused.cause), "handle %" PRIu64 " could not be made", handle);
+  }
   return td_error(TD_NOT_FOUND, "handle %" PRIu64 " is unknown: it was never made, or has been freed or donated",
                   handle);
 }

@@ -4,6 +4,7 @@
 #include <math.h>
 #include <stdio.h>
 
+#include "tests/devices/mappings.h"
 #include "tests/devices/plans.h"
 
 static td_loader *loader;
@@ -72,13 +73,16 @@ START_TEST(what_cannot_be_linked_is_named) {
   ck_assert_int_eq(variant, 2);
 }
 
-static size_t count_mappings(void) {
-  FILE *maps = fopen("/proc/self/maps", "re");
-  ck_assert_ptr_nonnull(maps);
-  size_t count = 0;
-  for (int character; (character = getc(maps)) != EOF;) count += character == '\n';
-  fclose(maps);
-  return count;
+START_TEST(many_programs_take_few_mappings) {
+  enum { COUNT = 1000 };
+  Td__Plan *plan = plan_of(1, "write_variant");
+  call_once(plan, &(int32_t){0});
+  size_t before = count_mappings();
+  td_loaded_code *code[COUNT];
+  for (int i = 0; i < COUNT; i++) ASSERT_OK(td_loader_load(loader, plan, &(td_tile_function *){0}, &code[i]));
+  for (int i = 0; i < COUNT; i += 2) td_loader_unload(loader, code[i]);
+  ck_assert_uint_lt(count_mappings(), before + COUNT / 10);
+  for (int i = 1; i < COUNT; i += 2) td_loader_unload(loader, code[i]);
 }
 
 // Each load has a name of its own, as a name that is never swept is the likeliest leak.
@@ -108,6 +112,7 @@ Suite *td_test_suite(void) {
   tcase_add_test(tests, equal_names_live_side_by_side);
   tcase_add_test(tests, code_reaches_the_math_libraries);
   tcase_add_test(tests, what_cannot_be_linked_is_named);
+  tcase_add_test(tests, many_programs_take_few_mappings);
   tcase_add_test(tests, unloading_leaves_nothing);
   suite_add_tcase(suite, tests);
   return suite;

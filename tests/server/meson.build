@@ -7,6 +7,10 @@ foreach name : ['access', 'compile', 'network', 'process', 'protocol', 'publish'
     suite: 'server', env: test_environment, depends: tensord, timeout: 600)
 endforeach
 
+test('memory_limit', executable('memory_test', 'memory_test.c', link_with: server_harness,
+    dependencies: [test_main, client]),
+  suite: 'server', env: test_environment, depends: tensord, timeout: 600)
+
 test('operation', executable('operation_test', 'operation_test.c', link_with: server_harness,
     dependencies: [test_main, client, server]),
   suite: 'server', env: test_environment, depends: tensord, timeout: 600)

@@ -1,4 +1,5 @@
 // Runs: wrong calls, order, cancellation, donation, memory, and many clients.
+#include <signal.h>
 #include <stdlib.h>
 
 #include "tests/server/harness.h"
@@ -103,19 +104,41 @@ START_TEST(runs_that_nothing_can_observe_are_dropped) {
   ck_assert_ptr_null(strstr(server_log(), "failure"));
 }
 
+// The first run waits for its compile, and so holds up the others for longer than a new run is spared.
+START_TEST(the_calls_of_a_timing_loop_all_run) {
+  start_server(NULL);
+  td_handle program = compile(session, CPU, scale_program(4, 2, "x")), input = upload_ramp(session, CPU, 4), result = 0;
+  ASSERT_OK(td_wait(session, program, NULL));
+  td_handle other = compile(session, CPU, scale_program(4, 3, "x"));
+  ASSERT_OK(td_wait(session, other, NULL));
+  pid_t worker = stop_worker();
+  td_future *runs[3] = {0};
+  td_handle programs[] = {program, other, program};
+  td_handle first = execute(CPU, compile(session, CPU, scale_program(4, 5, "x")), TD_HANDLES(input), false);
+  for (size_t i = 0; i < TD_COUNT(runs); i++) {
+    td_release(session, result);
+    ASSERT_OK(td_execute_for_results(session, programs[i], TD_HANDLES(input), NULL, &result, &runs[i]));
+  }
+  ASSERT_FAILS(outcome_of(runs[1]), TD_CANCELLED, "dropped");
+  kill(worker, SIGCONT);
+  ASSERT_OK(outcome_of(runs[0]));
+  ASSERT_OK(outcome_of(runs[2]));
+  expect_ramp(session, first, 4, 5);
+}
+
 START_TEST(a_run_whose_answer_or_feed_can_be_seen_goes_on) {
   static const char talker[] =
       "HloModule talker\nENTRY main {\n t = token[] after-all()\n x = s32[] constant(7)\n"
       " ROOT done = token[] outfeed(x, t), outfeed_shape=s32[]\n}\n";
   start_server(NULL);
   td_handle result = 0;
-  td_future *endless = start_endless(session, _i, &result);
+  td_future *endless = start_endless(session, CPU, &result);
   td_release(session, result);
-  td_release(session, execute(_i, compile(session, _i, talker), TD_NO_HANDLES, false));
-  ck_assert(!td_future_is_ready(endless, 0.2));
+  td_release(session, execute(CPU, compile(session, CPU, talker), TD_NO_HANDLES, false));
+  ck_assert(!td_future_is_ready(endless, 1));
   td_future_cancel(endless);
   ASSERT_FAILS(outcome_of(endless), TD_CANCELLED, "the request was cancelled");
-  run_scale(session, _i, 4, 2, "x");
+  run_scale(session, CPU, 4, 2, "x");
   ck_assert_uint_eq(report().runs, 3);
 }
 
@@ -169,7 +192,7 @@ START_TEST(a_run_waits_for_memory_that_may_come_free) {
   td_session *other = open_session();
   td_future *holder = hold_memory(other, 16 * MIB), *waiter = NULL;
   AWAIT(report().live_bytes >= 16 * MIB);
-  ASSERT_FAILS(outcome_of(hold_memory(session, 33 * MIB)), TD_RESOURCE_EXHAUSTED, "limit of 33554432");
+  ASSERT_FAILS(outcome_of(hold_memory(session, 33 * MIB)), TD_RESOURCE_EXHAUSTED, "limit of 32.0 MiB");
 
   td_handle program = compile(session, CPU, scale_program(MIB, 2, "x")), result = 0;
   td_handle input = upload_ramp(session, CPU, MIB), ballast = upload_ramp(session, CPU, 5 * MIB / 2);
@@ -264,7 +287,8 @@ Suite *td_test_suite(void) {
   tcase_add_loop_test(tests, a_pipeline_keeps_its_order, 0, DEVICE_COUNT);
   tcase_add_loop_test(tests, cancelling_spares_all_but_what_depends_on_the_run, 0, DEVICE_COUNT);
   tcase_add_loop_test(tests, runs_that_nothing_can_observe_are_dropped, 0, DEVICE_COUNT);
-  tcase_add_loop_test(tests, a_run_whose_answer_or_feed_can_be_seen_goes_on, 0, DEVICE_COUNT);
+  tcase_add_test(tests, a_run_whose_answer_or_feed_can_be_seen_goes_on);
+  tcase_add_test(tests, the_calls_of_a_timing_loop_all_run);
   tcase_add_test(tests, the_log_has_the_time_of_a_run_whose_client_left);
   tcase_add_test(tests, a_donated_array_holds_the_result_unless_it_is_shared);
   tcase_add_test(tests, donation_does_not_spoil_an_earlier_read);

@@ -17,10 +17,10 @@ START_TEST(a_users_limit_spans_its_connections_and_names) {
   ASSERT_OK(try_upload(alice, 7 * MIB, &value));
   ASSERT_OK(td_publish(alice, "w", value, NULL));
   td_disconnect(alice);
-  ASSERT_FAILS(try_upload(again, 6 * MIB, &value), TD_RESOURCE_EXHAUSTED, "are held of user alice's limit of 12582912");
+  ASSERT_FAILS(try_upload(again, 6 * MIB, &value), TD_RESOURCE_EXHAUSTED, "are held of user alice's limit of 12.0 MiB");
   ASSERT_FAILS(outcome_of(hold_memory(again, 6 * MIB)), TD_RESOURCE_EXHAUSTED, "user alice's limit");
   ASSERT_OK(try_upload(bob, 6 * MIB, &value));
-  ASSERT_FAILS(try_upload(bob, 4 * MIB, &value), TD_RESOURCE_EXHAUSTED, "the server's limit of 16777216");
+  ASSERT_FAILS(try_upload(bob, 4 * MIB, &value), TD_RESOURCE_EXHAUSTED, "the server's limit of 16.0 MiB");
   ASSERT_OK(td_unpublish(again, "w"));
   ASSERT_OK(try_upload(again, 6 * MIB, &value));
   ck_assert_ptr_nonnull(strstr(server_log(), "warning refusal"));
@@ -34,7 +34,7 @@ START_TEST(records_count_too) {
   td_handle empty = 0, last = 0;
   ASSERT_OK(td_construct_tuple(session, CPU, TD_NO_HANDLES, &empty));
   for (int i = 0; i < 60000; i++) ASSERT_OK(td_copy_to_device(session, empty, CPU, &last, NULL));
-  ASSERT_FAILS(td_wait(session, last, NULL), TD_NOT_FOUND, "never made");
+  ASSERT_FAILS(td_wait(session, last, NULL), TD_RESOURCE_EXHAUSTED, "could not be made");
   ck_assert_ptr_nonnull(strstr(server_log(), "a handle needs"));
   td_session *bob = open_as("bob");
   run_scale(bob, CPU, 4, 2, "x");

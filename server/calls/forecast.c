@@ -1,0 +1,88 @@
+#include "server/calls/forecast.h"
+
+#include "server/calls/calls.h"
+#include "server/state/queue.h"
+#include "server/state/run.h"
+
+// A loop repeats itself within so many runs.
+enum { RUNS_LOOKED_AT = 64 };
+
+// The list that the lane's run waits on for an infeed entry, or NULL.
+static const td_entry_list *awaited_infeed(const td_lane *lane) {
+  const td_execution *run = (const td_execution *)lane->running;
+  if (!run || !run->awaited_feed || !run->awaited_feed->to_device) return NULL;
+  td_port *port = NULL;
+  HASH_FIND(hh, lane->ports, &run->awaited_feed->channel, sizeof port->channel, port);
+  return port && run->turn.request.waiting_in == &port->queue->in.runs ? &port->queue->in : NULL;
+}
+
+// False if it is idle, or if it waits for a request that waits for memory.
+static bool can_go_on(const td_client *client, const td_lane *lane) {
+  const td_entry_list *infeed = awaited_infeed(lane);
+  if (infeed && infeed->first && client->service->entries_short_of_memory) return false;
+  if (lane->running) return true;
+  if (client->senders) return true;
+  const td_detour *first = client->short_of_memory[0];
+  return lane->waiting && (!first || lane->waiting->request.start_time < first->request->start_time);
+}
+
+static uint64_t freed_by_run(const td_execution *run) {
+  uint64_t bytes = run->temp_bytes + (run->moved_entry ? td_value_cost(&run->moved_entry->shape) : 0);
+  for (size_t i = 0; i < run->block_count; i++) {
+    const td_block *block = run->blocks[i];
+    if (block && !block->values) bytes += td_block_cost(block->bytes) / block->references + 1;
+  }
+  return bytes;
+}
+
+static uint64_t freed_by_lane(const td_lane *lane) {
+  uint64_t bytes = (uint64_t)TD_MIN(lane->orphan_bytes, UINT64_MAX / 2);
+  bool has_infeed = false;
+  for (const td_turn *turn = lane->running; turn; turn = turn->next) {
+    const td_execution *run = (const td_execution *)turn;
+    bytes += freed_by_run(run);
+    has_infeed |= run->run.program->signature->n_feeds != 0;
+  }
+  for (const td_port *port = has_infeed ? lane->ports : NULL; port; port = port->hh.next) {
+    for (const td_entry *entry = port->queue->in.first; entry && entry->value; entry = entry->next)
+      bytes += entry->cost;
+  }
+  return bytes;
+}
+
+td_freed_bytes td_forecast_freed(const td_service *service, const td_memory *account) {
+  td_freed_bytes freed = {0};
+  for (const td_client *client = service->clients; client; client = client->next) {
+    for (size_t i = 0; client->user && i < service->device_count; i++) {
+      const td_memory *theirs = client->user->places[i].memory;
+      if (theirs->whole != account->whole || !can_go_on(client, &client->lanes[i])) continue;
+      uint64_t bytes = freed_by_lane(&client->lanes[i]);
+      freed.in_whole = td_saturating_add(freed.in_whole, bytes);
+      if (theirs == account) freed.in_part = td_saturating_add(freed.in_part, bytes);
+    }
+  }
+  return freed;
+}
+
+static uint64_t needed_by(const td_request *run, const td_memory *account) {
+  if (run->call != &td_execute_call) return 0;
+  const td_slot *program = run->inputs[0];
+  // A program that is still being compiled may need anything.
+  return program->executable ? program->executable->run_bytes : account->limit / 2;
+}
+
+uint64_t td_forecast_needed(const td_request *request, const td_memory *account) {
+  const td_client *client = request->client;
+  uint64_t bytes = 0;
+  for (size_t i = 0; i < client->service->device_count; i++) {
+    const td_lane *lane = &client->lanes[i];
+    // The client may be waiting for this request before it feeds that run.
+    if (!lane->waiting || client->user->places[i].memory != account || awaited_infeed(lane)) continue;
+    const td_turn *turn = lane->waiting;
+    for (size_t count = 0; turn && turn->request.start_time < request->start_time && count < RUNS_LOOKED_AT; count++) {
+      bytes = TD_MAX(bytes, needed_by(&turn->request, account));
+      turn = turn->next;
+    }
+  }
+  return bytes;
+}

@@ -1,0 +1,266 @@
+// The memory limit: what is resident, what waits, and what a refusal says.
+#include <signal.h>
+#include <stdlib.h>
+#include <sys/resource.h>
+
+#include "tests/server/harness.h"
+
+enum { KIB = 1 << 10, MIB = 1 << 20, LARGEST_BYTES = 32 * MIB };
+
+static const void *zeros(void) {
+  static void *bytes;
+  return bytes ? bytes : (bytes = calloc(1, LARGEST_BYTES));
+}
+
+static td_handle upload(td_session *owner, uint32_t device, int64_t bytes, td_future **done) {
+  td_handle value = 0;
+  ASSERT_OK(td_upload(owner, device, TD_LITERAL(TD_SHAPE(TD_U8, bytes), zeros()), &value, done));
+  return value;
+}
+
+// ---- Resident memory ----
+
+#if !defined(__SANITIZE_ADDRESS__) && !defined(__SANITIZE_THREAD__)
+// The allowance is that of docs/server.md, for one thread.
+enum { LIMIT_MIB = 96, ALLOWANCE_MIB = 32 + 4 };
+
+static void check_resident(void) {
+  const char *status = read_file(td_arena_printf(&arena, "/proc/%d/status", server_pid));
+  long kib = strtol(strstr(status, "RssAnon:") + strlen("RssAnon:"), NULL, 10) +
+             strtol(strstr(status, "RssShmem:") + strlen("RssShmem:"), NULL, 10);
+  ck_assert_int_le(kib / KIB, LIMIT_MIB + ALLOWANCE_MIB);
+}
+
+typedef TD_VECTOR(td_handle) handle_list;
+
+// Until one is refused. Returns the bytes that were taken.
+static int64_t fill(handle_list *held, uint32_t device, int64_t bytes) {
+  int64_t taken = 0, batch = TD_MIN(TD_MAX(MIB / bytes, 1), 500);
+  for (td_status refusal = NULL;; taken += batch * bytes) {
+    for (int i = 0; i < batch; i++) TD_PUSH(&arena, held, upload(session, device, bytes, NULL));
+    if (!(refusal = td_wait(session, held->items[held->count - 1], NULL))) continue;
+    ASSERT_FAILS(refusal, TD_RESOURCE_EXHAUSTED, "limit of 96.0 MiB");
+    check_resident();
+    return taken;
+  }
+}
+
+static void free_some(handle_list *held, size_t kept_one_in, unsigned *seed) {
+  size_t kept = 0;
+  for (size_t i = 0; i < held->count; i++) {
+    bool stays = kept_one_in && (seed ? (size_t)rand_r(seed) : i) % kept_one_in == 0;
+    if (stays) held->items[kept++] = held->items[i];
+    if (!stays) td_release(session, held->items[i]);
+  }
+  held->count = kept;
+}
+
+START_TEST(resident_memory_stays_within_the_limit) {
+  static const int64_t sizes[] = {700, 4 * KIB, 9 * KIB,           100 * KIB, 128 * KIB,
+                                  MIB, 2 * MIB, 2 * MIB + MIB / 4, 9 * MIB};
+  unsigned seed = 12 + (unsigned)_i;
+  handle_list held = {0};
+  start_server(FLAGS("--memory-limit", "96M", "--threads", "1"));
+  for (int round = 0; round < 6; round++) {
+    // Small ones leave gaps, and then large ones want the room.
+    int64_t bytes = sizes[round % 2 * 4 + rand_r(&seed) % 5];
+    fill(&held, (uint32_t)rand_r(&seed) % DEVICE_COUNT, bytes + rand_r(&seed) % 2 * (rand_r(&seed) % (bytes / 8)));
+    free_some(&held, (size_t[]){0, 2, 3, 16}[rand_r(&seed) % 4], rand_r(&seed) % 2 ? &seed : NULL);
+  }
+  // All of it can be had again.
+  free_some(&held, 0, NULL);
+  ck_assert_int_ge(fill(&held, CPU, 2 * MIB + MIB / 4), (LIMIT_MIB - 10) * MIB);
+}
+
+START_TEST(the_cache_gives_way_to_arrays) {
+  start_server(FLAGS("--memory-limit", "96M", "--threads", "1"));
+  for (int i = 0; i < 12; i++) {
+    td_program_builder *builder = td_builder_new("constant");
+    td_op *root =
+        td_op_constant(builder, TD_LITERAL(TD_SHAPE(TD_U8, 5 * MIB + i), memset(TD_NEW(&arena, char, 6 * MIB), 1, 9)));
+    td_handle program = 0;
+    ASSERT_OK(td_compile_built(session, root, NULL, &program, NULL, NULL));
+    ASSERT_OK(td_wait(session, program, NULL));
+    td_release(session, program);
+    td_builder_free(builder);
+  }
+  ck_assert_uint_ge(report().cache_bytes, 50 * MIB);
+  ck_assert_int_ge(fill(&(handle_list){0}, CPU, MIB), (LIMIT_MIB - 10) * MIB);
+}
+#endif
+
+// ---- Waiting ----
+
+// Another client's run holds 20 MiB of the 32, until it is fed.
+static td_session *start_crowded_server(td_future **holder) {
+  start_server(FLAGS("--memory-limit", "32M"));
+  td_session *other = open_session();
+  *holder = hold_memory(other, 20 * MIB);
+  AWAIT(report().live_bytes >= 20 * MIB);
+  return other;
+}
+
+static void feed_holder(td_session *owner, td_future *holder) {
+  ASSERT_OK(td_infeed_put(owner, (td_feed_queue){CPU}, TD_LITERAL(TD_SCALAR(TD_U8), zeros()), NULL));
+  ASSERT_OK(outcome_of(holder));
+}
+
+static td_future *wait_for(td_handle handle) {
+  td_future *future = NULL;
+  ASSERT_OK(td_wait(session, handle, &future));
+  return future;
+}
+
+START_TEST(a_request_waits_for_the_memory_of_a_run) {
+  enum { UPLOAD, COPY, ENTRY, COMPILE };
+  enum { SIZE = 2 * MIB };
+  td_future *holder = NULL, *waiter = NULL;
+  td_session *other = start_crowded_server(&holder);
+  td_handle ballast = upload_ramp(session, INTERPRETER, SIZE), made = 0;
+  if (_i == UPLOAD) made = upload_ramp(session, CPU, SIZE);
+  if (_i == COPY) ASSERT_OK(td_copy_to_device(session, ballast, CPU, &made, NULL));
+  if (_i == ENTRY) {
+    ASSERT_OK(td_infeed_put(session, (td_feed_queue){CPU}, TD_LITERAL(TD_SHAPE(TD_S32, SIZE), zeros()), &waiter));
+  }
+  if (_i == COMPILE)
+    made = compile(session, CPU, td_arena_printf(&arena, "%s%*s", scale_program(4, 2, "x"), 4 * SIZE, ""));
+  if (!waiter) waiter = wait_for(made);
+  expect_ramp(session, ballast, SIZE, 1);
+  ck_assert(!td_future_is_ready(waiter, 0.1));
+  feed_holder(other, holder);
+  ASSERT_OK(outcome_of(waiter));
+  if (_i == UPLOAD || _i == COPY) expect_ramp(session, made, SIZE, 1);
+  td_disconnect(other);
+}
+
+START_TEST(a_feed_or_a_cancel_passes_an_upload_that_waits) {
+  start_server(FLAGS("--memory-limit", "32M"));
+  td_future *holder = hold_memory(session, 20 * MIB);
+  AWAIT(report().live_bytes >= 20 * MIB);
+  td_future *given_up = NULL;
+  upload(session, CPU, 14 * MIB, &given_up);
+  td_handle value = upload_ramp(session, CPU, 4 * MIB);
+  td_future_cancel(given_up);
+  ASSERT_FAILS(outcome_of(given_up), TD_CANCELLED, "cancelled");
+  if (_i) feed_holder(session, holder);
+  if (!_i) td_future_cancel(holder);
+  if (!_i) td_future_free(holder);
+  expect_ramp(session, value, 4 * MIB, 1);
+}
+
+START_TEST(what_no_run_will_make_room_for_is_refused) {
+  td_future *holder = NULL;
+  td_session *other = start_crowded_server(&holder);
+  upload(session, CPU, 8 * MIB, NULL);
+  ASSERT_FAILS(td_wait(session, upload(session, CPU, 25 * MIB, NULL), NULL), TD_RESOURCE_EXHAUSTED,
+               "the value needs 25.0 MiB of host memory");
+  // The run that holds the memory waits for this very entry.
+  td_future *entry = NULL;
+  ASSERT_OK(td_infeed_put(other, (td_feed_queue){CPU}, TD_LITERAL(TD_SHAPE(TD_U8, 8 * MIB), zeros()), &entry));
+  ASSERT_FAILS(outcome_of(entry), TD_RESOURCE_EXHAUSTED, "the value needs 8.0 MiB");
+  td_future_free(holder);
+  td_disconnect(other);
+}
+
+// The uploads are far more than the limit, and would fit if each step were waited for.
+START_TEST(uploads_leave_room_for_the_runs_before_them) {
+  enum { SIZE = MIB, STEPS = 24 };
+  static const char step[] =
+      "HloModule step\nadd {\n a = s32[] parameter(0)\n b = s32[] parameter(1)\n ROOT c = s32[] add(a, b)\n}\n"
+      "ENTRY main {\n x = s32[1048576] parameter(0)\n total = s32[] parameter(1)\n"
+      " wide = s32[3,1048576] broadcast(x), dimensions={1}\n"
+      " sum = s32[] reduce(x, total), dimensions={0}, to_apply=add\n"
+      " ROOT both = (s32[], s32[3,1048576]) tuple(sum, wide)\n}\n";
+  start_server(FLAGS("--memory-limit", "32M"));
+  pid_t worker = stop_worker();
+  td_handle program = compile(session, CPU, step), total = 0;
+  ASSERT_OK(td_upload(session, CPU, TD_LITERAL(TD_SCALAR(TD_S32), zeros()), &total, NULL));
+  for (int i = 0; i < STEPS; i++) {
+    if (i == 9) kill(worker, SIGCONT);
+    td_handle results[2];
+    td_execute_options options = {CPU, .donate = true, .result_leaves = 2};
+    ASSERT_OK(
+        td_execute(session, program, TD_HANDLES(upload_ramp(session, CPU, SIZE), total), &options, results, NULL));
+    td_release(session, results[1]);
+    total = results[0];
+  }
+  uint32_t sum = 0;
+  ASSERT_OK(td_download_into(session, total, TD_LITERAL(TD_SCALAR(TD_S32), &sum), NULL));
+  ck_assert_uint_eq(sum, (uint32_t)((uint64_t)SIZE * (SIZE - 1) / 2 * STEPS));
+}
+
+START_TEST(no_more_data_waits_than_the_limit) {
+  td_future *holder = NULL, *first = NULL, *last = NULL;
+  td_session *other = start_crowded_server(&holder);
+  upload(session, CPU, 20 * MIB, &first);
+  upload(session, CPU, 20 * MIB, &last);
+  ASSERT_FAILS(outcome_of(last), TD_RESOURCE_EXHAUSTED, "20.0 MiB of data have been waiting for 3 s");
+  feed_holder(other, holder);
+  ASSERT_OK(outcome_of(first));
+  td_disconnect(other);
+}
+
+// ---- Refusals ----
+
+START_TEST(a_handle_that_could_not_be_made_says_why) {
+  start_server(FLAGS("--memory-limit", "8M"));
+  td_handle first = upload_ramp(session, CPU, 4), last = 0, tuple = 0;
+  for (int i = 0; i < 60000; i++) ASSERT_OK(td_copy_to_device(session, first, CPU, &last, NULL));
+  ASSERT_FAILS(td_wait(session, last, NULL), TD_RESOURCE_EXHAUSTED, "could not be made: a handle needs");
+  ASSERT_OK(td_construct_tuple(session, CPU, TD_HANDLES(last), &tuple));
+  ASSERT_FAILS(td_wait(session, tuple, NULL), TD_RESOURCE_EXHAUSTED, "could not be made");
+  ASSERT_FAILS(td_wait(session, 1 << 30, NULL), TD_NOT_FOUND, "unknown");
+  expect_ramp(session, first, 4, 1);
+}
+
+START_TEST(a_refused_run_names_its_function_and_arrays) {
+  static const char text[] =
+      "HloModule m\nENTRY main {\n x = s32[4] parameter(0)\n"
+      " a = s32[4,67108864] broadcast(x), dimensions={0}\n b = s32[7] iota(), iota_dimension=0\n"
+      " ROOT c = (s32[7], s32[4,67108864]) tuple(b, a)\n}\n";
+  start_server(FLAGS("--memory-limit", "32M"));
+  td_handle programs[2], result = 0, input = upload_ramp(session, CPU, 4);
+  const char *names[] = {"first", "second\n"}, *starts[] = {"first: the run needs 1.0 GiB", "second?: the run needs"};
+  for (int i = 0; i < 2; i++) {
+    ASSERT_OK(td_compile_named_program(session, names[i], text, strlen(text), NULL, &programs[i], NULL, NULL));
+  }
+  for (int i = 0; i < 2; i++) {
+    ASSERT_OK(td_execute(session, programs[i], TD_HANDLES(input), NULL, &result, NULL));
+    ASSERT_FAILS(td_wait(session, result, NULL), TD_RESOURCE_EXHAUSTED, starts[i]);
+  }
+  ASSERT_FAILS(td_wait(session, result, NULL), TD_RESOURCE_EXHAUSTED,
+               "largest results: s32[4,67108864] (1.0 GiB), s32[7] (28 B); largest arguments: s32[4] (16 B)");
+}
+
+START_TEST(connections_are_limited_to_the_descriptors) {
+  enum { DESCRIPTORS = 256 };
+  ck_assert_int_eq(setrlimit(RLIMIT_NOFILE, &(struct rlimit){DESCRIPTORS, DESCRIPTORS}), 0);
+  start_server(FLAGS("--compile-workers", "2"));
+  td_session *sessions[DESCRIPTORS];
+  td_status refusal = NULL;
+  size_t count = 0;
+  while (!(refusal = td_connect(&(td_connect_options){.address = server_address()}, &sessions[count]))) count++;
+  ASSERT_FAILS(refusal, TD_RESOURCE_EXHAUSTED, "connections that --max-user-connections allows");
+  run_scale(session, CPU, 4, 2, "x");
+  while (count) td_disconnect(sessions[--count]);
+}
+
+Suite *td_test_suite(void) {
+  Suite *suite = suite_create("memory");
+  TCase *tests = add_case(suite, "waiting");
+  tcase_add_loop_test(tests, a_request_waits_for_the_memory_of_a_run, 0, 4);
+  tcase_add_loop_test(tests, a_feed_or_a_cancel_passes_an_upload_that_waits, 0, 2);
+  tcase_add_test(tests, what_no_run_will_make_room_for_is_refused);
+  tcase_add_test(tests, uploads_leave_room_for_the_runs_before_them);
+  tcase_add_test(tests, no_more_data_waits_than_the_limit);
+  tests = add_case(suite, "refusals");
+  tcase_add_test(tests, a_handle_that_could_not_be_made_says_why);
+  tcase_add_test(tests, a_refused_run_names_its_function_and_arrays);
+  tcase_add_test(tests, connections_are_limited_to_the_descriptors);
+#if !defined(__SANITIZE_ADDRESS__) && !defined(__SANITIZE_THREAD__)
+  tests = add_case(suite, "resident");
+  tcase_add_loop_test(tests, resident_memory_stays_within_the_limit, 0, 3);
+  tcase_add_test(tests, the_cache_gives_way_to_arrays);
+#endif
+  return suite;
+}
