@@ -184,9 +184,8 @@ typedef struct td_connect_options {
   const char *address;
   // With neither `address` nor $TENSORD_SERVER, starts a private server, which td_disconnect stops.
   bool private_by_default;
-  // Needed over TCP. The default is $TENSORD_TOKEN_FILE. The connection uses TLS if the file has the server's
-  // fingerprint or a token from `tensord token add`, or if the address is not loopback. With no fingerprint, an
-  // authority must vouch for the host name.
+  // Needed over TCP. The default is $TENSORD_TOKEN_FILE. Nothing is sent until the server has proved who it is: by the
+  // fingerprint in the file, by an authority that vouches for its name, or by having the token as its --token-file.
   const char *token_file;
   const char *name;        // For the server's log. The default is the name of this program.
   double timeout_seconds;  // For connecting. The default is 30.

@@ -25,7 +25,8 @@ static td_status dispatch(td_client *client, uint64_t id, td_bytes bytes) {
   incoming frame = {bytes, &client->service->scratch};
   TD_TRY(td_arena_guard(frame.arena, unpack, &frame));
   const Td__Request *message = (const Td__Request *)frame.message;
-  if (!client->user && message->call_case != TD__REQUEST__CALL_HELLO) {
+  if (!client->user && message->call_case != TD__REQUEST__CALL_HELLO &&
+      message->call_case != TD__REQUEST__CALL_CHALLENGE) {
     return td_error(TD_UNAUTHENTICATED, "the first request must be Hello");
   }
   const td_call *call = td_find_call(message->call_case);
@@ -57,7 +58,7 @@ static void on_message(td_connection *connection, uint64_t id, td_bytes bytes) {
   td_arena_free(&client->service->scratch);
   if (status) td_connection_send_error(&client->connection, id, status);
   if (status && client->user) td_client_log_failure(client, id, NULL, status);
-  if (!client->user) {
+  if (!client->user && !(connection->has_proved && client->requests_ever == 1)) {
     td_connection_close(connection, status ? td_status_clone(status) : td_error(TD_UNAUTHENTICATED, "Hello failed"));
   }
   td_status_free(status);

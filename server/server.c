@@ -87,7 +87,7 @@ static void drain(server *self, const char *signal_name) {
 static void on_signal(uv_signal_t *handle, int number) {
   server *self = server_of(handle);
   if (number == SIGHUP) {
-    td_access_refresh(&self->access);
+    td_access_reload(&self->access);
   } else {
     drain(self, number == SIGTERM ? "SIGTERM" : "SIGINT");
   }
@@ -118,6 +118,7 @@ static bool has_work_in_hand(const td_service *service) {
 
 // libuv holds on to a connection that could not be accepted, and offers no other until it has been.
 static void accept_client(server *self, td_listener *listener) {
+  if (listener->socket.handle.type == UV_TCP) td_access_update(&self->access);
   listener->is_stalled = !td_client_accept(&self->service, &self->connections, &listener->socket.stream);
   self->service.has_chores = true;
 }
@@ -235,7 +236,7 @@ static td_status start(void *context) {
   uv_timer_init(&self->loop.uv, &self->chore_timer);
   uv_timer_init(&self->loop.uv, &self->stop_timer);
   TD_TRY(watch_signals(self));
-  if (options->token_file) TD_TRY(td_tokens_read_shared(&self->service.tokens, options->token_file));
+  if (options->token_file) TD_TRY(td_tokens_read_shared(&self->service.tokens, options->token_file, true));
   TD_TRY(td_find_cpu_model(&self->arena, options->cpu, &self->cpu));
   self->cpu.threads = (int)options->threads;
   TD_TRY(td_compiler_create(&self->loop.uv, options, self->cpu, &self->service.compiler));

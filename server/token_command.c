@@ -6,6 +6,7 @@
 #include <stdlib.h>
 #include <string.h>
 #include <sys/file.h>
+#include <sys/stat.h>
 #include <time.h>
 #include <unistd.h>
 
@@ -16,14 +17,20 @@
 // A token is known by the start of its hash.
 enum { ID_DIGITS = 12 };
 
+// Root runs these commands for the server's user, whose folder it is.
+static uid_t owner_of(const char *folder) {
+  struct stat about;
+  return geteuid() == 0 && stat(folder, &about) == 0 ? about.st_uid : geteuid();
+}
+
 // Empty for an authority's certificate, since a renewal would lock out those who had its fingerprint.
 static td_status find_fingerprint(const char *folder, td_fingerprint *fingerprint) {
   SSL_CTX *context = NULL;
-  TD_TRY(td_certificate_load(folder, &context));
+  TD_TRY(td_certificate_load(folder, owner_of(folder), &context));
   if (!context) {
     TD_TRY(td_certificate_make(folder));
     fprintf(stderr, "Made a certificate, %s/%s.\n", folder, TD_CERTIFICATE_FILE);
-    TD_TRY(td_certificate_load(folder, &context));
+    TD_TRY(td_certificate_load(folder, owner_of(folder), &context));
   }
   X509 *certificate = SSL_CTX_get0_certificate(context);
   bool has_authority = X509_self_signed(certificate, 0) == 0;
@@ -89,7 +96,8 @@ static void list(const td_tokens *tokens) {
 }
 
 static td_status obey(const td_options *options, td_tokens *tokens) {
-  TD_TRY(td_tokens_load(tokens, options->state_dir));
+  TD_TRY(td_check_folder(options->state_dir, owner_of(options->state_dir)));
+  TD_TRY(td_tokens_load(tokens, options->state_dir, owner_of(options->state_dir)));
   if (options->command == TD_REVOKE_TOKEN) return revoke_tokens(options, tokens);
   if (options->command == TD_LIST_TOKENS) {
     list(tokens);

@@ -1,6 +1,7 @@
 // Beginning and ending a session.
 #include <errno.h>
 #include <stdlib.h>
+#include <string.h>
 #include <unistd.h>
 
 #include "client/session/answers.h"
@@ -8,6 +9,7 @@
 #include "client/session/infeeds.h"
 #include "client/session/releases.h"
 #include "client/session/socket.h"
+#include "core/wire/proof.h"
 
 static const double default_timeout_seconds = 30;
 
@@ -23,8 +25,56 @@ static td_status deliver_devices(td_future *future) {
   return NULL;
 }
 
-// Anybody on this host may have taken a port, so only a shared token goes outside TLS, and only on loopback.
-static td_status secure(td_session *session, const char *text, const td_connect_options *options, td_token *token) {
+static td_status call_within(td_session *session, td_call *call, double seconds) {
+  td_future *done = NULL;
+  TD_TRY(td_make_call(session, call, &done));
+  td_status status = td_future_is_ready(done, seconds)
+                         ? td_future_wait(done)
+                         : td_error(TD_DEADLINE_EXCEEDED, "no answer in %g seconds", seconds);
+  td_future_free(done);
+  return status;
+}
+
+typedef struct challenge {
+  td_exchange exchange;
+  bool is_direct;  // The server is the other end of this very socket, on loopback.
+} challenge;
+
+static bool is_digest(ProtobufCBinaryData given, const td_digest *expected) {
+  return given.len == sizeof *expected && CRYPTO_memcmp(given.data, expected, sizeof *expected) == 0;
+}
+
+static td_status check_proof(td_future *future) {
+  const Td__Proof *proof = future->response->proof;
+  challenge *asked = future->result;
+  td_digest mac, route;
+  TD_TRY(td_exchange_finish(&asked->exchange, (td_bytes){proof->share.data, proof->share.len}, &mac));
+  if (!is_digest(proof->mac, &mac)) {
+    return td_error(TD_UNAUTHENTICATED,
+                    "the token is wrong or has been revoked, or this is another server: it could not prove that it has "
+                    "this token as its --token-file, and nothing vouches for its certificate");
+  }
+  asked->is_direct = td_name_loopback_route(future->session->socket, false, &route) && is_digest(proof->route, &route);
+  return NULL;
+}
+
+static td_status ask_for_proof(td_session *session, const td_token *token, double seconds, bool *is_direct) {
+  static const td_answer_type answer = {TD__RESPONSE__BODY_PROOF, NULL, check_proof};
+  td_digest hash;
+  challenge asked = {0};
+  if (!EVP_Digest(token->text, strlen(token->text), hash.bytes, NULL, EVP_sha256(), NULL)) return td_out_of_memory();
+  TD_TRY(td_exchange_start(false, hash.bytes, td_session_tls_unverified(session->tls), &asked.exchange));
+  Td__Challenge body = TD__CHALLENGE__INIT;
+  body.share = (ProtobufCBinaryData){sizeof asked.exchange.share, asked.exchange.share};
+  TD_TRY(call_within(session, TD_CALL(CHALLENGE, challenge, &body, .answer = &answer, .result = &asked), seconds));
+  *is_direct = asked.is_direct;
+  return NULL;
+}
+
+// Anybody may have taken a port, so nothing is sent until the server has proved who it is. Only root can read or change
+// what then passes directly between two sockets on loopback, so that can do without the cost of TLS.
+static td_status secure(td_session *session, const char *text, const td_connect_options *options, td_token *token,
+                        bool *leaves_tls) {
   td_address address;
   TD_TRY(td_address_parse(text, &address));
   const char *path = options->token_file ? options->token_file : address.is_unix ? NULL : getenv("TENSORD_TOKEN_FILE");
@@ -34,18 +84,16 @@ static td_status secure(td_session *session, const char *text, const td_connect_
     return NULL;
   }
   if (!token->text[0]) return td_error(TD_UNAUTHENTICATED, "TCP needs a token, and TENSORD_TOKEN_FILE is not set");
-  struct sockaddr_storage peer = {0};
-  getpeername(session->socket, (struct sockaddr *)&peer, &(socklen_t){sizeof peer});
-  bool is_shared = !token->fingerprint.text[0] && !td_token_is_personal(token);
-  if (is_shared && td_is_loopback((struct sockaddr *)&peer)) return NULL;
-  return td_session_tls_start(session->socket, address.host, &token->fingerprint, options->timeout_seconds,
-                              &session->tls);
+  TD_TRY(td_session_tls_start(session->socket, address.host, token, options->timeout_seconds, &session->tls));
+  return td_session_tls_unverified(session->tls) ? ask_for_proof(session, token, options->timeout_seconds, leaves_tls)
+                                                 : NULL;
 }
 
 static td_status say_hello(td_session *session, const char *address, const td_connect_options *options) {
   static const td_answer_type answer = {TD__RESPONSE__BODY_DEVICES, NULL, deliver_devices};
   td_token token = {""};
-  TD_TRY(secure(session, address, options, &token));
+  bool leaves_tls = false;
+  TD_TRY(secure(session, address, options, &token, &leaves_tls));
   char name[256];
   (void)snprintf(name, sizeof name, "%s", options->name ? options->name : program_invocation_short_name);
   Td__Hello body = TD__HELLO__INIT;
@@ -53,13 +101,13 @@ static td_status say_hello(td_session *session, const char *address, const td_co
   body.token = token.text;
   body.name = name;
   body.takes_ring = true;
-  td_future *done = NULL;
-  TD_TRY(td_make_call(session, TD_CALL(HELLO, hello, &body, .answer = &answer), &done));
-  td_status status = td_future_is_ready(done, options->timeout_seconds)
-                         ? td_future_wait(done)
-                         : td_error(TD_DEADLINE_EXCEEDED, "no answer in %g seconds", options->timeout_seconds);
-  td_future_free(done);
-  return status;
+  body.leaves_tls = leaves_tls;
+  TD_TRY(call_within(session, TD_CALL(HELLO, hello, &body, .answer = &answer), options->timeout_seconds));
+  if (leaves_tls) {
+    td_session_tls_free(session->tls);
+    session->tls = NULL;
+  }
+  return NULL;
 }
 
 static td_status open_session(td_session *session, td_connect_options options) {

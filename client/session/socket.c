@@ -12,6 +12,7 @@
 #include "core/base/arena.h"
 #include "core/wire/address.h"
 #include "core/wire/frame.h"
+#include "core/wire/listener_check.h"
 
 // A silent TCP peer is given up after about a minute.
 enum { KEEPALIVE_IDLE_SECONDS = 30, KEEPALIVE_INTERVAL_SECONDS = 10, KEEPALIVE_PROBES = 3, SILENCE_MS = 60000 };
@@ -33,16 +34,15 @@ static int open_connected(const struct sockaddr *address, socklen_t size, double
 static td_status dial_unix(const td_address *address, bool own_user, double seconds, int *socket) {
   *socket = open_connected((const struct sockaddr *)&address->local, sizeof address->local, seconds);
   if (*socket < 0) return td_error(errno == EACCES ? TD_PERMISSION_DENIED : TD_UNAVAILABLE, "%s", strerror(errno));
-  struct ucred peer;
-  socklen_t size = sizeof peer;
-  if (!own_user || (getsockopt(*socket, SOL_SOCKET, SO_PEERCRED, &peer, &size) == 0 && peer.uid == geteuid())) {
-    // With room for a whole frame, a large upload sleeps less often.
-    setsockopt(*socket, SOL_SOCKET, SO_SNDBUF, &(int){TD_MAX_PAYLOAD_BYTES}, sizeof(int));
-    return NULL;
+  td_status status = td_check_listener(*socket, address->local.sun_path, own_user);
+  if (status) {
+    close(*socket);
+    *socket = -1;
+    return status;
   }
-  close(*socket);
-  *socket = -1;
-  return td_error(TD_PERMISSION_DENIED, "the socket belongs to another user");
+  // With room for a whole frame, a large upload sleeps less often.
+  setsockopt(*socket, SOL_SOCKET, SO_SNDBUF, &(int){TD_MAX_PAYLOAD_BYTES}, sizeof(int));
+  return NULL;
 }
 
 static td_status dial_tcp(const td_address *address, double seconds, int *socket) {

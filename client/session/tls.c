@@ -27,12 +27,20 @@ static int check_fingerprint(X509_STORE_CTX *store, void *context) {
   return 0;
 }
 
-static td_status prepare(td_session_tls *tls, const char *host) {
+static bool is_on_loopback(int socket) {
+  struct sockaddr_storage peer = {0};
+  getpeername(socket, (struct sockaddr *)&peer, &(socklen_t){sizeof peer});
+  return td_is_loopback((struct sockaddr *)&peer);
+}
+
+static td_status prepare(td_session_tls *tls, const char *host, const td_token *token) {
   TD_TRY(td_tls_context_create(TLS_client_method(), &tls->context));
-  SSL_CTX_set_verify(tls->context, SSL_VERIFY_PEER, NULL);
+  // Even without SSL_VERIFY_PEER, the server must have the certificate's key, and the verdict on it is kept.
+  bool is_shared = !tls->expected.text[0] && !td_token_is_personal(token);
+  SSL_CTX_set_verify(tls->context, is_shared ? SSL_VERIFY_NONE : SSL_VERIFY_PEER, NULL);
   if (tls->expected.text[0]) {
     SSL_CTX_set_cert_verify_callback(tls->context, check_fingerprint, tls);
-  } else if (!SSL_CTX_set_default_verify_paths(tls->context)) {
+  } else if (!(is_shared && is_on_loopback(tls->socket)) && !SSL_CTX_set_default_verify_paths(tls->context)) {
     return td_tls_error(TD_UNAVAILABLE, "cannot read the system's authorities");
   }
   TD_TRY(td_tls_create(tls->context, &tls->ssl));
@@ -46,8 +54,9 @@ static td_status prepare(td_session_tls *tls, const char *host) {
 // Takes `failure`.
 static td_status explain(const td_session_tls *tls, td_status failure) {
   long verdict = SSL_get_verify_result(tls->ssl);
-  if (verdict == X509_V_OK)
-    return td_status_prefix(failure, "TLS was not set up, perhaps since the server has no certificate");
+  if (verdict == X509_V_OK || SSL_get_verify_mode(tls->ssl) == SSL_VERIFY_NONE)
+    return td_status_prefix(failure,
+                            "TLS was not set up, perhaps since the server is an older one that has no certificate");
   td_status_free(failure);
   if (tls->expected.text[0]) {
     return td_error(TD_UNAUTHENTICATED, "the server's certificate has the fingerprint %s, not that in the token file",
@@ -75,14 +84,20 @@ static td_status shake_hands(td_session_tls *tls, double seconds) {
   }
 }
 
-td_status td_session_tls_start(int socket, const char *host, const td_fingerprint *expected, double seconds,
+td_status td_session_tls_start(int socket, const char *host, const td_token *token, double seconds,
                                td_session_tls **started) {
   td_session_tls *tls = *started = calloc(1, sizeof *tls);
   if (!tls) return td_out_of_memory();
   tls->socket = socket;
-  tls->expected = *expected;
-  TD_TRY(prepare(tls, host));
-  return shake_hands(tls, seconds);
+  tls->expected = token->fingerprint;
+  TD_TRY(prepare(tls, host, token));
+  TD_TRY(shake_hands(tls, seconds));
+  return SSL_get0_peer_certificate(tls->ssl) ? NULL
+                                             : td_error(TD_UNAUTHENTICATED, "the server has shown no certificate");
+}
+
+const X509 *td_session_tls_unverified(const td_session_tls *tls) {
+  return SSL_get_verify_result(tls->ssl) == X509_V_OK ? NULL : SSL_get0_peer_certificate(tls->ssl);
 }
 
 void td_session_tls_free(td_session_tls *tls) {

@@ -1,14 +1,19 @@
 // TLS over a socket to a server.
 #pragma once
 
+#include <openssl/types.h>
+
 #include "client/session/pieces.h"
 #include "core/wire/address.h"
 
 typedef struct td_session_tls td_session_tls;
 
-// With no fingerprint, an authority must vouch for the host. Free `*tls` even after a failure.
-TD_MUST_USE td_status td_session_tls_start(int socket, const char *host, const td_fingerprint *expected, double seconds,
+// With no fingerprint in the token, an authority must vouch for the host. A shared token is the exception: the server
+// may instead prove that it has that token, and on loopback it must. Free `*tls` even after a failure.
+TD_MUST_USE td_status td_session_tls_start(int socket, const char *host, const td_token *token, double seconds,
                                            td_session_tls **tls);
+// The server's certificate if that proof is due, and otherwise NULL.
+const X509 *td_session_tls_unverified(const td_session_tls *tls);
 // Accepts NULL.
 void td_session_tls_free(td_session_tls *tls);
 

@@ -82,14 +82,23 @@ bool td_token_is_personal(const td_token *token) {
   return start && strspn(start + strlen(TD_PERSONAL_TOKEN_PREFIX), "0123456789abcdef") >= 64;
 }
 
+static td_status cannot_read_token(const char *path) {
+  return td_invalid("cannot read the token file %s: %s", path, strerror(errno));
+}
+
 td_status td_token_read(const char *path, td_token *token) {
+  FILE *file = fopen(path, "re");
+  if (!file) return cannot_read_token(path);
+  td_status status = td_token_read_from(file, path, token);
+  fclose(file);
+  return status;
+}
+
+td_status td_token_read_from(FILE *file, const char *path, td_token *token) {
   *token = (td_token){0};
   char content[2 * TD_MAX_TOKEN_BYTES + 1] = "";
-  FILE *file = fopen(path, "re");
-  size_t end = file ? fread(content, 1, sizeof content - 1, file) : 0;
-  int error = !file || ferror(file) ? errno : 0;
-  if (file) fclose(file);
-  if (error) return td_invalid("cannot read the token file %s: %s", path, strerror(error));
+  size_t end = fread(content, 1, sizeof content - 1, file);
+  if (ferror(file)) return cannot_read_token(path);
 
   bool is_whole = end < sizeof content - 1;
   size_t start = end >= 3 && memcmp(content, "\xef\xbb\xbf", 3) == 0 ? 3 : 0;

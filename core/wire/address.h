@@ -16,7 +16,7 @@ typedef struct td_address {
 TD_MUST_USE td_status td_address_parse(const char *text, td_address *address);
 
 // Where a server listens when given no address: tensord.sock in $XDG_RUNTIME_DIR, or else /tmp/tensord-UID.sock.
-// Anyone can make a file in /tmp, so a client that uses this address checks that the peer's uid is its own.
+// Anyone can make a file in /tmp, so a client that uses this address checks that the peer's uid is its own or root's.
 // Use as td_default_address().text.
 typedef struct td_address_text {
   char text[512];
@@ -44,3 +44,4 @@ bool td_token_is_personal(const td_token *token);
 // The file holds one line of text, and then perhaps a line with TD_FINGERPRINT_LABEL and the fingerprint. A byte order
 // mark and white space around the lines do not count.
 TD_MUST_USE td_status td_token_read(const char *path, td_token *token);
+TD_MUST_USE td_status td_token_read_from(FILE *file, const char *path, td_token *token);

@@ -2,6 +2,7 @@
 
 static const td_call *const calls[] = {
     [TD__REQUEST__CALL_HELLO] = &td_hello_call,
+    [TD__REQUEST__CALL_CHALLENGE] = &td_challenge_call,
     [TD__REQUEST__CALL_GET_DEVICE_HANDLES] = &td_get_device_handles_call,
     [TD__REQUEST__CALL_TRANSFER_TO_SERVER] = &td_transfer_to_server_call,
     [TD__REQUEST__CALL_TRANSFER_TO_CLIENT] = &td_transfer_to_client_call,

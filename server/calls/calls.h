@@ -15,7 +15,7 @@ extern const td_call td_transfer_to_infeed_call, td_close_infeed_call, td_transf
 extern const td_call td_unregister_call, td_wait_for_execution_call, td_get_shape_call, td_construct_tuple_call,
     td_deconstruct_tuple_call;
 // hello.c
-extern const td_call td_hello_call;
+extern const td_call td_challenge_call, td_hello_call;
 // oversight.c
 extern const td_call td_list_clients_call, td_cancel_call, td_kill_call;
 // publish.c

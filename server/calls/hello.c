@@ -1,14 +1,51 @@
-// Hello: who gets in, and as whom.
+// Challenge and Hello: who the server is, who gets in, and as whom.
 #include <errno.h>
 #include <pwd.h>
 #include <string.h>
 #include <unistd.h>
 
+#include "core/wire/proof.h"
 #include "server/calls/calls.h"
 #include "server/calls/status.h"
 
 // So that an operator can still look when the server is full.
 enum { OPERATORS_SPARE_CONNECTIONS = 8 };
+
+static td_status refuse_token(const td_service *service) {
+  if (service->are_tokens_unreadable) {
+    return td_error(TD_UNAVAILABLE, "the server cannot read its tokens now; its log says why");
+  }
+  return td_error(TD_UNAUTHENTICATED, "the token is wrong, or has been revoked");
+}
+
+// ---- Challenge ----
+
+static td_status challenge(td_request *request, const void *message) {
+  const Td__Challenge *call = message;
+  td_client *client = request->client;
+  td_connection *connection = &client->connection;
+  if (client->user || connection->has_proved || !connection->tls) {
+    return td_error(TD_FAILED_PRECONDITION, "a Challenge can be sent only once, over TLS and before Hello");
+  }
+  const td_tokens *tokens = &client->service->tokens;
+  if (!tokens->has_shared) return td_status_append(refuse_token(client->service), "; no --token-file is in use");
+  td_exchange exchange;
+  td_digest mac, route;
+  TD_TRY(td_exchange_start(true, tokens->shared.hash.bytes, SSL_get_certificate(connection->tls), &exchange));
+  TD_TRY(td_exchange_finish(&exchange, (td_bytes){call->share.data, call->share.len}, &mac));
+  Td__Proof proof = TD__PROOF__INIT;
+  proof.share = (ProtobufCBinaryData){sizeof exchange.share, exchange.share};
+  proof.mac = (ProtobufCBinaryData){sizeof mac, mac.bytes};
+  if (td_name_loopback_route(td_socket_descriptor(&connection->socket), true, &route)) {
+    proof.route = (ProtobufCBinaryData){sizeof route, route.bytes};
+  }
+  connection->has_proved = true;
+  return td_request_respond(request, TD_RESPONSE(PROOF, proof, &proof));
+}
+
+const td_call td_challenge_call = {.bytes = sizeof(td_request), .start = challenge};
+
+// ---- Hello ----
 
 // A uid that has no name, or too long a one, goes by its number. The system may have to ask another host, so it is not
 // asked about a user who is known.
@@ -36,10 +73,7 @@ static td_status identify(td_client *client, const char *token, td_grant *grant)
   if (!token[0]) return td_error(TD_UNAUTHENTICATED, "TCP needs a token");
   TD_TRY(td_token_hash(token, &client->token));
   const td_grant *found = td_tokens_find(&client->service->tokens, &client->token);
-  if (!found && client->service->are_tokens_unreadable) {
-    return td_error(TD_UNAVAILABLE, "the server cannot read its tokens now; its log says why");
-  }
-  if (!found) return td_error(TD_UNAUTHENTICATED, "the token is wrong, or has been revoked");
+  if (!found) return refuse_token(client->service);
   *grant = *found;
   return NULL;
 }
@@ -61,6 +95,9 @@ static td_status admit(td_client *client, const Td__Hello *hello) {
   td_grant grant;
   td_user_name own;
   td_user *user = NULL;
+  if (hello->leaves_tls && (!client->connection.has_proved || !client->connection.may_be_plain)) {
+    return td_invalid("a connection can leave TLS only after a Challenge, and on loopback");
+  }
   TD_TRY(identify(client, hello->token, &grant));
   TD_TRY(check_connections(client->service, &grant));
   if (!(user = td_user_find(client->service, grant.user.text))) {
@@ -72,11 +109,12 @@ static td_status admit(td_client *client, const Td__Hello *hello) {
   td_client_adopt(client, user);
   client->is_operator = grant.is_operator;
   client->connection.takes_ring = hello->takes_ring && !client->peer.is_tcp;
+  client->connection.leaves_tls = hello->leaves_tls;
   snprintf(client->name, sizeof client->name, "%s", hello->name);
   TD_LOG_CLIENT(client, TD_TOPIC_VISITS, TD_INFO, "connect",
-                TD_LOG_TEXT("via", !client->peer.is_tcp     ? "unix"
-                                   : client->connection.tls ? "tls"
-                                                            : "tcp"),
+                TD_LOG_TEXT("via", !client->peer.is_tcp                           ? "unix"
+                                   : client->connection.tls && !hello->leaves_tls ? "tls"
+                                                                                  : "tcp"),
                 TD_LOG_TEXT("role", client->is_operator ? "operator" : NULL));
   return NULL;
 }

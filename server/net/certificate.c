@@ -1,16 +1,27 @@
 #include "server/net/certificate.h"
 
-#include <errno.h>
 #include <unistd.h>
 
 #include "server/base/folder.h"
 
 enum { VALID_DAYS = 10 * 365, SERIAL_BITS = 127 };
 
-td_status td_certificate_load(const char *folder, SSL_CTX **context) {
+static td_status check_file(const char *folder, const char *name, uid_t owner, bool *is_there) {
+  FILE *file = NULL;
+  TD_TRY(td_status_prefix(td_open_trusted_in(folder, name, owner, &file), "cannot use the certificate"));
+  *is_there = file != NULL;
+  if (file) fclose(file);
+  return NULL;
+}
+
+td_status td_certificate_load(const char *folder, uid_t owner, SSL_CTX **context) {
   td_path certificate = td_path_in(folder, TD_CERTIFICATE_FILE), key = td_path_in(folder, TD_KEY_FILE);
   *context = NULL;
-  if (access(certificate.text, F_OK) != 0 && errno == ENOENT) return NULL;
+  bool is_there = false;
+  TD_TRY(check_file(folder, TD_CERTIFICATE_FILE, owner, &is_there));
+  if (!is_there) return NULL;
+  TD_TRY(check_file(folder, TD_KEY_FILE, owner, &is_there));
+  if (!is_there) return td_error(TD_FAILED_PRECONDITION, "%s has no %s beside it", certificate.text, TD_KEY_FILE);
   TD_TRY(td_tls_context_create(TLS_server_method(), context));
   SSL_CTX_set_default_passwd_cb_userdata(*context, "");  // Nobody is there to type a password.
   const char *unusable = NULL;
@@ -65,4 +76,18 @@ td_status td_certificate_make(const char *folder) {
   X509_free(certificate);
   EVP_PKEY_free(key);
   return status;
+}
+
+td_status td_certificate_improvise(SSL_CTX **context) {
+  TD_TRY(td_tls_context_create(TLS_server_method(), context));
+  EVP_PKEY *key = EVP_EC_gen("P-256");
+  X509 *certificate = X509_new();
+  bool is_made = key && certificate && fill_and_sign(certificate, key) &&
+                 SSL_CTX_use_cert_and_key(*context, certificate, key, NULL, true);
+  X509_free(certificate);
+  EVP_PKEY_free(key);
+  if (is_made) return NULL;
+  SSL_CTX_free(*context);
+  *context = NULL;
+  return td_tls_error(TD_INTERNAL, "cannot make a certificate");
 }

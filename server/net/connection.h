@@ -23,7 +23,7 @@ typedef struct td_connections {
   // The last call. `reason` is NULL if the peer simply left.
   void (*on_closed)(td_connection *connection, td_status reason);
 
-  SSL_CTX *tls;  // NULL if the server has no certificate.
+  SSL_CTX *tls;  // NULL unless the server listens on TCP.
   td_connection *unflushed, *resting;
   uint64_t round;  // Each connection has one turn in it.
   bool has_read;   // Since the last flush.
@@ -44,8 +44,9 @@ struct td_connection {
   bool may_be_plain;  // Otherwise the peer must begin with TLS. On TCP it always may.
   bool has_begun;
   SSL *tls;
-  td_byte_buffer unsealed;  // With TLS, frames wait here to be encrypted together.
-  bool takes_ring;          // Set by the owner, and cleared once it has been offered.
+  bool has_proved, leaves_tls;  // Set by the owner: a Challenge is answered; TLS ends after what is queued.
+  td_byte_buffer unsealed;      // With TLS, frames wait here to be encrypted together.
+  bool takes_ring;              // Set by the owner, and cleared once it has been offered.
   struct td_connection_ring *ring;
   unsigned slots_read, messages_read;  // In the present read.
   size_t charged_bytes;

@@ -125,7 +125,6 @@ static td_status begin(td_connection *connection) {
     read_frames(connection, (td_bytes){start, sizeof start});
     return NULL;
   }
-  if (!connection->group->tls) return td_error(TD_UNIMPLEMENTED, "this server has no certificate for TLS");
   SSL *tls = NULL;
   td_status status = td_tls_create(connection->group->tls, &tls);
   if (status) {

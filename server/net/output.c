@@ -109,6 +109,11 @@ static void seal(td_connection *connection, td_bytes payload) {
 
 void td_connection_write_queued(td_connection *connection) {
   if (connection->tls) seal(connection, (td_bytes){0});
+  if (connection->tls && connection->leaves_tls) {
+    SSL_free(connection->tls);
+    connection->tls = NULL;
+    td_connection_recharge(connection);
+  }
   if (connection->output.size && !connection->writing.size) write_some(connection, (td_bytes){0});
 }
 
@@ -190,6 +195,10 @@ void td_connection_close(td_connection *connection, td_status reason) {
   if (connection->is_closing) {
     td_status_free(reason);
     return;
+  }
+  // Each such visit tests one guess, so it belongs in the log.
+  if (!reason && connection->has_proved && !connection->account) {
+    reason = td_error(TD_UNAUTHENTICATED, "the peer left after its Challenge, so its token is wrong");
   }
   connection->is_closing = true;
   connection->close_reason = reason;

@@ -7,6 +7,7 @@
 #include <stdlib.h>
 #include <string.h>
 #include <sys/stat.h>
+#include <unistd.h>
 
 #include "core/wire/address.h"
 #include "server/base/folder.h"
@@ -25,9 +26,17 @@ const td_grant *td_tokens_find(const td_tokens *tokens, const td_key *hash) {
   return tokens->has_shared && CRYPTO_memcmp(&tokens->shared.hash, hash, sizeof *hash) == 0 ? &tokens->shared : NULL;
 }
 
-td_status td_tokens_read_shared(td_tokens *tokens, const char *path) {
+td_status td_tokens_read_shared(td_tokens *tokens, const char *path, bool may_wait) {
+  tokens->has_shared = false;
+  struct stat about;
+  if (!may_wait && stat(path, &about) == 0 && !S_ISREG(about.st_mode)) return td_invalid("%s is no plain file", path);
+  FILE *file = NULL;
+  TD_TRY(td_status_prefix(td_open_trusted(path, geteuid(), &file), "cannot use --token-file"));
+  if (!file) return td_invalid("cannot read the token file %s: %s", path, strerror(ENOENT));
   td_token token;
-  TD_TRY(td_token_read(path, &token));
+  td_status status = td_token_read_from(file, path, &token);
+  fclose(file);
+  TD_TRY(status);
   tokens->shared.user = (td_user_name){TD_SHARED_TOKEN_USER};
   TD_TRY(td_token_hash(token.text, &tokens->shared.hash));
   tokens->has_shared = true;
@@ -76,10 +85,6 @@ static td_status read_grants(json_t *root, td_tokens *tokens) {
 }
 
 static td_status read_file(FILE *file, td_tokens *tokens) {
-  struct stat about;
-  if (fstat(fileno(file), &about) != 0 || (about.st_mode & (S_IWGRP | S_IWOTH))) {
-    return td_error(TD_PERMISSION_DENIED, "others can write to it");
-  }
   // An editor may have put a byte order mark first.
   char mark[3];
   if (!fread(mark, sizeof mark, 1, file) || memcmp(mark, "\xef\xbb\xbf", sizeof mark) != 0) fseek(file, 0, SEEK_SET);
@@ -90,15 +95,15 @@ static td_status read_file(FILE *file, td_tokens *tokens) {
   return status;
 }
 
-td_status td_tokens_load(td_tokens *tokens, const char *folder) {
+td_status td_tokens_load(td_tokens *tokens, const char *folder, uid_t owner) {
   td_tokens_free(tokens);
-  td_path path = td_path_in(folder, TD_TOKENS_FILE);
-  FILE *file = fopen(path.text, "re");
-  tokens->has_file = file != NULL;
-  if (!file && errno == ENOENT) return NULL;
-  td_status status = file ? read_file(file, tokens) : td_error(TD_FAILED_PRECONDITION, "%s", strerror(errno));
-  if (file) fclose(file);
-  return td_status_prefix(status, "cannot use %s", path.text);
+  FILE *file = NULL;
+  TD_TRY(td_status_prefix(td_open_trusted_in(folder, TD_TOKENS_FILE, owner, &file), "cannot use the tokens"));
+  if (!file) return NULL;
+  tokens->has_file = true;
+  td_status status = read_file(file, tokens);
+  fclose(file);
+  return td_status_prefix(status, "cannot use %s", td_path_in(folder, TD_TOKENS_FILE).text);
 }
 
 td_status td_tokens_save(const td_tokens *tokens, const char *folder) {
@@ -123,4 +128,5 @@ void td_tokens_free(td_tokens *tokens) {
   free(tokens->grants);
   tokens->grants = NULL;
   tokens->count = 0;
+  tokens->has_file = false;
 }

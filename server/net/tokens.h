@@ -1,6 +1,8 @@
 // The tokens that open the server over TCP. Only their hashes are kept, in memory and in the state folder.
 #pragma once
 
+#include <sys/types.h>
+
 #include "server/base/key.h"
 
 #define TD_TOKENS_FILE "tokens.json"
@@ -28,10 +30,12 @@ typedef struct td_tokens {
 TD_MUST_USE td_status td_token_hash(const char *token, td_key *hash);
 // NULL if there is none.
 const td_grant *td_tokens_find(const td_tokens *tokens, const td_key *hash);
-TD_MUST_USE td_status td_tokens_read_shared(td_tokens *tokens, const char *path);
-// Replaces the grants. A missing file has none, and none are left after a failure.
-TD_MUST_USE td_status td_tokens_load(td_tokens *tokens, const char *folder);
+// There is no shared token after a failure. Only with `may_wait` can the file be a pipe.
+TD_MUST_USE td_status td_tokens_read_shared(td_tokens *tokens, const char *path, bool may_wait);
+// Replaces the grants. A missing file has none, and none are left after a failure. `owner` is the server's user.
+TD_MUST_USE td_status td_tokens_load(td_tokens *tokens, const char *folder, uid_t owner);
 TD_MUST_USE td_status td_tokens_save(const td_tokens *tokens, const char *folder);
+// Keeps the shared token.
 void td_tokens_free(td_tokens *tokens);
 
 TD_MUST_USE td_status td_user_name_parse(const char *text, td_user_name *name);

@@ -37,12 +37,14 @@ def folder(tmp_path_factory: pytest.TempPathFactory) -> Path:
     np.save(made / "z.npy", Z)
     with (made / "token").open("w") as token:
         subprocess.run([TENSORD, "token", "add", "carol", "--state-dir", made], stdout=token, check=True)
+    (made / "shared").write_text("open sesame\n")
     return made
 
 
 @pytest.fixture(scope="module")
 def address(folder: Path) -> Iterator[str]:
     command = [str(TENSORD), "--listen", "127.0.0.1:0", "--state-dir", str(folder), "--no-cache-dir"]
+    command += ["--token-file", str(folder / "shared")]
     with subprocess.Popen(command, env={"CUDA_VISIBLE_DEVICES": ""}, stderr=subprocess.PIPE, text=True) as server:
         assert server.stderr
         yield next(line.partition("address=")[2].strip() for line in server.stderr if " listen " in line)
@@ -72,3 +74,8 @@ def test_another_certificate(folder: Path, address: str) -> None:
     token = (folder / "token").read_text().splitlines()[0]
     assert "not the one in the token file" in run(folder, address, f"{token}\nfingerprint {':'.join(['00'] * 32)}\n")
     assert "CERTIFICATE_VERIFY_FAILED" in run(folder, address, token)
+
+
+def test_a_shared_token_goes_only_to_a_server_that_has_it(folder: Path, address: str) -> None:
+    assert run(folder, address, "open sesame\r\n") == f"{X * 2}\nTrue\n{Z}\n"
+    assert "could not prove" in run(folder, address, "open barley\n")

@@ -1,6 +1,5 @@
 // Tokens, TLS, and who a client is taken for.
 #include <openssl/pem.h>
-#include <signal.h>
 #include <stdlib.h>
 #include <sys/resource.h>
 #include <sys/stat.h>
@@ -141,11 +140,10 @@ START_TEST(tokens_change_while_the_server_runs) {
   td_disconnect(bob);
 }
 
-START_TEST(a_folder_that_came_later_is_watched_after_sighup) {
+START_TEST(a_folder_that_came_later_is_watched) {
   write_file(path_of("shared"), "a token for all\n");
   start_server(FLAGS("--listen", "127.0.0.1:0", "--state-dir", path_of("state"), "--token-file", path_of("shared")));
   ck_assert_int_eq(run_token_command("alice", FLAGS("add", "alice")), 0);
-  ck_assert_int_eq(kill(server_pid, SIGHUP), 0);
   AWAIT(strstr(server_log(), "tokens count=1"));
   ASSERT_OK(visit(tcp_address(), "alice"));
   ck_assert_int_eq(run_token_command("out", FLAGS("revoke", "alice")), 0);
@@ -193,7 +191,7 @@ Suite *td_test_suite(void) {
   tcase_add_test(tests, tokens_are_read_again_after_a_passing_failure);
   tcase_add_test(tests, a_key_that_awaits_its_certificate_is_kept);
   tcase_add_test(tests, tokens_change_while_the_server_runs);
-  tcase_add_test(tests, a_folder_that_came_later_is_watched_after_sighup);
+  tcase_add_test(tests, a_folder_that_came_later_is_watched);
   tcase_add_test(tests, a_strangers_handshake_is_bounded);
   tcase_add_test(tests, a_socket_opens_to_a_group);
   return suite;
