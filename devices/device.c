@@ -1,5 +1,6 @@
 #include "devices/device.h"
 
+#include "core/base/limits.h"
 #include "core/base/message.h"
 
 void td_completions_post(td_completions *completions, td_command *command, td_status status) {
@@ -32,6 +33,13 @@ static const td_shape **list_leaves(td_arena *arena, const td_shape *shape, size
   return leaves;
 }
 
+static td_status check_parts(const td_shape *shape, const char *what) {
+  size_t count = td_shape_part_count(shape) - 1;
+  if (count <= TD_MAX_NEW_PARTS) return NULL;
+  return td_error(TD_RESOURCE_EXHAUSTED, "the program's %s have %zu parts, which is over the limit of %d", what, count,
+                  TD_MAX_NEW_PARTS);
+}
+
 static td_status describe_shapes(td_program *program) {
   td_arena *arena = &program->arena;
   const Td__Signature *signature = program->signature;
@@ -41,6 +49,8 @@ static td_status describe_shapes(td_program *program) {
   }
   program->parameters = td_tuple_shape(arena, signature->n_parameters, parameters);
   TD_TRY(td_shape_from_proto(arena, signature->result, &program->result));
+  TD_TRY(check_parts(program->parameters, "parameters"));
+  TD_TRY(check_parts(program->result, "results"));
   program->parameter_leaves = list_leaves(arena, program->parameters, &program->parameter_leaf_count);
   program->result_leaves = list_leaves(arena, program->result, &program->result_leaf_count);
 
@@ -49,6 +59,7 @@ static td_status describe_shapes(td_program *program) {
     const Td__Signature__Feed *feed = signature->feeds[i];
     program->feeds[i] = (td_feed){.to_device = feed->to_device, .channel = feed->channel};
     TD_TRY(td_shape_from_proto(arena, feed->shape, &program->feeds[i].shape));
+    TD_TRY(check_parts(program->feeds[i].shape, "feeds"));
   }
   return NULL;
 }

@@ -3,6 +3,7 @@
 #include <stdlib.h>
 
 #include "core/base/message.h"
+#include "core/base/plain_text.h"
 #include "server/calls/calls.h"
 #include "server/calls/transfer.h"
 #include "server/state/reset.h"
@@ -20,10 +21,25 @@ static td_status unpack(void *context) {
   return td_message_unpack(frame->arena, &td__request__descriptor, frame->bytes, &frame->message);
 }
 
+// An upload of a vast tuple is the one request that users can make so large. What consumes its handle is told why.
+static td_status refuse_undecoded(td_client *client, td_bytes bytes) {
+  enum { HANDLE_FIELD = 1 };
+  td_status refusal = td_error(TD_RESOURCE_EXHAUSTED, "there is no room for the request once decoded: the limit is %s",
+                               td_size(client->service->scratch.limit).text);
+  uint64_t handle = td_message_peek(bytes, TD__REQUEST__CALL_TRANSFER_TO_SERVER, HANDLE_FIELD);
+  td_refused_add(&client->refused, (td_handles){1, &handle}, refusal);
+  return refusal;
+}
+
 // An error means that no request was made.
 static td_status dispatch(td_client *client, uint64_t id, td_bytes bytes) {
   incoming frame = {bytes, &client->service->scratch};
-  TD_TRY(td_arena_guard(frame.arena, unpack, &frame));
+  td_status undecoded = td_arena_guard(frame.arena, unpack, &frame);
+  if (td_status_code(undecoded) == TD_RESOURCE_EXHAUSTED) {
+    td_status_free(undecoded);
+    return refuse_undecoded(client, bytes);
+  }
+  TD_TRY(undecoded);
   const Td__Request *message = (const Td__Request *)frame.message;
   if (!client->user && message->call_case != TD__REQUEST__CALL_HELLO &&
       message->call_case != TD__REQUEST__CALL_CHALLENGE) {

@@ -132,6 +132,12 @@ const td_shape *td_tuple_shape(td_arena *arena, size_t size, const td_shape *con
   return TD_COPY(arena, td_shape, &tuple, 1);
 }
 
+size_t td_shape_part_count(const td_shape *shape) {
+  size_t count = 1;
+  for (size_t i = 0; i < shape->tuple_size; i++) count += td_shape_part_count(&shape->elements[i]);
+  return count;
+}
+
 size_t td_shape_leaf_count(const td_shape *shape) {
   size_t count = shape->type != TD_TUPLE;
   for (size_t i = 0; i < shape->tuple_size; i++) count += td_shape_leaf_count(&shape->elements[i]);

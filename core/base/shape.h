@@ -35,6 +35,8 @@ const td_shape *td_array_shape(td_arena *arena, td_type type, size_t rank, const
 const td_shape *td_tuple_shape(td_arena *arena, size_t size, const td_shape *const *elements);
 const td_shape *td_shape_copy(td_arena *arena, const td_shape *shape);
 
+// Its arrays, tokens and tuples, itself among them.
+size_t td_shape_part_count(const td_shape *shape);
 // Leaves are arrays and tokens, depth first.
 size_t td_shape_leaf_count(const td_shape *shape);
 // Writes td_shape_leaf_count pointers and returns that number.

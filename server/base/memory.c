@@ -9,6 +9,8 @@ enum {
   FREE_RECORD_BYTES = 4 << 20,
   // A run this small never waits behind a larger one.
   SMALL_CLAIM_BYTES = 1 << 20,
+  // About a millisecond's work.
+  FREES_PER_TURN = 8192,
 };
 
 static bool fits(const td_memory *account, uint64_t bytes, uint64_t freed_first) {
@@ -44,6 +46,13 @@ void td_memory_refund_buffer(td_memory *memory, uint64_t bytes) {
   memory->whole->in_pieces -= bytes;
 }
 
+bool td_memory_clear_litter(td_memory *whole) {
+  whole->frees_left = FREES_PER_TURN;
+  if (!whole->litter) return false;
+  whole->clear_litter(whole);
+  return true;
+}
+
 static void recover(const td_memory *whole, uint64_t bytes, uint64_t freed_first) {
   uint64_t wanted = td_saturating_add(td_memory_held(whole), bytes),
            room = td_saturating_add(whole->limit, freed_first);
@@ -51,6 +60,7 @@ static void recover(const td_memory *whole, uint64_t bytes, uint64_t freed_first
 }
 
 bool td_memory_make_room(const td_memory *memory, uint64_t bytes, uint64_t freed_in_part, uint64_t freed_in_whole) {
+  while (memory->whole->litter && !td_memory_has_room(memory, bytes)) td_memory_clear_litter(memory->whole);
   if (!fits(memory, bytes, freed_in_part)) return false;
   recover(memory->whole, bytes, freed_in_whole);
   return fits(memory->whole, bytes, freed_in_whole);
@@ -145,7 +155,8 @@ void td_claim_end(td_memory_claim *claim) {
 
 bool td_memory_review(td_memory *whole) {
   if (whole->gauge && whole->turnover >= whole->gauge->stride) whole->gauge->measure(whole->gauge);
-  if (!whole->claims || !whole->has_changed) return false;
+  bool had_litter = td_memory_clear_litter(whole);
+  if (!whole->claims || !whole->has_changed) return had_litter;
   whole->has_changed = false;
   for (td_memory_claim *claim = whole->claims; claim; claim = claim->next) {
     if (find_hopeless(claim) || find_blocking(claim) != claim->waits_for) claim->wake(claim);

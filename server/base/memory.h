@@ -36,9 +36,13 @@ typedef struct td_memory {
   bool has_changed;
   // Of a whole: what is charged to nobody and has not been given back. It takes room as what is held does.
   uint64_t stranded;
-  uint64_t in_pieces;      // The large arrays among what is held.
-  uint64_t turnover;       // All else that has been charged or refunded since it was measured.
-  td_memory_gauge *gauge;  // May be NULL.
+  uint64_t in_pieces;  // The large arrays among what is held.
+  uint64_t turnover;   // All else that has been charged or refunded since it was measured.
+  // Of a whole: values that have been freed and are still charged, and how many more this turn of the loop may free.
+  struct td_value *litter;
+  size_t frees_left;
+  void (*clear_litter)(struct td_memory *whole);  // As far as `frees_left` allows.
+  td_memory_gauge *gauge;                         // May be NULL.
 } td_memory;
 
 static inline uint64_t td_memory_held(const td_memory *memory) {
@@ -72,6 +76,9 @@ TD_MUST_USE td_status td_memory_check(const td_memory *memory, uint64_t bytes, c
 // The same for records. A user may always have a few megabytes of them, or could not free anything when memory is full.
 TD_MUST_USE td_status td_memory_check_records(const td_memory *memory, uint64_t bytes, const char *what);
 
+// Frees more of it, if there is any.
+bool td_memory_clear_litter(td_memory *whole);
+
 // A run's wish for memory. Zero-initialize, and set the first three.
 typedef struct td_memory_claim {
   td_memory *account;
@@ -88,7 +95,8 @@ void td_claim_withdraw(td_memory_claim *claim);
 // Around the run of a granted claim. Its bytes themselves are charged as they are allocated.
 void td_claim_begin(td_memory_claim *claim);
 void td_claim_end(td_memory_claim *claim);
-// Wakes the claims on a whole that need wait no longer. Returns whether any may have moved.
+// Call it once in each turn of the loop. Clears some litter, and wakes the claims on a whole that need wait no longer.
+// Returns whether it did anything.
 bool td_memory_review(td_memory *whole);
 
 static inline uint64_t td_saturating_add(uint64_t a, uint64_t b) {

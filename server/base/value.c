@@ -30,6 +30,13 @@ uint64_t td_value_cost(const td_shape *shape) {
   return cost;
 }
 
+td_status td_check_new_parts(size_t node_count, const char *what) {
+  size_t count = node_count - 1;
+  if (count <= TD_MAX_NEW_PARTS) return NULL;
+  return td_error(TD_RESOURCE_EXHAUSTED, "%s has %zu parts, which is over the limit of %d", what, count,
+                  TD_MAX_NEW_PARTS);
+}
+
 static td_status create_block(const td_place *place, size_t bytes, td_block **block) {
   td_buffer *buffer = NULL;
   TD_TRY(place->device->calls->allocate(place->device, bytes, &buffer));
@@ -129,13 +136,38 @@ td_value *td_value_retain(td_value *value) {
   return value;
 }
 
-void td_value_release(td_value *value) {
-  if (!value || --value->references) return;
-  td_memory_refund(value->place->memory, TD_OVERHEAD, overhead(&value->shape));
-  for (size_t i = 0; i < value->shape.tuple_size; i++) td_value_release(value->elements[i]);
+static void clear_litter(td_memory *whole);
+
+// A tuple that is left half freed keeps its first elements.
+static void free_value(td_value *value) {
+  td_memory *account = value->place->memory, *whole = account->whole;
+  for (; value->shape.tuple_size && whole->frees_left; whole->frees_left -= whole->frees_left != 0) {
+    td_memory_refund(account, TD_OVERHEAD, ELEMENT_BYTES);
+    td_value_release(value->elements[--value->shape.tuple_size]);
+  }
+  if (!whole->frees_left) {
+    value->next_litter = whole->litter;
+    whole->litter = value;
+    whole->clear_litter = clear_litter;
+    return;
+  }
+  whole->frees_left--;
+  td_memory_refund(account, TD_OVERHEAD, overhead(&value->shape));
   if (value->block) value->block->values--;
   td_block_release(value->block);
   free(value);
+}
+
+static void clear_litter(td_memory *whole) {
+  while (whole->litter && whole->frees_left) {
+    td_value *value = whole->litter;
+    whole->litter = value->next_litter;
+    free_value(value);
+  }
+}
+
+void td_value_release(td_value *value) {
+  if (value && !--value->references) free_value(value);
 }
 
 size_t td_value_leaves(td_value *value, td_value **leaves) {

@@ -14,7 +14,10 @@ typedef struct td_block {
 } td_block;
 
 typedef struct td_value {
-  size_t references;
+  union {
+    size_t references;
+    struct td_value *next_litter;
+  };
   const td_place *place;
   td_shape shape;              // Row-major.
   size_t node_count, depth;    // Of the shape.
@@ -29,6 +32,8 @@ uint64_t td_value_cost(const td_shape *shape);
 // The same for one array of so many bytes.
 uint64_t td_block_cost(size_t bytes);
 
+// For a value that is to be made. `what` is as for td_memory_check.
+TD_MUST_USE td_status td_check_new_parts(size_t node_count, const char *what);
 // The arrays hold anybody's old bytes, so the value must be filled before a client can reach it. The caller has
 // checked that there is room. `given` is NULL, or has for each leaf a block to use or NULL.
 TD_MUST_USE td_status td_value_create(const td_place *place, const td_shape *shape, td_block *const *given,
@@ -37,7 +42,7 @@ TD_MUST_USE td_status td_value_create(const td_place *place, const td_shape *sha
 TD_MUST_USE td_status td_value_create_tuple(const td_place *place, size_t count, td_value *const *elements,
                                             td_value **tuple);
 td_value *td_value_retain(td_value *value);
-// Both accept NULL.
+// Both accept NULL. A turn of the loop frees only so many values, and leaves the rest as litter for the next turns.
 void td_value_release(td_value *value);
 void td_block_release(td_block *block);
 

@@ -63,6 +63,7 @@ static td_status advance_copy(td_request *request) {
   if (self->is_busy || !td_request_await_inputs(request, false)) return NULL;
   td_value *source = request->inputs[0]->value;
   if (source->place->device == td_request_place(request)->device) return deliver(request, source);
+  TD_TRY(td_check_new_parts(source->node_count, "the copy"));
   td_need need = {td_request_place(request)->memory, source->cost, "the copy", open_cursors};
   if (!self->to.value) TD_TRY(td_request_admit(request, need));
   if (request->detour) return NULL;

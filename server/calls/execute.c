@@ -132,6 +132,10 @@ static td_status admit(td_execution *self) {
   TD_TRY(check_call(request));
   const td_program *program = request->inputs[0]->executable->program;
   td_memory *memory = td_request_place(request)->memory;
+  // A freed tuple must not keep a donated array from being used again when that matters.
+  while (memory->whole->litter && !td_memory_has_room(memory, request->inputs[0]->executable->run_bytes)) {
+    td_memory_clear_litter(memory->whole);
+  }
   uint64_t saved_bytes = 0;
   td_block **reused = choose_reused(request, program, &saved_bytes);
   self->temp_bytes = td_saturating_add(program->signature->temp_bytes, program->workspace_bytes);

@@ -1,17 +1,61 @@
 // The calls on handles and tuples that move no data.
+#include <stdlib.h>
+#include <string.h>
+
+#include "server/base/shape_message.h"
 #include "server/calls/calls.h"
 #include "server/state/binding.h"
 
-static td_status unregister(td_request *request, const void *message) {
-  const Td__Unregister *call = message;
-  td_status status = NULL;
-  for (size_t i = 0; i < call->n_handles; i++) {
-    if (!td_client_unregister(request->client, call->handles[i]) && !status &&
-        !td_refused_covers(&request->client->refused, call->handles[i])) {
-      status = td_unknown_handle(request->client, call->handles[i]);
-    }
+enum { FREES_PER_STEP = 2048 };
+
+// A long list is freed in steps. The connection's later requests are not read while one of its requests is woken.
+typedef struct unregistering {
+  td_request request;
+  uint64_t *handles;  // Those that are left.
+  size_t count;
+  td_status status;
+} unregistering;
+
+// From the end. Returns how many are left.
+static size_t unregister_some(unregistering *self, const uint64_t *handles, size_t count, size_t most) {
+  td_client *client = self->request.client;
+  for (; count && most; most--) {
+    uint64_t handle = handles[--count];
+    if (td_client_unregister(client, handle) || self->status || td_refused_covers(&client->refused, handle)) continue;
+    self->status = td_unknown_handle(client, handle);
   }
-  return status;
+  return count;
+}
+
+static td_status start_unregister(td_request *request, const void *message) {
+  const Td__Unregister *call = message;
+  unregistering *self = (unregistering *)request;
+  size_t bytes = call->n_handles * sizeof *call->handles;
+  if (call->n_handles > FREES_PER_STEP && (self->handles = malloc(bytes))) {
+    memcpy(self->handles, call->handles, bytes);
+    self->count = call->n_handles;
+    td_request_charge(request, bytes);
+  } else {
+    unregister_some(self, call->handles, call->n_handles, SIZE_MAX);
+  }
+  return NULL;
+}
+
+static td_status advance_unregister(td_request *request) {
+  unregistering *self = (unregistering *)request;
+  self->count = unregister_some(self, self->handles, self->count, FREES_PER_STEP);
+  if (self->count) td_request_wake(request);
+  if (!self->count) td_request_finish(request, td_status_clone(self->status));
+  return NULL;
+}
+
+// Even one that is stopped frees them all.
+static void unregister_finished(td_request *request, td_status status) {
+  (void)status;
+  unregistering *self = (unregistering *)request;
+  unregister_some(self, self->handles, self->count, SIZE_MAX);
+  free(self->handles);
+  td_status_free(self->status);
 }
 
 static td_status start_wait(td_request *request, const void *message) {
@@ -30,7 +74,8 @@ static td_status start_get_shape(td_request *request, const void *message) {
 
 static td_status advance_get_shape(td_request *request) {
   if (!td_request_await_inputs(request, false)) return NULL;
-  Td__ShapeProto *shape = td_shape_to_proto(td_request_scratch(request), &request->inputs[0]->value->shape);
+  Td__ShapeProto *shape = NULL;
+  TD_TRY(td_value_shape_message(td_request_scratch(request), request->inputs[0]->value, &shape));
   td_request_finish(request, td_request_respond(request, TD_RESPONSE(SHAPE, shape, shape)));
   return NULL;
 }
@@ -78,7 +123,10 @@ static td_status advance_deconstruct(td_request *request) {
   return NULL;
 }
 
-const td_call td_unregister_call = {.bytes = sizeof(td_request), .start = unregister};
+const td_call td_unregister_call = {.bytes = sizeof(unregistering),
+                                    .start = start_unregister,
+                                    .advance = advance_unregister,
+                                    .finished = unregister_finished};
 const td_call td_wait_for_execution_call = {.bytes = sizeof(td_request), .start = start_wait, .advance = advance_wait};
 const td_call td_get_shape_call = {.bytes = sizeof(td_request), .start = start_get_shape, .advance = advance_get_shape};
 const td_call td_construct_tuple_call = {

@@ -3,6 +3,7 @@
 
 #include "core/base/message.h"
 #include "core/base/plain_text.h"
+#include "server/base/shape_message.h"
 #include "server/calls/calls.h"
 #include "server/state/binding.h"
 #include "server/state/names.h"
@@ -158,7 +159,7 @@ static td_status lookup(td_request *request, const void *message) {
     return td_invalid("%s is %s", call->name, name->queue ? "a queue, not a value" : "a value, not a queue");
   }
   Td__PublishedList__Item *item = describe(&client->service->scratch, name);
-  if (name->value) item->shape = td_shape_to_proto(&client->service->scratch, &name->value->shape);
+  if (name->value) TD_TRY(td_value_shape_message(&client->service->scratch, name->value, &item->shape));
   item->n_leaf_names = name->leaf_name_count;
   item->leaf_names = name->leaf_names;
   item->metadata = name->metadata;

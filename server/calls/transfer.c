@@ -2,6 +2,7 @@
 
 #include <stdlib.h>
 
+#include "server/base/shape_message.h"
 #include "server/calls/admission.h"
 #include "server/calls/calls.h"
 #include "server/net/ring.h"
@@ -44,6 +45,7 @@ static td_status expect_value(td_transfer *transfer, const Td__ShapeProto *proto
     return td_invalid("%s has %zu bytes, but the request states %" PRIu64, td_shape_brief(shape).text,
                       td_shape_total_bytes(shape), request->data_bytes);
   }
+  TD_TRY(td_check_new_parts(td_shape_part_count(shape), "the value"));
   td_need need = {td_request_place(request)->memory, td_value_cost(shape), "the value", create_value, is_entry};
   td_status status = td_request_admit(request, need);
   if (status) return td_status_append(status, "; the value is %s", td_shape_brief(shape).text);
@@ -214,7 +216,8 @@ static td_status start_download(td_request *request, const void *message) {
 static td_status advance_download(td_request *request) {
   if (!td_request_await_inputs(request, false)) return NULL;
   td_value *value = request->inputs[0]->value;
-  Td__ShapeProto *shape = td_shape_to_proto(td_request_scratch(request), &value->shape);
+  Td__ShapeProto *shape = NULL;
+  TD_TRY(td_value_shape_message(td_request_scratch(request), value, &shape));
   return td_transfer_send((td_transfer *)request, TD_RESPONSE(SHAPE, shape, shape), value);
 }
 

@@ -41,6 +41,12 @@ static td_status refuse_outputs(td_request *request, td_handles outputs, td_stat
 }
 
 td_status td_request_bind(td_request *request, td_handles inputs, td_handles outputs) {
+  // Execute names an executable and a whole result besides.
+  if (TD_MAX(inputs.count, outputs.count) > TD_MAX_NEW_PARTS + 1) {
+    return refuse_outputs(
+        request, outputs,
+        td_error(TD_RESOURCE_EXHAUSTED, "a request can take or make at most %d handles", TD_MAX_NEW_PARTS));
+  }
   request->inputs = (td_slot **)calloc(inputs.count + outputs.count, sizeof(td_slot *));
   if (!request->inputs) return refuse_outputs(request, outputs, td_out_of_memory());
   request->outputs = request->inputs + inputs.count;

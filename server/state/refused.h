@@ -4,12 +4,14 @@
 
 #include "core/base/status.h"
 
+typedef struct td_handle_range {
+  uint64_t first, last;
+} td_handle_range;
+
 typedef struct td_refused_handles {
   td_status cause;  // Of the latest.
   size_t range_count;
-  struct td_handle_range {
-    uint64_t first, last;
-  } ranges[16];
+  td_handle_range ranges[16];
 } td_refused_handles;
 
 // Those that are 0 are skipped.

@@ -202,6 +202,9 @@ void td_request_release(td_request *request) {
   free(request);
 }
 
+// A request that names more has had its turn once it has started.
+enum { MANY_HANDLES = 4096 };
+
 typedef struct step {
   td_request *request;
   const void *message;  // To start with, or NULL to advance.
@@ -214,6 +217,10 @@ static td_status take_step(void *context) {
     if (request->data_bytes && !request->call->receive)
       return td_invalid("malformed %s: it takes no data", request->name);
     TD_TRY(request->call->start(request, next->message));
+    if (request->input_count + request->output_count > MANY_HANDLES) {
+      td_request_wake(request);
+      return NULL;
+    }
   }
   if (request->is_doomed) td_request_drop(request);
   if (request->is_finished) return NULL;

@@ -11,6 +11,9 @@ td_status td_service_start(td_service *service) {
 }
 
 void td_service_stop(td_service *service) {
+  for (size_t i = 0; i < service->memory_count; i++) {
+    while (td_memory_clear_litter(&service->memories[i])) continue;
+  }
   td_residence_stop(&service->residence);
 }
 

@@ -63,7 +63,7 @@ START_TEST(a_message_of_countless_parts_is_refused) {
   Td__ShapeProto *shape = request->transfer_to_server->shape, empty = TD__SHAPE_PROTO__INIT;
   shape->tuple_shapes = TD_NEW(&arena, Td__ShapeProto *, PARTS);
   while (shape->n_tuple_shapes < PARTS) shape->tuple_shapes[shape->n_tuple_shapes++] = &empty;
-  ASSERT_FAILS(call(peer, request, NO_BYTES, NULL), TD_RESOURCE_EXHAUSTED, "memory");
+  ASSERT_FAILS(call(peer, request, NO_BYTES, NULL), TD_RESOURCE_EXHAUSTED, "once decoded");
   ASSERT_OK(get_status());
 }
 
