@@ -63,6 +63,7 @@ typedef struct pjrt_named_value {
   enum { PJRT_STRING, PJRT_INT64, PJRT_INT64_LIST, PJRT_FLOAT, PJRT_BOOL } type;
   union {
     const char *string;
+    int64_t integer;
     const int64_t *list;
     float number;
   };
@@ -118,10 +119,35 @@ typedef struct pjrt_attributes_args {
   pjrt_list out;
 } pjrt_attributes_args;
 
+typedef struct pjrt_get_args {
+  pjrt_head head;
+  pjrt_text key;
+  int timeout_ms;
+  pjrt_error_maker *make_error;
+  void *user;
+  pjrt_text value;
+  void (*free)(char *value);
+} pjrt_get_args;
+
+typedef struct pjrt_put_args {
+  pjrt_head head;
+  pjrt_text key, value;
+  pjrt_error_maker *make_error;
+  void *user;
+} pjrt_put_args;
+
+// The keys and values that the processes of a distributed job share.
+typedef struct pjrt_store {
+  pjrt_error *(*get)(pjrt_get_args *args);
+  void *get_user;
+  pjrt_error *(*put)(pjrt_put_args *args);
+  void *put_user;
+} pjrt_store;
+
 typedef struct pjrt_create_args {
   pjrt_head head;
   pjrt_list options;
-  void *key_value_store[4];
+  pjrt_store store;
   pjrt_client *out;
 } pjrt_create_args;
 

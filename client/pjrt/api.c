@@ -15,9 +15,7 @@
     return NULL;                               \
   }
 
-ANSWER(pjrt_answer_true, pjrt_bool_args, true)
 ANSWER(pjrt_answer_false, pjrt_bool_args, false)
-ANSWER(pjrt_answer_zero, pjrt_int_args, 0)
 ANSWER(pjrt_answer_one, pjrt_size_args, 1)
 ANSWER(pjrt_answer_empty, pjrt_list_args, (pjrt_list){NULL, 0})
 

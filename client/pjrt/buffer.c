@@ -5,32 +5,62 @@
 #include "client/pjrt/calls.h"
 #include "client/pjrt/types.h"
 
+// The answer to a smaller upload would be a fair part of its cost.
+enum { LEAST_ASKED_BYTES = 64 << 10 };
+
 // ---- Life ----
 
-pjrt_buffer *pjrt_buffer_new(pjrt_device *device, const td_shape *shape) {
+pjrt_buffer *pjrt_buffer_new(pjrt_memory *memory, const td_shape *shape, pjrt_outcome *run) {
   pjrt_buffer *buffer = malloc(sizeof *buffer + shape->rank * sizeof(int64_t));
   if (!buffer) return NULL;
-  *buffer = (pjrt_buffer){device, .shape = {shape->type, shape->rank, buffer->dims}};
+  pjrt_outcome *maker = run ? pjrt_outcome_retain(run) : pjrt_outcome_new(memory->device->client);
+  if (!maker) {
+    free(buffer);
+    return NULL;
+  }
+  *buffer = (pjrt_buffer){memory->device, memory, .maker = maker, .shape = {shape->type, shape->rank, buffer->dims}};
   for (size_t i = 0; i < shape->rank; i++) buffer->dims[i] = shape->dims[i];
-  pjrt_client_retain(device->client);
+  pjrt_client_retain(memory->device->client);
   return buffer;
 }
 
 void pjrt_buffer_fill(pjrt_buffer *buffer, td_handle handle) {
   pjrt_device *device = buffer->device;
-  int64_t bytes = (int64_t)td_shape_bytes(&buffer->shape);
   buffer->handle = handle;
+  if (buffer->memory->kind != PJRT_DEVICE_MEMORY) return;
   pthread_mutex_lock(&device->client->lock);
-  device->bytes_in_use += bytes;
-  device->peak_bytes = TD_MAX(device->peak_bytes, device->bytes_in_use);
-  device->largest_allocation = TD_MAX(device->largest_allocation, bytes);
-  device->allocations++;
+  pjrt_charge_add(&buffer->maker->charge, &device->usage, (int64_t)td_shape_bytes(&buffer->shape));
   pthread_mutex_unlock(&device->client->lock);
 }
 
+static void ask_if_made(pjrt_buffer *buffer) {
+  td_handle handle = 0;
+  td_status status = pjrt_buffer_handle(buffer, &handle);
+  if (!status) status = td_wait(buffer->device->client->session, handle, &buffer->maker->future);
+  if (status) {
+    pjrt_outcome_finish(buffer->maker, status);
+  } else {
+    pjrt_outcome_follow(buffer->maker);
+  }
+}
+
+// A small array is taken to be made, unless the device is filling up.
+void pjrt_buffer_fill_moved(pjrt_buffer *buffer, td_handle handle) {
+  pjrt_device *device = buffer->device;
+  pjrt_buffer_fill(buffer, handle);
+  pthread_mutex_lock(&device->client->lock);
+  bool is_trusted = td_shape_bytes(&buffer->shape) < LEAST_ASKED_BYTES &&
+                    (uint64_t)device->usage.bytes < device->described->memory_limit / 2;
+  if (is_trusted) pjrt_charge_settle(&buffer->maker->charge, true);
+  pthread_mutex_unlock(&device->client->lock);
+  buffer->is_unasked = is_trusted;
+  if (!is_trusted) ask_if_made(buffer);
+}
+
 void pjrt_buffer_count_freed(const pjrt_buffer *buffer) {
+  if (buffer->memory->kind != PJRT_DEVICE_MEMORY) return;
   pthread_mutex_lock(&buffer->device->client->lock);
-  buffer->device->bytes_in_use -= (int64_t)td_shape_bytes(&buffer->shape);
+  pjrt_charge_remove(&buffer->maker->charge, (int64_t)td_shape_bytes(&buffer->shape));
   pthread_mutex_unlock(&buffer->device->client->lock);
 }
 
@@ -41,10 +71,17 @@ static void delete_buffer(pjrt_buffer *buffer) {
   pjrt_buffer_count_freed(buffer);
 }
 
+// The server goes on with a run for as long as a request waits for a copy of its result.
+static void stop_asking(const pjrt_buffer *buffer) {
+  if (!buffer->is_copy || !buffer->maker->future || pjrt_is_inherited(buffer->device->client)) return;
+  if (!pjrt_outcome_is_ready(buffer->maker)) td_future_cancel(buffer->maker->future);
+}
+
 void pjrt_buffer_free(pjrt_buffer *buffer) {
   if (!buffer) return;
   delete_buffer(buffer);
-  pjrt_outcome_release(buffer->ready);
+  stop_asking(buffer);
+  pjrt_outcome_release(buffer->maker);
   pjrt_client_release(buffer->device->client);
   free(buffer);
 }
@@ -94,7 +131,7 @@ td_status pjrt_buffer_device(pjrt_pointer_args *args) {
 }
 
 td_status pjrt_buffer_memory(pjrt_pointer_args *args) {
-  args->out = &((pjrt_buffer *)args->self)->device->memory;
+  args->out = ((pjrt_buffer *)args->self)->memory;
   return NULL;
 }
 
@@ -109,23 +146,7 @@ td_status pjrt_buffer_address(pjrt_size_args *args) {
 // JAX aborts if this call fails, so an error goes into the event.
 td_status pjrt_buffer_ready_event(pjrt_pointer_args *args) {
   pjrt_buffer *buffer = args->self;
-  pjrt_client *client = buffer->device->client;
-  if (buffer->ready && buffer->handle) {
-    args->out = &pjrt_outcome_retain(buffer->ready)->urgent;
-    return NULL;
-  }
-  pjrt_outcome *outcome = pjrt_outcome_new(client);
-  if (!outcome) return td_out_of_memory();
-  args->out = &outcome->urgent;
-  if (pjrt_is_inherited(client)) return NULL;  // Waiting for it fails.
-  td_handle handle = 0;
-  td_status status = pjrt_buffer_handle(buffer, &handle);
-  if (!status) status = td_wait(client->session, handle, &outcome->future);
-  if (status) {
-    pjrt_outcome_finish(outcome, status);
-    return NULL;
-  }
-  pjrt_outcome_follow(outcome);
-  if (atomic_compare_exchange_strong(&buffer->ready, &(pjrt_outcome *){NULL}, outcome)) pjrt_outcome_retain(outcome);
+  if (!pjrt_is_inherited(buffer->device->client) && atomic_exchange(&buffer->is_unasked, false)) ask_if_made(buffer);
+  args->out = &pjrt_outcome_retain(buffer->maker)->urgent;
   return NULL;
 }

@@ -10,15 +10,21 @@
 
 struct pjrt_buffer {
   pjrt_device *device;
-  _Atomic td_handle handle;       // 0 once it is deleted or donated.
-  _Atomic(pjrt_outcome *) ready;  // That of its run. Any other buffer gets one when it is asked.
-  td_shape shape;                 // Of an array or a token.
+  pjrt_memory *memory;
+  _Atomic td_handle handle;  // 0 once it is deleted or donated.
+  pjrt_outcome *maker;       // That of its run, upload or copy.
+  atomic_bool is_unasked;    // Uploads and copies get no answer, so `maker` ends only once the server has been asked.
+  bool is_copy;
+  td_shape shape;  // Of an array or a token.
   int64_t dims[];
 };
 
-// Without a handle. NULL without memory.
-pjrt_buffer *pjrt_buffer_new(pjrt_device *device, const td_shape *shape);
+// Without a handle. `run` is NULL for an upload or a copy. NULL without memory.
+pjrt_buffer *pjrt_buffer_new(pjrt_memory *memory, const td_shape *shape, pjrt_outcome *run);
+// The run is not followed yet.
 void pjrt_buffer_fill(pjrt_buffer *buffer, td_handle handle);
+// The same for an upload or a copy.
+void pjrt_buffer_fill_moved(pjrt_buffer *buffer, td_handle handle);
 // For a buffer whose handle has been taken from it.
 void pjrt_buffer_count_freed(const pjrt_buffer *buffer);
 // Accepts NULL.

@@ -121,10 +121,6 @@ static void free_entry(void *data, void *entry) {
   td_literal_free(entry);
 }
 
-static pjrt_error *make_error(int code, const char *message, size_t size) {
-  return pjrt_error_from(td_error((td_code)code, "%.*s", (int)size, message));
-}
-
 // Held for reading while a callback runs.
 static pthread_rwlock_t calling = PTHREAD_RWLOCK_INITIALIZER;
 static atomic_bool are_stopped;
@@ -145,7 +141,8 @@ static td_status hand_to_callback(channel *operand) {
   if (status) {
     td_literal_free(entry);
   } else {
-    pjrt_error_maker maker = make_error;
+    device_of(operand->run)->client->operands_handed++;
+    pjrt_error_maker maker = pjrt_make_error;
     status = pjrt_status_from(operand->call.send(&chunk, &maker, chunk.size, true, operand->call.user));
   }
   pthread_rwlock_unlock(&calling);

@@ -109,7 +109,18 @@ td_status pjrt_client_version(pjrt_text_args *args) {
   return NULL;
 }
 
+td_status pjrt_client_process(pjrt_int_args *args) {
+  args->out = ((pjrt_client *)args->self)->process;
+  return NULL;
+}
+
 td_status pjrt_client_devices(pjrt_list_args *args) {
+  const pjrt_client *client = args->self;
+  args->out = (pjrt_list){client->all_devices, client->all_device_count};
+  return NULL;
+}
+
+td_status pjrt_client_local_devices(pjrt_list_args *args) {
   const pjrt_client *client = args->self;
   args->out = (pjrt_list){client->devices, client->device_count};
   return NULL;
@@ -117,19 +128,27 @@ td_status pjrt_client_devices(pjrt_list_args *args) {
 
 td_status pjrt_client_memories(pjrt_list_args *args) {
   const pjrt_client *client = args->self;
-  args->out = (pjrt_list){client->memories, client->device_count};
+  args->out = (pjrt_list){client->memories, client->device_count * PJRT_MEMORY_KINDS};
+  return NULL;
+}
+
+static td_status find_device(pjrt_device **devices, size_t count, pjrt_lookup_args *args) {
+  if ((size_t)args->id >= count) return td_invalid("there is no device with the id %d", args->id);
+  args->out = devices[args->id];
   return NULL;
 }
 
 td_status pjrt_client_device(pjrt_lookup_args *args) {
-  if ((size_t)args->id >= args->client->device_count) return td_invalid("there is no device with the id %d", args->id);
-  args->out = args->client->devices[args->id];
-  return NULL;
+  return find_device(args->client->all_devices, args->client->all_device_count, args);
+}
+
+td_status pjrt_client_local_device(pjrt_lookup_args *args) {
+  return find_device(args->client->devices, args->client->device_count, args);
 }
 
 td_status pjrt_client_assignment(pjrt_assignment_args *args) {
   size_t count = (size_t)args->replicas * (size_t)args->partitions;
-  if (count > TD_MIN(args->room, args->client->device_count)) return td_invalid("there are not %zu devices", count);
+  if (count > TD_MIN(args->room, args->client->all_device_count)) return td_invalid("there are not %zu devices", count);
   for (size_t i = 0; i < count; i++) args->ids[i] = (int)i;
   return NULL;
 }

@@ -7,26 +7,38 @@
 #include "client/pjrt/abi.h"
 #include "core/base/arena.h"
 
+typedef enum pjrt_kind { PJRT_DEVICE_MEMORY, PJRT_PINNED_HOST, PJRT_UNPINNED_HOST, PJRT_MEMORY_KINDS } pjrt_kind;
+
+// Requests of one kind, numbered from 1.
+typedef struct pjrt_ledger {
+  uint64_t newest;
+  struct pjrt_outcome *unfinished;  // Oldest first.
+} pjrt_ledger;
+
 struct pjrt_client {
   atomic_size_t references;  // JAX's, and one for each buffer, executable, outcome and host thread.
   td_session *session;
   bool has_private_server;
   unsigned forks;  // When it was made.
   td_arena arena;
-  size_t device_count;
-  pjrt_device **devices;
-  pjrt_memory **memories;
+  int process;  // Its index in a distributed job.
+  // `all_devices` has those of the job's other processes too, by id.
+  size_t device_count, all_device_count;
+  pjrt_device **devices, **all_devices;
+  pjrt_memory **memories;  // Those of each device in turn.
   pthread_t follower;
   struct pjrt_outcome *success;
   // Runs that have not ended are weighed by the uploads before them, which the server must hold meanwhile.
   uint64_t most_ahead;
   _Atomic uint64_t uploaded_since_run;
+  _Atomic uint64_t operands_handed;  // To callbacks.
 
   pthread_mutex_t hosted_order;  // Held while a run that calls back is dispatched.
   pthread_mutex_t lock;
   pthread_cond_t wake_follower, finished;
   size_t followed, awaited;
-  uint64_t ahead;
+  uint64_t ahead, excused;  // What was ahead at a Ctrl-C holds up no later dispatch.
+  pjrt_ledger runs, reads;
   bool is_follower_idle, is_closing;
   struct pjrt_attachment *attachments;
 };

@@ -5,6 +5,7 @@
 #include "client/pjrt/calls.h"
 #include "client/pjrt/executable.h"
 #include "client/pjrt/extensions.h"
+#include "client/pjrt/interrupt.h"
 #include "client/pjrt/types.h"
 #include "core/base/literal.h"
 #include "core/base/message.h"
@@ -16,28 +17,53 @@ typedef struct compile_job {
   pjrt_client *client;
   pjrt_executable *executable;
   td_bytes code, options;
+  td_bytes new_options;  // Those of a load, which choose the device. May be empty.
 } compile_job;
 
-static td_status choose_device(const compile_job *job, td_arena *scratch, pjrt_device **device) {
+static td_status read_options(td_arena *arena, td_bytes bytes, const Td__CompileOptionsProto **options) {
   ProtobufCMessage *message = NULL;
-  TD_TRY(td_message_unpack(scratch, &td__compile_options_proto__descriptor, job->options, &message));
-  const Td__CompileOptionsProto *options = (Td__CompileOptionsProto *)message;
+  TD_TRY(td_message_unpack(arena, &td__compile_options_proto__descriptor, bytes, &message));
+  *options = (Td__CompileOptionsProto *)message;
+  return NULL;
+}
+
+static const char *find_option(const Td__CompileOptionsProto *options, const char *name, const char *otherwise) {
+  for (size_t i = 0; i < options->n_overrides; i++) {
+    const Td__CompileOptionsProto__Override *option = options->overrides[i];
+    if (option->value && strcmp(option->name, name) == 0) return option->value->text;
+  }
+  return otherwise;
+}
+
+static td_status refuse_several(const pjrt_client *client, int64_t count) {
+  const td_device_description *first = client->devices[0]->described;
+  if (client->all_device_count > client->device_count) {
+    return td_error(TD_UNIMPLEMENTED,
+                    "a tensord program runs on one device, and this one is for %" PRId64
+                    ". The processes of a distributed job can each compute on one of jax.local_devices(), but not "
+                    "together",
+                    count);
+  }
+  return td_error(TD_UNIMPLEMENTED,
+                  "a tensord program runs on one device, and this one is for %" PRId64
+                  ". To show JAX only one, set TENSORD_DEVICES=%s:%u",
+                  count, first->kind, first->ordinal);
+}
+
+static td_status choose_device(pjrt_client *client, const Td__CompileOptionsProto *options, pjrt_device **device) {
   if (options->takes_one_tuple) return td_error(TD_UNIMPLEMENTED, "tensord takes arguments one by one, not as a tuple");
   const Td__CompileOptionsProto__Build *build = options->build;
   if (build && (build->replica_count > 1 || build->partition_count > 1)) {
-    return td_error(TD_UNIMPLEMENTED,
-                    "a tensord program runs on one device, and this one is for %" PRId64
-                    ". To show JAX only one, set "
-                    "TENSORD_DEVICES=%s",
-                    TD_MAX(build->replica_count, build->partition_count), job->client->devices[0]->described->kind);
+    return refuse_several(client, TD_MAX(build->replica_count, build->partition_count));
   }
-  int64_t id = build ? TD_MAX(build->device_ordinal, 0) : 0;
+  int64_t id = client->devices[0]->id + (build ? TD_MAX(build->device_ordinal, 0) : 0);
   const Td__DeviceAssignmentProto *assignment = build ? build->assignment : NULL;
   if (assignment && assignment->n_computations && assignment->computations[0]->n_replica_devices) {
     id = assignment->computations[0]->replica_devices[0];
   }
-  if ((uint64_t)id >= job->client->device_count) return td_invalid("there is no device with the id %" PRId64, id);
-  *device = job->client->devices[id];
+  if ((uint64_t)id >= client->all_device_count) return td_invalid("there is no device with the id %" PRId64, id);
+  TD_TRY(pjrt_check_local(client->all_devices[id]));
+  *device = client->all_devices[id];
   return NULL;
 }
 
@@ -88,47 +114,68 @@ static void describe_results(pjrt_executable *executable) {
   executable->result_ranks = ranks;
 }
 
-static void describe_memories(pjrt_executable *executable) {
-  size_t count = TD_MAX(executable->result_count, executable->info->parameter_count);
-  size_t *sizes = TD_NEW(&executable->arena, size_t, count);
-  executable->memory_kinds = TD_NEW(&executable->arena, const char *, count);
-  for (size_t i = 0; i < count; i++) {
-    executable->memory_kinds[i] = PJRT_MEMORY_KIND;
-    sizes[i] = strlen(PJRT_MEMORY_KIND);
+// `digits` has the pjrt_kind of each, or is empty.
+static td_status describe_memories(td_arena *arena, const char *digits, size_t count, pjrt_memories *memories) {
+  if (*digits && (strlen(digits) != count || strspn(digits, "012") != count)) {
+    return td_invalid("the compile options do not give the memories of %zu arrays", count);
   }
-  executable->memory_kind_sizes = sizes;
+  *memories = (pjrt_memories){TD_NEW(arena, pjrt_kind, count), TD_NEW(arena, const char *, count),
+                              TD_NEW(arena, size_t, count)};
+  for (size_t i = 0; i < count; i++) {
+    memories->kinds[i] = *digits ? (pjrt_kind)(digits[i] - '0') : PJRT_DEVICE_MEMORY;
+    memories->names[i] = pjrt_kind_names[memories->kinds[i]];
+    memories->name_sizes[i] = strlen(memories->names[i]);
+  }
+  return NULL;
 }
 
 static pjrt_named_value cost(const char *name, double value) {
   return (pjrt_named_value){{sizeof(pjrt_named_value)}, pjrt_text_of(name), PJRT_FLOAT, .number = (float)value, 1};
 }
 
+static td_status compile_on_server(const compile_job *job) {
+  pjrt_executable *executable = job->executable;
+  td_handle handle = 0;
+  td_future *done = NULL;
+  TD_TRY(td_compile_named_program(job->client->session, executable->name, job->code.data, job->code.size,
+                                  &(td_program_options){executable->device->number}, &handle, &executable->info,
+                                  &done));
+  executable->handle = handle;
+  return pjrt_await_interruptibly(done);
+}
+
 static td_status build_executable(void *context) {
   const compile_job *job = context;
   pjrt_executable *executable = job->executable;
   td_arena *arena = &executable->arena;
-  TD_TRY(choose_device(job, arena, &executable->device));
-  td_handle handle = 0;
-  TD_TRY(td_compile_program(job->client->session, job->code.data, job->code.size,
-                            &(td_program_options){executable->device->number}, &handle, &executable->info, NULL));
-  executable->handle = handle;
+  const Td__CompileOptionsProto *options = NULL, *newest = NULL;
+  TD_TRY(read_options(arena, job->options, &options));
+  newest = options;
+  if (job->new_options.size) TD_TRY(read_options(arena, job->new_options, &newest));
+  TD_TRY(choose_device(job->client, newest, &executable->device));
+  executable->name = find_option(options, "tensord_name", "program");
+  executable->has_effects = !find_option(options, "tensord_is_pure", NULL);
+  TD_TRY(compile_on_server(job));
   executable->code = (td_bytes){TD_COPY(arena, char, job->code.data, job->code.size), job->code.size};
   executable->options = (td_bytes){TD_COPY(arena, char, job->options.data, job->options.size), job->options.size};
   executable->assignment = pack_assignment(arena, executable->device->id);
   executable->costs[0] = cost("flops", executable->info->flops);
   executable->costs[1] = cost("transcendentals", executable->info->transcendentals);
   describe_results(executable);
-  describe_memories(executable);
+  TD_TRY(describe_memories(arena, find_option(options, "tensord_parameter_memories", ""),
+                           executable->info->parameter_count, &executable->parameter_memories));
+  TD_TRY(describe_memories(arena, find_option(options, "tensord_result_memories", ""), executable->result_count,
+                           &executable->result_memories));
   return describe_parameters(executable);
 }
 
-static td_status make_executable(pjrt_client *client, td_bytes code, td_bytes options, pjrt_executable **made) {
+static td_status make_executable(compile_job job, pjrt_executable **made) {
+  pjrt_client *client = job.client;
   TD_TRY(pjrt_check_process(client));
-  pjrt_executable *executable = malloc(sizeof *executable);
+  pjrt_executable *executable = job.executable = malloc(sizeof *executable);
   if (!executable) return td_out_of_memory();
   *executable = (pjrt_executable){1, pjrt_client_retain(client)->devices[0]};
-  td_status status =
-      td_arena_guard(&executable->arena, build_executable, &(compile_job){client, executable, code, options});
+  td_status status = td_arena_guard(&executable->arena, build_executable, &job);
   if (status) pjrt_executable_release(executable);
   *made = status ? NULL : executable;
   return status;
@@ -137,8 +184,8 @@ static td_status make_executable(pjrt_client *client, td_bytes code, td_bytes op
 // The server tells the formats apart by their content.
 td_status pjrt_compile(pjrt_compile_args *args) {
   pjrt_text code = args->program->code;
-  return make_executable(args->client, (td_bytes){code.bytes, code.size},
-                         (td_bytes){args->options.bytes, args->options.size}, &args->out);
+  compile_job job = {args->client, NULL, {code.bytes, code.size}, {args->options.bytes, args->options.size}};
+  return make_executable(job, &args->out);
 }
 
 // ---- Saving and loading ----
@@ -172,9 +219,10 @@ static td_status load_saved(void *context) {
     td_status_free(status);
     return td_invalid("these bytes are not an executable that this version of tensord serialized");
   }
-  td_bytes options = {saved->options.data, saved->options.len};
-  if (PJRT_HAS(args, options) && args->options.size) options = (td_bytes){args->options.bytes, args->options.size};
-  return make_executable(args->client, (td_bytes){saved->code.data, saved->code.len}, options, &args->out);
+  compile_job load = {
+      args->client, NULL, {saved->code.data, saved->code.len}, {saved->options.data, saved->options.len}};
+  if (PJRT_HAS(args, options)) load.new_options = (td_bytes){args->options.bytes, args->options.size};
+  return make_executable(load, &args->out);
 }
 
 td_status pjrt_deserialize(pjrt_deserialize_args *args) {

@@ -54,6 +54,10 @@ td_status pjrt_status_from(pjrt_error *error) {
   return status;
 }
 
+pjrt_error *pjrt_make_error(int code, const char *message, size_t size) {
+  return pjrt_error_from(td_error((td_code)code, "%.*s", (int)size, message));
+}
+
 td_status pjrt_error_destroy(pjrt_object_args *args) {
   destroy_error(args->self);
   return NULL;

@@ -40,9 +40,8 @@ td_status pjrt_executable_is_deleted(pjrt_bool_args *args) {
   return NULL;
 }
 
-// The server keeps no names.
 td_status pjrt_executable_name(pjrt_text_args *args) {
-  args->out = pjrt_text_of("program");
+  args->out = pjrt_text_of(((pjrt_executable *)args->self)->name);
   return NULL;
 }
 
@@ -80,6 +79,8 @@ td_status pjrt_executable_program(pjrt_program_args *args) {
   if (code.size < sizeof mlir_magic || memcmp(code.data, mlir_magic, strlen(mlir_magic)) != 0) {
     return td_error(TD_UNIMPLEMENTED, "only a StableHLO program can be given back");
   }
+  // XLA aborts at a larger one.
+  if (code.size > INT32_MAX) return td_error(TD_UNIMPLEMENTED, "a program of 2 GiB cannot be given back");
   pjrt_program *program = args->program;
   if (program->code.bytes && program->code.size < code.size) return td_invalid("there is no room for the program");
   if (program->code.bytes) memcpy((char *)program->code.bytes, code.data, code.size);
@@ -109,20 +110,21 @@ td_status pjrt_executable_result_dims(pjrt_rows_args *args) {
   return NULL;
 }
 
-static td_status list_memories(size_t count, pjrt_rows_args *args) {
-  const pjrt_executable *executable = args->self;
+static td_status list_memories(size_t count, const pjrt_memories *memories, pjrt_rows_args *args) {
   args->count = count;
-  args->items = executable->memory_kinds;
-  args->lengths = executable->memory_kind_sizes;
+  args->items = memories->names;
+  args->lengths = memories->name_sizes;
   return NULL;
 }
 
 td_status pjrt_executable_result_memories(pjrt_rows_args *args) {
-  return list_memories(((pjrt_executable *)args->self)->result_count, args);
+  const pjrt_executable *executable = args->self;
+  return list_memories(executable->result_count, &executable->result_memories, args);
 }
 
 td_status pjrt_executable_parameter_memories(pjrt_rows_args *args) {
-  return list_memories(((pjrt_executable *)args->self)->info->parameter_count, args);
+  const pjrt_executable *executable = args->self;
+  return list_memories(executable->info->parameter_count, &executable->parameter_memories, args);
 }
 
 // ---- What it costs ----

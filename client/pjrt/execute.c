@@ -12,10 +12,12 @@ typedef struct dispatch {
   const pjrt_execute_args *args;
   pjrt_client *client;
   pjrt_buffer *const *buffers, **results;
-  // These three are one block.
+  // These four are one block.
   td_handle *arguments, *result_handles;
+  td_handle *fetched;  // For each argument that lies on the host, its copy on the device. Otherwise 0.
   int64_t *kept;
   size_t kept_count;
+  bool has_fetched;
   td_handle token;  // Stands in for the empty arrays that JAX passes as tokens.
   pjrt_outcome *run;
   pjrt_hosted_run *hosted;
@@ -91,11 +93,55 @@ static td_status prepare(dispatch *self) {
   pjrt_executable *executable = self->args->executable;
   if (!(self->run = pjrt_outcome_new(self->client))) return td_out_of_memory();
   for (size_t i = 0; i < executable->result_count; i++) {
-    if (!(self->results[i] = pjrt_buffer_new(executable->device, executable->results[i]))) return td_out_of_memory();
+    pjrt_memory *memory = &executable->device->memories[executable->result_memories.kinds[i]];
+    if (!(self->results[i] = pjrt_buffer_new(memory, executable->results[i], self->run))) return td_out_of_memory();
   }
   TD_TRY(pjrt_hosted_run_new(executable, self->args->options, &self->hosted));
   return take_arguments(self);
 }
+
+// ---- Arrays on the host, while the device is another ----
+
+static bool is_offloaded(const pjrt_buffer *buffer) {
+  return buffer->memory->number != buffer->device->number;
+}
+
+static void swap_fetched(dispatch *self) {
+  for (size_t i = 0; self->has_fetched && i < self->args->argument_count; i++) {
+    td_handle fetched = self->fetched[i];
+    if (!fetched) continue;
+    self->fetched[i] = self->arguments[i];
+    self->arguments[i] = fetched;
+  }
+}
+
+static td_status fetch_arguments(dispatch *self) {
+  for (size_t i = 0; i < self->args->argument_count; i++) {
+    if (!is_offloaded(self->buffers[i])) continue;
+    self->has_fetched = true;
+    TD_TRY(td_copy_to_device(self->client->session, self->arguments[i], self->buffers[i]->device->number,
+                             &self->fetched[i], NULL));
+  }
+  return NULL;
+}
+
+// A run takes the copy of a donated argument, and then the argument itself is left to free.
+static void release_fetched(const dispatch *self, bool was_sent) {
+  for (size_t i = 0; self->has_fetched && i < self->args->argument_count; i++) {
+    if (!self->fetched[i]) continue;
+    td_release(self->client->session, was_sent && is_donated(self->args, i) ? self->arguments[i] : self->fetched[i]);
+  }
+}
+
+// If the copy cannot be sent the result stays where it is, and whatever uses it fails.
+static td_handle offload_result(const dispatch *self, const pjrt_buffer *result, td_handle made) {
+  td_handle copy = 0;
+  td_status_free(td_copy_to_device(self->client->session, made, result->memory->number, &copy, NULL));
+  if (copy) td_release(self->client->session, made);
+  return copy ? copy : made;
+}
+
+// ---- Sending ----
 
 static td_status send_run(dispatch *self) {
   const pjrt_executable *executable = self->args->executable;
@@ -103,22 +149,35 @@ static td_status send_run(dispatch *self) {
   bool donates = self->kept_count < count;
   td_execute_options options = {
       executable->device->number, donates, {donates ? self->kept_count : 0, self->kept}, executable->result_count};
-  return td_execute(self->client->session, executable->handle, (td_handles){count, self->arguments}, &options,
-                    executable->result_count ? self->result_handles : NULL, &self->run->future);
+  self->run->run.calls_back = self->hosted != NULL;
+  self->run->run.has_effects = self->hosted && executable->has_effects;
+  td_status status = fetch_arguments(self);
+  swap_fetched(self);
+  if (!status) {
+    status = (self->run->run.has_effects ? td_execute : td_execute_for_results)(
+        self->client->session, executable->handle, (td_handles){count, self->arguments}, &options,
+        executable->result_count ? self->result_handles : NULL, &self->run->future);
+  }
+  swap_fetched(self);
+  release_fetched(self, !status);
+  return status;
 }
 
 static void hand_over(dispatch *self) {
   const pjrt_execute_args *args = self->args;
   pjrt_client *client = self->client;
   self->run->weight = atomic_exchange(&client->uploaded_since_run, 0) + client->most_ahead / MOST_RUNS_AHEAD;
-  pjrt_outcome_follow(self->run);
+  self->run->ledger = &client->runs;
+  self->run->run.thread = pthread_self();
   for (size_t i = 0; i < args->argument_count; i++) {
     if (is_donated(args, i)) pjrt_buffer_count_freed(self->buffers[i]);
   }
   for (size_t i = 0; i < args->executable->result_count; i++) {
-    pjrt_buffer_fill(self->results[i], self->result_handles[i]);
-    self->results[i]->ready = pjrt_outcome_retain(self->run);
+    pjrt_buffer *result = self->results[i];
+    td_handle made = self->result_handles[i];
+    pjrt_buffer_fill(result, is_offloaded(result) ? offload_result(self, result, made) : made);
   }
+  pjrt_outcome_follow(self->run);
   pjrt_outcome *done = self->hosted ? pjrt_hosted_run_start(self->hosted, self->run) : pjrt_outcome_retain(self->run);
   if (args->done) {
     args->done[0] = &done->leisurely;
@@ -144,8 +203,9 @@ td_status pjrt_execute(pjrt_execute_args *args) {
   size_t count = args->argument_count, result_count = args->executable->result_count;
   dispatch self = {args, args->executable->device->client, args->arguments[0], args->results[0]};
   pjrt_await_room(self.client);
-  if (!(self.arguments = calloc(2 * count + result_count + 1, sizeof(td_handle)))) return td_out_of_memory();
-  self.result_handles = self.arguments + count;
+  if (!(self.arguments = calloc(3 * count + result_count + 1, sizeof(td_handle)))) return td_out_of_memory();
+  self.fetched = self.arguments + count;
+  self.result_handles = self.fetched + count;
   self.kept = (int64_t *)self.result_handles + result_count;
   for (size_t i = 0; i < result_count; i++) self.results[i] = NULL;
 

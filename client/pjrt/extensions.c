@@ -1,9 +1,9 @@
 #include "client/pjrt/extensions.h"
 
 #include <stdio.h>
-#include <stdlib.h>
 
 #include "client/pjrt/buffer.h"
+#include "client/pjrt/calls.h"
 #include "client/pjrt/error.h"
 #include "client/pjrt/executable.h"
 #include "core/base/limits.h"
@@ -19,17 +19,17 @@ static pjrt_error *destroy(void *context) {
   return NULL;
 }
 
-// As HLO text spells it: {2,1,0}.
+// As HLO text spells it: {2,1,0}. XLA aborts if this fails, so it allocates nothing; XLA copies the text at once.
 static pjrt_error *serialize(void *context) {
+  static _Thread_local char text[3 * (size_t)TD_MAX_RANK + sizeof "{}"];
   pjrt_owned_args *args = context;
   size_t rank = (size_t)((const char *)args->self - ranks);
-  char *text = malloc(3 * rank + sizeof "{}"), *end = text;
-  if (!text) return pjrt_error_from(td_out_of_memory());
+  char *end = text;
   *end++ = '{';
   for (size_t i = rank; i-- > 0;) end += sprintf(end, i ? "%zu," : "%zu", i);
   *end++ = '}';
   args->out = (pjrt_list){text, (size_t)(end - text)};
-  args->owner = (pjrt_owner){text, free};
+  args->owner = pjrt_no_owner();
   return NULL;
 }
 

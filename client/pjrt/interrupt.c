@@ -19,3 +19,12 @@ bool pjrt_is_interrupted(void) {
   PyGILState_Release(state);
   return is_interrupted;
 }
+
+td_status pjrt_await_interruptibly(td_future *future) {
+  while (!td_future_is_ready(future, PJRT_INTERRUPT_SECONDS)) {
+    if (pjrt_is_interrupted()) td_future_cancel(future);
+  }
+  td_status status = td_future_wait(future);
+  td_future_free(future);
+  return status;
+}

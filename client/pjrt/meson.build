@@ -1,3 +1,3 @@
 pjrt_sources = files('adoption.c', 'api.c', 'buffer.c', 'callbacks.c', 'client.c', 'compile.c', 'connect.c', 'device.c',
-  'error.c', 'event.c', 'executable.c', 'execute.c', 'extensions.c', 'interrupt.c', 'outcome.c', 'package.c',
-  'stream.c', 'transfer.c', 'types.c')
+  'error.c', 'event.c', 'executable.c', 'execute.c', 'extensions.c', 'interrupt.c', 'job.c', 'outcome.c',
+  'package.c', 'stopping.c', 'stream.c', 'transfer.c', 'types.c', 'usage.c')

@@ -9,8 +9,6 @@
 
 // While nobody waits, answers are read this seldom, so that a stream of small runs does not wake a thread for each.
 static const double nap_seconds = 2e-3;
-// A wait for room looks this often for Ctrl-C.
-static const double interrupt_seconds = 0.1;
 
 pjrt_outcome *pjrt_outcome_new(pjrt_client *client) {
   pjrt_outcome *outcome = malloc(sizeof *outcome);
@@ -39,10 +37,20 @@ void pjrt_outcome_finish(pjrt_outcome *outcome, td_status status) {
   client->followed -= outcome->future != NULL;
   client->awaited -= outcome->is_awaited;
   client->ahead -= outcome->weight;
+  client->excused -= TD_MIN(client->excused, outcome->weight);
+  if (outcome->ledger) DL_DELETE(outcome->ledger->unfinished, outcome);
+  pjrt_charge_settle(&outcome->charge, !status);
   pjrt_listener *listeners = outcome->listeners, *listener = NULL, *next = NULL;
   pthread_cond_broadcast(&client->finished);
   pthread_mutex_unlock(&client->lock);
   LL_FOREACH_SAFE(listeners, listener, next) listener->call(listener, status);
+}
+
+bool pjrt_outcome_is_ready(pjrt_outcome *outcome) {
+  pthread_mutex_lock(&outcome->client->lock);
+  bool is_ready = outcome->is_ready;
+  pthread_mutex_unlock(&outcome->client->lock);
+  return is_ready;
 }
 
 static void finish_followed(pjrt_outcome *outcome) {
@@ -55,6 +63,10 @@ void pjrt_outcome_follow(pjrt_outcome *outcome) {
   pthread_mutex_lock(&client->lock);
   client->followed++;
   client->ahead += outcome->weight;
+  if (outcome->ledger) {
+    outcome->number = ++outcome->ledger->newest;
+    DL_APPEND(outcome->ledger->unfinished, outcome);
+  }
   if (client->is_follower_idle) pthread_cond_signal(&client->wake_follower);
   pthread_mutex_unlock(&client->lock);
   if (!td_future_watch(outcome->future, pjrt_outcome_retain(outcome))) finish_followed(outcome);
@@ -92,22 +104,34 @@ static void make_urgent(pjrt_outcome *outcome) {
   begin_awaiting(outcome->client);
 }
 
-void pjrt_await_room(pjrt_client *client) {
+bool pjrt_await_until(pjrt_client *client, bool (*holds)(const pjrt_client *client, const void *context),
+                      const void *context, double deadline) {
   pthread_mutex_lock(&client->lock);
-  if (client->ahead > client->most_ahead) {
+  bool does_hold = holds(client, context);
+  if (!does_hold) {
     begin_awaiting(client);
-    double next_look = td_monotonic_seconds() + interrupt_seconds;
-    for (bool is_interrupted = false; client->ahead > client->most_ahead && !is_interrupted;) {
-      td_wait_on(&client->finished, &client->lock, next_look);
-      if (td_monotonic_seconds() < next_look) continue;
-      pthread_mutex_unlock(&client->lock);  // Threads that hold Python's lock take this one.
-      is_interrupted = pjrt_is_interrupted();
-      pthread_mutex_lock(&client->lock);
-      next_look = td_monotonic_seconds() + interrupt_seconds;
+    while (!does_hold && td_monotonic_seconds() < deadline) {
+      td_wait_on(&client->finished, &client->lock, deadline);
+      does_hold = holds(client, context);
     }
     client->awaited--;
   }
   pthread_mutex_unlock(&client->lock);
+  return does_hold;
+}
+
+static bool has_room(const pjrt_client *client, const void *context) {
+  (void)context;
+  return client->ahead - client->excused <= client->most_ahead;
+}
+
+void pjrt_await_room(pjrt_client *client) {
+  while (!pjrt_await_until(client, has_room, NULL, td_monotonic_seconds() + PJRT_INTERRUPT_SECONDS)) {
+    if (!pjrt_is_interrupted()) continue;
+    pthread_mutex_lock(&client->lock);
+    client->excused = client->ahead;
+    pthread_mutex_unlock(&client->lock);
+  }
 }
 
 void pjrt_outcome_listen(pjrt_outcome *outcome, pjrt_listener *listener, bool is_urgent) {

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "client/pjrt/client.h"
+#include "client/pjrt/usage.h"
 
 typedef struct pjrt_listener {
   void (*call)(struct pjrt_listener *listener, td_status lent);
@@ -19,11 +20,20 @@ typedef struct pjrt_outcome {
   td_future *future;  // NULL if the plugin itself finishes it.
   // JAX listens to the end of every run, and to the rest only when it waits. So only the rest is urgent.
   pjrt_event urgent, leisurely;
-  uint64_t weight;  // In `ahead`, until it is ready.
+  uint64_t weight;      // In `ahead`, until it is ready.
+  pjrt_ledger *ledger;  // Of a run or a read.
+  struct {
+    bool calls_back, has_effects;
+    pthread_t thread;  // That dispatched it.
+  } run;
+  td_handle read_handle;
   // These are under the client's lock.
   bool is_ready, is_awaited;
   td_status status;
   pjrt_listener *listeners;
+  pjrt_charge charge;
+  uint64_t number;  // In the ledger.
+  struct pjrt_outcome *prev, *next;
 } pjrt_outcome;
 
 // NULL without memory.
@@ -32,6 +42,7 @@ pjrt_outcome *pjrt_outcome_new(pjrt_client *client);
 void pjrt_outcome_follow(pjrt_outcome *outcome);
 // Takes `status`.
 void pjrt_outcome_finish(pjrt_outcome *outcome, td_status status);
+bool pjrt_outcome_is_ready(pjrt_outcome *outcome);
 // Calls the listener at once if it is ready, and otherwise on the thread that finishes it.
 void pjrt_outcome_listen(pjrt_outcome *outcome, pjrt_listener *listener, bool is_urgent);
 // Waits for it, and gives a copy of its status.
@@ -41,6 +52,9 @@ pjrt_outcome *pjrt_outcome_retain(pjrt_outcome *outcome);
 void pjrt_outcome_release(pjrt_outcome *outcome);
 // The body of the thread that finishes a client's outcomes. It ends once the client is closing.
 void *pjrt_follow_outcomes(void *context);
+// Waits until `holds`, which is called under the client's lock, or the deadline has passed. Returns whether it holds.
+bool pjrt_await_until(pjrt_client *client, bool (*holds)(const pjrt_client *client, const void *context),
+                      const void *context, double deadline);
 // Waits while too much work is queued on the server. Ctrl-C ends the wait without an error, which would take the place
 // of KeyboardInterrupt: the run goes ahead, and Python raises once the call has returned.
 void pjrt_await_room(pjrt_client *client);

@@ -4,6 +4,7 @@
 
 #include "client/pjrt/buffer.h"
 #include "client/pjrt/calls.h"
+#include "client/pjrt/interrupt.h"
 #include "client/session/strings.h"
 
 // The package holds JAX's backend while it calls, so the client lasts.
@@ -26,12 +27,16 @@ td_status td_pjrt_publish(const char *name, int device_id, const uint64_t *addre
   pjrt_lookup_args device = {.id = device_id};
   TD_TRY(find_sharing_client(&device.client));
   TD_TRY(pjrt_client_device(&device));
+  TD_TRY(pjrt_check_local(device.out));
   td_session *session = device.client->session;
   size_t count = td_count_strings(leaf_names);
   td_handle *handles = calloc(count + 1, sizeof *handles), tuple = 0;
   if (!handles) return td_out_of_memory();
   for (size_t i = 0; i < count; i++) handles[i] = addresses[i] & ~PJRT_ADDRESS_BIT;
   td_status status = td_construct_tuple(session, device.out->number, (td_handles){count, handles}, &tuple);
+  td_future *ready = NULL;
+  if (!status) status = td_wait(session, tuple, &ready);
+  if (!status) status = pjrt_await_interruptibly(ready);
   td_publish_options options = {.shared = shared, .replace = replace, .leaf_names = leaf_names, .metadata = metadata};
   if (!status) status = td_publish(session, name, tuple, &options);
   td_release(session, tuple);
@@ -81,12 +86,18 @@ static td_status find_leaves(lookup *self, const pjrt_client *client, const char
   TD_TRY(td_lookup(self->session, name, &value, &self->about));
   size_t id = 0;
   while (id < client->device_count && client->devices[id]->number != self->about->device) id++;
+  td_status status = NULL;
+  if (id == client->device_count) {  // JAX does not see the device that has it.
+    td_handle unseen = value;
+    id = 0;
+    status = td_copy_to_device(self->session, unseen, client->devices[id]->number, &value, NULL);
+    td_release(self->session, unseen);
+  }
   self->found = (td_pjrt_found){(int)id, self->about->metadata, 0,
                                 calloc(td_shape_leaf_count(&self->about->shape) + 1, sizeof(td_pjrt_leaf))};
-  if (self->found.leaves && id < client->device_count) return add_leaves(self, &self->about->shape, value);
+  if (self->found.leaves && !status) return add_leaves(self, &self->about->shape, value);
   td_release(self->session, value);
-  if (!self->found.leaves) return td_out_of_memory();
-  return td_error(TD_FAILED_PRECONDITION, "%s is on a device that TENSORD_DEVICES leaves out", name);
+  return status ? status : td_out_of_memory();
 }
 
 td_status td_pjrt_lookup(const char *name, td_pjrt_found **found) {

@@ -18,7 +18,7 @@ typedef struct td_pjrt_leaf {
 } td_pjrt_leaf;
 
 typedef struct td_pjrt_found {
-  int device_id;
+  int device_id;  // Among this process's.
   const char *metadata;
   size_t count;
   td_pjrt_leaf *leaves;
@@ -35,5 +35,23 @@ typedef struct td_pjrt_figures {
 
 TD_API TD_MUST_USE td_status td_pjrt_status(td_pjrt_figures *figures);
 
+// ---- Stopping ----
+
+// Cancels every unfinished run, and waits until they have stopped.
+TD_API TD_MUST_USE td_status td_pjrt_cancel(void);
+
+// Cancels the reads up to this one, but for those of the arrays at these addresses, which are sorted.
+TD_API TD_MUST_USE td_status td_pjrt_abandon_reads(uint64_t newest, const uint64_t *addresses, size_t count);
+
+// Runs and reads are numbered from 1 as they are sent. All are 0 without a connection.
+typedef struct td_pjrt_progress {
+  uint64_t newest_run, oldest_unfinished_run;  // The second is 0 if all have ended.
+  uint64_t newest_unfinished_read;
+  uint64_t operands_handed;  // To callbacks.
+} td_pjrt_progress;
+
+TD_API void td_pjrt_get_progress(td_pjrt_progress *progress);
+// Waits at most so long for this thread's runs that call back, or only for those with effects. True if none is left.
+TD_API bool td_pjrt_await_callbacks(bool only_effects, double seconds);
 // Waits for the callbacks that are running, and fails all later ones.
 TD_API void td_pjrt_stop_callbacks(void);

@@ -45,7 +45,7 @@ static td_status send_data(const pjrt_upload_args *args, const pjrt_buffer *buff
     gather(dense, args->data, shape->rank, shape->dims, args->byte_strides.items, td_type_size(shape->type));
   }
   td_literal literal = TD_LITERAL(*shape, dense ? dense : args->data);
-  td_status status = td_upload(args->client->session, buffer->device->number, literal, handle, NULL);
+  td_status status = td_upload(args->client->session, buffer->memory->number, literal, handle, NULL);
   free(dense);
   args->client->uploaded_since_run += bytes;
   return status;
@@ -71,7 +71,9 @@ td_status pjrt_upload(pjrt_upload_args *args) {
   if (args->byte_strides.count && args->byte_strides.count != shape.rank) {
     return td_invalid("%s cannot have %zu strides", td_shape_brief(&shape).text, args->byte_strides.count);
   }
-  pjrt_buffer *buffer = pjrt_buffer_new(args->memory ? args->memory->device : args->device, &shape);
+  if (!args->memory) TD_TRY(pjrt_check_local(args->device));
+  pjrt_memory *memory = args->memory ? args->memory : &args->device->memories[PJRT_DEVICE_MEMORY];
+  pjrt_buffer *buffer = pjrt_buffer_new(memory, &shape, NULL);
   if (!buffer) return td_out_of_memory();
   td_handle handle = pjrt_take_adopted(&shape);
   td_status status = handle ? NULL : send_data(args, buffer, &handle);
@@ -79,7 +81,7 @@ td_status pjrt_upload(pjrt_upload_args *args) {
     pjrt_buffer_free(buffer);
     return status;
   }
-  pjrt_buffer_fill(buffer, handle);
+  pjrt_buffer_fill_moved(buffer, handle);
   args->done_with_data = &pjrt_outcome_retain(args->client->success)->leisurely;
   args->out = buffer;
   return NULL;
@@ -108,34 +110,39 @@ td_status pjrt_download(pjrt_download_args *args) {
     pjrt_outcome_release(outcome);
     return status;
   }
+  outcome->ledger = &client->reads;
+  outcome->read_handle = handle;
   pjrt_outcome_follow(outcome);
   args->out = &outcome->urgent;
   return NULL;
 }
 
-// ---- Between devices ----
+// ---- Between memories ----
 
-static td_status copy_buffer(const pjrt_buffer *from, pjrt_device *device, pjrt_buffer **copy) {
+static td_status copy_buffer(const pjrt_buffer *from, pjrt_memory *memory, pjrt_buffer **copy) {
+  pjrt_device *device = memory->device;
   td_handle source = 0, handle = 0;
   TD_TRY(pjrt_buffer_handle(from, &source));
   if (from->device->client != device->client) return td_invalid("the array belongs to another connection to tensord");
-  pjrt_buffer *buffer = pjrt_buffer_new(device, &from->shape);
+  pjrt_buffer *buffer = pjrt_buffer_new(memory, &from->shape, NULL);
   if (!buffer) return td_out_of_memory();
-  td_status status = td_copy_to_device(device->client->session, source, device->number, &handle, NULL);
+  td_status status = td_copy_to_device(device->client->session, source, memory->number, &handle, NULL);
   if (status) {
     pjrt_buffer_free(buffer);
     return status;
   }
-  if (device != from->device) device->client->uploaded_since_run += td_shape_bytes(&from->shape);
-  pjrt_buffer_fill(buffer, handle);
+  if (memory->number != from->memory->number) device->client->uploaded_since_run += td_shape_bytes(&from->shape);
+  buffer->is_copy = true;
+  pjrt_buffer_fill_moved(buffer, handle);
   *copy = buffer;
   return NULL;
 }
 
 td_status pjrt_copy_to_device(pjrt_copy_args *args) {
-  return copy_buffer(args->buffer, args->place, &args->out);
+  TD_TRY(pjrt_check_local(args->place));
+  return copy_buffer(args->buffer, &((pjrt_device *)args->place)->memories[PJRT_DEVICE_MEMORY], &args->out);
 }
 
 td_status pjrt_copy_to_memory(pjrt_copy_args *args) {
-  return copy_buffer(args->buffer, ((pjrt_memory *)args->place)->device, &args->out);
+  return copy_buffer(args->buffer, args->place, &args->out);
 }

@@ -77,3 +77,19 @@ def test_an_error_reaches_all_that_depends_on_it_and_nothing_else() -> None:
     with pytest.raises(JaxRuntimeError, match="RESOURCE_EXHAUSTED"):
         np.asarray(jax.device_put(doubled, jax.devices()[1]))
     assert_array_equal(jnp.ones(3) * 2, [2, 2, 2])
+
+
+def test_memory_statistics_leave_out_what_failed() -> None:
+    device = jax.devices()[0]
+    huge = jax.jit(lambda: jnp.zeros(1 << 27))
+    jnp.zeros(1).block_until_ready()
+    before = device.memory_stats()
+    failed = [huge(), jax.device_put(np.broadcast_to(np.int8(1), 257 << 20))]
+    failed += [jax.jit(lambda x: x[:1000])(failed[0]), jax.device_put(failed[0], may_alias=False)]
+    assert device.memory_stats()["peak_bytes_in_use"] < 256 << 20
+    for array in failed:
+        with pytest.raises(JaxRuntimeError, match="RESOURCE_EXHAUSTED"):
+            array.block_until_ready()
+    assert device.memory_stats() == before
+    failed.clear()
+    assert device.memory_stats() == before

@@ -12,7 +12,7 @@ import tensord
 
 os.environ["JAX_PLATFORMS"] = "tensord,cpu"
 os.environ["CUDA_VISIBLE_DEVICES"] = ""
-os.environ.pop("TENSORD_DEVICES", None)
+os.environ["TENSORD_DEVICES"] = "cpu,interpreter"
 
 
 @pytest.fixture(scope="session", autouse=True)

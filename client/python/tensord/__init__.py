@@ -3,5 +3,6 @@
 from tensord._library import Error
 from tensord._server import Status, private_server, status
 from tensord._sharing import lookup, publish, unpublish
+from tensord._stopping import cancel
 
-__all__ = ["Error", "Status", "lookup", "private_server", "publish", "status", "unpublish"]
+__all__ = ["Error", "Status", "cancel", "lookup", "private_server", "publish", "status", "unpublish"]

@@ -1,7 +1,7 @@
 """The plugin's own C functions, as client/pjrt/package.h and tensord.h declare them."""
 
 import ctypes
-from ctypes import POINTER, c_bool, c_char_p, c_int, c_int64, c_size_t, c_uint64, c_void_p
+from ctypes import POINTER, c_bool, c_char_p, c_double, c_int, c_int64, c_size_t, c_uint64, c_void_p
 from functools import cache
 from pathlib import Path
 from typing import Any
@@ -35,6 +35,15 @@ class Found(ctypes.Structure):
     _fields_ = (("device_id", c_int), ("metadata", c_char_p), ("count", c_size_t), ("leaves", POINTER(Leaf)))
 
 
+class Progress(ctypes.Structure):
+    _fields_ = (
+        ("newest_run", c_uint64),
+        ("oldest_unfinished_run", c_uint64),
+        ("newest_unfinished_read", c_uint64),
+        ("operands_handed", c_uint64),
+    )
+
+
 class ServerOptions(ctypes.Structure):
     _fields_ = (("program", c_char_p), ("arguments", POINTER(c_char_p)))
 
@@ -54,6 +63,10 @@ _SIGNATURES: dict[str, tuple[Any, ...]] = {
     "td_pjrt_adopt": (None, POINTER(Leaf)),
     "td_pjrt_end_lookup": (None, POINTER(Found)),
     "td_pjrt_status": (_STATUS, POINTER(c_uint64)),
+    "td_pjrt_cancel": (_STATUS,),
+    "td_pjrt_abandon_reads": (_STATUS, c_uint64, POINTER(c_uint64), c_size_t),
+    "td_pjrt_get_progress": (None, POINTER(Progress)),
+    "td_pjrt_await_callbacks": (c_bool, c_bool, c_double),
     "td_pjrt_stop_callbacks": (None,),
 }
 
@@ -91,9 +104,9 @@ def c_strings(texts: list[str]) -> "ctypes.Array[c_char_p]":
 
 
 def connected_devices() -> list[Any]:
-    """Connects JAX, if it has not yet."""
+    """Those of this process. Connects JAX, if it has not yet."""
     import jax  # Not before it is needed: the commands of this package start without it.
 
     if PLATFORM not in (jax.config.values["jax_platforms"] or "").split(","):
         raise RuntimeError("JAX is not using tensord: set JAX_PLATFORMS=tensord,cpu")
-    return list(jax.devices(PLATFORM))
+    return list(jax.local_devices(backend=PLATFORM))

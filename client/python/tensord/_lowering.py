@@ -13,7 +13,7 @@ from jax._src.core import Primitive
 from jax._src.interpreters import mlir
 from jax._src.lax import lax, linalg
 
-from tensord import _complex, _linalg
+from tensord import _compiling, _complex, _linalg
 
 Context = mlir.LoweringRuleContext
 
@@ -40,9 +40,12 @@ def _emit_callback(
     operand_avals: Sequence[Any],
     result_avals: Sequence[Any],
     sharding: Any = None,
+    has_side_effect: bool = False,
     **_: Any,
 ) -> tuple[Sequence[Any], Any, None]:
     """As on a TPU, a callback is host sends and receives. The program always waits for it, as the plugin requires."""
+    if has_side_effect:
+        _compiling.note_effect(ctx.module_context.module)
     backend: Any = ctx.module_context.get_backend()
     results, token = _emit_tpu_python_callback(
         backend,

@@ -1,0 +1,8 @@
+// Which devices a client has. In a distributed job each process has its own server's, and lists the others' too.
+#pragma once
+
+#include "client/pjrt/client.h"
+#include "core/base/status.h"
+
+// Fills the client's lists of devices and memories. Needs the guard of the client's arena.
+TD_MUST_USE td_status pjrt_find_devices(pjrt_client *client, const pjrt_create_args *args);
