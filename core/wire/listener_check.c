@@ -3,6 +3,7 @@
 #include <errno.h>
 #include <libgen.h>
 #include <limits.h>
+#include <pwd.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/stat.h>
@@ -21,6 +22,13 @@ static bool is_expected(uid_t uid) {
   char text[16];
   (void)snprintf(text, sizeof text, "%u", uid);
   return named && strcmp(named, text) == 0;
+}
+
+// As packaging/tensord.conf names it.
+static bool is_service(uid_t uid) {
+  struct passwd entry, *found = NULL;
+  char texts[4 << 10];
+  return getpwnam_r("tensord", &entry, texts, sizeof texts, &found) == 0 && found && found->pw_uid == uid;
 }
 
 // Only a member can give a file to a group.
@@ -58,7 +66,9 @@ td_status td_check_listener(int socket, const char *path, bool own_user) {
   }
   if (is_own(peer.uid) || is_expected(peer.uid)) return NULL;
   bool may_be_shared = !own_user && strcmp(path, td_default_address().text + strlen("unix:")) != 0;
-  if (may_be_shared && (is_shared_with_group(path, peer.uid) || is_protected(path, &(int){MOST_LINKS}))) return NULL;
+  if (may_be_shared &&
+      (is_shared_with_group(path, peer.uid) || is_protected(path, &(int){MOST_LINKS}) || is_service(peer.uid)))
+    return NULL;
   return td_error(TD_PERMISSION_DENIED,
                   "the socket belongs to another user, whose uid is %u, and nothing shows that it is the server you "
                   "mean; if it is, set TENSORD_SERVER_UID=%u",
