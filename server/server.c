@@ -26,7 +26,7 @@ enum {
   // For cancelled runs to stop. Only a kernel that cannot be cut into tiles takes longer.
   EXIT_GRACE_MS = 2000,
   // For one request, decoded. A message of many empty parts can take a hundred times its size.
-  SCRATCH_BYTES = 128 << 20,
+  SCRATCH_BYTES = 64 << 20,
 };
 
 static const int handled_signals[] = {SIGTERM, SIGINT, SIGHUP};

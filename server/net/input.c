@@ -199,6 +199,12 @@ void td_connections_begin_round(td_connections *group) {
   group->resting = NULL;
   group->round++;
   DL_FOREACH_SAFE2(rested, connection, next, next_resting) {
+    // A round may begin before the others' sockets have been read, so one that had a long turn sits this one out.
+    if (connection->spent_ns >= 4 * TURN_NS && !connection->is_closing) {
+      connection->spent_ns = 0;
+      DL_APPEND2(group->resting, connection, prev_resting, next_resting);
+      continue;
+    }
     connection->is_resting = false;
     if (connection->is_closing) continue;
     group->on_rested(connection);
