@@ -46,7 +46,6 @@ static const td_rule expanders[TD_OPCODE_COUNT] = {
     [TD_OP_COPY] = first_operand,
     [TD_OP_CUSTOM_CALL] = custom_call,
     [TD_OP_FFT] = td_expand_fft,
-    [TD_OP_OPT_BARRIER] = first_operand,
     [TD_OP_PARTITION_ID] = zeros,
     [TD_OP_RAGGED_DOT] = td_expand_ragged_dot,
     [TD_OP_REDUCE_SCATTER] = collective,

@@ -23,25 +23,18 @@ static bool has_keys(td_type type) {
          (td_type_is(type, TD_CLASS_FLOAT) && td_type_of(type)->encoding == TD_ENCODING_IEEE);
 }
 
-// Between a sign with a magnitude and two's complement, in either direction.
-static td_value flip_negatives(td_rewriter *r, td_value bits) {
-  td_type type = bits->shape->type;
-  td_value signs = td_emit_with_number(r, TD_OP_SHIFT_RIGHT_ARITHMETIC, bits, td_type_of(type)->bits - 1);
-  return td_emit_binary(r, TD_OP_XOR, bits, td_emit_with_number(r, TD_OP_SHIFT_RIGHT_LOGICAL, signs, 1));
-}
-
 // Integers that are the larger, the earlier their numbers are wanted.
 static td_value to_keys(td_rewriter *r, td_value x, bool largest) {
   const td_type_info *type = td_type_of(x->shape->type);
   if (type->type_class == TD_CLASS_FLOAT) {
-    x = flip_negatives(r, td_emit_bitcast_convert(r, x, td_type_with(TD_CLASS_SIGNED, type->bits)));
+    x = td_emit_flip_negatives(r, td_emit_bitcast_convert(r, x, td_type_with(TD_CLASS_SIGNED, type->bits)));
   }
   return largest ? x : td_emit_unary(r, TD_OP_NOT, x);
 }
 
 static td_value from_keys(td_rewriter *r, td_value keys, bool largest, td_type type) {
   if (!largest) keys = td_emit_unary(r, TD_OP_NOT, keys);
-  return td_type_is(type, TD_CLASS_FLOAT) ? td_emit_bitcast_convert(r, flip_negatives(r, keys), type) : keys;
+  return td_type_is(type, TD_CLASS_FLOAT) ? td_emit_bitcast_convert(r, td_emit_flip_negatives(r, keys), type) : keys;
 }
 
 // Writes the keys and the positions of the candidates, in their original order. Padding comes last and loses ties.

@@ -12,6 +12,11 @@ enum {
   TRANSCENDENTAL_WEIGHT = 8,
   MOST_PROLOGUE_USES = 128,
   LEAST_PROLOGUE_ELEMENTS = 1 << 17,
+  // An array that no cache holds is computed anew by each of a few reductions, if its ops weigh little.
+  LEAST_STREAMED_ELEMENTS = 1 << 21,
+  MOST_STREAMS = 4,
+  MAX_STREAMED_WEIGHT = 64,
+  LARGEST_CACHED_ROW_BYTES = 256 << 10,
 };
 
 // What will be one stage.
@@ -33,13 +38,14 @@ typedef struct reading {
   size_t path;   // Equal for readings of one group at the same index.
   unsigned flags;
   int chain_weight;
+  int streams;  // How many reductions read it that cannot share its rows in cache. Over MOST_STREAMS if any other does.
 } reading;
 
 typedef struct fuser {
   td_arena *arena;
   td_target target;
   reading *readings;
-  int *free_weights;
+  int *free_weights, *cone_weights;
   size_t path_count;
 } fuser;
 
@@ -50,6 +56,7 @@ static bool is_computed(const td_instruction *instruction) {
   case TD_OP_CONDITIONAL:
   case TD_OP_CONSTANT:
   case TD_OP_GET_TUPLE_ELEMENT:
+  case TD_OP_OPT_BARRIER:
   case TD_OP_PARAMETER:
   case TD_OP_TUPLE:
   case TD_OP_WHILE: return false;
@@ -66,11 +73,17 @@ static bool writes_in_pieces(td_opcode opcode) {
          opcode == TD_OP_SORT;
 }
 
+// Whether each element comes from the operands' elements at the same place.
+static bool is_pointwise(const td_instruction *x) {
+  return td_op_is(x->opcode, TD_IS_ELEMENTWISE) ||
+         (x->opcode == TD_OP_BITCAST_CONVERT && x->shape->rank == x->operands[0]->shape->rank);
+}
+
 static bool is_scalar_constant(const td_instruction *instruction) {
   return instruction->opcode == TD_OP_CONSTANT && td_shape_element_count(instruction->shape) == 1;
 }
 
-static int weight_of(const td_instruction *instruction) {
+int td_fusion_weight(const td_instruction *instruction) {
   int weight = td_op_is(instruction->opcode, TD_IS_TRANSCENDENTAL) ? TRANSCENDENTAL_WEIGHT : 1;
   td_type type = instruction->shape->type;
   return td_type_is(type, TD_CLASS_INEXACT) && type != TD_F32 && type != TD_F64 ? 4 * weight : weight;
@@ -81,9 +94,25 @@ static int free_weight(const fuser *f, const td_instruction *instruction) {
   bool is_view = td_op_is(instruction->opcode, TD_IS_VIEW);
   if (!is_view && !td_op_is(instruction->opcode, TD_IS_ELEMENTWISE) && instruction->opcode != TD_OP_IOTA)
     return MAX_FREE_WEIGHT + 1;
-  int weight = is_view ? 0 : weight_of(instruction);
+  int weight = is_view ? 0 : td_fusion_weight(instruction);
   for (size_t i = 0; i < instruction->operand_count; i++) weight += f->free_weights[instruction->operands[i]->id];
   return TD_MIN(weight, MAX_FREE_WEIGHT + 1);
+}
+
+// Of the ops that make each element from arrays in memory, if all of them are fused.
+static int cone_weight(const fuser *f, const td_instruction *instruction) {
+  bool is_view = td_op_is(instruction->opcode, TD_IS_VIEW);
+  if (instruction->opcode == TD_OP_BROADCAST || (!is_view && !is_pointwise(instruction))) return 0;
+  int weight = is_view ? 0 : td_fusion_weight(instruction);
+  for (size_t i = 0; i < instruction->operand_count; i++) weight += f->cone_weights[instruction->operands[i]->id];
+  return TD_MIN(weight, MAX_STREAMED_WEIGHT + 1);
+}
+
+static bool is_streamed(const fuser *f, const td_instruction *instruction) {
+  const reading *r = &f->readings[instruction->id];
+  return r->streams <= MOST_STREAMS && !(r->flags & REPEATED) && is_pointwise(instruction) &&
+         td_shape_element_count(instruction->shape) >= LEAST_STREAMED_ELEMENTS &&
+         f->cone_weights[instruction->id] <= MAX_STREAMED_WEIGHT;
 }
 
 static bool should_fuse(const fuser *f, const td_instruction *instruction) {
@@ -92,6 +121,7 @@ static bool should_fuse(const fuser *f, const td_instruction *instruction) {
   if (td_is_native_scan(instruction, f->target)) return false;
   if (!r->group || (r->flags & NEEDS_MEMORY) || r->chain_weight > MAX_CHAIN_WEIGHT) return false;
   if (td_op_is(instruction->opcode, TD_IS_VIEW) || f->free_weights[instruction->id] <= MAX_FREE_WEIGHT) return true;
+  if (is_streamed(f, instruction)) return true;
   if (r->flags & SEVERAL || r->group->weight > MAX_GROUP_WEIGHT) return false;
   if (is_reduction(instruction->opcode)) return !r->flags && !r->group->has_reduction;
   if ((r->flags & PROLOGUE) && td_op_is(instruction->opcode, TD_IS_TRANSCENDENTAL)) return false;
@@ -154,22 +184,36 @@ static unsigned operand_flags(const fuser *f, const td_instruction *user, size_t
   }
 }
 
+// Whether all that lies from the first reduced dimension on is too much to keep while several stages use it.
+static bool has_long_rows(const td_instruction *reduce) {
+  const td_shape *shape = reduce->operands[0]->shape;
+  size_t bytes = td_shape_bytes(shape);
+  for (size_t d = 0; bytes && d < shape->rank && !td_ints_contain(reduce->attributes->dimensions, (int64_t)d); d++)
+    bytes /= (size_t)shape->dims[d];
+  return bytes > LARGEST_CACHED_ROW_BYTES;
+}
+
 static void add_reading(reading *known, reading another) {
-  if (known->group && (known->group != another.group || known->path != another.path)) another.flags |= SEVERAL;
+  bool is_another = known->group && (known->group != another.group || known->path != another.path);
+  if (is_another) another.flags |= SEVERAL;
+  another.streams =
+      is_another ? TD_MIN(known->streams + another.streams, MOST_STREAMS + 1) : TD_MAX(known->streams, another.streams);
   another.flags |= known->flags;
   another.chain_weight = TD_MAX(another.chain_weight, known->chain_weight);
   *known = another;
 }
 
 static void read_operands(fuser *f, const td_instruction *user, reading own) {
-  own.group->weight += weight_of(user);
+  own.group->weight += td_fusion_weight(user);
   own.group->has_reduction |= is_reduction(user->opcode);
-  own.chain_weight += weight_of(user);
+  own.chain_weight += td_fusion_weight(user);
   for (size_t i = 0; i < user->operand_count; i++) {
     reading passed = own;
-    if (!td_op_is(user->opcode, TD_IS_ELEMENTWISE)) {
+    if (!is_pointwise(user)) {
       passed.path = ++f->path_count;
       passed.flags |= operand_flags(f, user, i);
+      if (!td_op_is(user->opcode, TD_IS_VIEW))
+        passed.streams = user->opcode == TD_OP_REDUCE && has_long_rows(user) ? 1 : MOST_STREAMS + 1;
     }
     if (user->opcode == TD_OP_CONCATENATE) passed.group = TD_NEW(f->arena, group, 1);
     add_reading(&f->readings[user->operands[i]->id], passed);
@@ -182,9 +226,12 @@ static void read_operands(fuser *f, const td_instruction *user, reading own) {
 bool *td_choose_fused(const td_computation *computation, bool enabled, td_target target) {
   td_arena *arena = computation->module->arena;
   size_t count = computation->instructions.count;
-  fuser f = {arena, target, TD_NEW(arena, reading, count), TD_NEW(arena, int, count)};
+  fuser f = {arena, target, TD_NEW(arena, reading, count), TD_NEW(arena, int, count), TD_NEW(arena, int, count)};
   bool *fused = TD_NEW(arena, bool, count);
-  for (size_t id = 0; id < count; id++) f.free_weights[id] = free_weight(&f, computation->instructions.items[id]);
+  for (size_t id = 0; id < count; id++) {
+    f.free_weights[id] = free_weight(&f, computation->instructions.items[id]);
+    f.cone_weights[id] = cone_weight(&f, computation->instructions.items[id]);
+  }
   f.readings[computation->root->id].flags = NEEDS_MEMORY;
   for (size_t id = count; id--;) {
     const td_instruction *instruction = computation->instructions.items[id];
@@ -192,7 +239,9 @@ bool *td_choose_fused(const td_computation *computation, bool enabled, td_target
     for (size_t i = 0; stands_alone && i < instruction->operand_count; i++)
       f.readings[instruction->operands[i]->id].flags |= NEEDS_MEMORY;
     fused[id] = enabled && !stands_alone && should_fuse(&f, instruction);
-    read_operands(&f, instruction, fused[id] ? f.readings[id] : (reading){TD_NEW(arena, group, 1), ++f.path_count});
+    read_operands(
+        &f, instruction,
+        fused[id] ? f.readings[id] : (reading){TD_NEW(arena, group, 1), ++f.path_count, .streams = MOST_STREAMS + 1});
   }
   return fused;
 }

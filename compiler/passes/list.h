@@ -1,6 +1,7 @@
 // The passes that passes.c lists, and the parts of them that have files of their own.
 #pragma once
 
+#include "compiler/options.h"
 #include "compiler/rewrite/emit.h"
 
 td_status td_resolve_bitcasts(td_module *module);
@@ -22,6 +23,9 @@ td_status td_split_argmax(td_module *module);
 td_status td_arrange_for_libraries(td_module *module);
 td_status td_merge_duplicates(td_module *module);
 td_status td_remove_dead_code(td_module *module);
+td_status td_narrow_barriers(td_module *module);
+td_status td_order_for_memory(td_module *module, td_target target);
+td_status td_recompute(td_module *module, td_target target);
 
 // The rule of td_pad_convolutions.
 td_value td_pad_convolution(td_rewriter *r, td_instruction *convolution);

@@ -33,6 +33,10 @@ const td_pass td_hlo_passes[] = {
     {"library-layouts", td_arrange_for_libraries, true, 1U << TD_TARGET_CUDA},
     {"dce", td_remove_dead_code, true},
     {"cse", td_merge_duplicates, true},
+    // No merging may follow these.
+    {"barriers", td_narrow_barriers, true},
+    {"order", .is_optimization = true, .run_for = td_order_for_memory},
+    {"recompute", .is_optimization = true, .run_for = td_recompute},
 };
 const size_t td_hlo_pass_count = TD_COUNT(td_hlo_passes);
 
@@ -121,7 +125,7 @@ td_status td_run_hlo_passes(td_module *module, const td_compile_options *options
   for (const td_pass *pass = td_hlo_passes; pass < td_hlo_passes + td_hlo_pass_count; pass++) {
     if (pass->is_optimization && !td_pass_is_enabled(options, pass->name)) continue;
     if (pass->targets && !(pass->targets & (1U << options->target))) continue;
-    TD_TRY(pass->run(module));
+    TD_TRY(pass->run ? pass->run(module) : pass->run_for(module, options->target));
     if (td_pass_is_dumped(options, pass->name)) {
       td_text text = {0};
       td_print_module(module->arena, &text, module);

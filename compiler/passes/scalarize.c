@@ -13,6 +13,7 @@ typedef struct callee_facts {
 static int forwarded_operand(const td_instruction *instruction) {
   td_opcode opcode = instruction->opcode;
   if (opcode == TD_OP_DYNAMIC_UPDATE_SLICE) return 1;
+  if (opcode == TD_OP_OPT_BARRIER) return 0;
   return td_op_is(opcode, TD_IS_VIEW) || opcode == TD_OP_DYNAMIC_SLICE || opcode == TD_OP_CONCATENATE ? 0 : -1;
 }
 

@@ -20,7 +20,7 @@ typedef struct td_planned_buffer {
 
 typedef enum td_usage {
   TD_READ,
-  TD_READ_IN_PLACE,  // Each element is read only to compute the same element of the buffers that are written.
+  TD_READ_IN_PLACE,  // Any buffer of its size that is written may be the very same memory.
   TD_WRITE,          // What it held before is not needed.
   TD_UPDATE,
 } td_usage;

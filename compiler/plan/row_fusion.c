@@ -224,18 +224,47 @@ static bool is_worth_joining(const budget *b, const group *both, relation r) {
   return cost > 100 && cost <= max_part_cost * allowance(both) && (cost <= 2 * part_cost || parts >= 8);
 }
 
+// Stage s reads in place at moment 2s, and does all else at 2s + 1.
+typedef struct usage_span {
+  size_t first, last;
+  bool is_overwritten;
+} usage_span;
+
+static usage_span find_span(const group *g, const kir_buffer *buffer) {
+  usage_span span = {SIZE_MAX};
+  for (size_t s = 0; s < g->steps.count; s++) {
+    const td_step *step = g->steps.items[s];
+    for (const td_step_operand *o = step->operands.items; o < step->operands.items + step->operands.count; o++) {
+      if (o->buffer != buffer) continue;
+      size_t moment = 2 * s + (o->usage != TD_READ_IN_PLACE);
+      span = (usage_span){TD_MIN(span.first, moment), TD_MAX(span.last, moment),
+                          span.is_overwritten || o->usage == TD_WRITE};
+    }
+  }
+  return span;
+}
+
+// Whether each part is done with its rows of the array before it writes its rows of any array of that size.
+static bool is_read_in_place(const group *g, const usage_span *spans, size_t read) {
+  const touch *touches = g->touches.items;
+  for (size_t t = 0; t < g->touches.count; t++) {
+    if (!touches[t].is_written || touches[t].buffer->slab || touches[t].buffer->bytes != touches[read].buffer->bytes)
+      continue;
+    if (!touches[t].is_by_rows || spans[t].first <= spans[read].last) return false;
+  }
+  return touches[read].is_by_rows;
+}
+
 static void merge_operands(td_arena *arena, const group *g, td_step *merged) {
+  usage_span *spans = TD_NEW(arena, usage_span, g->touches.count);
+  for (size_t t = 0; t < g->touches.count; t++) spans[t] = find_span(g, g->touches.items[t].buffer);
   for (size_t t = 0; t < g->touches.count; t++) {
     const touch *use = &g->touches.items[t];
     if (use->buffer->slab) continue;
-    td_usage usage = use->is_written ? TD_UPDATE : TD_READ;
-    for (size_t s = 0; s < g->steps.count; s++) {
-      const td_step *step = g->steps.items[s];
-      for (size_t i = 0; i < step->operands.count; i++) {
-        if (step->operands.items[i].buffer == use->buffer && step->operands.items[i].usage == TD_WRITE)
-          usage = TD_WRITE;
-      }
-    }
+    td_usage usage = spans[t].is_overwritten         ? TD_WRITE
+                     : use->is_written               ? TD_UPDATE
+                     : is_read_in_place(g, spans, t) ? TD_READ_IN_PLACE
+                                                     : TD_READ;
     TD_PUSH(arena, &merged->operands, (td_step_operand){use->buffer, usage});
   }
 }

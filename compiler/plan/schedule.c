@@ -253,6 +253,10 @@ static td_status schedule_instruction(scheduler *s, const td_stage_inputs *input
     result->elements = TD_NEW(s->arena, td_storage, instruction->operand_count);
     for (size_t i = 0; i < instruction->operand_count; i++) result->elements[i] = storage[instruction->operands[i]->id];
     return NULL;
+  case TD_OP_OPT_BARRIER:
+    add_label(s);  // No fusion of stages reaches past one.
+    *result = first;
+    return NULL;
   case TD_OP_AFTER_ALL:
   case TD_OP_SEND_DONE: *result = new_storage(s, instruction->shape); return NULL;
   case TD_OP_RECV_DONE:

@@ -5,6 +5,7 @@
 
 #include "compiler/kernel/loops.h"
 #include "compiler/kernel/merge.h"
+#include "compiler/lower/fusion.h"
 #include "compiler/plan/compute_steps.h"
 
 enum {
@@ -166,10 +167,26 @@ static size_t begin_search(fuser *f, const td_step *newest) {
   return others - newest->operands.count;
 }
 
+static double bytes_written_by(const td_step *step) {
+  double bytes = 0;
+  for (size_t i = 0; i < step->operands.count; i++)
+    bytes += step->operands.items[i].usage == TD_WRITE ? (double)step->operands.items[i].buffer->bytes : 0;
+  return bytes;
+}
+
+// Whether results that are made so much earlier would have to wait in memory, with no other array spared in return.
+static bool would_wait(const fuser *f, const td_step *earlier, const td_step *newest, double passed_bytes) {
+  enum { SMALLER_SHARE = 16 };
+  double bytes = bytes_written_by(newest);
+  return td_is_far(passed_bytes, 0) && bytes * SMALLER_SHARE > bytes_written_by(earlier) &&
+         !find_unneeded_stores(f, earlier, newest);
+}
+
 // Returns the position of the merged step, or SIZE_MAX.
 static size_t merge_backwards(fuser *f, size_t position) {
   const td_step *newest = f->draft->steps.items[position];
   size_t unseen = begin_search(f, newest);
+  double passed_bytes = 0;
   for (size_t t = position; unseen && t > f->first_movable && position - t < PRODUCER_REACH;) {
     td_step *step = f->draft->steps.items[--t];
     bool is_near = position - t <= SIBLING_REACH, is_related = false, is_needed = false, is_blocked = false;
@@ -180,8 +197,10 @@ static size_t merge_backwards(fuser *f, size_t position) {
       is_needed |= conflict(effect_of(step->operands.items[i]), notes->by_newest);
       is_blocked |= conflict(effect_of(step->operands.items[i]), notes->by_needed);
     }
-    kir_stage *merged = is_related && !is_blocked && may_merge(step) ? merge_stages(f, step, newest, is_near) : NULL;
+    bool is_candidate = is_related && !is_blocked && may_merge(step) && !would_wait(f, step, newest, passed_bytes);
+    kir_stage *merged = is_candidate ? merge_stages(f, step, newest, is_near) : NULL;
     if (merged) return replace_pair(f, t, position, merged);
+    if (!is_needed && !is_blocked) passed_bytes += bytes_written_by(step);
     if (!is_needed && !is_blocked) continue;
     // Ahead of other readers of its source, a copy could no longer be removed.
     if (step->kind == TD__STEP__KIND__COPY) break;

@@ -148,6 +148,11 @@ static bool is_sequence(td_ints list) {
   return true;
 }
 
+td_value td_emit_flip_negatives(td_rewriter *r, td_value bits) {
+  td_value signs = td_emit_with_number(r, TD_OP_SHIFT_RIGHT_ARITHMETIC, bits, td_type_of(bits->shape->type)->bits - 1);
+  return td_emit_binary(r, TD_OP_XOR, bits, td_emit_with_number(r, TD_OP_SHIFT_RIGHT_LOGICAL, signs, 1));
+}
+
 td_value td_emit_broadcast(td_rewriter *r, td_value x, td_ints dims, td_ints dimensions) {
   if (td_ints_equal(dims, td_dims_of(x)) && is_sequence(dimensions)) return x;
   const td_attributes *attributes = dimensions.count ? with_dimensions(r, dimensions) : NULL;

@@ -48,6 +48,8 @@ td_value td_emit_compare(td_rewriter *r, td_direction direction, td_value x, td_
 td_value td_emit_select(td_rewriter *r, td_value predicate, td_value on_true, td_value on_false);
 td_value td_emit_convert(td_rewriter *r, td_value x, td_type type);
 td_value td_emit_bitcast_convert(td_rewriter *r, td_value x, td_type type);
+// Signed integers between a sign with a magnitude, as a float's bits are, and two's complement, in either direction.
+td_value td_emit_flip_negatives(td_rewriter *r, td_value bits);
 
 td_value td_emit_broadcast(td_rewriter *r, td_value x, td_ints dims, td_ints dimensions);
 // `x` is a scalar, or has these dimensions already.

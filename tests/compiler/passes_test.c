@@ -1,6 +1,7 @@
 // The list of passes as a whole: its options, its limits, and how it scales.
 #include "core/base/limits.h"
 #include "tests/compiler/rewriting.h"
+#include "tests/support/argmax.h"
 
 static td_arena arena;
 
@@ -125,6 +126,23 @@ START_TEST(bounds_fft_length) {
 }
 END_TEST
 
+#define ARGMAX_DOWN(type, beats, init)                                                                             \
+  PROGRAM(ARGMAX_REDUCER(type, beats), "a = " type                                                                 \
+                                       "[19,300] parameter(0)\n i = s32[19,300] iota(), iota_dimension=0\n"        \
+                                       "m = " type "[] constant(" init                                             \
+                                       ")\n z = s32[] constant(0)\n"                                               \
+                                       "t = (" type                                                                \
+                                       "[300], s32[300]) reduce(a, i, m, z), dimensions={0}, to_apply=best\n r = " \
+                                       "s32[300] get-tuple-element(t), index=1")
+
+START_TEST(argmax_reduces_the_value_and_its_position_as_one_number) {
+  static const char *const texts[] = {ARGMAX_DOWN("f32", "GT", "-inf"),   ARGMAX_DOWN("bf16", "LT", "inf"),
+                                      ARGMAX_DOWN("f4e2m1fn", "GT", "4"), ARGMAX_DOWN("u32", "GT", "0"),
+                                      ARGMAX_DOWN("s4", "LT", "7"),       ARGMAX_DOWN("pred", "GT", "false")};
+  check_rewrite(&(rewrite_case){texts[_i], "+shift-left"});
+}
+END_TEST
+
 Suite *td_test_suite(void) {
   Suite *suite = suite_create("passes");
   TCase *list = tcase_create("list");
@@ -137,6 +155,7 @@ Suite *td_test_suite(void) {
   tcase_add_test(list, takes_long_chains);
   tcase_add_loop_test(list, keeps_large_expansions_small, 0, 4);
   tcase_add_test(list, bounds_fft_length);
+  tcase_add_loop_test(list, argmax_reduces_the_value_and_its_position_as_one_number, 0, 6);
   suite_add_tcase(suite, list);
   return suite;
 }

@@ -1,0 +1,187 @@
+// An array that waits long for a reader is not kept, if a few elementwise ops make it from arrays that are kept until
+// then anyway. The reader gets a copy of those ops. That saves time too, as the array would have left the cache.
+// A gradient thus keeps the input of an activation, and none of the values inside it.
+#include "compiler/lower/fusion.h"
+#include "compiler/passes/list.h"
+#include "compiler/passes/stored.h"
+
+enum {
+  LEAST_BYTES = 128 << 10,
+  LEAST_UNCACHED_BYTES = 2 << 20,
+  MOST_WEIGHT = 32,  // Of the ops that one reader repeats, as fusion weighs them: about the cost of a trip to memory.
+  MOST_LATE_READERS = 4,
+  SMALLER_SHARE = 16,  // An input that is so much smaller is not worth counting.
+};
+
+typedef struct note {
+  double time;        // The bytes that have been written before it runs.
+  size_t products;    // That run before it or in it.
+  bool is_whole;      // Some op that is not elementwise uses it.
+  size_t first_late;  // If not 0, readers from this id on compute it again.
+  // For one walk over the ops that would be repeated.
+  size_t walk;
+  td_value copy;
+} note;
+
+typedef struct recomputer {
+  td_arena *arena;
+  const td_stored *stored;
+  note *notes;  // By id.
+  size_t walk;
+  td_instructions rebuilt;
+} recomputer;
+
+static bool may_repeat(const td_instruction *x) {
+  bool divides_integers = (x->opcode == TD_OP_DIVIDE && !td_type_is(x->shape->type, TD_CLASS_INEXACT));
+  if (divides_integers || x->opcode == TD_OP_REMAINDER) return false;  // Neither has vector instructions.
+  return td_op_is(x->opcode, TD_IS_ELEMENTWISE) || td_op_is(x->opcode, TD_IS_VIEW) || x->opcode == TD_OP_IOTA;
+}
+
+static bool is_repeated_for(const recomputer *r, const td_instruction *x, const td_instruction *reader) {
+  return r->notes[x->id].first_late && r->notes[x->id].first_late <= reader->id;
+}
+
+// ---- Choosing ----
+
+static bool is_far(const recomputer *r, const td_instruction *from, const td_instruction *to, double bytes) {
+  return td_is_far(r->notes[to->id].time - r->notes[from->id].time, bytes);
+}
+
+// One reader's copy of the ops that make one array.
+typedef struct repetition {
+  const td_instruction *reader;
+  double bytes;
+  bool is_far;  // Then it is worth keeping an input for a little longer.
+} repetition;
+
+static bool is_kept(const recomputer *r, const td_instruction *input, const repetition *copy) {
+  const td_stored *stored = &r->stored[input->id];
+  if (input->opcode == TD_OP_CONSTANT || (double)td_shape_bytes(input->shape) * SMALLER_SHARE <= copy->bytes)
+    return true;
+  const td_instruction *last = stored->readers.items[stored->readers.count - 1];
+  return copy->is_far ? !is_far(r, last, copy->reader, copy->bytes) : last->id >= copy->reader->id;
+}
+
+// Of the ops that make `x`, without those that this walk has met. Over `room` if they cannot be repeated.
+static int weigh(recomputer *r, const td_instruction *x, const repetition *copy, int room) {
+  if (!may_repeat(x)) return room + 1;
+  int weight = td_op_is(x->opcode, TD_IS_VIEW) ? 0 : td_fusion_weight(x);
+  for (size_t i = 0; i < x->operand_count && weight <= room; i++) {
+    const td_instruction *operand = x->operands[i];
+    if (r->notes[operand->id].walk == r->walk) continue;
+    r->notes[operand->id].walk = r->walk;
+    if (r->stored[operand->id].is_fused || is_repeated_for(r, operand, copy->reader)) {
+      weight += weigh(r, operand, copy, room - weight);
+    } else if (!is_kept(r, operand, copy)) {
+      return room + 1;
+    }
+  }
+  return weight;
+}
+
+// A large array cannot stay in cache across a product either. Its reader is late if the copy can be fused into it.
+static bool is_late(const recomputer *r, const td_instruction *x, const td_instruction *previous,
+                    const td_instruction *reader) {
+  double bytes = r->stored[x->id].bytes;
+  return is_far(r, previous, reader, bytes) || (bytes >= LEAST_UNCACHED_BYTES && !r->notes[x->id].is_whole &&
+                                                r->notes[reader->id].products > r->notes[previous->id].products);
+}
+
+// Returns whether the array's late readers are to compute it again.
+static bool consider(recomputer *r, const td_instruction *x) {
+  const td_stored *stored = &r->stored[x->id];
+  if (stored->bytes < LEAST_BYTES || !may_repeat(x)) return false;
+  td_instruction *const *late = stored->readers.items, *const *end = late + stored->readers.count;
+  const td_instruction *last_early = x;
+  while (late < end && !is_late(r, x, last_early, *late)) last_early = *late++;
+  if (late == end || end - late > MOST_LATE_READERS) return false;
+  for (; late < end; late++) {
+    r->walk++;
+    repetition copy = {*late, stored->bytes, is_far(r, last_early, *late, stored->bytes)};
+    if (weigh(r, x, &copy, MOST_WEIGHT) > MOST_WEIGHT) return false;
+  }
+  r->notes[x->id].first_late = last_early->id + 1;
+  return true;
+}
+
+// ---- Rewriting ----
+
+// `x` as `reader` is to see it. With `is_copied`, ops that others may use too are copied even if they stay the same.
+static td_value value_for(recomputer *r, td_value x, const td_instruction *reader, bool is_copied) {
+  note *n = &r->notes[x->id];
+  bool is_repeated = is_repeated_for(r, x, reader);
+  if (!is_repeated && !r->stored[x->id].is_fused) return x;
+  if (n->walk == r->walk) return n->copy;
+  is_copied |= is_repeated;
+  td_value *operands = TD_NEW(r->arena, td_value, x->operand_count);
+  bool changes = is_copied;
+  for (size_t i = 0; i < x->operand_count; i++) {
+    operands[i] = value_for(r, x->operands[i], reader, is_copied);
+    changes |= operands[i] != x->operands[i];
+  }
+  n->walk = r->walk;
+  n->copy = changes ? TD_COPY(r->arena, td_instruction, x, 1) : x;
+  if (!changes) return x;
+  n->copy->operands = operands;
+  TD_PUSH(r->arena, &r->rebuilt, n->copy);
+  return n->copy;
+}
+
+static bool reads_late(const recomputer *r, const td_instruction *reader) {
+  td_instructions inputs = r->stored[reader->id].inputs;
+  for (size_t i = 0; i < inputs.count; i++) {
+    if (is_repeated_for(r, inputs.items[i], reader)) return true;
+  }
+  return false;
+}
+
+// Copies are made from the old operands, so no instruction gets its new ones before the end.
+static void rewrite(recomputer *r, td_computation *computation) {
+  td_instructions old = computation->instructions;
+  td_value **operands = TD_NEW(r->arena, td_value *, old.count);
+  for (size_t id = 0; id < old.count; id++) {
+    td_instruction *x = old.items[id];
+    operands[id] = x->operands;
+    if (reads_late(r, x)) {
+      r->walk++;
+      operands[id] = TD_NEW(r->arena, td_value, x->operand_count);
+      for (size_t i = 0; i < x->operand_count; i++) operands[id][i] = value_for(r, x->operands[i], x, false);
+    }
+    TD_PUSH(r->arena, &r->rebuilt, x);
+  }
+  for (size_t id = 0; id < old.count; id++) old.items[id]->operands = operands[id];
+  for (size_t id = 0; id < r->rebuilt.count; id++) r->rebuilt.items[id]->id = id;
+  computation->instructions = r->rebuilt;
+}
+
+static void take_notes(recomputer *r, td_instructions all) {
+  double time = 0;
+  size_t products = 0;
+  for (size_t id = 0; id < all.count; id++) {
+    const td_instruction *x = all.items[id];
+    products += x->opcode == TD_OP_DOT || x->opcode == TD_OP_CONVOLUTION;
+    r->notes[id] = (note){time, products};
+    time += td_renames(x) ? 0 : r->stored[id].bytes;
+    for (size_t i = 0; i < x->operand_count; i++)
+      r->notes[x->operands[i]->id].is_whole |= !td_op_is(x->opcode, TD_IS_ELEMENTWISE);
+  }
+}
+
+static bool recompute(td_computation *computation, const td_stored *stored) {
+  td_instructions all = computation->instructions;
+  recomputer r = {computation->module->arena, stored, TD_NEW(computation->module->arena, note, all.count)};
+  take_notes(&r, all);
+  bool changes = false;
+  for (size_t id = 0; id < all.count; id++) changes |= consider(&r, all.items[id]);
+  if (changes) rewrite(&r, computation);
+  return changes;
+}
+
+td_status td_recompute(td_module *module, td_target target) {
+  bool changes = false;
+  for (size_t id = 0; id < module->computations.count; id++) {
+    const td_stored *stored = td_find_stored(module->computations.items[id], target);
+    changes |= stored && recompute(module->computations.items[id], stored);
+  }
+  return changes ? td_remove_dead_code(module) : NULL;
+}
