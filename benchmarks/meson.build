@@ -2,4 +2,5 @@ rig = static_library('rig', 'rig.c', dependencies: client, c_args: '-DTENSORD="@
 foreach name : ['round_trips', 'sharing']
   executable(name, name + '.c', link_with: rig, dependencies: client)
 endforeach
+executable('stopping', 'stopping.c', '../tests/support/op_cases.c', link_with: rig, dependencies: client)
 soak = executable('soak', 'soak.c', link_with: rig, dependencies: client)

@@ -42,6 +42,33 @@ static void list_largest_temporaries(const td_draft *draft, Td__Signature *signa
         td_shape_to_proto(draft->arena, largest[i]->shape);
 }
 
+// Only the back end knows what a kernel carries from pass to pass. It goes after the temporaries.
+static void add_kernel_state(td_arena *arena, Td__Executable *executable) {
+  Td__Plan *plan = executable->plan;
+  uint64_t offset = executable->signature->temp_bytes;
+  for (size_t i = 0; i < plan->n_steps; i++) {
+    Td__Step *step = plan->steps[i];
+    if (step->kind != TD__STEP__KIND__KERNEL || !plan->kernels[step->kernel]->state_bytes) continue;
+    Td__Slice *state = td_message_new(arena, &td__slice__descriptor);
+    state->offset = offset;
+    state->bytes = plan->kernels[step->kernel]->state_bytes;
+    TD_VECTOR(Td__Slice *) slices = {step->slices, step->n_slices, step->n_slices};
+    TD_PUSH(arena, &slices, state);
+    step->slices = slices.items;
+    step->n_slices = slices.count;
+    executable->signature->temp_bytes = TD_MAX(executable->signature->temp_bytes, offset + state->bytes);
+  }
+}
+
+static td_status generate_code(const td_code_request *request) {
+  if (request->options->target == TD_TARGET_CPU) return td_generate_cpu_code(request);
+#ifdef TD_HAS_CUDA
+  return td_generate_cuda_code(request);
+#else
+  return td_error(TD_UNIMPLEMENTED, "this tensord was built without the CUDA toolkit");
+#endif
+}
+
 static td_status compile_plan(td_module *module, const td_compile_options *options, Td__Executable *executable) {
   td_draft draft;
   TD_TRY(td_schedule(module, options, &draft));
@@ -60,13 +87,9 @@ static td_status compile_plan(td_module *module, const td_compile_options *optio
   executable->plan = request.plan = td_encode_plan(&draft, &request.kernels);
   executable->signature->temp_bytes = (uint64_t)draft.temp_bytes;
   list_largest_temporaries(&draft, executable->signature);
-  TD_TRY(td_dump_plan(options, module, &draft, executable));
-  if (options->target == TD_TARGET_CPU) return td_generate_cpu_code(&request);
-#ifdef TD_HAS_CUDA
-  return td_generate_cuda_code(&request);
-#else
-  return td_error(TD_UNIMPLEMENTED, "this tensord was built without the CUDA toolkit");
-#endif
+  TD_TRY(generate_code(&request));
+  add_kernel_state(module->arena, executable);
+  return td_dump_plan(options, module, &draft, executable);
 }
 
 td_status td_compile(td_module *module, const td_compile_options *options, Td__Executable **executable) {

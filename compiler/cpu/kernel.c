@@ -6,6 +6,13 @@
 
 enum { SLICES, FIRST_TILE, END_TILE, SCRATCH };
 
+static ll_value load_slice(ll_function *f, size_t number) {
+  LLVMTypeRef pointer = LLVMPointerTypeInContext(f->context, 0);
+  ll_value slot = ll_index(f, (int64_t)number);
+  return LLVMBuildLoad2(f->builder, pointer,
+                        LLVMBuildGEP2(f->builder, pointer, LLVMGetParam(f->function, SLICES), &slot, 1, ""), "");
+}
+
 // Returns the bytes of the local buffers.
 static int64_t begin_function(ll_function *f, const char *symbol) {
   LLVMTypeRef pointer = LLVMPointerTypeInContext(f->context, 0), i64 = ll_type(f, TD_S64, 1);
@@ -21,9 +28,7 @@ static int64_t begin_function(ll_function *f, const char *symbol) {
   f->buffers = TD_NEW(f->arena, ll_value, f->kernel->buffers.count);
   for (size_t i = 0; i < f->kernel->buffers.count; i++) {
     if (i < f->kernel->argument_count) {
-      ll_value slot = ll_index(f, (int64_t)i);
-      f->buffers[i] = LLVMBuildLoad2(
-          f->builder, pointer, LLVMBuildGEP2(f->builder, pointer, LLVMGetParam(f->function, SLICES), &slot, 1, ""), "");
+      f->buffers[i] = load_slice(f, i);
     } else {
       f->buffers[i] = f->scratch;
       local_bytes += kir_ceil_div(f->kernel->buffers.items[i]->bytes, 64) * 64;
@@ -43,7 +48,8 @@ static bool should_block(const kir_stage *stage) {
 }
 
 static cpu_schedule schedule_stage(const cpu_target *target, const kir_stage *stage, bool is_alone) {
-  if (stage->sort) return cpu_schedule_sort(stage);
+  if (stage->sort && stage->sort->positions) return cpu_schedule_sort(stage);
+  if (stage->sort) return stage->sort->key ? cpu_schedule_radix_sort(stage) : cpu_schedule_merge_sort(stage);
   if (cpu_should_transpose(stage)) return cpu_schedule_transpose(target, stage);
   return (should_block(stage) ? cpu_schedule_product : cpu_schedule_nest)(target, stage, is_alone);
 }
@@ -51,12 +57,46 @@ static cpu_schedule schedule_stage(const cpu_target *target, const kir_stage *st
 static void emit_stage_of_part(ll_scope *s, const cpu_schedule *schedule, ll_value part) {
   if (s->f->kernel->part_count > 1) ll_bind(s, 0, part);
   if (schedule->tile_count == 1) {
-    schedule->emit_tile(s, schedule->plan, ll_index(s->f, 0));
+    schedule->emit_tile(s, schedule->plan, ll_index(s->f, 0), ll_index(s->f, 0));
     return;
   }
   ll_region tiles = ll_begin_loop(s->f, ll_index(s->f, 0), NULL, 0);
-  schedule->emit_tile(s, schedule->plan, tiles.counter);
+  schedule->emit_tile(s, schedule->plan, tiles.counter, ll_index(s->f, 0));
   ll_end_loop(s->f, &tiles, 1, ll_index(s->f, schedule->tile_count));
+}
+
+// Tiles that keep their scratch go in waves of a few for each thread, so that there is little of it to keep.
+static td_status describe_passes(const cpu_target *target, const cpu_schedule *schedule, Td__Kernel *description) {
+  enum { WAVE_TILES_PER_THREAD = 2 };
+  int64_t wave = schedule->tile_count, all = 0;
+  if (schedule->keeps_scratch) {
+    wave = TD_MIN(wave, WAVE_TILES_PER_THREAD * TD_MAX(target->threads, 1));
+    description->state_bytes = (uint64_t)(wave * TD_ROUND_UP(schedule->scratch_bytes, 64));
+    description->scratch_bytes = 0;
+  }
+  if (__builtin_mul_overflow(TD_ROUND_UP(schedule->tile_count, wave), schedule->pass_count, &all) ||
+      all > INT64_MAX / 2)
+    return td_error(TD_RESOURCE_EXHAUSTED, "a kernel has more work than can be counted");
+  description->tile_count = (uint64_t)wave;
+  description->pass_count = (uint64_t)(all / wave);
+  description->tile_cost /= (double)schedule->pass_count;
+  return NULL;
+}
+
+static void emit_tile_of_pass(ll_scope *s, const cpu_schedule *schedule, const Td__Kernel *description,
+                              ll_value number) {
+  ll_function *f = s->f;
+  int64_t wave = (int64_t)description->tile_count;
+  ll_value slot = NULL, pass = NULL;
+  number = ll_take_range(f, number, wave, 1, &slot, NULL);
+  ll_value tile = ll_scale_add(f, ll_take_range(f, number, schedule->pass_count, 1, &pass, NULL), wave, slot);
+  if (schedule->keeps_scratch) {
+    ll_value offset = ll_scale_add(f, slot, (int64_t)description->state_bytes / wave, ll_index(f, 0));
+    f->scratch = ll_address(f, TD_U8, load_slice(f, f->kernel->argument_count), offset);
+  }
+  ll_region exists = ll_begin_if(f, ll_less(f, tile, ll_index(f, schedule->tile_count)), NULL, 0);
+  schedule->emit_tile(s, schedule->plan, tile, pass);
+  ll_end_if(f, &exists);
 }
 
 td_status cpu_emit_kernel(ll_function f, Td__Kernel *description) {
@@ -75,18 +115,22 @@ td_status cpu_emit_kernel(ll_function f, Td__Kernel *description) {
   description->tile_cost = cost / (double)tile_count;
   description->ordered = kernel->stages.items[0]->is_ordered;
   description->scratch_bytes = (uint64_t)(local_bytes + stage_bytes);
+  bool has_passes = schedules[0].pass_count > 1, has_loop = has_passes || tile_count > 1;
+  if (has_passes) TD_TRY(describe_passes(f.target, schedules, description));
 
   ll_region tiles = {.counter = ll_index(&f, 0)};
-  if (tile_count > 1) tiles = ll_begin_loop(&f, LLVMGetParam(f.function, FIRST_TILE), NULL, 0);
+  if (has_loop) tiles = ll_begin_loop(&f, LLVMGetParam(f.function, FIRST_TILE), NULL, 0);
   for (size_t i = 0; i < kernel->stages.count; i++) {
     ll_scope s = ll_stage_scope(&f, schedules[i].stage);
-    if (is_alone) {
-      schedules[i].emit_tile(&s, schedules[i].plan, tiles.counter);
+    if (has_passes) {
+      emit_tile_of_pass(&s, schedules, description, tiles.counter);
+    } else if (is_alone) {
+      schedules[i].emit_tile(&s, schedules[i].plan, tiles.counter, ll_index(&f, 0));
     } else {
       emit_stage_of_part(&s, &schedules[i], tiles.counter);
     }
   }
-  if (tile_count > 1) ll_end_loop(&f, &tiles, 1, LLVMGetParam(f.function, END_TILE));
+  if (has_loop) ll_end_loop(&f, &tiles, 1, LLVMGetParam(f.function, END_TILE));
   LLVMBuildRetVoid(f.builder);
   if (description->scratch_bytes <= TD_MAX_KERNEL_SCRATCH_BYTES) return NULL;
   return td_error(TD_INTERNAL, "a kernel needs too much scratch memory");

@@ -1,15 +1,44 @@
 #include "compiler/cpu/nest.h"
 
-static ll_value *reduce(ll_scope *s, const cpu_nest *n, void (*body)(ll_scope *, const ll_walk *)) {
-  ll_walk walk = ll_enter_tile(s, &n->reduction, NULL);
+typedef struct nest_pass {
+  const cpu_nest *nest;
+  ll_value number;
+} nest_pass;
+
+// Between passes, scratch has this much for each accumulator.
+static int64_t kept_bytes(const cpu_nest *n) {
+  return (int64_t)sizeof(uint64_t) * n->parallel_lanes * n->reduction_lanes;
+}
+
+static ll_value kept_address(ll_function *f, const cpu_nest *n, size_t accumulator) {
+  return ll_address(f, TD_U8, f->scratch, ll_index(f, (int64_t)accumulator * kept_bytes(n)));
+}
+
+static void resume(ll_function *f, const nest_pass *pass, ll_value *totals, size_t count) {
+  ll_region later = ll_begin_if(f, ll_less(f, ll_index(f, 0), pass->number), totals, count);
+  for (size_t i = 0; i < count; i++) {
+    totals[i] = LLVMBuildLoad2(f->builder, LLVMTypeOf(totals[i]), kept_address(f, pass->nest, i), "");
+    LLVMSetAlignment(totals[i], sizeof(uint64_t));
+  }
+  ll_end_if(f, &later);
+}
+
+static ll_value *reduce(ll_scope *s, const nest_pass *pass, void (*body)(ll_scope *, const ll_walk *)) {
+  const cpu_nest *n = pass->nest;
+  bool has_passes = n->reduction.tile_count > 1;
+  ll_scope inner = has_passes ? ll_inner_scope(s) : *s;
+  ll_walk walk = ll_enter_tile(&inner, &n->reduction, pass->number);
   walk.lanes = n->reduction_lanes;
   walk.masks_all = n->masks_reduction;
   walk.unrolls = n->unrolls;
   walk.keeps_lanes = walk.hoists = true;
-  walk.carried = ll_start_accumulators(s, walk.lanes * s->lanes);
+  walk.carried = ll_start_accumulators(&inner, walk.lanes * s->lanes);
   walk.carried_count = s->stage->accumulators.count;
   walk.body = body;
-  ll_emit_walk(s, &walk);
+  if (has_passes) resume(s->f, pass, walk.carried, walk.carried_count);
+  ll_emit_walk(&inner, &walk);
+  for (size_t i = 0; has_passes && i < walk.carried_count; i++)
+    LLVMSetAlignment(LLVMBuildStore(s->f->builder, walk.carried[i], kept_address(s->f, n, i)), sizeof(uint64_t));
   return walk.carried;
 }
 
@@ -47,7 +76,7 @@ static ll_value queue_slot(const ll_scope *s, size_t accumulator, ll_value slot)
 
 // Each row's partial sums go into a queue. Taking two from its front, and adding their even lanes to their odd ones,
 // gives one for its back that holds twice as many rows. The last has one lane for each row.
-static ll_value *reduce_each_lane(ll_scope *s, const cpu_nest *n) {
+static ll_value *reduce_each_lane(ll_scope *s, const nest_pass *pass) {
   ll_function *f = s->f;
   const kir_accumulator *accumulators = s->stage->accumulators.items;
   size_t count = s->stage->accumulators.count;
@@ -58,7 +87,7 @@ static ll_value *reduce_each_lane(ll_scope *s, const cpu_nest *n) {
   ll_bind(&row, s->vector_loop, extent % s->lanes ? ll_min(f, number, ll_index(f, extent - 1)) : number);
   row.lanes = 1;
   row.mask = NULL;
-  ll_value *totals = reduce(&row, n, ll_accumulate);
+  ll_value *totals = reduce(&row, pass, ll_accumulate);
   for (size_t i = 0; i < count; i++) {
     ll_value partial = ll_fold_lanes(f, &accumulators[i], totals[i], s->lanes);
     ll_store(f, accumulators[i].term->type, partial, queue_slot(s, i, rows.counter), NULL);
@@ -82,24 +111,34 @@ static ll_value *reduce_each_lane(ll_scope *s, const cpu_nest *n) {
   return totals;
 }
 
-static void emit_point(ll_scope *s, const ll_walk *outer) {
-  const cpu_nest *n = outer->context;
-  if (s->stage->is_scan) {
-    reduce(s, n, scan_step);
-    return;
-  }
-  if (s->lanes > 1 && n->reduction_lanes > 1) {
-    ll_bind_accumulators(s, KIR_REDUCED, reduce_each_lane(s, n));
-  } else if (s->stage->accumulators.count) {
-    ll_value *totals = reduce(s, n, ll_accumulate);
-    for (size_t i = 0; i < s->stage->accumulators.count; i++)
-      totals[i] = ll_fold_lanes(s->f, &s->stage->accumulators.items[i], totals[i], s->lanes);
-    ll_bind_accumulators(s, KIR_REDUCED, totals);
-  }
+static void reduce_and_store(ll_scope *s, const nest_pass *pass) {
+  ll_function *f = s->f;
+  ll_value *totals = reduce(s, pass, ll_accumulate);
+  int64_t count = pass->nest->reduction.tile_count;
+  ll_region last =
+      count > 1 ? ll_begin_if(f, ll_less(f, ll_index(f, count - 2), pass->number), NULL, 0) : (ll_region){0};
+  for (size_t i = 0; i < s->stage->accumulators.count; i++)
+    totals[i] = ll_fold_lanes(f, &s->stage->accumulators.items[i], totals[i], s->lanes);
+  ll_bind_accumulators(s, KIR_REDUCED, totals);
   ll_emit_stores(s);
+  if (count > 1) ll_end_if(f, &last);
 }
 
-static void emit_tile(ll_scope *s, const void *plan, ll_value tile) {
+static void emit_point(ll_scope *s, const ll_walk *outer) {
+  const nest_pass *pass = outer->context;
+  if (s->stage->is_scan) {
+    reduce(s, pass, scan_step);
+  } else if (s->lanes > 1 && pass->nest->reduction_lanes > 1) {
+    ll_bind_accumulators(s, KIR_REDUCED, reduce_each_lane(s, pass));
+    ll_emit_stores(s);
+  } else if (s->stage->accumulators.count) {
+    reduce_and_store(s, pass);
+  } else {
+    ll_emit_stores(s);
+  }
+}
+
+static void emit_tile(ll_scope *s, const void *plan, ll_value tile, ll_value pass) {
   const cpu_nest *n = plan;
   ll_walk walk = ll_enter_tile(s, &n->parallel, tile);
   walk.lanes = n->parallel_lanes;
@@ -107,13 +146,20 @@ static void emit_tile(ll_scope *s, const void *plan, ll_value tile) {
   walk.unrolls = n->unrolls;
   walk.hoists = true;
   walk.body = emit_point;
-  walk.context = (void *)n;
+  walk.context = &(nest_pass){n, pass};
   ll_emit_walk(s, &walk);
 }
 
 cpu_schedule cpu_schedule_nest(const cpu_target *target, const kir_stage *stage, bool is_alone) {
   cpu_nest n = cpu_plan_nest(target, stage, is_alone);
   int64_t queue_bytes = n.reduction_lanes > 1 ? 2 * n.parallel_lanes * n.parallel_lanes * (int64_t)sizeof(uint64_t) : 0;
-  return (cpu_schedule){n.stage, n.parallel.tile_count, queue_bytes * (int64_t)stage->accumulators.count, emit_tile,
-                        TD_COPY(stage->arena, cpu_nest, &n, 1)};
+  int64_t scratch_bytes = n.reduction.tile_count > 1 ? kept_bytes(&n) * (int64_t)n.stage->accumulators.count
+                                                     : queue_bytes * (int64_t)stage->accumulators.count;
+  return (cpu_schedule){n.stage,
+                        n.parallel.tile_count,
+                        scratch_bytes,
+                        emit_tile,
+                        TD_COPY(stage->arena, cpu_nest, &n, 1),
+                        n.reduction.tile_count,
+                        .keeps_scratch = true};
 }

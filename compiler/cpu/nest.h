@@ -5,7 +5,7 @@
 
 typedef struct cpu_nest {
   const kir_stage *stage;
-  ll_tiling parallel, reduction;
+  ll_tiling parallel, reduction;  // The tiles of the reduction are passes. With several, a tile is one vector.
   // Of the last loop of each tiling; 1 for scalars. If both have lanes, each lane of the parallel loop is reduced on
   // its own, and the results are gathered into one vector.
   int parallel_lanes, reduction_lanes;

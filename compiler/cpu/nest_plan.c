@@ -3,6 +3,10 @@
 #include "compiler/kernel/analysis.h"
 #include "compiler/kernel/loops.h"
 
+// Nanoseconds, as estimated. The truth can be tens of times more, with operands that miss the caches or take a
+// function's slow path.
+static const double longest_tile_cost = 400e3, pass_cost = 100e3;
+
 // As many as fill a register with the widest values.
 static int native_lanes(const cpu_target *target, const kir_stage *stage) {
   size_t widest = 1;
@@ -163,6 +167,8 @@ cpu_nest cpu_plan_nest(const cpu_target *target, const kir_stage *stage, bool is
   choose_vector_loops(stage, lanes, &parallel, &reduction);
   widen(target, stage, reduction.lanes > 1 ? &reduction : &parallel);
   parallel.lanes = reduction.lanes > 1 ? TD_MIN(parallel.lanes, reduction.lanes) : parallel.lanes;
+  double point_cost = kir_stage_cost(stage) / kir_trip_count(stage, ~kir_loops_of_kind(stage, KIR_REDUCTION));
+  if (reduction.lanes > 1 && point_cost * parallel.lanes > longest_tile_cost) parallel = estimate(stage, LL_NO_LOOP, 1);
   cpu_nest n = {stage, .parallel_lanes = parallel.lanes, .reduction_lanes = reduction.lanes,
                 .masks_parallel = masks_all(target, stage, &parallel),
                 .masks_reduction = masks_all(target, stage, &reduction)};
@@ -173,6 +179,11 @@ cpu_nest cpu_plan_nest(const cpu_target *target, const kir_stage *stage, bool is
   if (is_alone) {
     double points = (double)n.parallel.tile_points * CPU_TILE_COST / kir_stage_cost(stage);
     ll_cut_tiles(stage, &n.parallel, points, n.parallel_lanes);
+    double tile_cost = point_cost * (double)n.parallel.tile_points;
+    if (tile_cost > longest_tile_cost) {
+      double steps = kir_trip_count(n.stage, kir_loops_of_kind(n.stage, KIR_REDUCTION));
+      ll_cut_tiles(n.stage, &n.reduction, steps * pass_cost / tile_cost, n.reduction_lanes);
+    }
   }
   return n;
 }

@@ -179,7 +179,11 @@ static void multiply_rows(cpu_tile *t, const ll_scope *s, ll_value *runs_done) {
   ll_end_if(f, &last);
 }
 
-static void emit_tile(ll_scope *s, const void *plan, ll_value number) {
+static int64_t count_passes(const cpu_product *p) {
+  return kir_ceil_div(p->steps.tile_count, p->pass_blocks);
+}
+
+static void emit_tile(ll_scope *s, const void *plan, ll_value number, ll_value pass) {
   ll_function *f = s->f;
   const cpu_product *p = plan;
   cpu_tile t = {f, p, cpu_factor_type(&p->registers), .rows = TD_NEW(f->arena, ll_scope, (size_t)p->registers.rows)};
@@ -193,7 +197,9 @@ static void emit_tile(ll_scope *s, const void *plan, ll_value number) {
   }
 
   ll_region blocks = {.counter = ll_index(f, 0)}, rows = blocks;
-  if (p->steps.tile_count > 1) blocks = ll_begin_loop(f, blocks.counter, NULL, 0);
+  ll_value first_block = NULL, end_block = NULL;
+  ll_take_range(f, pass, p->steps.tile_count, p->pass_blocks, &first_block, &end_block);
+  if (p->steps.tile_count > 1) blocks = ll_begin_loop(f, first_block, NULL, 0);
   t.block = blocks.counter;
   t.steps = ll_enter_tile(s, &p->steps, t.block);
   cpu_pack_b(&t, s);
@@ -203,7 +209,7 @@ static void emit_tile(ll_scope *s, const void *plan, ll_value number) {
   t.row = rows.counter;
   multiply_rows(&t, s, &runs_done);
   if (!has_one_row_group(p)) ll_end_loop(f, &rows, p->registers.rows, t.end_row);
-  if (p->steps.tile_count > 1) ll_end_loop(f, &blocks, 1, ll_index(f, p->steps.tile_count));
+  if (p->steps.tile_count > 1) ll_end_loop(f, &blocks, 1, end_block);
 }
 
 cpu_schedule cpu_schedule_product(const cpu_target *target, const kir_stage *stage, bool is_alone) {
@@ -212,6 +218,11 @@ cpu_schedule cpu_schedule_product(const cpu_target *target, const kir_stage *sta
   const kir_stage *gathered =
       p.b_packing == CPU_INLINE && p.registers.type == TD_F32 ? stage : cpu_gather_steps(target, stage);
   if (gathered != stage) p = cpu_plan_product(target, gathered, is_alone);
-  return (cpu_schedule){gathered, cpu_product_tile_count(&p), p.scratch_bytes, emit_tile,
-                        TD_COPY(stage->arena, cpu_product, &p, 1)};
+  return (cpu_schedule){gathered,
+                        cpu_product_tile_count(&p),
+                        p.scratch_bytes,
+                        emit_tile,
+                        TD_COPY(stage->arena, cpu_product, &p, 1),
+                        count_passes(&p),
+                        .keeps_scratch = true};
 }

@@ -163,7 +163,7 @@ int64_t cpu_product_tile_count(const cpu_product *p) {
 
 // Cycles until the last thread is done. Fewer columns make A be read again, and fewer rows B.
 static double finishing_time(const cpu_target *target, const cpu_product *p) {
-  const double longest_tile = 4e6, overhead = 400, unevenness = 0.3;
+  const double overhead = 400, unevenness = 0.3;
   double rows = (double)p->tile_rows, vectors = (double)p->tile_columns / p->registers.lanes;
   double steps = (double)p->steps.tile_count * (double)p->steps.tile_points;
   double each_step = rows * vectors / 2 + vectors * (p->b_packing == CPU_IN_PLACE ? 1.5 : 4) +
@@ -174,8 +174,7 @@ static double finishing_time(const cpu_target *target, const cpu_product *p) {
                          p->registers.lanes;
   double tile = steps * each_step + 2 * rows * vectors + overhead;
   double rounds = ceil((double)cpu_product_tile_count(p) / target->threads) + (target->threads > 1 ? unevenness : 0);
-  // A tile cannot be interrupted.
-  return rounds * tile * (1 + 0.1 * TD_MIN(TD_MAX(tile / longest_tile - 1, 0), 4));
+  return rounds * tile;
 }
 
 static void share_between_threads(const cpu_target *target, cpu_product *p) {
@@ -188,6 +187,14 @@ static void share_between_threads(const cpu_target *target, cpu_product *p) {
     }
   }
   *p = best;
+}
+
+static int64_t count_pass_blocks(const kir_stage *stage, const cpu_product *p) {
+  const double longest_pass_cost = 3e6, b_element_cost = 0.2;
+  double blocks = (double)p->steps.tile_count;
+  double cost = kir_stage_cost(stage) / (double)cpu_product_tile_count(p) +
+                b_element_cost * (double)p->tile_columns * (double)p->steps.tile_points * blocks;
+  return (int64_t)ceil(blocks / ceil(cost / longest_pass_cost));
 }
 
 static const kir_node *find_streamed(const cpu_product *p) {
@@ -234,6 +241,7 @@ cpu_product cpu_plan_product(const cpu_target *target, const kir_stage *stage, b
   p.tile_columns =
       even_size(p.columns, column_bytes / TD_MAX((int64_t)td_type_size(p.registers.type), 4), cpu_panel_width(&p));
   if (is_alone) share_between_threads(target, &p);
+  p.pass_blocks = is_alone ? count_pass_blocks(stage, &p) : p.steps.tile_count;
   p.streamed = find_streamed(&p);
   lay_out_scratch(&p);
   return p;

@@ -20,6 +20,7 @@ typedef struct cpu_product {
   cpu_packing a_packing, b_packing;
   ll_tiling batch, rows;  // Only their lists of loops and their points are used.
   ll_tiling steps;        // Its tiles are the blocks that one packing of B covers.
+  int64_t pass_blocks;    // How many of those blocks a tile takes before it can be interrupted.
   size_t column_loop;
   int64_t columns;
   cpu_registers registers;

@@ -7,11 +7,15 @@
 typedef struct cpu_schedule {
   const kir_stage *stage;  // The one that was given, or a rewrite of it.
   int64_t tile_count, scratch_bytes;
-  void (*emit_tile)(ll_scope *s, const void *plan, ll_value tile);
+  void (*emit_tile)(ll_scope *s, const void *plan, ll_value tile, ll_value pass);
   const void *plan;
+  // If over 1, each tile is run that often, and sees all that the pass before has stored.
+  int64_t pass_count;
+  // The passes only cut a long tile into pieces: it needs nothing of other tiles, and finds its scratch as it left it.
+  bool keeps_scratch;
 } cpu_schedule;
 
-// `is_alone`: the stage's tiles are the kernel's, to be shared between threads.
+// `is_alone`: the stage's tiles are the kernel's, to be shared between threads. Only then may it have passes.
 
 // nest.c: any stage but a sort.
 cpu_schedule cpu_schedule_nest(const cpu_target *target, const kir_stage *stage, bool is_alone);
@@ -20,8 +24,11 @@ cpu_schedule cpu_schedule_product(const cpu_target *target, const kir_stage *sta
 // transpose.c
 bool cpu_should_transpose(const kir_stage *stage);
 cpu_schedule cpu_schedule_transpose(const cpu_target *target, const kir_stage *stage);
-// sort.c
+// sort.c: finds positions, by a key.
 cpu_schedule cpu_schedule_sort(const kir_stage *stage);
+// radix_sort.c and merge_sort.c: move the arrays, by a key and by any comparison.
+cpu_schedule cpu_schedule_radix_sort(const kir_stage *stage);
+cpu_schedule cpu_schedule_merge_sort(const kir_stage *stage);
 
 // Nanoseconds for which tiles aim: long beside the cost of handing one out.
 #define CPU_TILE_COST 8000.0

@@ -68,7 +68,8 @@ static void turn_load(const ll_scope *outer, const plan *p, const rectangle *r, 
   ll_end_loop(f, &groups, p->lanes, LLVMBuildSub(f->builder, r->end_write, r->first_write, ""));
 }
 
-static void emit_tile(ll_scope *s, const void *context, ll_value tile) {
+static void emit_tile(ll_scope *s, const void *context, ll_value tile, ll_value pass) {
+  (void)pass;
   ll_function *f = s->f;
   const plan *p = context;
   const kir_loop *loops = s->stage->loops;

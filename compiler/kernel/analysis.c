@@ -2,6 +2,14 @@
 
 #include <stdlib.h>
 
+static void list_sort_accesses(const kir_stage *stage, kir_accesses *accesses) {
+  const kir_sort *sort = stage->sort;
+  if (sort->positions) TD_PUSH(stage->arena, accesses, (kir_access){sort->positions, sort->position_type});
+  if (sort->digit_counts) TD_PUSH(stage->arena, accesses, (kir_access){sort->digit_counts, TD_S64});
+  for (size_t i = 0; i < 2 * sort->moved.count; i++)
+    TD_PUSH(stage->arena, accesses, (kir_access){sort->moved.items[i / 2].buffers[i % 2], TD_U8});
+}
+
 kir_accesses kir_list_accesses(const kir_stage *stage) {
   kir_accesses accesses = {0};
   for (size_t i = 0; i < stage->live.count; i++) {
@@ -13,10 +21,7 @@ kir_accesses kir_list_accesses(const kir_stage *stage) {
     const kir_store *store = &stage->stores.items[i];
     TD_PUSH(stage->arena, &accesses, (kir_access){store->buffer, store->value->type, store->index});
   }
-  if (stage->sort) {
-    TD_PUSH(stage->arena, &accesses, (kir_access){stage->sort->positions, stage->sort->position_type});
-    TD_PUSH(stage->arena, &accesses, (kir_access){stage->sort->spare, stage->sort->position_type});
-  }
+  if (stage->sort) list_sort_accesses(stage, &accesses);
   return accesses;
 }
 
@@ -107,23 +112,42 @@ static double node_cost(const kir_node *node) {
     return kir_is_linear(index, last) ? 0.015 * (double)td_type_size(node->type) : 0.5;
   }
   if (node->kind != KIR_APPLY) return node->kind == KIR_IN_RANGE ? simple : 0;
-  if (node->opcode == TD_OP_DIVIDE || node->opcode == TD_OP_REMAINDER) {
-    return node->opcode == TD_OP_DIVIDE && td_type_is(node->type, TD_CLASS_FLOAT) ? 6 * simple : 2;
-  }
+  bool is_float = td_type_is(node->type, TD_CLASS_FLOAT);
+  if (node->opcode == TD_OP_DIVIDE) return is_float ? 6 * simple : 2;
+  if (node->opcode == TD_OP_REMAINDER) return is_float ? 20 : 2;  // fmod is a call, with a loop over the exponent.
   return td_op_is(node->opcode, TD_IS_TRANSCENDENTAL) ? 20 * simple : simple;
+}
+
+int kir_sort_move_count(const kir_stage *stage) {
+  if (stage->sort->key) return (int)td_type_size(stage->sort->key->type);
+  return 64 - __builtin_clzll((uint64_t)stage->loops[stage->loop_count - 1].extent - 1);
+}
+
+// For one element. A merge works in scalars, and each step waits for the one before.
+static double sort_cost(const kir_stage *stage) {
+  const double scalar_slowdown = 16;
+  double each_move = stage->sort->key ? 1.25 : 3;
+  for (size_t i = 0; i < stage->live.count; i++)
+    each_move += node_cost(stage->live.items[i]) * (stage->sort->key ? 1 : scalar_slowdown);
+  return each_move * kir_sort_move_count(stage);
+}
+
+// Of one multiplication and addition in a blocked product.
+static double product_cost(td_type type) {
+  return td_type_size(type) < 8 ? 0.01 : type == TD_F64 ? 0.02 : 0.08;
 }
 
 double kir_stage_cost(const kir_stage *stage) {
   uint64_t reduction = kir_loops_of_kind(stage, KIR_REDUCTION);
   double points = kir_trip_count(stage, ~reduction), steps = kir_trip_count(stage, reduction);
-  if (stage->sort) return points * (double)stage->loops[stage->loop_count - 1].extent * (stage->sort->key ? 5 : 100);
+  if (stage->sort) return points * (double)stage->loops[stage->loop_count - 1].extent * sort_cost(stage);
   double each_point = 0.08 * (double)stage->stores.count, each_step = 0.01;
   if (stage->is_scan) each_step += each_point;
   for (size_t i = 0; i < stage->live.count; i++) {
     const kir_node *node = stage->live.items[i];
     if (node->loops) *(node->loops & (reduction | KIR_EACH_TIME) ? &each_step : &each_point) += node_cost(node);
   }
-  if (kir_is_matrix_product(stage)) each_step = 0.01;
+  if (kir_is_matrix_product(stage)) each_step = product_cost(stage->accumulators.items[0].term->type);
   // Stages that cannot use vectors.
   double slowdown = stage->is_ordered || (stage->accumulators.count && !kir_is_reorderable(stage)) ? 8 : 1;
   return points * (each_point + steps * each_step) * slowdown;

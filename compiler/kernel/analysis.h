@@ -37,5 +37,8 @@ typedef struct kir_transpose {
 } kir_transpose;
 kir_transpose kir_find_transpose(const kir_stage *stage);
 
+// How often a sort moves its arrays: once for each byte of its key, or else for each doubling of the merged runs.
+int kir_sort_move_count(const kir_stage *stage);
+
 // Rough nanoseconds on one core with wide vectors. Good for sizing tiles, not for predicting.
 double kir_stage_cost(const kir_stage *stage);

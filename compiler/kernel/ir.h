@@ -86,19 +86,31 @@ typedef struct kir_store {
   kir_node *guard;  // NULL means always.
 } kir_store;
 
-// A stable sort of each row's positions. The stage's last two loops stand for the two positions that are compared.
+// An array that a sort moves back and forth between two buffers, in both of which each row is dense.
+typedef struct kir_moved_array {
+  kir_buffer *buffers[2];  // It starts in the first, which is what the comparison loads from.
+  int64_t element_bytes;
+} kir_moved_array;
+
+// A stable sort of each row. The stage's last two loops stand for the two positions that are compared.
 typedef struct kir_sort {
   kir_node *before;  // Whether the first position's element goes before the second's.
-  kir_node *row;     // Where the row starts in the two buffers.
+  kir_node *row;     // Where the row starts in the buffers below.
+  // It either writes the rows' positions in their sorted order, or moves the arrays themselves.
   td_type position_type;
-  kir_buffer *positions, *spare;
+  kir_buffer *positions;
+  TD_VECTOR(kir_moved_array) moved;
   // If `before` only compares an integer that it makes from each element: that of the first position. Else NULL.
   kir_node *key;
   bool descends;
+  kir_buffer *digit_counts;  // For moving by a key: an s64 for each row, digit, and chunk, and one more for their sum.
 } kir_sort;
 
-// A CPU that sorts by key needs this much room for each element: in `spare`, unless rows are short.
-enum { KIR_KEY_SORT_BYTES = 24, KIR_LOCAL_SORT_LENGTH = 1 << 15 };
+enum {
+  KIR_LOCAL_SORT_LENGTH = 1 << 15,  // The longest row whose positions a CPU finds, in one tile.
+  KIR_SORT_CHUNK = 1 << 14,
+  KIR_SORT_DIGITS = 256,
+};
 
 struct kir_stage {
   td_arena *arena;

@@ -61,6 +61,20 @@ static void print_definition(printer *p, const kir_node *node) {
   PRINT(p, "\n");
 }
 
+static void print_sort(printer *p, const kir_sort *sort) {
+  PRINT(p, "    sort");
+  if (sort->positions)
+    PRINT(p, " %s b%zu", td_type_name(sort->position_type), kir_buffer_slot(p->kernel, sort->positions));
+  for (size_t i = 0; i < sort->moved.count; i++) {
+    const kir_moved_array *array = &sort->moved.items[i];
+    PRINT(p, " b%zu/b%zu of %" PRId64 " bytes,", kir_buffer_slot(p->kernel, array->buffers[0]),
+          kir_buffer_slot(p->kernel, array->buffers[1]), array->element_bytes);
+  }
+  print_field(p, " ", sort->row);
+  print_field(p, " by ", sort->before);
+  PRINT(p, "\n");
+}
+
 static void print_stage(printer *p, const kir_stage *stage) {
   static const char *const loop_kinds[] = {"part", "for", "reduce"};
   p->numbers = TD_NEW(p->arena, size_t, stage->node_count);
@@ -95,13 +109,7 @@ static void print_stage(printer *p, const kir_stage *stage) {
     print_field(p, " leaping ", stage->leap);
     PRINT(p, "\n");
   }
-  if (stage->sort) {
-    PRINT(p, "    sort %s b%zu", td_type_name(stage->sort->position_type),
-          kir_buffer_slot(p->kernel, stage->sort->positions));
-    print_field(p, " ", stage->sort->row);
-    print_field(p, " by ", stage->sort->before);
-    PRINT(p, "\n");
-  }
+  if (stage->sort) print_sort(p, stage->sort);
 }
 
 void kir_print(td_arena *arena, td_text *text, const kir_kernel *kernel) {

@@ -14,6 +14,11 @@ static inline td_lowering td_begin_stage(const td_stage_inputs *inputs) {
   return (td_lowering){inputs, kir_stage_new(inputs->arena)};
 }
 
+// ---- stages.c ----
+
+// Adds a parallel loop for each dimension.
+kir_node **td_loop_over(td_lowering *l, const td_shape *shape);
+
 // ---- index_maps.c ----
 
 kir_node **td_new_place(td_lowering *l, size_t rank);

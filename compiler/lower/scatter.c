@@ -97,13 +97,12 @@ static kir_node *key_of_row(td_lowering *l, const td_instruction *scatter, kir_n
   return kir_select(fits, target, kir_scale_offset(row, -1, -1));
 }
 
-kir_stage *td_lower_scatter_sort(const td_stage_inputs *inputs, const td_instruction *scatter, kir_buffer *order,
-                                 kir_buffer *spare) {
+kir_stage *td_lower_scatter_sort(const td_stage_inputs *inputs, const td_instruction *scatter, kir_buffer *order) {
   td_lowering l = td_begin_stage(inputs);
   int64_t rows = td_scatter_row_count(scatter);
   kir_node *first = key_of_row(&l, scatter, kir_add_loop(l.stage, KIR_REDUCTION, rows));
   kir_node *second = key_of_row(&l, scatter, kir_add_loop(l.stage, KIR_REDUCTION, rows));
-  kir_sort sort = {kir_compare(first, TD_DIR_LT, second), kir_index(l.stage, 0), td_position_type(rows), order, spare};
+  kir_sort sort = {kir_compare(first, TD_DIR_LT, second), kir_index(l.stage, 0), td_position_type(rows), order};
   l.stage->sort = TD_COPY(inputs->arena, kir_sort, &sort, 1);
   return l.stage;
 }

@@ -33,8 +33,7 @@ typedef struct td_scatter_rows {
 int64_t td_scatter_row_count(const td_instruction *scatter);
 // The bytes of a level: 0 if it needs none, and -1 if there is no such level.
 int64_t td_scatter_fold_bytes(const td_instruction *scatter, size_t level);
-kir_stage *td_lower_scatter_sort(const td_stage_inputs *inputs, const td_instruction *scatter, kir_buffer *order,
-                                 kir_buffer *spare);
+kir_stage *td_lower_scatter_sort(const td_stage_inputs *inputs, const td_instruction *scatter, kir_buffer *order);
 // Makes the last level.
 kir_stage *td_lower_scatter_fold(const td_stage_inputs *inputs, const td_instruction *scatter,
                                  const td_scatter_rows *rows);
@@ -44,9 +43,12 @@ kir_stage *td_lower_scatter_runs(const td_stage_inputs *inputs, const td_instruc
 static inline td_type td_position_type(int64_t row_length) {
   return row_length <= INT32_MAX ? TD_S32 : TD_S64;
 }
-// Both buffers have a position for each element of an operand.
-kir_stage *td_lower_sort(const td_stage_inputs *inputs, const td_instruction *sort, kir_buffer *positions,
-                         kir_buffer *spare);
+// Compares the operands' elements, or those of `rows` if that is not NULL. The caller says what the sort writes.
+kir_stage *td_lower_sort(const td_stage_inputs *inputs, const td_instruction *sort, kir_buffer *const *rows);
 // Moves the operands' elements as the sorted positions say.
 kir_stage *td_lower_permutation(const td_stage_inputs *inputs, const td_instruction *sort, kir_buffer *positions,
+                                kir_buffer **results);
+// From the operands to buffers in which each sorted row is dense, and from those to the results.
+kir_stage *td_lower_into_rows(const td_stage_inputs *inputs, const td_instruction *sort, kir_buffer **rows);
+kir_stage *td_lower_out_of_rows(const td_stage_inputs *inputs, const td_instruction *sort, kir_buffer *const *rows,
                                 kir_buffer **results);

@@ -135,11 +135,6 @@ static kir_buffer *new_positions(td_draft *draft, int64_t row_length, int64_t co
   return td_new_buffer(draft, count * (int64_t)td_type_size(td_position_type(row_length)));
 }
 
-// A GPU sorts in place.
-static kir_buffer *new_spare(td_draft *draft, const kir_buffer *positions) {
-  return td_new_buffer(draft, draft->target == TD_TARGET_CUDA ? 0 : positions->bytes);
-}
-
 static td_status add_scatter(td_draft *draft, const td_stage_inputs *inputs, const td_instruction *scatter,
                              kir_buffer **results) {
   enum { MOST_UNSORTED_ROWS = 32 };
@@ -154,10 +149,7 @@ static td_status add_scatter(td_draft *draft, const td_stage_inputs *inputs, con
     return add_stage(draft, stage, TD_UPDATE);
   }
   td_scatter_rows sorted = {rows > MOST_UNSORTED_ROWS ? new_positions(draft, rows, rows) : NULL};
-  if (sorted.order) {
-    TD_TRY(add_stage(draft, td_lower_scatter_sort(inputs, scatter, sorted.order, new_spare(draft, sorted.order)),
-                     TD_WRITE));
-  }
+  if (sorted.order) TD_TRY(add_stage(draft, td_lower_scatter_sort(inputs, scatter, sorted.order), TD_WRITE));
   for (int64_t bytes = 0; (bytes = td_scatter_fold_bytes(scatter, sorted.level_count)) >= 0;) {
     sorted.folds[sorted.level_count++] = bytes ? td_new_buffer(draft, bytes) : NULL;
     if (bytes) TD_TRY(add_stage(draft, td_lower_scatter_fold(inputs, scatter, &sorted), TD_WRITE));
@@ -165,16 +157,54 @@ static td_status add_scatter(td_draft *draft, const td_stage_inputs *inputs, con
   return add_stage(draft, td_lower_scatter_runs(inputs, scatter, &sorted, results), TD_UPDATE);
 }
 
+static kir_buffer *new_like(td_draft *draft, kir_buffer *model) {
+  kir_buffer *buffer = td_new_buffer(draft, model->bytes);
+  td_planned(buffer)->shape = td_planned(model)->shape;
+  return buffer;
+}
+
+// The arrays go back and forth between two buffers each, one of which can be the result.
+static td_status add_moving_sort(td_draft *draft, const td_stage_inputs *inputs, const td_instruction *sort,
+                                 kir_buffer **results) {
+  const td_shape *shape = sort->operands[0]->shape;
+  int64_t dimension = sort->attributes->dimensions.items[0], count = td_shape_element_count(shape);
+  kir_buffer **rows = TD_NEW(draft->arena, kir_buffer *, sort->operand_count);
+  for (size_t i = 0; i < sort->operand_count; i++) rows[i] = new_like(draft, results[i]);
+  TD_TRY(add_stage(draft, td_lower_into_rows(inputs, sort, rows), TD_WRITE));
+
+  kir_stage *stage = td_lower_sort(inputs, sort, rows);
+  TD_TRY(check_stage(stage));
+  for (size_t i = 0; i < sort->operand_count; i++) {
+    kir_moved_array array = {{rows[i], new_like(draft, rows[i])}, rows[i]->bytes / count};
+    TD_PUSH(draft->arena, &stage->sort->moved, array);
+  }
+  if (stage->sort->key) {
+    int64_t length = shape->dims[dimension], counts = KIR_SORT_DIGITS * (kir_ceil_div(length, KIR_SORT_CHUNK) + 1);
+    stage->sort->digit_counts = td_new_buffer(draft, count / length * counts * (int64_t)sizeof(int64_t));
+  }
+  TD_TRY(add_stage(draft, stage, TD_WRITE));
+  td_step *step = draft->steps.items[draft->steps.count - 1];
+  for (size_t i = 0; i < sort->operand_count; i++) {
+    TD_PUSH(draft->arena, &step->operands, (td_step_operand){rows[i], TD_READ});
+    rows[i] = stage->sort->moved.items[i].buffers[kir_sort_move_count(stage) % 2];
+  }
+
+  if (dimension + 1 < (int64_t)shape->rank)
+    return add_stage(draft, td_lower_out_of_rows(inputs, sort, rows, results), TD_WRITE);
+  for (size_t i = 0; i < sort->operand_count; i++) td_add_copy(draft, results[i], rows[i]);
+  return NULL;
+}
+
 static td_status add_sort(td_draft *draft, const td_stage_inputs *inputs, const td_instruction *sort,
                           kir_buffer **results) {
   const td_shape *shape = sort->operands[0]->shape;
   int64_t length = shape->dims[sort->attributes->dimensions.items[0]];
+  kir_stage *stage = length > 1 ? td_lower_sort(inputs, sort, NULL) : NULL;
+  if (stage && draft->target == TD_TARGET_CPU && (!stage->sort->key || length > KIR_LOCAL_SORT_LENGTH))
+    return add_moving_sort(draft, inputs, sort, results);
   kir_buffer *positions = new_positions(draft, length, td_shape_element_count(shape));
-  if (length > 1) {
-    kir_buffer *spare = new_spare(draft, positions);
-    kir_stage *stage = td_lower_sort(inputs, sort, positions, spare);
-    if (draft->target == TD_TARGET_CPU && stage->sort->key)
-      spare->bytes = length > KIR_LOCAL_SORT_LENGTH ? td_shape_element_count(shape) * KIR_KEY_SORT_BYTES : 0;
+  if (stage) {
+    stage->sort->positions = positions;
     TD_TRY(add_stage(draft, stage, TD_WRITE));
   }
   return add_stage(draft, td_lower_permutation(inputs, sort, positions, results), TD_WRITE);

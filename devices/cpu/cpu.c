@@ -24,6 +24,7 @@ enum {
 
 typedef struct kernel {
   td_tiles tiles;
+  int64_t all_tiles;  // Of all passes.
   int64_t inline_ns;  // The whole cost if it is simply called, or else 0.
 } kernel;
 
@@ -49,12 +50,14 @@ typedef struct cpu_run {
 } cpu_run;
 
 static td_status prepare_kernel(const Td__Kernel *source, td_tile_function *function, kernel *prepared) {
-  if (source->scratch_bytes > TD_MAX_KERNEL_SCRATCH_BYTES || source->tile_count > INT64_MAX / 2) {
+  uint64_t passes = TD_MAX(source->pass_count, 1);
+  if (source->scratch_bytes > TD_MAX_KERNEL_SCRATCH_BYTES || TD_MAX(source->tile_count, 1) > INT64_MAX / 2 / passes) {
     return td_error(TD_INTERNAL, "the kernel %s asks for too much scratch or too many tiles", source->symbol);
   }
   int64_t count = (int64_t)source->tile_count, tile_ns = (int64_t)fmin(fmax(source->tile_cost, 1), LONGEST_TILE_NS);
-  bool is_small = count == 1 || (count > 1 && count < LEAST_SHARED_NS / tile_ns);
-  *prepared = (kernel){{function, count, tile_ns, source->ordered}, is_small ? count * tile_ns : 0};
+  int64_t all = count * (int64_t)passes;
+  bool is_small = all == 1 || (all > 1 && all < LEAST_SHARED_NS / tile_ns);
+  *prepared = (kernel){{function, count, tile_ns, source->ordered, (int64_t)passes}, all, is_small ? all * tile_ns : 0};
   return NULL;
 }
 
@@ -156,7 +159,7 @@ static inline bool work(void *context, const td_plan_step *step, void *const *sl
   run->last_step_ns = called->inline_ns;
   if (!called->inline_ns)
     return td_thread_run_tiles(run->thread, &called->tiles, slices, run->progress, run->cancelled);
-  called->tiles.function(slices, 0, called->tiles.count, run->thread->scratch);
+  called->tiles.function(slices, 0, called->all_tiles, run->thread->scratch);
   return true;
 }
 

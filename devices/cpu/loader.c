@@ -13,7 +13,7 @@
 
 #include "core/base/arena.h"
 #include "devices/cpu/code_pages.h"
-#include "devices/cpu/sort_keys.h"
+#include "devices/cpu/routines.h"
 
 // Symbol names that are no longer used stay in memory until a sweep of all names.
 enum { UNLOADS_PER_SWEEP = 64 };
@@ -178,9 +178,12 @@ static void take_address(LLVMErrorRef error, LLVMOrcCSymbolMapPairs found, size_
 }
 
 static td_status define_own_functions(td_loader *loader, LLVMOrcJITDylibRef library) {
-  LLVMOrcCSymbolMapPair sort = {LLVMOrcLLJITMangleAndIntern(loader->jit, "td_sort_keys"),
-                                {(uintptr_t)td_sort_keys, {LLVMJITSymbolGenericFlagsCallable}}};
-  return take_error(LLVMOrcJITDylibDefine(library, LLVMOrcAbsoluteSymbols(&sort, 1)));
+  for (size_t i = 0; i < td_routine_count; i++) {
+    LLVMOrcCSymbolMapPair symbol = {LLVMOrcLLJITMangleAndIntern(loader->jit, td_routines[i].name),
+                                    {(uintptr_t)td_routines[i].address, {LLVMJITSymbolGenericFlagsCallable}}};
+    TD_TRY(take_error(LLVMOrcJITDylibDefine(library, LLVMOrcAbsoluteSymbols(&symbol, 1))));
+  }
+  return NULL;
 }
 
 static td_status link_plan(td_loader *loader, const Td__Plan *plan, LLVMOrcJITDylibRef library,

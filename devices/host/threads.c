@@ -34,7 +34,8 @@ typedef struct share {
 } share;
 
 struct td_tile_progress {
-  size_t share_count;  // 0 between kernels.
+  size_t share_count;  // 0 between passes.
+  int64_t pass;
   share shares[];
 };
 
@@ -114,6 +115,7 @@ td_status td_tile_progress_create(const td_thread *thread, td_tile_progress **pr
   *progress = aligned_alloc(CACHE_LINE_BYTES, sizeof **progress + count * sizeof(share));
   if (!*progress) return td_out_of_memory();
   (*progress)->share_count = 0;
+  (*progress)->pass = 0;
   return NULL;
 }
 
@@ -149,7 +151,8 @@ static bool take_tiles(worker *self, offer *kernel, const atomic_bool *cancelled
 
 static void divide(td_tile_progress *progress, const td_tiles *tiles, size_t thread_count) {
   int64_t batches = TD_MAX(tiles->count / batch_size(tiles), 1);
-  int64_t count = tiles->is_ordered ? 1 : TD_MIN(batches, (int64_t)thread_count), first = 0;
+  int64_t count = tiles->is_ordered ? 1 : TD_MIN(batches, (int64_t)thread_count);
+  int64_t first = progress->pass * tiles->count;
   progress->share_count = (size_t)count;
   for (int64_t i = 0; i < count; i++) {
     atomic_store_explicit(&progress->shares[i].next, first, memory_order_relaxed);
@@ -158,9 +161,8 @@ static void divide(td_tile_progress *progress, const td_tiles *tiles, size_t thr
   }
 }
 
-bool td_thread_run_tiles(td_thread *thread, const td_tiles *tiles, void *const *slices, td_tile_progress *progress,
-                         const atomic_bool *cancelled) {
-  worker *self = (worker *)thread;
+static bool run_pass(worker *self, const td_tiles *tiles, void *const *slices, td_tile_progress *progress,
+                     const atomic_bool *cancelled) {
   offer *kernel = &self->offer;
   if (!progress->share_count) divide(progress, tiles, self->pool->count);
   kernel->tiles = *tiles;
@@ -177,6 +179,15 @@ bool td_thread_run_tiles(td_thread *thread, const td_tiles *tiles, void *const *
   for (unsigned looks = 1; atomic_load(&kernel->state); looks++) relax(looks);
   if (is_done) progress->share_count = 0;
   return is_done;
+}
+
+bool td_thread_run_tiles(td_thread *thread, const td_tiles *tiles, void *const *slices, td_tile_progress *progress,
+                         const atomic_bool *cancelled) {
+  do {
+    if (!run_pass((worker *)thread, tiles, slices, progress, cancelled)) return false;
+  } while (++progress->pass < tiles->pass_count);
+  progress->pass = 0;
+  return true;
 }
 
 // False if it left tiles behind.

@@ -34,6 +34,7 @@ typedef struct td_tiles {
   int64_t count;
   int64_t tile_ns;  // An estimate, at least 1.
   bool is_ordered;
+  int64_t pass_count;  // See Kernel in executable.proto.
 } td_tiles;
 
 // The tiles that are left of a kernel that has been interrupted. Free it with free().

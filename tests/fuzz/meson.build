@@ -24,7 +24,8 @@ differential_parts = declare_dependency(
   dependencies: [compiler, devices])
 differential_fuzzer = executable('differential_fuzzer', 'differential/main.c', dependencies: differential_parts)
 foreach name : ['differential', 'schedules']
-  test(name, executable(name + '_test', name + '_test.c', 'samples.c', dependencies: [differential_parts, test_main]),
+  test(name, executable(name + '_test', name + '_test.c', 'samples.c', '../support/networks.c',
+      dependencies: [differential_parts, test_main]),
     suite: 'fuzz', env: test_environment, timeout: 600)
 endforeach
 

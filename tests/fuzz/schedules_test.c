@@ -2,6 +2,7 @@
 // evaluator, and must show in a dump that it went that way.
 #include "compiler/compile.h"
 #include "tests/fuzz/samples.h"
+#include "tests/support/networks.h"
 #include "tests/support/testing.h"
 
 typedef struct schedule_case {
@@ -138,7 +139,18 @@ static const schedule_case cases[] = {
     // Sorts by key: by rank, by digits, and in rows too long for scratch.
     {ARGSORT("f32", "3,40"), "@td_sort_keys", 2, ORDER("f32", "LT, type=TOTALORDER"), STYLE_SPECIAL},
     {ARGSORT("s64", "2,501"), "@td_sort_keys", 2, ORDER("s64", "GT"), STYLE_BITS},
-    {ARGSORT("s8", "2,33001"), "@td_sort_keys", 2, ORDER("s8", "LT"), STYLE_BITS},
+    {ARGSORT("s8", "2,33001"), "@td_move_by_digits", 2, ORDER("s8", "LT"), STYLE_BITS},
+    {ARGSORT("f32", "1,32769"), "@td_move_by_digits", 2, ORDER("f32", "GT, type=TOTALORDER"), STYLE_SPECIAL},
+    {ARGSORT("u64", "1,32769"), "@td_move_by_digits", 2, ORDER("u64", "LT"), STYLE_SMALL},
+    // Merges: of many rows in a tile, of one row in many tiles, and down columns.
+    {ARGSORT("f32", "300,7"), "b0/b1 of 4 bytes", 2, ORDER("f32", "LT"), STYLE_SMALL},
+    {ARGSORT("f64", "2,20011"), "b0/b1 of 8 bytes", 2, ORDER("f64", "GT"), STYLE_SMALL},
+    {"a = f32[9001,3] parameter(0)\n b = c128[9001,3] parameter(1)\n"
+     "s = (f32[9001,3], c128[9001,3]) sort(a, b), dimensions={0}, to_apply=order",
+     "of 16 bytes", 3,
+     "order {\n x = f32[] parameter(0)\n y = f32[] parameter(1)\n u = c128[] parameter(2)\n v = c128[] parameter(3)\n"
+     "r = pred[] compare(x, y), direction=LT\n}\n",
+     STYLE_SMALL},
     // Loops: unrolled, and two turns at a time, for even and odd counts that are known or not.
     {LOOP("99", "n = s32[] constant(5)"), "store", 1, LOOP_CALLEES("99", "y = f32[99] add(x, x)")},
     {LOOP("32,40", "n = s32[] constant(4)"), "REPEAT", 0, SECOND LOOP_CALLEES("32,40", STENCIL)},
@@ -217,6 +229,87 @@ START_TEST(products_of_bf16_keep_subnormals) {
   ck_assert_pstr_eq(run_plan(&t, executable), NULL);
 }
 
+// Returns the most passes that one of its kernels has.
+static uint64_t agree_in_passes(const char *callees, const char *body, style kind, int threads) {
+  td_compile_options options = cpu_options(&arena, NULL);
+  options.cpu.threads = threads;
+  assert_agreement(sample_program(&arena, callees, body, kind), options);
+  Td__Executable *executable = NULL;
+  ASSERT_OK(td_compile(sample_program(&arena, callees, body, kind).module, &options, &executable));
+  uint64_t most = 0;
+  for (size_t k = 0; k < executable->plan->n_kernels; k++)
+    most = TD_MAX(most, executable->plan->kernels[k]->pass_count);
+  return most;
+}
+
+#define FOLD(from, to, dimensions)                                                                                 \
+  "a = s32[" from "] parameter(0)\n z = s32[] constant(1)\n r = s32[" to "] reduce(a, z), dimensions={" dimensions \
+  "}, to_apply=mix"
+
+START_TEST(a_long_fold_goes_on_where_its_last_pass_ended) {
+  // It depends on the order, and a division makes it count as slow.
+  static const char mix[] = REDUCER("mix", "s32",
+                                    "s32[] divide(y, x)\n m = s32[] multiply(x, y)\n"
+                                    "d = s32[] subtract(m, r)\n e = s32[] xor(d, x)\n f = s32[] add(e, y)");
+  static const char *const bodies[] = {FOLD("30011", "", "0"), FOLD("5,3,9001", "5", "1,2"),
+                                       FOLD("3001,37", "37", "0")};
+  ck_assert_uint_gt(agree_in_passes(mix, bodies[_i], STYLE_BITS, 1 + _i), 1);
+}
+
+// Too large for the evaluator. A[i, k] is i + k and B[k, j] is j - k, so each sum has a formula.
+START_TEST(a_long_product_goes_on_where_its_last_pass_ended) {
+  enum { ROWS = 800, COLUMNS = 250, STEPS = 3301 };
+  program p =
+      sample_program(&arena, "", DOT("s64", "s64", "800,3301", "3301,250", "800,250", ROWS_BY_COLUMNS), STYLE_SMALL);
+  datum *sums = blank_datum(&arena, p.module->entry->root->shape);
+  int64_t *a = p.arguments.items[0]->data, *b = p.arguments.items[1]->data, *c = sums->data, sum = 0, squares = 0;
+  for (int64_t k = 0; k < STEPS; k++) {
+    for (int64_t i = 0; i < ROWS; i++) a[i * STEPS + k] = i + k;
+    for (int64_t j = 0; j < COLUMNS; j++) b[k * COLUMNS + j] = j - k;
+    sum += k;
+    squares += k * k;
+  }
+  for (int64_t i = 0; i < ROWS; i++) {
+    for (int64_t j = 0; j < COLUMNS; j++) c[i * COLUMNS + j] = i * j * STEPS + (j - i) * sum - squares;
+  }
+  trial t = {&arena, .arguments = p.arguments};
+  TD_PUSH(&arena, &t.results, sums);
+  td_compile_options options = cpu_options(&arena, NULL);
+  options.cpu.threads = 1;
+  Td__Executable *executable = NULL;
+  ASSERT_OK(td_compile(p.module, &options, &executable));
+  ck_assert_uint_gt(executable->plan->kernels[0]->state_bytes, 0);
+  ck_assert_pstr_eq(run_plan(&t, executable), NULL);
+}
+
+// With NaNs, `<` is no order, and the tiles of one merge could disagree about whose an element is.
+START_TEST(a_sort_loses_nothing_whatever_its_comparison_answers) {
+  const char *body = ARGSORT("f32", "1,20011") "\n p = s32[1,20011] get-tuple-element(s), index=1\n"
+                                               "r = s32[1,20011] sort(p), dimensions={1}, to_apply=less";
+  const char *callees = ORDER("f32", "LT") REDUCER("less", "s32", "pred[] compare(x, y), direction=LT");
+  program p = sample_program(&arena, callees, body, STYLE_SPECIAL);
+  datum *positions = blank_datum(&arena, p.module->entry->root->shape);
+  for (int32_t i = 0; i < 20011; i++) ((int32_t *)positions->data)[i] = i;
+  trial t = {&arena, .arguments = p.arguments};
+  TD_PUSH(&arena, &t.results, positions);
+  td_compile_options options = cpu_options(&arena, NULL);
+  Td__Executable *executable = NULL;
+  ASSERT_OK(td_compile(p.module, &options, &executable));
+  ck_assert_pstr_eq(run_plan(&t, executable), NULL);
+}
+
+START_TEST(a_gradient_is_the_same_when_it_is_reordered_and_recomputed) {
+  td_network network = {.layers = 2, .rows = 1024, .width = 1, .hidden = 520, .has_checkpoints = _i};
+  td_text dumps = {0};
+  td_compile_options options = cpu_options(&arena, NULL);
+  options.dumped_pass_count = 1;
+  options.dumped_passes = (const char *[]){"recompute"};
+  options.dump = keep_dump;
+  options.dump_context = &dumps;
+  assert_agreement(sample_program(&arena, "", td_write_gradient(&arena, network), STYLE_SMALL), options);
+  ck_assert_int_gt(count_occurrences(dumps.items, " multiply("), 3 * network.layers - !_i * network.layers);
+}
+
 START_TEST(loop_state_is_not_copied_at_each_turn) {
   const char *callees = SECOND LOOP_CALLEES("32,40", STENCIL);
   const char *dumps =
@@ -235,6 +328,10 @@ Suite *td_test_suite(void) {
 #endif
   tcase_add_loop_test(tests, agrees_on_this_machine_with_many_threads, 0, TD_COUNT(cases));
   tcase_add_loop_test(tests, products_of_bf16_keep_subnormals, 0, 4);
+  tcase_add_loop_test(tests, a_long_fold_goes_on_where_its_last_pass_ended, 0, 3);
+  tcase_add_test(tests, a_long_product_goes_on_where_its_last_pass_ended);
+  tcase_add_test(tests, a_sort_loses_nothing_whatever_its_comparison_answers);
+  tcase_add_loop_test(tests, a_gradient_is_the_same_when_it_is_reordered_and_recomputed, 0, 2);
   tcase_add_test(tests, loop_state_is_not_copied_at_each_turn);
   suite_add_tcase(suite, tests);
   return suite;

@@ -57,10 +57,11 @@ static void free_buffers(runner *r) {
 }
 
 // In pieces, and in any order if the kernel allows that.
-static void run_tiles(runner *r, size_t kernel, void *const *slices) {
+static void run_pass(runner *r, size_t kernel, int64_t pass, void *const *slices) {
   const Td__Kernel *described = r->source->kernels[kernel];
   buffer scratch = r->scratch[kernel];
-  for (int64_t first = 0, end = (int64_t)described->tile_count; first < end;) {
+  int64_t tile_count = (int64_t)described->tile_count;
+  for (int64_t first = pass * tile_count, end = first + tile_count; first < end;) {
     int64_t count = between(&r->t->choices, 1, (end - first + 1) / 2 + (end - first > 1));
     bool from_front = described->ordered || chance(&r->t->choices, 50);
     memset(scratch.data, r->junk, scratch.bytes);
@@ -72,7 +73,8 @@ static void run_tiles(runner *r, size_t kernel, void *const *slices) {
 
 static void run_kernel(runner *r, const td_plan_step *step, void *const *slices) {
   if (r->temp_before) memcpy(r->temp_before, r->temp.data, r->temp.bytes);
-  run_tiles(r, step->index, slices);
+  for (uint64_t pass = 0; pass < TD_MAX(r->source->kernels[step->index]->pass_count, 1); pass++)
+    run_pass(r, step->index, (int64_t)pass, slices);
   if (!r->temp_before) return;
   for (size_t i = 0; i < step->slice_count; i++) {
     uintptr_t offset = (uintptr_t)slices[i] - (uintptr_t)r->temp.data;

@@ -1,0 +1,126 @@
+// How much working memory programs take. tests/fuzz/schedules_test.c checks the results of the same rewrites.
+#include "compiler/compile.h"
+#include "compiler/cpu/model.h"
+#include "tests/compiler/rewriting.h"
+#include "tests/support/argmax.h"
+#include "tests/support/networks.h"
+
+static const td_target targets[] = {
+    TD_TARGET_CPU,
+#ifdef TD_HAS_CUDA
+    TD_TARGET_CUDA,
+#endif
+};
+
+static td_arena arena;
+
+static void free_arena(void) {
+  td_arena_free(&arena);
+}
+
+static const Td__Signature *signature_of(const char *text, td_target target) {
+  td_compile_options options = {target, .compute_capability = 80};
+  ASSERT_OK(td_find_cpu_model(&arena, NULL, &options.cpu));
+  Td__Executable *executable = NULL;
+  ASSERT_OK(td_compile(parse_module(&arena, text), &options, &executable));
+  return executable->signature;
+}
+
+// In arrays of the size of a layer's activations.
+static double gradient_memory(td_network network, td_target target) {
+  const char *text = td_arena_printf(&arena, PROGRAM("", "%s"), td_write_gradient(&arena, network));
+  return (double)signature_of(text, target)->temp_bytes / (4.0 * (double)(network.rows * network.hidden));
+}
+
+START_TEST(a_gradient_keeps_one_array_for_each_layer) {
+  td_network network = {.layers = 20, .rows = 4096, .width = 16, .hidden = 2048};
+  ck_assert_double_le(gradient_memory(network, targets[_i]), network.layers + 4);
+}
+
+START_TEST(with_barriers_it_keeps_those_of_one_layer) {
+  td_network network = {.layers = 20, .rows = 4096, .width = 16, .hidden = 2048, .has_checkpoints = true};
+  ck_assert_double_le(gradient_memory(network, targets[_i]), 5);
+}
+
+// All the products are written first, and all their sums afterwards.
+START_TEST(branches_are_finished_one_at_a_time) {
+  enum { BRANCHES = 12, SQUARE_BYTES = 4 << 20 };
+  td_text text = {0};
+  td_text_printf(&arena, &text, "HloModule m\nENTRY main {\n t0 = f32[1024,8] parameter(0)\n");
+  for (int i = 1; i <= BRANCHES; i++) {
+    td_text_printf(&arena, &text,
+                   "x%d = f32[1024,8] parameter(%d)\n"
+                   "s%d = f32[1024,1024] dot(x%d, x%d), lhs_contracting_dims={1}, rhs_contracting_dims={1}\n",
+                   i, i, i, i, i);
+  }
+  for (int i = 1; i <= BRANCHES; i++) {
+    td_text_printf(&arena, &text,
+                   "t%d = f32[1024,8] dot(s%d, t%d), lhs_contracting_dims={0}, rhs_contracting_dims={0}\n", i, i,
+                   i - 1);
+  }
+  td_text_printf(&arena, &text, "}\n");
+  ck_assert_uint_lt(signature_of(text.items, targets[_i])->temp_bytes, 2 * SQUARE_BYTES);
+}
+
+#define ARGMAX_OF_PAIRS(type)                                                                                  \
+  PROGRAM(ARGMAX_REDUCER(type, "GT"), "x = " type "[10001] parameter(0)\n a = " type                           \
+                                      "[10001,10001] broadcast(x), dimensions={0}\n"                           \
+                                      "b = " type "[10001,10001] broadcast(x), dimensions={1}\n d = " type     \
+                                      "[10001,10001] subtract(a, b)\n"                                         \
+                                      "f = " type                                                              \
+                                      "[100020001] reshape(d)\n i = s32[100020001] iota(), iota_dimension=0\n" \
+                                      "m = " type                                                              \
+                                      "[] constant(-inf)\n z = s32[] constant(0)\n"                            \
+                                      "t = (" type                                                             \
+                                      "[], s32[]) reduce(f, i, m, z), dimensions={0}, to_apply=best\n"         \
+                                      "r = s32[] get-tuple-element(t), index=1")
+
+START_TEST(argmax_does_not_write_out_its_operand) {
+  const char *texts[] = {ARGMAX_OF_PAIRS("f32"), ARGMAX_OF_PAIRS("bf16"), ARGMAX_OF_PAIRS("f64")};
+  for (size_t i = 0; i < TD_COUNT(texts); i++)
+    ck_assert_uint_lt(signature_of(texts[i], targets[_i])->temp_bytes, 4 << 20);
+}
+
+#define SORT(order)                                                                                              \
+  PROGRAM("less {\n a = f32[] parameter(0)\n b = f32[] parameter(1)\n r = pred[] compare(a, b), " order "\n}\n", \
+          "x = f32[10000000] parameter(0)\n r = f32[10000000] sort(x), dimensions={0}, to_apply=less")
+
+START_TEST(a_sort_takes_one_more_array) {
+  ck_assert_uint_lt(signature_of(SORT("direction=LT, type=TOTALORDER"), targets[_i])->temp_bytes, 42000000);
+  ck_assert_uint_lt(signature_of(SORT("direction=LT"), targets[_i])->temp_bytes, 42000000);
+}
+
+#define TWO_PRODUCTS(rows)                                                           \
+  "x = f32[512,512] parameter(0)\n y = f32[" rows                                    \
+  ",512] parameter(1)\n"                                                             \
+  "a = f32[512,512] dot(x, x), lhs_contracting_dims={1}, rhs_contracting_dims={0}\n" \
+  "b = f32[" rows ",512] dot(y, a), lhs_contracting_dims={1}, rhs_contracting_dims={0}\n"
+
+START_TEST(a_result_is_working_memory_until_it_is_written) {
+  const char *text =
+      ENTRY(TWO_PRODUCTS("8") "r = f32[512,512] dot(b, b), lhs_contracting_dims={0}, rhs_contracting_dims={0}");
+  ck_assert_uint_eq(signature_of(text, TD_TARGET_CPU)->temp_bytes, sizeof(float[8][512]));
+}
+
+START_TEST(the_signature_names_the_largest_temporaries) {
+  const Td__Signature *signature = signature_of(ENTRY(TWO_PRODUCTS("8")), TD_TARGET_CPU);
+  ck_assert_uint_eq(signature->n_largest_temporaries, 1);
+  const td_shape *shape = NULL;
+  ASSERT_OK(td_shape_from_proto(&arena, signature->largest_temporaries[0], &shape));
+  ck_assert_str_eq(td_shape_brief(shape).text, "f32[512,512]");
+}
+
+Suite *td_test_suite(void) {
+  Suite *suite = suite_create("working memory");
+  TCase *tests = tcase_create("memory");
+  tcase_add_checked_fixture(tests, NULL, free_arena);
+  tcase_add_loop_test(tests, a_gradient_keeps_one_array_for_each_layer, 0, TD_COUNT(targets));
+  tcase_add_loop_test(tests, with_barriers_it_keeps_those_of_one_layer, 0, TD_COUNT(targets));
+  tcase_add_loop_test(tests, branches_are_finished_one_at_a_time, 0, TD_COUNT(targets));
+  tcase_add_loop_test(tests, argmax_does_not_write_out_its_operand, 0, TD_COUNT(targets));
+  tcase_add_loop_test(tests, a_sort_takes_one_more_array, 0, TD_COUNT(targets));
+  tcase_add_test(tests, a_result_is_working_memory_until_it_is_written);
+  tcase_add_test(tests, the_signature_names_the_largest_temporaries);
+  suite_add_tcase(suite, tests);
+  return suite;
+}
