@@ -122,6 +122,16 @@ START_TEST(a_worker_that_dies_is_replaced) {
 }
 END_TEST
 
+START_TEST(signals_to_the_whole_job_leave_the_worker_alone) {
+  static const int signals[] = {SIGINT, SIGTERM, SIGHUP, SIGUSR1, SIGALRM};
+  uint32_t gpu = start_on_gpu(NULL);
+  td_handle ramp = upload_ramp(session, gpu, 100);
+  expect_ramp(session, ramp, 100, 1);
+  for (size_t i = 0; i < TD_COUNT(signals); i++) ck_assert_int_eq(kill(gpu_worker(), signals[i]), 0);
+  expect_ramp(session, ramp, 100, 1);
+}
+END_TEST
+
 static bool is_reported_down(uint32_t gpu, const char *words) {
   td_server_report *answer = NULL;
   ASSERT_OK(td_get_server_report(session, &answer));
@@ -242,6 +252,8 @@ START_TEST(a_counted_loop_runs_as_a_graph_and_never_waits_for_the_host) {
   ck_assert_msg(graph_launches("hit") >= TURNS / 3 && !graph_launches("failed"), "%s", server_log());
   ck_assert_uint_eq(graph_launches("captured"), 1);
   ck_assert_uint_eq(graph_launches("missed"), 2);
+  ck_assert_uint_eq(report().graph_hits, graph_launches("hit"));
+  ck_assert_uint_eq(report().graph_misses, 3);
   if (!is_simulated()) return;
   ck_assert_uint_eq(visits("cudaGraphLaunch"), graph_launches("hit") + 1);
   ck_assert_uint_eq(visits("cudaGraphInstantiate"), 1);
@@ -494,6 +506,7 @@ Suite *td_test_suite(void) {
   tcase_add_loop_test(tests, without_a_gpu_the_server_says_why_and_serves_the_cpu,
                       is_simulated() ? 0 : TD_COUNT(absences) - 1, TD_COUNT(absences));
   tcase_add_test(tests, a_worker_that_dies_is_replaced);
+  tcase_add_test(tests, signals_to_the_whole_job_leave_the_worker_alone);
   tcase_add_test(tests, the_worker_ends_by_itself_when_the_server_dies);
   tcase_add_test(tests, arrays_larger_than_the_staging_rings_pass);
   tcase_add_test(tests, the_quota_counts_arrays_and_runs);

@@ -163,6 +163,8 @@ START_TEST(a_call_that_has_failed_is_tried_again) {
   run_loop();
   ck_assert_uint_eq(library_calls(CUBLASLT, "failed"), 1);
   ck_assert_uint_eq(library_calls(CUBLASLT, "made"), TURNS - 1);
+  ck_assert_uint_eq(report().library_calls, TURNS - 1);
+  ck_assert_uint_eq(report().library_fallbacks, 1);
 }
 END_TEST
 

@@ -8,6 +8,7 @@
 #include <sys/socket.h>
 #include <unistd.h>
 
+#include "core/wire/signals.h"
 #include "devices/cuda/worker/launch.h"
 #include "devices/cuda/worker/loader.h"
 #include "devices/cuda/worker/memory.h"
@@ -52,7 +53,9 @@ static void open_gpu(int ordinal) {
 
 // The server has stopped, or died.
 static _Noreturn void stop(void) {
-  alarm(STOP_SECONDS);  // A kernel cannot be cancelled, and nobody may be left to kill this process.
+  // A kernel cannot be cancelled, and nobody may be left to kill this process.
+  signal(SIGALRM, SIG_DFL);
+  alarm(STOP_SECONDS);
   td_gpu_cancel_all();
   td_gpu_memory_close();
   td_gpu_await_tasks();
@@ -119,9 +122,7 @@ int main(int count, char **arguments) {
     fputs("tensord-cuda is only for tensord " TD_VERSION " to start\n", stderr);
     return EXIT_USAGE;
   }
-  // These may be sent to the whole process group, and the server decides how long work goes on after them.
-  signal(SIGINT, SIG_IGN);
-  signal(SIGTERM, SIG_IGN);
+  td_ignore_job_signals();  // The server decides how long work goes on after them.
   // Streams share this many queues to the card, 8 by default, and those in one queue can hold each other up.
   setenv("CUDA_DEVICE_MAX_CONNECTIONS", "32", 0);
   count_gpus();
