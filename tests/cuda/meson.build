@@ -12,3 +12,6 @@ endforeach
 test('differential', differential_fuzzer, args: ['--cuda', '--count', '200'],
   suite: 'cuda', env: simulator_environment + {'TENSORD_SIM_PTXAS': ''}, depends: [tensord_cuda, simulator],
   timeout: 600)
+
+executable('time_copy', 'bundle/time_copy.c', dependencies: cudart)
+test('bundle', find_program('bundle/test-run'), suite: 'cuda')

@@ -20,7 +20,11 @@ BY_HAND = {
     "build/benchmarks/round_trips": "it judges times, so it needs a quiet machine",
     "build/benchmarks/sharing": "it judges times, so it needs a quiet machine",
     "scripts/gpu-bundle": "it makes a second build, with LLVM linked in",
-    "tar xf gpu-bundle.tar.xz && gpu-bundle/run": "it is for a real GPU",
+    "tar xf gpu-bundle.tar.xz": "it needs that build",
+    **{
+        f"gpu-bundle/run {step} logs": "it is for a real GPU"
+        for step in ("tests", "profiles", "compare-large", "conformance", "sanitizer", "compare-small")
+    },
     "JAX_PLATFORMS=tensord,cpu TENSORD_DEVICES=cpu pytest tests/lax_test.py": ("it needs a checkout of JAX"),
 }
 
