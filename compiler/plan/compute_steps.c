@@ -1,5 +1,6 @@
 #include "compiler/plan/compute_steps.h"
 
+#include <math.h>
 #include <stdlib.h>
 
 #include "compiler/kernel/analysis.h"
@@ -65,6 +66,18 @@ static int64_t reduction_block(const kir_stage *stage) {
   return steps > (has_rows ? 16 : 2) * LONG_BLOCK ? LONG_BLOCK : 0;
 }
 
+// Partial sums must stay few beside the arrays that the stage uses, even if its terms come from a broadcast.
+static int64_t least_block(const kir_stage *stage) {
+  enum { FEW_SUMS = 1 << 22, SUMS_FOR_EACH_RESULT = 64, ELEMENTS_FOR_EACH_SUM = 16 };
+  double results = kir_trip_count(stage, ~kir_loops_of_kind(stage, KIR_REDUCTION));
+  double most_sums = TD_MAX(FEW_SUMS, SUMS_FOR_EACH_RESULT * results);
+  kir_accesses accesses = kir_list_accesses(stage);
+  for (const kir_access *a = accesses.items; a < accesses.items + accesses.count; a++)
+    most_sums = TD_MAX(most_sums, (double)kir_element_count(a->buffer, a->type) / ELEMENTS_FOR_EACH_SUM);
+  // A power of two keeps vectors aligned.
+  return (int64_t)exp2(floor(log2(TD_MIN(kir_trip_count(stage, UINT64_MAX) / most_sums, 0x1p62))));
+}
+
 static td_status check_stage(const kir_stage *stage) {
   if (stage->unsupported) return td_error(TD_UNIMPLEMENTED, "no code can be generated for this %s", stage->unsupported);
   if (!stage->is_too_large) return NULL;
@@ -81,7 +94,7 @@ static td_status add_finished_stage(td_draft *draft, kir_stage *stage, td_usage 
   kir_buffer **partials = TD_NEW(draft->arena, kir_buffer *, stage->accumulators.count);
   for (size_t i = 0; i < stage->accumulators.count; i++) partials[i] = td_new_buffer(draft, 0);
   kir_stage *halves[2];
-  kir_split_reduction(stage, block, partials, halves);
+  kir_split_reduction(stage, TD_MAX(block, least_block(stage)), partials, halves);
   TD_TRY(add_finished_stage(draft, halves[0], TD_WRITE));
   return add_finished_stage(draft, halves[1], writing);
 }

@@ -81,6 +81,15 @@ START_TEST(argmax_does_not_write_out_its_operand) {
     ck_assert_uint_lt(signature_of(texts[i], targets[_i])->temp_bytes, 4 << 20);
 }
 
+START_TEST(sums_over_all_pairs_take_linear_memory) {
+  const char *text =
+      PROGRAM("add {\n a = f32[] parameter(0)\n b = f32[] parameter(1)\n r = f32[] add(a, b)\n}\n",
+              "x = f32[4000000] parameter(0)\n a = f32[4000000,4000000] broadcast(x), dimensions={0}\n"
+              "b = f32[4000000,4000000] broadcast(x), dimensions={1}\n d = f32[4000000,4000000] maximum(a, b)\n"
+              "z = f32[] constant(0)\n r = f32[4000000] reduce(d, z), dimensions={1}, to_apply=add");
+  ck_assert_uint_lt(signature_of(text, targets[_i])->temp_bytes, 130 * sizeof(float[4000000]));
+}
+
 #define SORT(order)                                                                                              \
   PROGRAM("less {\n a = f32[] parameter(0)\n b = f32[] parameter(1)\n r = pred[] compare(a, b), " order "\n}\n", \
           "x = f32[10000000] parameter(0)\n r = f32[10000000] sort(x), dimensions={0}, to_apply=less")
@@ -118,6 +127,7 @@ Suite *td_test_suite(void) {
   tcase_add_loop_test(tests, with_barriers_it_keeps_those_of_one_layer, 0, TD_COUNT(targets));
   tcase_add_loop_test(tests, branches_are_finished_one_at_a_time, 0, TD_COUNT(targets));
   tcase_add_loop_test(tests, argmax_does_not_write_out_its_operand, 0, TD_COUNT(targets));
+  tcase_add_loop_test(tests, sums_over_all_pairs_take_linear_memory, 0, TD_COUNT(targets));
   tcase_add_loop_test(tests, a_sort_takes_one_more_array, 0, TD_COUNT(targets));
   tcase_add_test(tests, a_result_is_working_memory_until_it_is_written);
   tcase_add_test(tests, the_signature_names_the_largest_temporaries);
