@@ -93,6 +93,10 @@ td_status td_residence_start(td_residence *residence, td_memory *host, struct td
   *residence = (td_residence){{stride, note_turnover, recover}, host, compiler, status_file};
   residence->allowance = read_resident(residence) + UNCOUNTED_BYTES + (int64_t)threads * TD_MAX_KERNEL_SCRATCH_BYTES;
   host->gauge = &residence->gauge;
+  // Chunks and small arrays come and go all the time, so malloc keeps their pages. It cannot be made to give back the
+  // end of another thread's heap, which must therefore be small beside the limit.
+  mallopt(M_MMAP_THRESHOLD, 4 << 20);
+  mallopt(M_TRIM_THRESHOLD, (int)TD_MIN(TD_MAX(host->limit / 64, 4 << 20), 32 << 20));
   // Past their shares, both use the heap.
   td_mapping_shares shares = td_share_mappings();
   mallopt(M_MMAP_MAX, (int)shares.for_malloc);
