@@ -41,7 +41,7 @@ def publish(name: str, tree: Any, *, replace: bool = False, shared: bool = False
     homes = (home for leaf in leaves if isinstance(leaf, jax.Array) for home in leaf.devices())
     device = next((home for home in homes if home in devices), devices[0])
     with jax.enable_x64(True):
-        arrays = jax.device_put(leaves, device)
+        arrays = jax.device_put(leaves, jax.sharding.make_single_device_sharding(device, memory_kind="device"))
     addresses = (c_uint64 * len(arrays))(*(array.unsafe_buffer_pointer() for array in arrays))
     metadata = json.dumps({"format": _FORMAT, "structure": _trees.encode(structure), "keys": keys})
     names = c_strings(_leaf_names(named))
