@@ -129,7 +129,8 @@ static void refuse_if_elided(td_scanner *s) {
         s, start,
         td_invalid("the values of this constant were elided as {...} when the text was printed. From JAX, export "
                    "lowered.compiler_ir(\"hlo\").as_serialized_hlo_module_proto(), or the text of "
-                   "lowered.compiler_ir(\"hlo\").as_hlo_text(print_large_constants=True)"));
+                   "lowered.compiler_ir(\"hlo\").as_hlo_text(print_large_constants=True). For XLA's dumps, add "
+                   "--xla_dump_large_constants=true to XLA_FLAGS"));
   }
   s->at = start;
 }

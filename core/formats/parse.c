@@ -6,6 +6,7 @@
 
 #include "core/base/limits.h"
 #include "core/formats/literal_text.h"
+#include "core/formats/replace.h"
 #include "core/formats/text.h"
 #include "core/hlo/alias.h"
 #include "core/verify/verify.h"
@@ -96,11 +97,27 @@ static bool shape_follows(td_scanner *s) {
   return follows;
 }
 
-static td_instruction *parse_operand(td_parser *parser) {
+// %pair#1 is short for a get-tuple-element.
+static td_instruction *parse_elements(td_parser *parser, td_instruction *operand, const td_instruction *user) {
+  td_scanner *s = &parser->scanner;
+  while (td_scan_accept(s, "#")) {
+    const char *start = s->at;
+    uint64_t index = td_scan_unsigned(s);
+    if (index < operand->shape->tuple_size) {
+      operand = td_replacer_element((td_replacer){parser->reader.computation, user}, operand, index);
+    } else {
+      td_scan_fail(s, start, td_invalid("%s has no element %" PRIu64, td_shape_brief(operand->shape).text, index));
+    }
+  }
+  return operand;
+}
+
+static td_instruction *parse_operand(td_parser *parser, const td_instruction *user) {
   td_scanner *s = &parser->scanner;
   const td_shape *stated = shape_follows(s) ? parse_shape(parser) : NULL;
   td_word name = td_scan_name(s, "an operand");
   td_instruction *operand = td_map_get(&parser->instructions, name.start, name.length);
+  if (operand) operand = parse_elements(parser, operand, user);
   if (!operand) {
     td_scan_fail(s, name.start, td_invalid("no instruction %.*s is defined before this one", TD_SHOW(name)));
   } else if (stated && !td_shape_equal(stated, operand->shape)) {
@@ -122,7 +139,7 @@ static void parse_arguments(td_parser *parser, td_draft *draft) {
     return;
   }
   td_instructions operands = {0};
-  TD_SCAN_LIST(s, "(", ")") TD_PUSH(s->arena, &operands, parse_operand(parser));
+  TD_SCAN_LIST(s, "(", ")") TD_PUSH(s->arena, &operands, parse_operand(parser, instruction));
   instruction->operand_count = operands.count;
   instruction->operands = operands.items;
 }

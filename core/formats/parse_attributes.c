@@ -188,7 +188,10 @@ static void parse_value(td_parser *parser, const td_attribute *row, td_draft *dr
     break;
   case TD_ATTRIBUTE_STRING:
     if (row->use == TD_ATTRIBUTE_OPTIONAL && td_scan_peek(s) != '"') {
-      td_scan_skip_value(s);  // A backend_config may be bare JSON, which means nothing here.
+      const char *start = s->at;  // A backend_config may be bare JSON, or a dictionary of MLIR.
+      td_scan_skip_value(s);
+      TD_ATTRIBUTE_FIELD(const char *, row, attributes) =
+          td_word_copy(s->arena, (td_word){start, (size_t)(s->at - start)});
     } else {
       TD_ATTRIBUTE_FIELD(const char *, row, attributes) = td_word_copy(s->arena, td_scan_string(s));
     }
@@ -227,10 +230,11 @@ void td_parse_attributes(td_parser *parser, td_draft *draft) {
   td_scanner *s = &parser->scanner;
   td_opcode opcode = draft->instruction.opcode;
   const char *start = s->at, *op_name = td_op_of(opcode)->name;
+  bool only_waits = draft->phase == TD_UPDATING || draft->phase == TD_FINISHING;
   open_rows rows = {0};
   TD_EACH_ATTRIBUTE(row, opcode) {
     if (row->initial) td_attribute_set_number(row, &draft->attributes, row->initial);
-    if (row->name) rows.items[rows.count++] = row;
+    if (row->name && !only_waits) rows.items[rows.count++] = row;
   }
   callee_vector callees = {0};
   while (td_scan_accept(s, ",")) {
@@ -241,7 +245,7 @@ void td_parse_attributes(td_parser *parser, td_draft *draft) {
       parse_value(parser, row, draft, &callees);
     } else if (td_word_is(name, "result_accuracy")) {
       parse_accuracy(s, &draft->accuracy);
-    } else if (opcode == TD_OP_CUSTOM_CALL || td_attribute_is_ignored(opcode, name.start, name.length)) {
+    } else if (only_waits || opcode == TD_OP_CUSTOM_CALL || td_attribute_is_ignored(opcode, name.start, name.length)) {
       td_scan_skip_value(s);  // A custom-call is judged by its target alone.
     } else {
       td_scan_fail(s, name.start, td_invalid("attribute %.*s is repeated, or unknown for %s", TD_SHOW(name), op_name));

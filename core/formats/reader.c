@@ -6,12 +6,29 @@
 #include <string.h>
 
 #include "core/base/limits.h"
+#include "core/formats/library_calls.h"
 #include "core/hlo/custom_calls.h"
 #include "core/hlo/names.h"
 
+// Such as copy-start and all-reduce-done. A plain async-start names its work with `calls`, as a fusion does.
+static bool read_asynchronous_opcode(const char *name, size_t length, td_draft *draft) {
+  static const char *const endings[] = {[TD_STARTING] = "-start", [TD_UPDATING] = "-update", [TD_FINISHING] = "-done"};
+  for (td_phase phase = TD_STARTING; phase <= TD_FINISHING; phase++) {
+    size_t stem = length - strlen(endings[phase]);
+    if (stem > length || memcmp(name + stem, endings[phase], length - stem) != 0) continue;
+    bool is_plain = stem == strlen("async") && memcmp(name, "async", stem) == 0;
+    td_opcode opcode = is_plain ? TD_OP_FUSION : td_opcode_by_name(name, stem);
+    if (opcode == TD_OPCODE_COUNT || !td_op_of(opcode)->arity) return false;
+    draft->instruction.opcode = opcode;
+    draft->phase = phase;
+    return true;
+  }
+  return false;
+}
+
 td_status td_read_opcode(const char *name, size_t length, td_draft *draft) {
   draft->instruction.opcode = td_opcode_by_name(name, length);
-  if (draft->instruction.opcode != TD_OPCODE_COUNT) return NULL;
+  if (draft->instruction.opcode != TD_OPCODE_COUNT || read_asynchronous_opcode(name, length, draft)) return NULL;
   td_brief_name_text given;
   (void)snprintf(given.text, sizeof given.text, "%.*s", (int)TD_MIN(length, sizeof given.text - 1), name);
   bool is_dynamic = strstr(given.text, "dimension-size") || strcmp(given.text, "dynamic-reshape") == 0;
@@ -108,7 +125,7 @@ static td_instruction *append_widened(td_computation *computation, const td_inst
   return last;
 }
 
-td_status td_append_draft(td_reader *reader, td_draft *draft, td_instruction **instruction) {
+static td_status append_synchronous(td_reader *reader, td_draft *draft, td_instruction **instruction) {
   td_instruction *prototype = &draft->instruction;
   td_read_attributes *attributes = &draft->attributes;
   switch (prototype->opcode) {
@@ -121,7 +138,12 @@ td_status td_append_draft(td_reader *reader, td_draft *draft, td_instruction **i
                "parameter number %" PRId64 " is out of range: they must count up from 0", attributes->kept.index);
     break;
   case TD_OP_COMPARE: TD_TRY(settle_comparison(draft)); break;
-  case TD_OP_CUSTOM_CALL: td_trim_backend_config(&attributes->kept); break;
+  case TD_OP_CUSTOM_CALL:
+    *instruction = td_replace_library_call((td_replacer){reader->computation, prototype},
+                                           attributes->kept.custom_call_target, attributes->kept.backend_config);
+    if (*instruction) return NULL;
+    td_trim_backend_config(&attributes->kept);
+    break;
   case TD_OP_BITCAST: TD_SUPPORT(!reader->saw_tiles, "bitcast is not supported in a program with tiled layouts"); break;
   default: break;
   }
@@ -136,5 +158,44 @@ td_status td_append_draft(td_reader *reader, td_draft *draft, td_instruction **i
     prototype->attributes = TD_COPY(reader->computation->module->arena, td_attributes, &attributes->kept, 1);
   }
   *instruction = (needs_widening(draft) ? append_widened : td_computation_append)(reader->computation, prototype);
+  return NULL;
+}
+
+// Between its start and its end, an op is a tuple of its operands, its result and scalars for XLA's runtime. A copy has
+// its result first, and an all-reduce is only its result.
+static size_t result_position(td_opcode opcode) {
+  return opcode != TD_OP_COPY;
+}
+
+static td_status append_start(td_reader *reader, td_draft *draft, td_instruction **instruction) {
+  td_replacer r = {reader->computation, &draft->instruction};
+  const td_shape *pending = r.original->shape;
+  size_t position = result_position(r.original->opcode), count = r.original->operand_count;
+  TD_REQUIRE(pending->tuple_size >= 2, "an op that starts gives a tuple with its operands and its result");
+  td_instruction **parts = TD_NEW(td_replacer_arena(r), td_instruction *, pending->tuple_size);
+  draft->instruction.shape = &pending->elements[position];
+  TD_TRY(append_synchronous(reader, draft, &parts[position]));
+  bool is_bare = count == 1 && td_shape_equal(&pending->elements[!position], r.original->operands[0]->shape);
+  parts[!position] = is_bare ? r.original->operands[0] : td_replacer_tuple(r, count, r.original->operands);
+  for (size_t i = 2; i < pending->tuple_size; i++) {
+    TD_SUPPORT(td_type_is(pending->elements[i].type, TD_CLASS_INTEGER),
+               "the context of an op that starts must be integers");
+    parts[i] = td_replacer_fill(r, &pending->elements[i], 0);
+  }
+  *instruction = td_replacer_emit(r, TD_OP_TUPLE, pending, NULL, pending->tuple_size, parts);
+  return NULL;
+}
+
+td_status td_append_draft(td_reader *reader, td_draft *draft, td_instruction **instruction) {
+  const td_instruction *given = &draft->instruction;
+  bool is_only_result = given->opcode == TD_OP_ALL_REDUCE;
+  if (draft->phase == TD_SYNCHRONOUS) return append_synchronous(reader, draft, instruction);
+  if (draft->phase == TD_STARTING)
+    return (is_only_result ? append_synchronous : append_start)(reader, draft, instruction);
+  TD_SUPPORT(given->operand_count == 1, "an op that waits must take only the op that started");
+  bool picks = draft->phase == TD_FINISHING && !is_only_result;
+  *instruction = td_replacer_emit(
+      (td_replacer){reader->computation, given}, picks ? TD_OP_GET_TUPLE_ELEMENT : TD_OP_COPY, given->shape,
+      picks ? &(td_attributes){.index = (int64_t)result_position(given->opcode)} : NULL, 1, given->operands);
   return NULL;
 }

@@ -17,9 +17,13 @@ typedef struct td_accuracy {
   int64_t ulps;
 } td_accuracy;
 
+// An asynchronous op is done where it starts. The ops that wait for it only pass its result on.
+typedef enum td_phase { TD_SYNCHRONOUS, TD_STARTING, TD_UPDATING, TD_FINISHING } td_phase;
+
 // An instruction as it was read.
 typedef struct td_draft {
   td_instruction instruction;  // Without attributes.
+  td_phase phase;
   td_accuracy accuracy;
   td_read_attributes attributes;
   const void *const *leaves;  // Of a constant, row-major.

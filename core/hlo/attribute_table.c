@@ -176,6 +176,8 @@ static const td_attribute ignored[] = {
     {"control-predecessors"},
     {"statistics"},
     {"origin"},
+    {"async_execution_thread"},
+    {"cross_program_prefetch_index", .ops = {TD_OP_COPY}},
     {"parameter_replication", .ops = {TD_OP_PARAMETER}},
     {"inferred_dimension", .ops = {TD_OP_RESHAPE}},
     {"delta", .ops = {TD_OP_RNG_STATE}},

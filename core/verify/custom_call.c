@@ -86,8 +86,10 @@ td_status td_infer_custom_call(td_inference *in) {
   default: break;
   }
   const char *target = in->attributes->custom_call_target ? in->attributes->custom_call_target : "";
-  return td_error(TD_UNIMPLEMENTED, "custom-call target \"%s\" is not supported%s", td_brief_name(target).text,
-                  names_a_library(target) ? ": it calls a library of JAX's own. Export for the `tpu` platform, with "
-                                            "jax.jit(f).trace(*args).lower(lowering_platforms=(\"tpu\",))"
-                                          : "");
+  return td_error(
+      TD_UNIMPLEMENTED, "custom-call target \"%s\" is not supported%s", td_brief_name(target).text,
+      names_a_library(target)
+          ? ": it calls a library of JAX's own. Export for the `tpu` platform, with "
+            "jax.jit(f).trace(*args).lower(lowering_platforms=(\"tpu\",)), or for `tensord` with its Python package"
+          : "");
 }

@@ -4,8 +4,8 @@
 #include "tests/core/hlo_testing.h"
 #include "tests/support/round_trip.h"
 
-static const char *const programs[] = {"algebra",  "constants",  "control",  "elementwise",
-                                       "movement", "reductions", "spellings"};
+static const char *const programs[] = {"algebra",     "constants", "control",    "dumped",
+                                       "elementwise", "movement",  "reductions", "spellings"};
 
 static const char *printed(const td_module *module) {
   td_text text = {0};
@@ -220,7 +220,10 @@ static const refusal bad_instructions[] = {
     {"x = f32[?] parameter(0)", "dynamic shapes", TD_UNIMPLEMENTED},
     {"x = s32[] get-dimension-size()", "dynamic shapes", TD_UNIMPLEMENTED},
     {"x = s1[] parameter(0)", "element type s1", TD_UNIMPLEMENTED},
-    {"x = f32[] async-start()", "op async-start", TD_UNIMPLEMENTED},
+    {"x = f32[] launch-start()", "op launch-start", TD_UNIMPLEMENTED},
+    {"x = f32[] parameter(0)\ny = f32[] copy-start(x)", "an op that starts gives a tuple"},
+    {"x = (f32[]) parameter(0)\ny = f32[] abs(x#1)", "line 4, column 17: (f32[]) has no element 1"},
+    {"x = (f32[]) parameter(0)\ny = f32[] abs(x#0#0)", "f32[] has no element 0"},
     {"x = f32[8]{0:T(4)} parameter(0)\ny = f32[2,4] bitcast(x)", "tiled", TD_UNIMPLEMENTED},
     {"x = f32[2] parameter(0)\ny = f32[2] collective-broadcast(x), replica_groups=[1,2]<=[2]", "several replicas",
      TD_UNIMPLEMENTED},

@@ -64,7 +64,7 @@ def check(runner: Runner, name: str) -> None:
     if name in FUNCTIONS:
         runner.check_results(FUNCTIONS[name], "cuda" if name.startswith("cuda/") else "tpu")
     elif name == "refused/lapack":
-        runner.check_refusal(FUNCTIONS["linalg/cholesky"], "cpu", 'lowering_platforms=("tpu",)')
+        runner.check_refusal(lambda x, p, i: jax.numpy.linalg.eigvals(x.T @ x), "cpu", 'lowering_platforms=("tpu",)')
     else:
         function, cause = REFUSED[name.removeprefix("refused/")]
         runner.check_refusal(function, "tpu", cause)

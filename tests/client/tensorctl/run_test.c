@@ -36,6 +36,17 @@ START_TEST(a_protected_file_is_not_replaced) {
 }
 END_TEST
 
+START_TEST(a_compiled_module_runs) {
+  TENSORCTL_GIVES(0, "", "run", (SOURCE "/tests/core/programs/dumped.hlo"), "--out", ".", "--device",
+                  _i ? "cpu" : "interpreter");
+  expect_array("out0.npy", TD_LITERAL(F32(2), F32S(7, 4)));
+  expect_array("out1.npy", TD_LITERAL(TD_SHAPE(TD_S32, 2), (int32_t[]){1, 0}));
+  expect_array("out2.npy", TD_LITERAL(TD_SHAPE(TD_S32, 4), (int32_t[]){3, 2, 0, 1}));
+  expect_array("out3.npy", TD_LITERAL(F32(1, 1), F32S(2)));
+  expect_array("out4.npy", TD_LITERAL(F32(1), F32S(0)));
+}
+END_TEST
+
 START_TEST(tuples_and_feeds_are_flattened) {
   td_program_builder *b = td_builder_new("feeds");
   td_shape both = TD_TUPLE_SHAPE(F32(2), TD_SCALAR(TD_TOKEN), TD_TUPLE_SHAPE(F32(1)));
@@ -129,6 +140,7 @@ Suite *td_test_suite(void) {
   tcase_add_test(tests, run_prints_or_writes_the_result);
   tcase_add_loop_test(tests, a_failed_write_keeps_the_earlier_file, 0, 2);
   tcase_add_test(tests, a_protected_file_is_not_replaced);
+  tcase_add_loop_test(tests, a_compiled_module_runs, 0, 2);
   tcase_add_test(tests, tuples_and_feeds_are_flattened);
   tcase_add_test(tests, ten_thousand_arguments);
   tcase_add_test(tests, status_and_bench_print_json);
