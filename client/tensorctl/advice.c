@@ -9,6 +9,7 @@ static const struct {
   const char *words, *advice;
 } remedies[] = {
     {TD_NOT_FOUND, "cannot start a private server", "Install tensord, or name a running server with --server."},
+    {TD_PERMISSION_DENIED, "belongs to another user", NULL},
     {TD_PERMISSION_DENIED, "cannot connect",
      "Name a server of your own with --server, or ask its operator to add you to its --socket-group."},
     {TD_UNAUTHENTICATED, "needs a token",

@@ -30,15 +30,15 @@ static void finish_as(shlo_step *s, td_opcode opcode) {
   shlo_give(s, shlo_emit_draft(s, shlo_joined_shape(s, s->op->result_count), s->operands));
 }
 
-static void set_callee(shlo_step *s, const mlir_entry *name) {
-  td_computation *callee = shlo_function_named(s->im, mlir_string(name));
+static void set_callee(shlo_step *s, const mlir_entry *name, int index) {
+  td_computation *callee = shlo_function_named(s->im, mlir_string(name), index);
   s->draft.instruction.called_count = 1;
   s->draft.instruction.called = TD_COPY(s->file->arena, td_computation *, &callee, 1);
 }
 
 static void call(shlo_step *s, const mlir_entry *name) {
   for (size_t i = 0; i < s->operands.count; i++) mlir_charge_shape(s->file, s->operands.items[i]->shape);
-  set_callee(s, name);
+  set_callee(s, name, s->operands.count ? shlo_known_index(s->im, s->operands.items[0]) : SHLO_NO_INDEX);
   finish_as(s, TD_OP_CALL);
 }
 
@@ -120,6 +120,12 @@ static const mlir_entry *only_callee(const shlo_step *s) {
   return names.items[0];
 }
 
+// JAX puts a dictionary among the op's other attributes.
+static const mlir_entry *backend_config(const shlo_step *s) {
+  const mlir_entry *config = mlir_lookup(s->op->attributes, "mhlo.backend_config");
+  return config ? config : shlo_property_named(s, "backend_config");
+}
+
 // ---- ApproxTopK. The answer here is exact ----
 
 // Whether it is an operand's numbers with their positions, ordered by one plain comparison.
@@ -186,15 +192,14 @@ static void select_by_sorting(shlo_step *s, size_t dimension) {
 
 // Without aggregate_to_topk the result is longer than top_k, so its shape says how many to give.
 static void approximate_topk(shlo_step *s) {
-  const mlir_entry *config = mlir_lookup(s->op->attributes, "mhlo.backend_config");
-  const mlir_entry *given = mlir_lookup(config ? config : shlo_property_named(s, "backend_config"), "reduction_dim");
+  const mlir_entry *given = mlir_lookup(backend_config(s), "reduction_dim");
   MLIR_REQUIRE(s->file, given && s->op->result_count && s->operands.count == 2 * s->op->result_count,
                "ApproxTopK needs a reduction_dim, and an array and an initial value for each result");
   uint64_t dimension = (uint64_t)mlir_integer(given);
   const td_shape *result = shlo_shape_of(s->im, s->op->results);
   MLIR_REQUIRE(s->file, dimension < result->rank && s->operands.items[0]->shape->rank == result->rank,
                "reduction_dim is no dimension of the operand and the result");
-  set_callee(s, only_callee(s));
+  set_callee(s, only_callee(s), SHLO_NO_INDEX);
   if (is_plain_topk(s, (int64_t)dimension)) {
     select_by_topk(s, dimension, result->dims[dimension]);
   } else {
@@ -252,6 +257,22 @@ static const struct {
     {"xla.async_dynamic_update_slice_start", update_slice},
 };
 
+// As XLA prints it. Of a dictionary, only the settings that library calls have are kept.
+static const char *spell_config(const shlo_step *s, const char *target) {
+  static const char *const keys[] = {"diag", "lower", "side", "trans_x", "transposed", "uplo"};
+  const mlir_entry *config = shlo_property_named(s, "backend_config");
+  if (mlir_is(config, VHLO_STRING) && *mlir_string(config)) return mlir_string(config);
+  config = backend_config(s);
+  bool is_library =
+      strncmp(target, "lapack_", strlen("lapack_")) == 0 || strncmp(target, "cusolver_", strlen("cusolver_")) == 0;
+  td_text text = {0};
+  for (size_t i = 0; is_library && !mlir_is(config, VHLO_STRING) && i < TD_COUNT(keys); i++) {
+    const mlir_entry *value = mlir_lookup(config, keys[i]);
+    if (value) td_text_printf(s->file->arena, &text, "%s = %" PRId64 ", ", keys[i], mlir_integer(value));
+  }
+  return text.items;
+}
+
 void shlo_custom_call(shlo_step *s) {
   enum { MOST_TARGET_BYTES = 100 };
   const char *target = mlir_string(shlo_property_named(s, "call_target_name"));
@@ -268,9 +289,8 @@ void shlo_custom_call(shlo_step *s) {
     finish_as(s, native->opcode);
     return;
   }
-  // The verifier knows the rest, or refuses them by name.
-  const mlir_entry *config = shlo_property_named(s, "backend_config");
+  // The rest are as in HLO. The verifier refuses the unknown ones by name.
   s->draft.attributes.kept.custom_call_target = td_arena_printf(s->file->arena, "%.*s", MOST_TARGET_BYTES, target);
-  s->draft.attributes.kept.backend_config = mlir_is(config, VHLO_STRING) ? mlir_string(config) : NULL;
+  s->draft.attributes.kept.backend_config = spell_config(s, target);
   finish_as(s, TD_OP_CUSTOM_CALL);
 }

@@ -65,10 +65,24 @@ void shlo_while(shlo_step *s) {
   shlo_give_elements(s, shlo_emit_draft(s, state->shape, SHLO_VALUES(state)), s->op->result_count);
 }
 
+// An index that is out of range means the last branch.
+static void convert_chosen_branch(shlo_step *s, size_t index) {
+  const mlir_region *branch = &s->op->regions[TD_MIN(index, s->op->region_count - 1)];
+  MLIR_REQUIRE(s->file, !branch->argument_count, "a branch has no arguments");
+  s->im->widest_choice = TD_MAX(s->im->widest_choice, s->op->region_count);
+  s->operands = shlo_convert_ops(s->im, branch);
+  shlo_identity(s);
+}
+
 void shlo_conditional(shlo_step *s) {
   shlo_importer *im = s->im;
   MLIR_REQUIRE(s->file, s->operands.count == 1, "it takes one operand");
   size_t count = s->op->region_count;
+  int index = shlo_known_index(im, s->operands.items[0]);
+  if (count && index != SHLO_NO_INDEX) {
+    convert_chosen_branch(s, (size_t)index);
+    return;
+  }
   shlo_value *operands = TD_NEW(s->file->arena, shlo_value, count + 1);
   td_computation **branches = TD_NEW(s->file->arena, td_computation *, count);
   operands[0] = s->operands.items[0];

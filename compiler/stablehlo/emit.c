@@ -82,6 +82,8 @@ void shlo_bind(shlo_importer *im, mlir_value *value, shlo_value made) {
                td_shape_brief(made->shape).text, td_shape_brief(declared).text);
   value->scope = im->scope;
   value->made = made;
+  int index = shlo_known_index(im, made);
+  value->constant = index == SHLO_NO_INDEX ? NULL : shlo_index_tensor(im, made->shape, index);
 }
 
 const td_shape *shlo_shape_of(shlo_importer *im, const mlir_value *value) {

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "compiler/stablehlo/bytecode.h"
+#include "compiler/stablehlo/export.h"
 #include "core/base/map.h"
 #include "core/formats/reader.h"
 
@@ -19,11 +20,14 @@ typedef struct shlo_scope {
   td_map brought_in;  // By mlir_value: what stands here for a constant, or for a value of an outer computation.
 } shlo_scope;
 
+enum { SHLO_NO_INDEX = SHLO_MOST_PLATFORMS };
+
 typedef struct shlo_function {
   const mlir_region *body;
   mlir_entry *argument_attributes;
-  bool is_started;
-  td_computation *computation;  // Once it is finished.
+  bool is_open;  // It is being converted.
+  // Once they are finished: by the known index that is the first argument, and last without one.
+  td_computation *computations[SHLO_MOST_PLATFORMS + 1];
 } shlo_function;
 
 typedef struct shlo_importer {
@@ -31,6 +35,8 @@ typedef struct shlo_importer {
   td_module *module;
   td_map functions;        // By name.
   bool states_one_device;  // In the module's attributes.
+  bool has_platforms;      // A function takes a platform's index.
+  size_t widest_choice;    // The most branches that a known index has chosen from.
   shlo_scope *scope;
   int depth;
   // Where the import stands.
@@ -142,5 +148,14 @@ shlo_value shlo_parameter(shlo_importer *im, const td_shape *shape);
 shlo_values shlo_convert_ops(shlo_importer *im, const mlir_region *region);
 // With a parameter for each argument. Of the outer values it can use only constants.
 td_computation *shlo_closed_region(shlo_importer *im, const mlir_region *region, const char *name);
-// Converted on first use.
-td_computation *shlo_function_named(shlo_importer *im, const char *name);
+shlo_function *shlo_find_function(shlo_importer *im, const char *name);
+// Converted on first use. `index` is the value of its first argument, or SHLO_NO_INDEX.
+td_computation *shlo_function_named(shlo_importer *im, const char *name, int index);
+
+// ---- Exports for several platforms ----
+
+bool shlo_takes_platform(const shlo_function *function);
+// The value of a constant that may be a platform's index or come from one. Otherwise SHLO_NO_INDEX.
+int shlo_known_index(const shlo_importer *im, shlo_value value);
+const mlir_tensor *shlo_index_tensor(shlo_importer *im, const td_shape *shape, int index);
+void shlo_bind_index(shlo_importer *im, mlir_value *value, int index);

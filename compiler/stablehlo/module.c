@@ -35,6 +35,7 @@ static void declare_function(shlo_importer *im, const mlir_op *op) {
   void **slot = td_map_slot(im->file.arena, &im->functions, name, strlen(name));
   MLIR_REQUIRE(&im->file, !*slot && op->region_count == 1, "function %s must have one body", td_brief_name(name).text);
   shlo_function function = {op->regions, properties[ARGUMENT_ATTRIBUTES]};
+  im->has_platforms |= shlo_takes_platform(&function);
   *slot = TD_COPY(im->file.arena, shlo_function, &function, 1);
 }
 
@@ -95,20 +96,23 @@ static void add_aliases(shlo_importer *im, const shlo_function *entry) {
   td_module *module = im->module;
   const td_instructions *parameters = &module->entry->parameters;
   mlir_entries attributes = mlir_array(entry->argument_attributes);
-  MLIR_REQUIRE(&im->file, attributes.count <= parameters->count, "main has attributes for arguments that it lacks");
+  MLIR_REQUIRE(&im->file, attributes.count <= entry->body->argument_count,
+               "main has attributes for arguments that it lacks");
   size_t result_count = entry->body->ops[entry->body->op_count - 1].operand_count;
   const size_t *result_leaves = find_result_leaves(module, result_count);
   TD_VECTOR(donor) donors = {0};
-  for (size_t i = 0, leaf = 0; i < attributes.count; leaf += td_shape_leaf_count(parameters->items[i++]->shape)) {
-    const td_shape *shape = parameters->items[i]->shape;
+  for (size_t i = shlo_takes_platform(entry), number = 0, leaf = 0; i < attributes.count; i++) {
+    const td_instruction *parameter = entry->body->arguments[i].made;
+    const td_shape *shape = parameter->shape;
+    while (parameters->items[number] != parameter) leaf += td_shape_leaf_count(parameters->items[number++]->shape);
     if (!td_shape_is_array(shape)) continue;
     const mlir_entry *output = mlir_lookup(attributes.items[i], "tf.aliasing_output");
     const mlir_entry *is_donor = mlir_lookup(attributes.items[i], "jax.buffer_donor");
     if (output) {
-      uint64_t number = (uint64_t)mlir_integer(output);
-      MLIR_REQUIRE(&im->file, number < result_count && result_leaves[number + 1] == result_leaves[number] + 1,
+      uint64_t result = (uint64_t)mlir_integer(output);
+      MLIR_REQUIRE(&im->file, result < result_count && result_leaves[result + 1] == result_leaves[result] + 1,
                    "tf.aliasing_output of argument %zu names no array of the result", i);
-      TD_PUSH(module->arena, &module->aliases, {result_leaves[number], leaf});
+      TD_PUSH(module->arena, &module->aliases, {result_leaves[result], leaf});
     } else if (is_donor && mlir_integer(is_donor)) {
       TD_PUSH(module->arena, &donors, {leaf, td_shape_bytes(shape)});
     }
@@ -123,8 +127,35 @@ static void add_aliases(shlo_importer *im, const shlo_function *entry) {
 
 // ---- The whole ----
 
-static void import_module(shlo_importer *im) {
-  static const char entry[] = "main";
+// One try at a program.
+typedef struct attempt {
+  shlo_importer im;
+  const shlo_export *export;
+  int platform;
+  bool takes_platform;
+} attempt;
+
+// The program takes what the exported function did: no platform, and its unused arguments too. Any tokens come first.
+static void convert_entry(attempt *self, shlo_function *entry) {
+  shlo_importer *im = &self->im;
+  const mlir_region *body = entry->body;
+  size_t next = self->takes_platform = shlo_takes_platform(entry), kept = 0, listed = self->export->unused.count;
+  const td_shape *const *unused = self->export->unused.items;
+  for (size_t i = 0; i < listed; i++) kept += !unused[i];
+  MLIR_REQUIRE(&im->file, next + kept <= body->argument_count, "main lacks arguments that its export lists");
+  entry->is_open = true;
+  shlo_enter(im, "main");
+  if (self->takes_platform) shlo_bind_index(im, body->arguments, self->platform);
+  for (size_t i = 0, unlisted = body->argument_count - next - kept; i < unlisted + listed; i++) {
+    const td_shape *ignored = i < unlisted ? NULL : unused[i - unlisted];
+    shlo_value parameter = shlo_parameter(im, ignored ? ignored : shlo_shape_of(im, &body->arguments[next]));
+    if (!ignored) shlo_bind(im, &body->arguments[next++], parameter);
+  }
+  im->module->entry = shlo_leave(im, NULL, shlo_join(im, shlo_convert_ops(im, body)));
+}
+
+static void import_module(attempt *self) {
+  shlo_importer *im = &self->im;
   mlir_file *file = &im->file;
   mlir_open(file);
   const mlir_op *module = mlir_read_operations(file);
@@ -134,8 +165,9 @@ static void import_module(shlo_importer *im) {
   im->states_one_device = states_one(file, module, "mhlo.num_partitions") && has_one_replica;
   im->module = td_module_new(file->arena, read_module_name(file, module));
   declare_functions(im, module->regions);
-  im->module->entry = shlo_function_named(im, entry);
-  add_aliases(im, td_map_get(&im->functions, entry, strlen(entry)));
+  shlo_function *entry = shlo_find_function(im, "main");
+  convert_entry(self, entry);
+  add_aliases(im, entry);
   td_module_sort(im->module);
 }
 
@@ -149,18 +181,41 @@ static td_status explain_failure(const shlo_importer *im) {
 }
 
 static td_status import(void *context) {
-  shlo_importer *im = context;
-  if (setjmp(im->file.escape)) return explain_failure(im);
-  import_module(im);
+  attempt *self = context;
+  if (setjmp(self->im.file.escape)) return explain_failure(&self->im);
+  import_module(self);
   return NULL;
 }
 
-td_status td_load_program(td_arena *arena, td_bytes program, td_module **module) {
-  if (program.size < strlen(MLIR_MAGIC) || memcmp(program.data, MLIR_MAGIC, strlen(MLIR_MAGIC)) != 0) {
-    return td_read_program(arena, program, module);
+// Takes the first platform whose code is supported, and otherwise gives the error of the first. A bare artifact does
+// not list its platforms, but chooses among as many branches as it has of them.
+static td_status import_for_any_platform(td_arena *arena, const shlo_export *export, td_module **module) {
+  td_status first = NULL;
+  for (size_t i = 0, count = 1; i < count; i++) {
+    attempt self = {{{arena, export->artifact}}, export, export->platforms.count ? export->platforms.items[i] : (int)i};
+    td_status status = td_arena_guard(arena, import, &self);
+    if (!status) status = td_verify(*module = self.im.module);
+    if (td_status_code(status) != TD_UNIMPLEMENTED) {
+      td_status_free(first);
+      return status;
+    }
+    td_status_free(first ? status : NULL);
+    if (!first) first = status;
+    size_t seen = TD_MIN(TD_MAX(count, self.im.widest_choice), SHLO_MOST_PLATFORMS);
+    if (self.takes_platform) count = export->platforms.count ? export->platforms.count : seen;
   }
-  shlo_importer im = {{arena, program}};
-  TD_TRY(td_arena_guard(arena, import, &im));
-  *module = im.module;
-  return td_verify(im.module);
+  return first;
+}
+
+static bool is_artifact(td_bytes bytes) {
+  return bytes.size >= strlen(MLIR_MAGIC) && memcmp(bytes.data, MLIR_MAGIC, strlen(MLIR_MAGIC)) == 0;
+}
+
+td_status td_load_program(td_arena *arena, td_bytes program, td_module **module) {
+  shlo_export export = {program};
+  if (is_artifact(program)) return import_for_any_platform(arena, &export, module);
+  if (!shlo_is_export(program)) return td_read_program(arena, program, module);
+  TD_TRY(shlo_read_export(arena, program, &export));
+  TD_REQUIRE(is_artifact(export.artifact), "the function that jax.export serialized holds no StableHLO");
+  return import_for_any_platform(arena, &export, module);
 }

@@ -39,20 +39,32 @@ shlo_values shlo_convert_ops(shlo_importer *im, const mlir_region *region) {
   return returned;
 }
 
-td_computation *shlo_closed_region(shlo_importer *im, const mlir_region *region, const char *name) {
+static td_computation *convert_closed(shlo_importer *im, const mlir_region *region, const char *name, int index) {
   shlo_scope *outer = shlo_enter(im, name);
   for (size_t i = 0; i < region->argument_count; i++) {
     shlo_bind(im, &region->arguments[i], shlo_parameter(im, shlo_shape_of(im, &region->arguments[i])));
   }
+  if (index != SHLO_NO_INDEX && region->argument_count) shlo_bind_index(im, region->arguments, index);
   return shlo_leave(im, outer, shlo_join(im, shlo_convert_ops(im, region)));
 }
 
-td_computation *shlo_function_named(shlo_importer *im, const char *name) {
+td_computation *shlo_closed_region(shlo_importer *im, const mlir_region *region, const char *name) {
+  return convert_closed(im, region, name, SHLO_NO_INDEX);
+}
+
+shlo_function *shlo_find_function(shlo_importer *im, const char *name) {
   shlo_function *function = td_map_get(&im->functions, name, strlen(name));
   MLIR_REQUIRE(&im->file, function, "there is no function %s", td_brief_name(name).text);
-  if (function->computation) return function->computation;
-  MLIR_REQUIRE(&im->file, !function->is_started, "function %s calls itself", td_brief_name(name).text);
-  function->is_started = true;
+  return function;
+}
+
+td_computation *shlo_function_named(shlo_importer *im, const char *name, int index) {
+  shlo_function *function = shlo_find_function(im, name);
+  MLIR_REQUIRE(&im->file, !function->is_open, "function %s calls itself", td_brief_name(name).text);
+  if (function->computations[index]) return function->computations[index];
+  function->is_open = true;
   const char *plain = td_plain_name(im->file.arena, td_brief_name(name).text);
-  return function->computation = shlo_closed_region(im, function->body, plain);
+  function->computations[index] = convert_closed(im, function->body, plain, index);
+  function->is_open = false;
+  return function->computations[index];
 }

@@ -3,5 +3,6 @@
 
 #include "core/hlo/graph.h"
 
-// As td_read_program, which takes the other forms, but a portable artifact is read too.
+// As td_read_program, which takes the other forms, but a portable artifact is read too, bare or as jax.export
+// serializes it.
 TD_MUST_USE td_status td_load_program(td_arena *arena, td_bytes program, td_module **module);

@@ -165,6 +165,29 @@ static td_code try_loading(const char *bytes, size_t size) {
   return code;
 }
 
+START_TEST(an_export_takes_the_arguments_of_its_function) {
+  td_module *module = NULL;
+  ASSERT_OK(load(read_file(TD_ARTIFACTS "/platforms.export"), &module));
+  const td_instructions *parameters = &module->entry->parameters;
+  ck_assert_uint_eq(parameters->count, 2);
+  ck_assert(td_shape_equal(parameters->items[0]->shape, &TD_SHAPE(TD_S32, 3, 4)));
+  ck_assert(module->aliases.count == 1 && module->aliases.items->parameter_leaf == 1);
+  ck_assert(count_ops(module, TD_OP_NEGATE) == 1 && !count_ops(module, TD_OP_ABS));
+}
+END_TEST
+
+// Its end is not read, so a cut there does no harm.
+START_TEST(damage_to_an_export_is_survived) {
+  td_text bytes = read_file(TD_ARTIFACTS "/platforms.export");
+  for (size_t i = 0; i < bytes.count; i++) {
+    try_loading(bytes.items, i);
+    bytes.items[i] = (char)~bytes.items[i];
+    try_loading(bytes.items, bytes.count);
+    bytes.items[i] = (char)~bytes.items[i];
+  }
+}
+END_TEST
+
 START_TEST(damage_is_survived) {
   static const char *const names[] = {"checked/captures", "checked/rewritten_calls", "transfers"};
   td_text bytes = read_artifact(names[_i]);
@@ -190,6 +213,8 @@ Suite *td_test_suite(void) {
   tcase_add_test(reader, names_and_places_stay_out_of_the_key);
   tcase_add_loop_test(reader, refusals_name_the_cause, 0, TD_COUNT(refused));
   tcase_add_test(reader, another_bytecode_version_is_refused);
+  tcase_add_test(reader, an_export_takes_the_arguments_of_its_function);
+  tcase_add_test(reader, damage_to_an_export_is_survived);
   tcase_add_loop_test(reader, damage_is_survived, 0, 3);
   suite_add_tcase(suite, reader);
   return suite;

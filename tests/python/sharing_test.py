@@ -1,7 +1,6 @@
 """Publishing trees of arrays, and looking them up."""
 
 import json
-import subprocess
 import unicodedata
 from collections import OrderedDict
 from collections.abc import Callable
@@ -14,18 +13,13 @@ import ml_dtypes
 import numpy as np
 import pytest
 import tensord
+from commands import tensorctl
 from numpy.testing import assert_array_equal
 
 
 class Layer(NamedTuple):
     weights: Any
     bias: Any
-
-
-def tensorctl(*words: str | Path) -> str:
-    package = Path(tensord.__file__).parent
-    program = next(path for path in (package / "tensorctl", package.parents[1] / "tensorctl") if path.is_file())
-    return subprocess.run([program, *words], stdout=subprocess.PIPE, text=True, check=True).stdout
 
 
 def assert_same_tree(got: Any, want: Any) -> None:

@@ -5,7 +5,6 @@
 
 #include "core/base/plain_text.h"
 
-#define ctl_write_escaped td_write_escaped
 // With "..." in place of its end, if it has more bytes than that.
 const char *ctl_abridge(td_arena *arena, const char *text, int most_bytes);
 // A byte order mark is skipped. `*value` is the caller's to release.

@@ -43,14 +43,14 @@ static td_status parse_picture(td_given_option given) {
 
 static const td_subcommand commands[CTL_COMMAND_COUNT] = {
     [CTL_STATUS] = {"status", "", "Says whether the server answers, and what it holds.", {"tensorctl status --json"}},
-    [CTL_RUN] =
-        {"run",
-         "PROGRAM [ARG.npy]...",
-         "Compiles a program, runs it once and prints the result.",
-         {"tensorctl run model.hlo weights.npy batch.npy",
-          "tensorctl run model.hlo weights.npy batch.npy --device cpu --out results"},
-         "PROGRAM is HLO text, an HloModuleProto or a StableHLO portable artifact. It takes one file for each array "
-         "of its parameters. An ARG written @NAME stands for the arrays of a published value."},
+    [CTL_RUN] = {"run",
+                 "PROGRAM [ARG.npy]...",
+                 "Compiles a program, runs it once and prints the result.",
+                 {"tensorctl run model.hlo weights.npy batch.npy",
+                  "tensorctl run model.hlo weights.npy batch.npy --device cpu --out results"},
+                 "PROGRAM is HLO text, an HloModuleProto, a StableHLO portable artifact or a serialized jax.export. It "
+                 "takes one file for each array "
+                 "of its parameters. An ARG written @NAME stands for the arrays of a published value."},
     [CTL_BENCH] = {"bench",
                    "PROGRAM [ARG.npy]...",
                    "Times a compile past every cache, and several runs.",
@@ -154,7 +154,8 @@ const td_syntax ctl_syntax = {
      "With no server named, the commands that take a PROGRAM start a private one and stop it again, unless they use "
      "@NAME or --queue. The others ask where tensord listens by default. Options may come anywhere."},
     "  TENSORD_SERVER      the default of --server\n"
-    "  TENSORD_TOKEN_FILE  the default of --token-file\n",
+    "  TENSORD_TOKEN_FILE  the default of --token-file\n"
+    "  TENSORD_SERVER_UID  the uid of another user's server, whose unix socket is then believed\n",
     TD_COUNT(commands),
     TD_COUNT(rows),
     commands,

@@ -7,7 +7,7 @@
 #include "client/tensorctl/io/values.h"
 
 static const char what_a_program_is[] =
-    "PROGRAM is HLO text, an HloModuleProto or a StableHLO portable artifact.\n"
+    "PROGRAM is HLO text, an HloModuleProto, a StableHLO portable artifact or a serialized jax.export.\n"
     "From JAX, write jax.jit(f).lower(*args).as_text(\"hlo\") to a file.";
 
 static const struct {

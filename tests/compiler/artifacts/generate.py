@@ -163,6 +163,13 @@ def nested_branches(depth: int) -> str:
     return f"!i = tensor<i32> func.func @main(%x: !i) -> !i {{ {body} }}"
 
 
+def write_export() -> None:
+    """For several platforms, with an unused argument before one that is donated."""
+    negate = jax.jit(lambda x: lax.platform_dependent(x, cpu=lax.neg, default=lax.abs))
+    function = jax.jit(lambda unused, x: negate(x), donate_argnums=1)
+    (FOLDER / "platforms.export").write_bytes(jax.export.export(function, platforms=["tpu", "cpu"])(N, X).serialize())
+
+
 def main() -> None:
     jax.config.update("jax_traceback_in_locations_limit", 0)
     jax.config.update("jax_embedded_constants_max_bytes", 1 << 20)
@@ -175,6 +182,7 @@ def main() -> None:
     _, *parts = re.split(r"^// ---- (\S+)\n", (FOLDER / "programs.mlir").read_text(), flags=re.MULTILINE)
     for name, text in zip(parts[::2], parts[1::2], strict=True):
         write(name, text)
+    write_export()
     write("refused/deep_regions", nested_branches(260))
     with (FOLDER / "refused/not_portable.mlirbc").open("wb") as file:
         unconverted: Any = jax.jit(lax.neg).lower(X).compiler_ir()
