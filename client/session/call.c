@@ -11,6 +11,7 @@
 #include "client/session/threads.h"
 #include "client/session/wait.h"
 #include "core/base/message.h"
+#include "core/base/plain_text.h"
 
 typedef struct packed_call {
   td_arena arena;
@@ -168,10 +169,6 @@ void td_future_cancel(td_future *future) {
   cancel(future, NULL);
 }
 
-static bool continues_character(char byte) {
-  return ((unsigned char)byte & 0xc0) == 0x80;
-}
-
 // Both ends are kept, as a traceback has its cause last. Python refuses a message with half a character of UTF-8.
 void td_shorten(const char *message, char *brief, size_t room) {
   static const char gap[] = " ... ";
@@ -179,8 +176,8 @@ void td_shorten(const char *message, char *brief, size_t room) {
   if (length >= room) {
     head = (room - 1 - strlen(gap)) / 2;
     tail = length - head;
-    while (head && continues_character(message[head])) head--;
-    while (continues_character(message[tail])) tail++;
+    while (head && td_is_within_character(message + head)) head--;
+    while (td_is_within_character(message + tail)) tail++;
   }
   (void)snprintf(brief, room, "%.*s%s%s", (int)head, message, head < length ? gap : "", message + tail);
 }
