@@ -53,6 +53,11 @@ static td_status receive_program(td_request *request, td_bytes piece) {
   return NULL;
 }
 
+static td_status load_executable(td_request *request) {
+  td_compilation_load(&((compile_request *)request)->compilation);
+  return NULL;
+}
+
 static td_status hold_executable(td_request *request) {
   compile_request *self = (compile_request *)request;
   td_executable *executable = self->compilation.executable;
@@ -97,6 +102,11 @@ static td_status advance_compile(td_request *request) {
     td_compilation_submit(&self->compilation);
     request->program = self->compilation.label;
     return NULL;
+  }
+  size_t load_bytes = 0;
+  if (td_compilation_wants_memory(&self->compilation, &load_bytes)) {
+    return td_request_admit(
+        request, (td_need){self->compilation.account, load_bytes, "loading the executable", load_executable});
   }
   td_executable *executable = self->compilation.executable;
   if (!executable) return td_status_clone(self->compilation.error);

@@ -6,8 +6,9 @@
 enum {
   SWEEP_MS = 250,
   NEW_NS = 500000000,
-  // A stream is stuck once its run has taken this long, and twice as long as its program ever did.
+  // A stream is stuck once its run has taken this long, and twice as long as its program ever did, or else the second.
   STUCK_NS = 1000000000,
+  SURELY_STUCK_SECONDS = 10,
   // What is let go this soon after a drop was consumed by the dropped run, through a tuple or a copy.
   CASCADE_NS = 50000000,
 };
@@ -26,7 +27,9 @@ static bool is_observed(const td_execution *run) {
 
 static bool is_stuck(const td_lane *lane, uint64_t now) {
   const td_execution *run = (const td_execution *)lane->running;
-  return run && now - lane->busy_since > TD_MAX(STUCK_NS, 2 * run->executable->longest_run_ns);
+  if (!run) return false;
+  uint64_t patience_ns = TD_MIN(2 * run->executable->longest_run_ns, SURELY_STUCK_SECONDS * UINT64_C(1000000000));
+  return now - lane->busy_since > TD_MAX(STUCK_NS, patience_ns);
 }
 
 // The runs behind this one have been judged in the client's last sweep.

@@ -25,6 +25,7 @@ typedef struct td_compile_job {
   bool uses_cache, is_shareable;
   bool is_busy;  // A disk read or a load is out, so it cannot be freed yet.
   bool is_over;
+  bool awaits_memory;       // To load the executable, which it has.
   bool has_linked_on_disk;  // The first key's file was there.
   size_t received_bytes;
   EVP_MD_CTX *hash;  // Of the program, taken as it comes so that the loop is never held up.
@@ -47,6 +48,7 @@ static void charge(td_compilation *wish, size_t bytes) {
 static void free_job(job *self) {
   self->compiler->job_count--;
   EVP_MD_CTX_free(self->hash);
+  if (self->awaits_memory) free((void *)self->load.executable.data);
   free((void *)self->work.options.data);
   free((void *)self->work.program.data);
   free(self);
@@ -116,32 +118,46 @@ static void on_loaded(td_command *command) {
   if (executable) td_executable_release(executable);
 }
 
-// A large executable is there three times for a moment: packed, decoded and loaded.
-static td_status charge_for_load(job *self, size_t packed_bytes) {
-  enum { COPIES = 3, SMALL_BYTES = 1 << 20 };
+// What the wish pays while the job loads. A large executable is there three times: packed, decoded and loaded.
+static size_t load_charge(const job *self, const td_compilation *wish) {
+  enum { COPIES = 3 };
+  size_t bytes = COPIES * self->load.executable.size + (self->work.program.data ? self->work.program.size : 0);
+  return TD_MAX(bytes, wish->charged_bytes);
+}
+
+static void start_load(job *self) {
+  self->awaits_memory = false;
+  self->is_busy = true;
+  self->place->device->calls->load(self->place->device, &self->load);
+}
+
+// The oldest wish finds the memory. If it cannot, it leaves, and the next is asked.
+static void ask_for_memory(job *self) {
   td_compilation *wish = self->wishes;
-  size_t bytes = COPIES * packed_bytes + (self->work.program.data ? self->work.program.size : 0);
-  if (packed_bytes <= SMALL_BYTES || bytes <= wish->charged_bytes) return NULL;
-  // The packed one is there already, so it must not be taken for stranded.
-  charge(wish, TD_MAX(wish->charged_bytes, packed_bytes));
-  TD_TRY(td_memory_check(wish->account, bytes - wish->charged_bytes, "loading the executable"));
-  charge(wish, bytes);
-  return NULL;
+  charge(wish, TD_MAX(wish->charged_bytes, self->load.executable.size));
+  wish->done(wish);
 }
 
 // Takes `packed`.
 static void load(job *self, td_bytes packed, td_source source) {
-  td_status no_room = charge_for_load(self, packed.size);
-  if (no_room) {
-    free((void *)packed.data);
-    end_job(self, no_room, NULL);
-    return;
-  }
+  enum { SMALL_BYTES = 1 << 20 };
   td_pool_withdraw(self->compiler->pool, &self->work);
   self->source = source;
-  self->is_busy = true;
   self->load = (td_load){{on_loaded}, packed};
-  self->place->device->calls->load(self->place->device, &self->load);
+  self->awaits_memory = packed.size > SMALL_BYTES;
+  (self->awaits_memory ? ask_for_memory : start_load)(self);
+}
+
+bool td_compilation_wants_memory(const td_compilation *compilation, size_t *bytes) {
+  const job *self = compilation->job;
+  if (!self || !self->awaits_memory || self->wishes != compilation) return false;
+  *bytes = load_charge(self, compilation) - compilation->charged_bytes;
+  return true;
+}
+
+void td_compilation_load(td_compilation *compilation) {
+  charge(compilation, load_charge(compilation->job, compilation));
+  start_load(compilation->job);
 }
 
 // ---- Looking in the caches ----
@@ -363,9 +379,14 @@ const char *td_compilation_state(const td_compilation *compilation) {
 void td_compilation_close(td_compilation *compilation) {
   job *self = compilation->job;
   if (self) {
+    bool was_oldest = self->wishes == compilation;
     DL_DELETE(self->wishes, compilation);
     td_pool_leave(&self->work, &compilation->asker);
-    if (!self->wishes) end_job(self, NULL, NULL);
+    if (!self->wishes) {
+      end_job(self, NULL, NULL);
+    } else if (was_oldest && self->awaits_memory) {
+      ask_for_memory(self);
+    }
   }
   if (compilation->executable) td_executable_release(compilation->executable);
   td_status_free(compilation->error);

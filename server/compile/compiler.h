@@ -39,7 +39,7 @@ typedef struct td_dumps {
 
 // One client's wish for an executable. Zero-initialize it and set `done` and `account`.
 typedef struct td_compilation {
-  // Called once, perhaps from within td_compilation_submit, when `error` or `executable` has been set.
+  // Called when it wants memory, and when `error` or `executable` has been set, perhaps by td_compilation_submit.
   void (*done)(struct td_compilation *compilation);
   td_memory *account;      // Of the user, on the host. The program and the dumps are charged to it.
   td_program_label label;  // Once it has been submitted.
@@ -62,6 +62,9 @@ TD_MUST_USE td_status td_compilation_open(td_compilation *compilation, td_compil
 TD_MUST_USE td_status td_compilation_reserve(td_compilation *compilation);
 void td_compilation_add(td_compilation *compilation, td_bytes piece);
 void td_compilation_submit(td_compilation *compilation);
+// Whether it waits for td_compilation_load, which needs room for `*bytes` in its account.
+bool td_compilation_wants_memory(const td_compilation *compilation, size_t *bytes);
+void td_compilation_load(td_compilation *compilation);
 // For people.
 const char *td_compilation_state(const td_compilation *compilation);
 void td_compilation_close(td_compilation *compilation);

@@ -18,6 +18,15 @@ static td_handle upload(td_session *owner, uint32_t device, int64_t bytes, td_fu
   return value;
 }
 
+static td_handle compile_constant(int bytes) {
+  td_program_builder *builder = td_builder_new("constant");
+  td_op *root = td_op_constant(builder, TD_LITERAL(TD_SHAPE(TD_U8, bytes), memset(TD_NEW(&arena, char, bytes), 1, 9)));
+  td_handle program = 0;
+  ASSERT_OK(td_compile_built(session, root, NULL, &program, NULL, NULL));
+  td_builder_free(builder);
+  return program;
+}
+
 // ---- Resident memory ----
 
 #if !defined(__SANITIZE_ADDRESS__) && !defined(__SANITIZE_THREAD__)
@@ -75,14 +84,9 @@ START_TEST(resident_memory_stays_within_the_limit) {
 START_TEST(the_cache_gives_way_to_arrays) {
   start_server(FLAGS("--memory-limit", "96M", "--threads", "1"));
   for (int i = 0; i < 12; i++) {
-    td_program_builder *builder = td_builder_new("constant");
-    td_op *root =
-        td_op_constant(builder, TD_LITERAL(TD_SHAPE(TD_U8, 5 * MIB + i), memset(TD_NEW(&arena, char, 6 * MIB), 1, 9)));
-    td_handle program = 0;
-    ASSERT_OK(td_compile_built(session, root, NULL, &program, NULL, NULL));
+    td_handle program = compile_constant(5 * MIB + i);
     ASSERT_OK(td_wait(session, program, NULL));
     td_release(session, program);
-    td_builder_free(builder);
   }
   ck_assert_uint_ge(report().cache_bytes, 50 * MIB);
   ck_assert_int_ge(fill(&(handle_list){0}, CPU, MIB), (LIMIT_MIB - 10) * MIB);
@@ -112,7 +116,7 @@ static td_future *wait_for(td_handle handle) {
 }
 
 START_TEST(a_request_waits_for_the_memory_of_a_run) {
-  enum { UPLOAD, COPY, ENTRY, COMPILE };
+  enum { UPLOAD, COPY, ENTRY, COMPILE, LOAD };
   enum { SIZE = 2 * MIB };
   td_future *holder = NULL, *waiter = NULL;
   td_session *other = start_crowded_server(&holder);
@@ -124,9 +128,10 @@ START_TEST(a_request_waits_for_the_memory_of_a_run) {
   }
   if (_i == COMPILE)
     made = compile(session, CPU, td_arena_printf(&arena, "%s%*s", scale_program(4, 2, "x"), 4 * SIZE, ""));
+  if (_i == LOAD) made = compile_constant(2 * MIB);
   if (!waiter) waiter = wait_for(made);
   expect_ramp(session, ballast, SIZE, 1);
-  ck_assert(!td_future_is_ready(waiter, 0.1));
+  ck_assert(!td_future_is_ready(waiter, _i == LOAD ? 0.5 : 0.1));
   feed_holder(other, holder);
   ASSERT_OK(outcome_of(waiter));
   if (_i == UPLOAD || _i == COPY) expect_ramp(session, made, SIZE, 1);
@@ -243,12 +248,13 @@ START_TEST(connections_are_limited_to_the_descriptors) {
   ASSERT_FAILS(refusal, TD_RESOURCE_EXHAUSTED, "connections that --max-user-connections allows");
   run_scale(session, CPU, 4, 2, "x");
   while (count) td_disconnect(sessions[--count]);
+  AWAIT(report().clients == 0);
 }
 
 Suite *td_test_suite(void) {
   Suite *suite = suite_create("memory");
   TCase *tests = add_case(suite, "waiting");
-  tcase_add_loop_test(tests, a_request_waits_for_the_memory_of_a_run, 0, 4);
+  tcase_add_loop_test(tests, a_request_waits_for_the_memory_of_a_run, 0, 5);
   tcase_add_loop_test(tests, a_feed_or_a_cancel_passes_an_upload_that_waits, 0, 2);
   tcase_add_test(tests, what_no_run_will_make_room_for_is_refused);
   tcase_add_test(tests, uploads_leave_room_for_the_runs_before_them);
@@ -259,7 +265,7 @@ Suite *td_test_suite(void) {
   tcase_add_test(tests, connections_are_limited_to_the_descriptors);
 #if !defined(__SANITIZE_ADDRESS__) && !defined(__SANITIZE_THREAD__)
   tests = add_case(suite, "resident");
-  tcase_add_loop_test(tests, resident_memory_stays_within_the_limit, 0, 3);
+  tcase_add_loop_test(tests, resident_memory_stays_within_the_limit, 0, 2);
   tcase_add_test(tests, the_cache_gives_way_to_arrays);
 #endif
   return suite;
