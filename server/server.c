@@ -179,9 +179,6 @@ static void prepare_process(void) {
   signal(SIGXFSZ, SIG_IGN);
   struct rlimit files;
   if (getrlimit(RLIMIT_NOFILE, &files) == 0) setrlimit(RLIMIT_NOFILE, &(struct rlimit){files.rlim_max, files.rlim_max});
-  // Chunks and small arrays come and go all the time. Their pages are given back at rest, or when wanted.
-  mallopt(M_MMAP_THRESHOLD, 4 << 20);
-  mallopt(M_TRIM_THRESHOLD, 4 << 20);
 }
 
 static sigset_t owner_signal_set(void) {
