@@ -143,16 +143,24 @@ td_status pjrt_executable_code_bytes(pjrt_size_args *args) {
 }
 
 td_status pjrt_executable_memory(pjrt_compiled_memory_args *args) {
-  const td_program_info *info = args->executable->info;
-  pjrt_program_memory memory = {.results = (int64_t)td_shape_total_bytes(&info->result),
-                                .temp = (int64_t)info->temp_bytes};
+  const pjrt_executable *executable = args->executable;
+  const td_program_info *info = executable->info;
+  pjrt_program_memory device = {.temp = (int64_t)info->temp_bytes}, host = {0};
   for (size_t i = 0; i < info->parameter_count; i++) {
+    pjrt_program_memory *memory = executable->parameter_memories.kinds[i] == PJRT_DEVICE_MEMORY ? &device : &host;
     int64_t bytes = (int64_t)td_shape_bytes(&info->parameters[i]);
-    memory.arguments += bytes;
-    if (args->executable->is_donated[i]) memory.aliased += bytes;
+    memory->arguments += bytes;
+    if (executable->is_donated[i]) memory->aliased += bytes;
+  }
+  for (size_t i = 0; i < executable->result_count; i++) {
+    pjrt_program_memory *memory = executable->result_memories.kinds[i] == PJRT_DEVICE_MEMORY ? &device : &host;
+    memory->results += (int64_t)td_shape_bytes(executable->results[i]);
   }
   memset(&args->device, 0, args->head.size - offsetof(pjrt_compiled_memory_args, device));
-  args->device = memory;
-  if (PJRT_HAS(args, peak)) args->peak = memory.arguments + memory.results - memory.aliased + memory.temp;
+  args->device = device;
+  if (PJRT_HAS(args, host)) args->host = host;
+  // While it runs, the device has the arrays of the host too.
+  int64_t fetched = host.arguments + host.results - host.aliased;
+  if (PJRT_HAS(args, peak)) args->peak = device.arguments + device.results - device.aliased + device.temp + fetched;
   return NULL;
 }

@@ -8,7 +8,7 @@ import tensord
 from jax import export, lax
 from jax.ad_checkpoint import checkpoint_name
 from jax.errors import JaxRuntimeError
-from jax.experimental import serialize_executable
+from jax.experimental import compute_on, serialize_executable
 from jax.sharding import make_single_device_sharding
 from numpy.testing import assert_allclose, assert_array_equal
 
@@ -36,11 +36,19 @@ def test_by_default_a_program_can_spread_over_all_devices(python):
         x = jax.device_put(np.arange(3.0), NamedSharding(mesh, P("d")))
         print(jax.shard_map(collect, mesh=mesh, in_specs=P("d"), out_specs=P("d"))(x))
         print(jax.pmap(collect, "d")(np.ones((jax.local_device_count(), 2))))
+        print(jax.pmap(lambda x: jax.lax.pbroadcast(x, "d", 0), "d")(np.ones(1)))
         print(multihost_utils.process_allgather(np.arange(2)))
         saved = serialize_executable.serialize(jax.jit(jnp.sum).lower(np.arange(3)).compile())
         print(serialize_executable.deserialize_and_load(*saved)(np.arange(3)))
     """
-    assert python(script, TENSORD_DEVICES="").split("\n") == ["['cpu']", "[ 0.  5. 10.]", "[[5. 5.]]", "[[0 1]]", "3"]
+    assert python(script, TENSORD_DEVICES="").split("\n") == [
+        "['cpu']",
+        "[ 0.  5. 10.]",
+        "[[5. 5.]]",
+        "[1.]",
+        "[[0 1]]",
+        "3",
+    ]
 
 
 def test_a_name_on_a_device_that_jax_does_not_see_is_copied(python):
@@ -117,6 +125,12 @@ def test_arrays_move_between_memories(kind, device, await_quiet):
 
     step = jax.jit(lambda x: (jax.device_put(x, own) * 2, jax.device_put(x, own).sum()), out_shardings=(host, own))
     compiled = step.lower(array).compile()
+    sizes = compiled.memory_analysis()
+    assert (sizes.host_argument_size_in_bytes, sizes.host_output_size_in_bytes, sizes.output_size_in_bytes) == (
+        24,
+        24,
+        4,
+    )
     saved = serialize_executable.serialize(compiled)
     loaded = serialize_executable.deserialize_and_load(*saved, execution_devices=[jax.devices()[device]])
     for function in (step, step, loaded, jax.jit(step, donate_argnums=0, out_shardings=(host, own))):
@@ -133,6 +147,13 @@ def test_a_program_can_choose_the_memory_of_its_result():
     result = jax.jit(lambda x: jax.device_put(x + 1, jax.memory.Space.Host))(X)
     assert result.sharding.memory_kind == "pinned_host"
     assert_array_equal(result, X + 1)
+
+
+def test_what_is_marked_for_the_host_gets_no_library_call():
+    on_host = getattr(compute_on, "compute_on2", compute_on.compute_on)(
+        lambda x: jnp.linalg.eigvalsh(x @ x.T), compute_type="device_host", out_memory_spaces=jax.memory.Space.Device
+    )
+    assert_allclose(jax.jit(on_host)(X), np.linalg.eigvalsh(X @ X.T), 1e-5)
 
 
 def test_checkpoints_can_offload():

@@ -39,11 +39,11 @@ import contextlib, os, tensord
 def try_all(*things):
     count = 0
     for thing in things:
-        for name in sorted(set(dir(thing)) - {"delete", "defragment"}):
+        for name in (name for name in dir(thing) if name[0] != "_" and name != "delete"):
             with contextlib.suppress(Exception):
                 found = getattr(thing, name)
                 count += 1
-                if callable(found) and not name.startswith("_") and type(found).__name__ not in ("method", "type"):
+                if callable(found) and type(found).__name__ not in ("method", "type"):
                     found()
     return count
 with tensord.private_server("--drain-timeout", "0") as os.environ["TENSORD_SERVER"]:

@@ -89,6 +89,14 @@ def test_what_cannot_be_done_is_refused_with_the_cause() -> None:
         jax.jit(jnp.sin, out_shardings=column_major)(MATRIX)
 
 
+def test_running_out_of_memory_names_the_function() -> None:
+    def greedy() -> Array:
+        return jnp.zeros(1 << 27)
+
+    with pytest.raises(JaxRuntimeError, match="RESOURCE_EXHAUSTED.*greedy"):
+        np.asarray(jax.jit(greedy)())
+
+
 def test_uploads_never_get_so_far_ahead_that_the_server_runs_out() -> None:
     """They add up to more than the server's memory, and the first step holds up the rest."""
 

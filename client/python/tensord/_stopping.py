@@ -158,7 +158,11 @@ def _before_barrier(tokens: Any) -> None:
     if not any(device.platform == PLATFORM for device in tokens.output_runtime_tokens):
         return
     if threading.current_thread() is threading.main_thread() and not threading.main_thread().is_alive():
-        _finish_effects()
+        try:
+            _finish_effects()
+        except KeyboardInterrupt:  # Or else the next exit handler would wait again.
+            cancel()
+            raise
         return
     while not library().td_pjrt_await_callbacks(False, _POLL_SECONDS):
         pass
