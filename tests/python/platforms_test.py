@@ -195,7 +195,6 @@ def waves(x):
 @pytest.mark.parametrize("platforms", [None, ["cpu"], ["cuda"], ["tpu", "cuda", "cpu"], ["cpu", "tensord"]])
 @pytest.mark.parametrize("shape", ["2, 3", "rows, 3"])
 def test_an_export_is_called_and_differentiated(platforms, shape):
-    pytest.importorskip("flatbuffers")
     argument = jax.ShapeDtypeStruct(export.symbolic_shape(shape), X.dtype)
     loaded = export.deserialize(export.export(jax.jit(waves), platforms=platforms)(argument).serialize(vjp_order=1))
     assert loaded.call(X).device == jax.devices()[0]

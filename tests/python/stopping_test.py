@@ -3,6 +3,7 @@
 import subprocess
 import sys
 import threading
+import time
 
 import jax
 import jax.numpy as jnp
@@ -90,6 +91,19 @@ while requests():
 print(kept.tolist(), tensord.status().compiles - before)
 """
     assert python(NOTEBOOK + script) == "[1, 2, 3] 0"
+
+
+def test_a_run_with_an_effect_goes_on_when_its_result_is_dropped():
+    seen = []
+
+    def note(i):
+        time.sleep(0.15)  # In all, longer than the server spares a run that nothing observes.
+        seen.append(int(i))
+        return i + 1
+
+    jax.jit(lambda: lax.while_loop(lambda i: i < 10, lambda i: io_callback(note, i, i), 0))()
+    jax.effects_barrier()
+    assert seen == list(range(10))
 
 
 def test_cancel_stops_the_runs_and_keeps_the_finished_arrays():
