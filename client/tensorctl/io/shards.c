@@ -5,6 +5,7 @@
 #include <stdlib.h>
 #include <string.h>
 #include <sys/stat.h>
+#include <unistd.h>
 
 #include "client/tensorctl/io/files.h"
 #include "client/tensorctl/io/order.h"
@@ -195,13 +196,14 @@ static bool are_one_series(td_arena *arena, td_strings paths) {
 }
 
 static td_status add_folder(listing *self, const char *folder) {
-  enum { INDEX, SAFETENSORS, NPZ, NPY, KIND_COUNT };
-  static const char *const patterns[] = {index_pattern, "*.safetensors", "*.npz", "*.npy"};
-  for (size_t kind = 0; kind < KIND_COUNT; kind++) {
+  enum { SAVED, INDEX, SAFETENSORS, NPZ, NPY, KIND_COUNT };
+  static const char *const patterns[] = {"out[0-9]*.npy", index_pattern, "*.safetensors", "*.npz", "*.npy"};
+  bool has_manifest = access(td_arena_printf(self->arena, "%s/" CTL_MANIFEST_FILE, folder), F_OK) == 0;
+  for (size_t kind = has_manifest ? SAVED : INDEX; kind < KIND_COUNT; kind++) {
     td_strings paths = {0};
     TD_TRY(ctl_list_folder(self->arena, folder, patterns[kind], &paths));
     if (!paths.count) continue;
-    TD_REQUIRE(kind == NPY || are_one_series(self->arena, paths),
+    TD_REQUIRE(kind == SAVED || kind == NPY || are_one_series(self->arena, paths),
                "%s may hold several models, such as %s and %s: name the files that you mean", folder,
                td_plain_text(self->arena, basename(paths.items[0])),
                td_plain_text(self->arena, basename(paths.items[1])));

@@ -55,7 +55,7 @@ END_TEST
 static const char *const round_trips[] = {
     "tensorctl get nested x.safetensors && tensorctl put back x.safetensors --replace",
     "tensorctl get nested x.npz && tensorctl put back x.npz --replace",
-    "tensorctl get nested --out x && tensorctl put back x --replace",
+    "tensorctl get nested --out . && tensorctl put back . --replace",
     "tensorctl get nested --out x && tensorctl put back x/* --replace",
 };
 
