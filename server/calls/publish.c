@@ -15,10 +15,9 @@ static td_status check_name(const char *text) {
   if (!length || length > TD_MAX_PUBLISHED_NAME_BYTES) {
     return td_invalid("a name has 1 to %d bytes, not %zu", TD_MAX_PUBLISHED_NAME_BYTES, length);
   }
-  if (strchr(text, ':')) return td_invalid("%s cannot be published: ':' is only for looking up USER:NAME", text);
-  return td_is_plain_text(text)
-             ? NULL
-             : td_invalid("a name must be UTF-8, and cannot have control characters or format characters");
+  TD_REQUIRE(td_is_plain_text(text), "a name must be UTF-8, and cannot have control characters or format characters");
+  TD_REQUIRE(!strchr(text, ':'), "%s cannot be published: ':' is only for looking up USER:NAME", text);
+  return NULL;
 }
 
 static bool can_see(const td_client *client, const td_name *name) {
@@ -34,7 +33,9 @@ static td_status find_name(const td_client *client, const char *text, td_name **
   }
   *name = td_name_find(user, colon ? colon + 1 : text);
   if (*name && can_see(client, *name)) return NULL;
-  return td_error(TD_NOT_FOUND, "nothing is published as %.400s%s", text, colon ? ", or it is not shared" : "");
+  td_arena *scratch = &client->service->scratch;
+  const char *shown = td_plain_text(scratch, td_arena_printf(scratch, "%.400s", text));
+  return td_error(TD_NOT_FOUND, "nothing is published as %s%s", shown, colon ? ", or it is not shared" : "");
 }
 
 static uint64_t data_bytes(const td_name *name) {

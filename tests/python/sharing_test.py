@@ -123,6 +123,10 @@ def test_no_control_character_of_unicode_is_shown() -> None:
     tensord.publish("hidden", {"".join(hidden) + "é模😀": 1})
     for words in (["ls", "hidden"], ["get", "hidden"]):
         assert "?" * len(hidden) + "é模😀" in tensorctl(*words)
+    with pytest.raises(tensord.Error, match="format characters"):
+        tensord.publish("a:\u202e", 1)
+    with pytest.raises(tensord.Error, match=r"published as a\?b$"):
+        tensord.lookup("a\u202eb")
 
 
 def test_a_name_is_taken_until_it_is_replaced_or_removed() -> None:
