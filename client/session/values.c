@@ -1,6 +1,10 @@
 // Moving values to and from the server.
+#include <stdlib.h>
+#include <string.h>
+
 #include "client/session/answers.h"
 #include "client/session/call.h"
+#include "core/base/limits.h"
 
 // Makes a call that creates `count` handles, which are cleared again if it fails.
 static td_status make_handles(td_session *session, td_call *call, size_t count, td_handle *handles, td_future **done) {
@@ -92,10 +96,19 @@ td_status td_construct_tuple(td_session *session, uint32_t device, td_handles el
 
 td_status td_deconstruct_tuple(td_session *session, td_handle tuple, size_t count, td_handle *elements) {
   Td__DeconstructTuple body = TD__DECONSTRUCT_TUPLE__INIT;
-  for (size_t i = 0; i < count; i++) elements[i] = ++session->last_id;
+  td_handle *named = calloc(count + 1, sizeof *named);
+  td_status status = named ? NULL : td_out_of_memory();
   body.handle = tuple;
   body.n_elements = count;
-  body.elements = elements;
-  td_call *call = TD_CALL(DECONSTRUCT_TUPLE, deconstruct_tuple, &body, .quiet = true);
-  return make_handles(session, call, count, elements, NULL);
+  body.elements = named;
+  // One request makes only so many handles, and skips the other elements.
+  for (size_t first = 0; !status && (!first || first < count); first += TD_MAX_NEW_PARTS) {
+    size_t made = TD_MIN(count - first, TD_MAX_NEW_PARTS);
+    for (size_t i = first; i < first + made; i++) named[i] = elements[i] = ++session->last_id;
+    status = td_make_call(session, TD_CALL(DECONSTRUCT_TUPLE, deconstruct_tuple, &body, .quiet = true), NULL);
+    memset(named + first, 0, made * sizeof *named);
+  }
+  free(named);
+  for (size_t i = 0; status && i < count; i++) elements[i] = 0;
+  return status;
 }

@@ -30,8 +30,8 @@
 #define TD_MAX_PLAN_SIZE (1 << 24)
 // Arrays, tokens and tuples within a tuple made of handles, where a few requests could otherwise name billions.
 #define TD_MAX_TUPLE_PARTS (1 << 18)
-// Parts of a value that one request makes or a program takes, and handles that one request takes or makes. The event
-// loop spends a third of a microsecond on each. Models have up to tens of thousands of arrays.
+// Parts of a value that one request makes or a program takes, and handles that one request makes. The event loop
+// spends a third of a microsecond on each. Models have up to tens of thousands of arrays.
 #define TD_MAX_NEW_PARTS 100000
 // The error of a real function of f64 on any device, in units of the last place. A program cannot ask for less.
 #define TD_F64_FUNCTION_ULPS 4

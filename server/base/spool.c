@@ -2,6 +2,8 @@
 
 #include <errno.h>
 #include <fcntl.h>
+#include <limits.h>
+#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 #include <unistd.h>
@@ -20,8 +22,17 @@ static td_status fail(int error) {
                   strerror(error));
 }
 
+// A cluster's $TMPDIR is often on NFS, which has no O_TMPFILE.
+static int open_nameless(void) {
+  char path[PATH_MAX];
+  (void)snprintf(path, sizeof path, "%s/tensord-XXXXXX", folder());
+  int file = mkostemp(path, O_CLOEXEC);
+  if (file >= 0) unlink(path);
+  return file;
+}
+
 td_status td_spool_open(td_spool *spool, uint64_t bytes, td_spool_part *part) {
-  if (!spool->part_count) *spool = (td_spool){open(folder(), O_TMPFILE | O_EXCL | O_RDWR | O_CLOEXEC, 0600)};
+  if (!spool->part_count) *spool = (td_spool){open_nameless()};
   if (spool->file < 0) return fail(errno);
   spool->part_count++;
   *part = (td_spool_part){spool, spool->end, spool->end, spool->end, spool->end + TD_ROUND_UP(bytes, BLOCK_BYTES)};

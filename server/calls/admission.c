@@ -4,15 +4,20 @@
 
 #include "core/base/plain_text.h"
 #include "server/calls/forecast.h"
+#include "server/state/run.h"
 
 enum {
-  // A request this small goes whenever it fits.
+  // A request this small passes larger ones that wait.
   SMALL_BYTES = 64 << 10,
+  // One this small would take about as much memory by waiting, so it goes whenever it fits.
+  TINY_BYTES = 2 << 10,
   PIECE_BYTES = 256 << 10,
   // The end of a run wakes those who wait. All else that can change their prospects is noticed by looking this often.
   REVIEW_MS = 40,
-  // For which a connection is not read while the spool is full and none of its requests gets memory.
-  PATIENCE_SECONDS = 3,
+  // For which a connection is not read while the spool is full and none of its requests gets memory. A run of its own
+  // may need what comes next: soon if it has feeds, and otherwise only to be cancelled.
+  FEED_PATIENCE_SECONDS = 3,
+  RUN_PATIENCE_SECONDS = 60,
 };
 
 typedef struct admission {
@@ -46,15 +51,26 @@ static void set_overflow(admission *self, bool overflows) {
   td_client_hold(self->detour.request->client, overflows);
 }
 
+static uint64_t patience_seconds(const td_client *client) {
+  uint64_t seconds = UINT64_MAX;
+  for (size_t i = 0; i < client->service->device_count; i++) {
+    const td_execution *run = (const td_execution *)client->lanes[i].running;
+    if (run)
+      seconds = TD_MIN(seconds, run->run.program->signature->n_feeds ? FEED_PATIENCE_SECONDS : RUN_PATIENCE_SECONDS);
+  }
+  return seconds;
+}
+
 static td_status check_overflow(admission *self) {
   td_client *client = self->detour.request->client;
   set_overflow(self, self->overflows && is_spool_full(self->need.account));
   if (!self->overflows) return NULL;
   if (!client->overflow_time) client->overflow_time = uv_hrtime();
-  if (uv_hrtime() - client->overflow_time < PATIENCE_SECONDS * UINT64_C(1000000000)) return NULL;
-  return td_error(TD_RESOURCE_EXHAUSTED, "%s cannot wait for memory: %s of data have been waiting for %d s",
-                  self->need.what, td_size(self->need.account->whole->spooled - self->spooled_bytes).text,
-                  PATIENCE_SECONDS);
+  if (td_socket_has_hung_up(&client->connection.socket)) td_connection_close(&client->connection, NULL);
+  uint64_t seconds = (uv_hrtime() - client->overflow_time) / 1000000000;
+  if (seconds < patience_seconds(client)) return NULL;
+  return td_error(TD_RESOURCE_EXHAUSTED, "%s cannot wait for memory: %s of data have been waiting for %" PRIu64 " s",
+                  self->need.what, td_size(self->need.account->whole->spooled - self->spooled_bytes).text, seconds);
 }
 
 // ---- Waiting ----
@@ -63,7 +79,7 @@ static void review(uv_timer_t *timer) {
   td_wake_all(&TD_CONTAINER(timer, td_service, memory_timer)->short_of_memory);
 }
 
-static void wait_for_memory(td_request *request) {
+void td_request_await_memory(td_request *request) {
   td_service *service = request->client->service;
   td_request_wait(request, &service->short_of_memory);
   if (!uv_is_active((uv_handle_t *)&service->memory_timer))
@@ -76,7 +92,7 @@ static void wake_for_claim(td_memory_claim *claim) {
 
 // What it must leave for the runs that its client queued before it.
 static uint64_t spared_bytes(const td_request *request, td_need need) {
-  return need.is_entry || need.bytes <= SMALL_BYTES ? 0 : td_forecast_needed(request, need.account);
+  return need.is_entry || need.bytes <= TINY_BYTES ? 0 : td_forecast_needed(request, need.account);
 }
 
 static bool has_room(td_need need, uint64_t spared) {
@@ -139,7 +155,7 @@ static td_status pass_on_data(admission *self) {
     return NULL;
   }
   if (request->client->awaits_room) {
-    wait_for_memory(request);
+    td_request_await_memory(request);
     return NULL;
   }
   char *piece = TD_NEW(td_request_scratch(request), char, bytes);
@@ -154,7 +170,7 @@ static td_status advance(td_detour *detour) {
   if (is_first && !self->is_granted) TD_TRY(ask(self));
   if (self->is_granted) return pass_on_data(self);
   TD_TRY(check_overflow(self));
-  if (is_first || self->overflows) wait_for_memory(detour->request);
+  if (is_first || self->overflows) td_request_await_memory(detour->request);
   return NULL;
 }
 
@@ -178,16 +194,29 @@ td_status td_request_admit(td_request *request, td_need need) {
   if (!older) TD_TRY(check_prospects(request, need));
   TD_TRY(td_request_check_load(request));
 
+  td_spool_part data = {0};
+  td_status no_spool = request->data_bytes_left
+                           ? td_spool_open(&request->client->service->spool, request->data_bytes_left, &data)
+                           : NULL;
+  if (no_spool && !has_room(need, 0)) return no_spool;
+  // It would have waited only for the sake of others.
+  if (no_spool) {
+    td_status_free(no_spool);
+    return need.allocate(request);
+  }
+
   admission *self = malloc(sizeof *self);
-  if (!self) return td_out_of_memory();
-  *self = (admission){{request, receive, advance, end}, need, {need.account, need.bytes, wake_for_claim}};
+  if (!self) {
+    td_spool_close(&data);
+    return td_out_of_memory();
+  }
+  *self = (admission){{request, receive, advance, end}, need, {need.account, need.bytes, wake_for_claim}, data};
   td_request_charge(request, sizeof *self);
   request->detour = &self->detour;
   DL_APPEND_ELEM(*line, older, &self->detour);
   request->client->service->entries_short_of_memory += need.is_entry;
   td_request_wake(request);
-  if (!request->data_bytes_left) return NULL;
   count_spooled(self, request->data_bytes_left);
-  set_overflow(self, is_spool_full(need.account));
-  return td_spool_open(&request->client->service->spool, request->data_bytes_left, &self->data);
+  set_overflow(self, request->data_bytes_left && is_spool_full(need.account));
+  return NULL;
 }

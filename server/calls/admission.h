@@ -17,3 +17,5 @@ typedef struct td_need {
 // Calls `allocate` once there is room, which may be at once. Until then the request has a detour, and its call gets
 // no data and is not advanced.
 TD_MUST_USE td_status td_request_admit(td_request *request, td_need need);
+// Has the request advanced again whenever memory may have come free.
+void td_request_await_memory(td_request *request);

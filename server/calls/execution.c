@@ -88,6 +88,7 @@ static void on_run_stopped(td_command *command) {
   td_request *request = &self->turn.request;
   if (self->run.feed) {
     self->awaited_feed = self->run.feed;
+    self->feed_wait_start_ms = uv_now(request->client->service->loop);
     if (request->is_finished) resume(self, NULL);
     td_request_wake(request);
     return;

@@ -1,8 +1,10 @@
 #include "server/calls/feeds.h"
 
+#include "server/calls/admission.h"
 #include "server/calls/calls.h"
 #include "server/calls/transfer.h"
 #include "server/state/queue.h"
+#include "server/state/turn.h"
 
 // Credit bounds what each client has in a published queue. This bounds the sum, over those that have left too.
 #define MOST_SHARED_COST (UINT64_C(64) * TD_FEED_QUEUE_BYTES)
@@ -148,6 +150,13 @@ const td_call td_close_infeed_call = {.bytes = sizeof(td_request), .start = clos
 
 // ---- Outfeed ----
 
+// Of the entries before the run's next one: those in its queue, and those on their way to a reader.
+static uint64_t outgoing_cost(const td_request *run, const td_queue *queue) {
+  uint64_t cost = queue->out.cost;
+  for (const td_port *port = td_request_lane(run)->ports; port; port = port->hh.next) cost += port->queue->lent_cost;
+  return cost;
+}
+
 static td_status claim_outfeed(td_request *run, td_port *port, const td_shape *shape, td_value **value) {
   td_queue *queue = port->queue;
   if (!td_feed_has_room(queue->out.cost, td_feed_cost(td_shape_total_bytes(shape)))) {
@@ -155,8 +164,14 @@ static td_status claim_outfeed(td_request *run, td_port *port, const td_shape *s
     return NULL;
   }
   const td_place *place = td_request_place(run);
-  TD_TRY(td_memory_check(place->memory, td_value_cost(shape), "the outfeed entry"));
-  return td_value_create(place, shape, NULL, value);
+  uint64_t bytes = td_value_cost(shape);
+  if (td_memory_make_room(place->memory, bytes, 0, 0)) return td_value_create(place, shape, NULL, value);
+  uint64_t outgoing = outgoing_cost(run, queue);
+  if (!td_memory_make_room(place->memory, bytes, outgoing, outgoing)) {
+    TD_TRY(td_memory_check(place->memory, bytes, "the outfeed entry"));
+  }
+  td_request_await_memory(run);
+  return NULL;
 }
 
 td_status td_feed_claim(td_request *run, const td_feed *feed, td_value **value) {

@@ -4,8 +4,15 @@
 #include "server/state/queue.h"
 #include "server/state/run.h"
 
-// A loop repeats itself within so many runs.
-enum { RUNS_LOOKED_AT = 64 };
+enum {
+  // A loop repeats itself within so many runs.
+  RUNS_LOOKED_AT = 64,
+  // A client that has kept a run waiting this long may itself be waiting for one of its later requests.
+  SLOW_FEED_MS = 2000,
+  // For the records of the requests that come before a queued run starts: this part of the limit, up to a size.
+  RECORDS_SHARE = 8,
+  MOST_RECORD_BYTES = 16 << 20,
+};
 
 // The list that the lane's run waits on for an infeed entry, or NULL.
 static const td_entry_list *awaited_infeed(const td_lane *lane) {
@@ -68,7 +75,14 @@ static uint64_t needed_by(const td_request *run, const td_memory *account) {
   if (run->call != &td_execute_call) return 0;
   const td_slot *program = run->inputs[0];
   // A program that is still being compiled may need anything.
-  return program->executable ? program->executable->run_bytes : account->limit / 2;
+  if (!program->executable) return account->limit / 2;
+  uint64_t records = TD_MIN(account->limit / RECORDS_SHARE, MOST_RECORD_BYTES);
+  return td_saturating_add(td_saturating_add(program->executable->run_bytes, program->executable->outfeed_bytes),
+                           records);
+}
+
+static bool is_kept_waiting(const td_execution *run) {
+  return run->awaited_feed && uv_now(run->turn.request.client->service->loop) - run->feed_wait_start_ms >= SLOW_FEED_MS;
 }
 
 uint64_t td_forecast_needed(const td_request *request, const td_memory *account) {
@@ -76,9 +90,10 @@ uint64_t td_forecast_needed(const td_request *request, const td_memory *account)
   uint64_t bytes = 0;
   for (size_t i = 0; i < client->service->device_count; i++) {
     const td_lane *lane = &client->lanes[i];
-    // The client may be waiting for this request before it feeds that run.
-    if (!lane->waiting || client->user->places[i].memory != account || awaited_infeed(lane)) continue;
-    const td_turn *turn = lane->waiting;
+    const td_turn *turn = lane->running;
+    if (client->user->places[i].memory != account || (turn && is_kept_waiting((const td_execution *)turn))) continue;
+    for (; turn; turn = turn->next) bytes = TD_MAX(bytes, ((const td_execution *)turn)->executable->outfeed_bytes);
+    turn = lane->waiting;
     for (size_t count = 0; turn && turn->request.start_time < request->start_time && count < RUNS_LOOKED_AT; count++) {
       bytes = TD_MAX(bytes, needed_by(&turn->request, account));
       turn = turn->next;

@@ -10,5 +10,5 @@ typedef struct td_freed_bytes {
 // What comes free, of an account and of its whole, once the runs that can go on have ended. It errs on the high side,
 // but is 0 when none can.
 td_freed_bytes td_forecast_freed(const td_service *service, const td_memory *account);
-// The most that one of the runs needs which the client has queued on the account before this request. 0 if none.
+// The most that one of the runs has yet to ask for which the client has queued on the account before this request.
 uint64_t td_forecast_needed(const td_request *request, const td_memory *account);

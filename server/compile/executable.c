@@ -14,6 +14,10 @@ td_executable *td_executable_create(const td_place *place, td_program *program) 
       .references = 1, .bytes = sizeof *executable + program->bytes, .place = place, .program = program};
   executable->run_bytes = td_saturating_add(
       td_value_cost(program->result), td_saturating_add(program->signature->temp_bytes, program->workspace_bytes));
+  for (size_t i = 0; i < program->signature->n_feeds; i++) {
+    const td_feed *feed = &program->feeds[i];
+    if (!feed->to_device) executable->outfeed_bytes = TD_MAX(executable->outfeed_bytes, td_value_cost(feed->shape));
+  }
   return executable;
 }
 

@@ -15,6 +15,7 @@ typedef struct td_executable {
   struct td_holding *holdings;
   size_t bytes;
   uint64_t run_bytes;          // A run's results and working memory.
+  uint64_t outfeed_bytes;      // Its largest outfeed entry.
   uint64_t longest_run_ns;     // Of those that succeeded.
   uint64_t repeated_in_sweep;  // The last sweep for unobserved runs that spared a run of it.
   const td_place *place;

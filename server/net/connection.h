@@ -25,8 +25,9 @@ typedef struct td_connections {
 
   SSL_CTX *tls;  // NULL unless the server listens on TCP.
   td_connection *unflushed, *resting;
-  uint64_t round;  // Each connection has one turn in it.
-  bool has_read;   // Since the last flush.
+  td_connection *overdrawn;  // The one that gathers a long message for which its user has no room.
+  uint64_t round;            // Each connection has one turn in it.
+  bool has_read;             // Since the last flush.
   char input[256 << 10], decrypted[TD_TLS_RECORD_BYTES];
 } td_connections;
 

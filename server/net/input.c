@@ -33,13 +33,23 @@ static void read_slot(td_connection *connection) {
   td_ring_free_incoming(ring, frame.slot);
 }
 
+// One at a time may go past the limit, so that a user whose handles fill its memory can still free or use many at once.
+static td_status check_gathered(td_connection *connection) {
+  td_connections *group = connection->group;
+  if (connection->message.size <= TD_KEPT_BUFFER_BYTES || group->overdrawn == connection) return NULL;
+  td_status no_room = td_memory_check_records(connection->account, 0, "a message");
+  if (!no_room || group->overdrawn) return no_room;
+  td_status_free(no_room);
+  group->overdrawn = connection;
+  return NULL;
+}
+
 static void read_message(td_connection *connection, td_bytes *input) {
   td_bytes message = td_bytes_take(input, connection->frame.message_bytes - connection->message.size);
   if (message.size < connection->frame.message_bytes) {
     td_connection_append(connection, &connection->message, message);
     message = (td_bytes){connection->message.data, connection->message.size};
-    td_status no_room =
-        message.size > TD_KEPT_BUFFER_BYTES ? td_memory_check_records(connection->account, 0, "a message") : NULL;
+    td_status no_room = check_gathered(connection);
     if (no_room) td_connection_close(connection, no_room);
     if (no_room || message.size < connection->frame.message_bytes) return;
   }
@@ -47,6 +57,7 @@ static void read_message(td_connection *connection, td_bytes *input) {
   connection->messages_read++;
   connection->group->on_message(connection, connection->frame.id, message);
   td_connection_empty(connection, &connection->message);
+  if (connection->group->overdrawn == connection) connection->group->overdrawn = NULL;
 }
 
 // True once it is whole.

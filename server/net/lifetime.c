@@ -17,6 +17,7 @@ static void on_closed(uv_handle_t *handle) {
   td_connection *connection = (td_connection *)handle;
   td_status reason = connection->close_reason;
   if (connection->is_resting) DL_DELETE2(connection->group->resting, connection, prev_resting, next_resting);
+  if (connection->group->overdrawn == connection) connection->group->overdrawn = NULL;
   free(connection->unparsed.data);
   free(connection->message.data);
   free(connection->output.data);

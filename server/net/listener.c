@@ -3,6 +3,7 @@
 #include <errno.h>
 #include <grp.h>
 #include <netinet/tcp.h>
+#include <poll.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/stat.h>
@@ -145,6 +146,10 @@ bool td_socket_is_silent(const td_socket *socket, uint64_t seconds) {
   struct tcp_info info;
   if (getsockopt(td_socket_descriptor(socket), IPPROTO_TCP, TCP_INFO, &info, &(socklen_t){sizeof info})) return false;
   return info.tcpi_last_ack_recv >= seconds * 1000 && (info.tcpi_retransmits >= 2 || info.tcpi_probes >= 2);
+}
+
+bool td_socket_has_hung_up(const td_socket *socket) {
+  return poll(&(struct pollfd){td_socket_descriptor(socket), POLLRDHUP}, 1, 0) == 1;
 }
 
 td_status td_peer_vanished(void) {

@@ -40,4 +40,6 @@ bool td_socket_accept(td_socket *socket, uv_stream_t *listener, td_peer *peer);
 int td_socket_descriptor(const td_socket *socket);
 // Whether a TCP peer has left all that was sent unanswered for this long. One that only does not read still answers.
 bool td_socket_is_silent(const td_socket *socket, uint64_t seconds);
+// Tells even while what it sent has not been read.
+bool td_socket_has_hung_up(const td_socket *socket);
 TD_MUST_USE td_status td_peer_vanished(void);

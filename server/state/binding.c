@@ -40,13 +40,19 @@ static td_status refuse_outputs(td_request *request, td_handles outputs, td_stat
   return status;
 }
 
-td_status td_request_bind(td_request *request, td_handles inputs, td_handles outputs) {
-  // Execute names an executable and a whole result besides.
-  if (TD_MAX(inputs.count, outputs.count) > TD_MAX_NEW_PARTS + 1) {
-    return refuse_outputs(
-        request, outputs,
-        td_error(TD_RESOURCE_EXHAUSTED, "a request can take or make at most %d handles", TD_MAX_NEW_PARTS));
+static td_status check_counts(td_handles inputs, td_handles outputs) {
+  if (TD_MAX(inputs.count, outputs.count) > TD_MAX_TUPLE_PARTS) {
+    return td_error(TD_RESOURCE_EXHAUSTED, "a request can list at most %d handles", TD_MAX_TUPLE_PARTS);
   }
+  size_t made = 0;
+  for (size_t i = 0; i < outputs.count; i++) made += outputs.items[i] != 0;
+  // Execute names a whole result besides.
+  if (made <= TD_MAX_NEW_PARTS + 1) return NULL;
+  return td_error(TD_RESOURCE_EXHAUSTED, "a request can make at most %d handles", TD_MAX_NEW_PARTS);
+}
+
+td_status td_request_bind(td_request *request, td_handles inputs, td_handles outputs) {
+  TD_TRY(refuse_outputs(request, outputs, check_counts(inputs, outputs)));
   request->inputs = (td_slot **)calloc(inputs.count + outputs.count, sizeof(td_slot *));
   if (!request->inputs) return refuse_outputs(request, outputs, td_out_of_memory());
   request->outputs = request->inputs + inputs.count;

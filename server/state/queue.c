@@ -86,6 +86,7 @@ void td_queue_serve_readers(td_queue *queue) {
     td_reader *first = queue->readers;
     DL_DELETE(queue->readers, first);
     first->entry = td_entry_remove(&queue->out, queue->out.first);
+    queue->lent_cost += first->entry->cost;
     td_request_wake(first->request);
     td_wake_all(&queue->out.runs);
   }
@@ -94,10 +95,12 @@ void td_queue_serve_readers(td_queue *queue) {
 void td_reader_end(td_reader *reader, bool has_entry_arrived) {
   td_port *port = reader->port;
   td_queue *queue = port->queue;
+  if (reader->entry) queue->lent_cost -= reader->entry->cost;
   if (!reader->entry) {
     DL_DELETE(queue->readers, reader);
   } else if (has_entry_arrived) {
     td_entry_free(reader->entry);
+    td_wake_all(&port->client->service->short_of_memory);
   } else {
     put_back(&queue->out, reader->entry);
   }

@@ -36,6 +36,7 @@ typedef struct td_queue {
   td_entry_list in, out;
   bool is_closed;
   td_reader *readers;  // Those that wait.
+  uint64_t lent_cost;  // Of the entries that the others have.
 } td_queue;
 
 typedef struct td_port {

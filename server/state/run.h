@@ -18,6 +18,7 @@ typedef struct td_execution {
   uint64_t bit, needs;
 
   const td_feed *awaited_feed;  // Set while the run waits for us.
+  uint64_t feed_wait_start_ms;
   td_feed_transfer transfer;
   const td_feed *moved_feed;
   td_value *moved_entry;

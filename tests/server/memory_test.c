@@ -2,8 +2,9 @@
 #include <signal.h>
 #include <stdlib.h>
 #include <sys/resource.h>
+#include <unistd.h>
 
-#include "tests/server/harness.h"
+#include "tests/server/peer.h"
 
 enum { KIB = 1 << 10, MIB = 1 << 20, LARGEST_BYTES = 32 * MIB };
 
@@ -194,14 +195,85 @@ START_TEST(uploads_leave_room_for_the_runs_before_them) {
   ck_assert_uint_eq(sum, (uint32_t)((uint64_t)SIZE * (SIZE - 1) / 2 * STEPS));
 }
 
+static td_future *start_run(td_handle program, td_handles arguments) {
+  td_future *run = NULL;
+  ASSERT_OK(td_execute(session, program, arguments, NULL, NULL, &run));
+  return run;
+}
+
+// Of the 32 MiB, the run needs 20, and the uploads would take 16.
+START_TEST(small_uploads_leave_room_too) {
+  enum { BEHIND_A_LOOP, BEHIND_A_FEED };
+  start_server(FLAGS("--memory-limit", "32M"));
+  td_future *first = _i == BEHIND_A_LOOP ? start_endless(session, CPU, NULL) : hold_memory(session, 1);
+  td_future *second = hold_memory(session, 20 * MIB);
+  AWAIT(report().cache_entries == 2);
+  td_handle values[512];
+  for (size_t i = 0; i < TD_COUNT(values); i++) values[i] = upload(session, CPU, 32 * KIB, NULL);
+  // A client that waits for them before it feeds gets them in the end.
+  if (_i == BEHIND_A_FEED) ASSERT_OK(td_wait(session, values[TD_COUNT(values) - 1], NULL));
+  td_future_cancel(first);
+  td_future_free(first);
+  if (_i == BEHIND_A_FEED) ASSERT_FAILS(outcome_of(second), TD_RESOURCE_EXHAUSTED, "the run needs");
+  if (_i == BEHIND_A_LOOP) feed_holder(session, second);
+  ASSERT_OK(td_wait(session, values[TD_COUNT(values) - 1], NULL));
+}
+
+// There is room for the run and one entry.
+START_TEST(an_outfeed_entry_waits_for_the_memory_of_the_one_before) {
+  static const char text[] =
+      "HloModule m\nENTRY main {\n t = token[] after-all()\n x = u8[] parameter(0)\n"
+      " a = u8[12582912] broadcast(x), dimensions={}\n"
+      " u = token[] outfeed(a, t), outfeed_shape=u8[12582912]\n"
+      " ROOT v = token[] outfeed(a, u), outfeed_shape=u8[12582912]\n}\n";
+  start_server(FLAGS("--memory-limit", "32M"));
+  td_handle seven = 0;
+  ASSERT_OK(td_upload(session, CPU, TD_LITERAL(TD_SCALAR(TD_U8), &(uint8_t){7}), &seven, NULL));
+  td_future *run = start_run(compile(session, CPU, text), TD_HANDLES(seven));
+  // It would fit beside the run, but not beside an entry too.
+  td_handle later = upload(session, CPU, 10 * MIB, NULL);
+  for (int i = 0; i < 2; i++) {
+    td_literal *entry = NULL;
+    ASSERT_OK(td_outfeed_take(session, (td_feed_queue){CPU, .run = run}, &entry, NULL));
+    ck_assert_ptr_nonnull(entry);
+    ck_assert_uint_eq(((const uint8_t *)entry->leaves[0])[12 * MIB - 1], 7);
+    td_literal_free(entry);
+  }
+  ASSERT_OK(outcome_of(run));
+  ASSERT_OK(td_wait(session, later, NULL));
+}
+
+START_TEST(without_a_folder_only_what_fits_now_is_taken) {
+  setenv("TMPDIR", path_of("missing"), 1);
+  start_server(FLAGS("--memory-limit", "32M"));
+  td_future *first = hold_memory(session, 20 * MIB), *second = hold_memory(session, 21 * MIB);
+  AWAIT(report().live_bytes >= 20 * MIB);
+  ASSERT_FAILS(td_wait(session, upload(session, CPU, 14 * MIB, NULL), NULL), TD_RESOURCE_EXHAUSTED, "missing: No such");
+  expect_ramp(session, upload_ramp(session, CPU, MIB), MIB, 1);
+  feed_holder(session, first);
+  feed_holder(session, second);
+}
+
+// The second upload is past the spool's bound. The first client's own run needs what comes after it.
 START_TEST(no_more_data_waits_than_the_limit) {
   td_future *holder = NULL, *first = NULL, *last = NULL;
   td_session *other = start_crowded_server(&holder);
-  upload(session, CPU, 20 * MIB, &first);
-  upload(session, CPU, 20 * MIB, &last);
-  ASSERT_FAILS(outcome_of(last), TD_RESOURCE_EXHAUSTED, "20.0 MiB of data have been waiting for 3 s");
+  upload(other, CPU, 20 * MIB, &first);
+  ASSERT_OK(td_wait(other, upload(other, CPU, 1, NULL), NULL));
+  int patient = greet(), leaving = greet();
+  Td__Request *request = upload_request(1, TD_SHAPE(TD_U8, 14 * MIB));
+  send_request(patient, 2, request, NO_BYTES);
+  send_request(leaving, 2, request, NO_BYTES);
+  upload(other, CPU, 20 * MIB, &last);
+  ASSERT_FAILS(outcome_of(last), TD_RESOURCE_EXHAUSTED, "of data have been waiting for 3 s");
+  close(leaving);
+  AWAIT(report().clients == 2);
+  td_future_cancel(first);
+  td_future_free(first);
   feed_holder(other, holder);
-  ASSERT_OK(outcome_of(first));
+  for (int i = 0; i < 14; i++) send_frame(patient, 2, NO_BYTES, (td_bytes){zeros(), MIB});
+  ASSERT_OK(receive(patient, 2, NULL));
+  close(patient);
   td_disconnect(other);
 }
 
@@ -216,6 +288,25 @@ START_TEST(a_handle_that_could_not_be_made_says_why) {
   ASSERT_FAILS(td_wait(session, tuple, NULL), TD_RESOURCE_EXHAUSTED, "could not be made");
   ASSERT_FAILS(td_wait(session, 1 << 30, NULL), TD_NOT_FOUND, "unknown");
   expect_ramp(session, first, 4, 1);
+}
+
+START_TEST(a_user_whose_handles_fill_its_memory_can_free_them_at_once) {
+  enum { COUNT = 40000, FIRST = 1 << 30 };
+  start_server(FLAGS("--memory-limit", "8M"));
+  int peer = greet();
+  Td__Request *upload = upload_request(0, TD_EMPTY_TUPLE_SHAPE), *all = NEW_CALL(unregister);
+  upload->quiet = true;
+  all->unregister->handles = TD_NEW(&arena, uint64_t, COUNT);
+  all->unregister->n_handles = COUNT;
+  for (int round = 0; round < 2; round++) {
+    for (uint64_t i = 0; i < COUNT; i++) {
+      all->unregister->handles[i] = upload->transfer_to_server->handle = FIRST + i;
+      send_request(peer, FIRST + i, upload, NO_BYTES);
+    }
+    ASSERT_FAILS(call(peer, download_request(FIRST + COUNT - 1), NO_BYTES, NULL), TD_RESOURCE_EXHAUSTED, "needs");
+    ASSERT_OK(call(peer, all, NO_BYTES, NULL));
+  }
+  close(peer);
 }
 
 START_TEST(a_refused_run_names_its_function_and_arrays) {
@@ -258,9 +349,13 @@ Suite *td_test_suite(void) {
   tcase_add_loop_test(tests, a_feed_or_a_cancel_passes_an_upload_that_waits, 0, 2);
   tcase_add_test(tests, what_no_run_will_make_room_for_is_refused);
   tcase_add_test(tests, uploads_leave_room_for_the_runs_before_them);
+  tcase_add_loop_test(tests, small_uploads_leave_room_too, 0, 2);
+  tcase_add_test(tests, an_outfeed_entry_waits_for_the_memory_of_the_one_before);
+  tcase_add_test(tests, without_a_folder_only_what_fits_now_is_taken);
   tcase_add_test(tests, no_more_data_waits_than_the_limit);
   tests = add_case(suite, "refusals");
   tcase_add_test(tests, a_handle_that_could_not_be_made_says_why);
+  tcase_add_test(tests, a_user_whose_handles_fill_its_memory_can_free_them_at_once);
   tcase_add_test(tests, a_refused_run_names_its_function_and_arrays);
   tcase_add_test(tests, connections_are_limited_to_the_descriptors);
 #if !defined(__SANITIZE_ADDRESS__) && !defined(__SANITIZE_THREAD__)

@@ -55,14 +55,26 @@ START_TEST(a_large_tuple_is_taken_apart_and_its_memory_used_again) {
   }
 }
 
+START_TEST(the_widest_tuple_is_made_of_handles_and_taken_apart) {
+  enum { COUNT = TD_MAX_TUPLE_PARTS - 1 };
+  start_server(NULL);
+  td_handle *elements = TD_NEW(&arena, td_handle, COUNT), tuple = 0;
+  td_handle ramps[] = {upload_ramp(session, CPU, 2), upload_ramp(session, CPU, 3), upload_ramp(session, CPU, 4)};
+  for (size_t i = 0; i < COUNT; i++) elements[i] = ramps[i % 3];
+  ASSERT_OK(td_construct_tuple(session, CPU, (td_handles){COUNT, elements}, &tuple));
+  ASSERT_OK(td_deconstruct_tuple(session, tuple, COUNT, elements));
+  const int places[] = {0, TD_MAX_NEW_PARTS - 1, TD_MAX_NEW_PARTS, COUNT - 1};
+  for (size_t i = 0; i < TD_COUNT(places); i++) expect_ramp(session, elements[places[i]], 2 + places[i] % 3, 1);
+}
+
 START_TEST(too_many_parts_are_refused) {
   start_server(NULL);
   ASSERT_FAILS(td_wait(session, upload_scalars(TD_MAX_NEW_PARTS + 1), NULL), TD_RESOURCE_EXHAUSTED, "100001 parts");
   ASSERT_FAILS(td_wait(session, upload_scalars(900000), NULL), TD_RESOURCE_EXHAUSTED, "once decoded");
 
-  td_handle *handles = TD_NEW(&arena, td_handle, 2 * TD_MAX_NEW_PARTS), shared = upload_scalars(0), copy = 0;
-  ASSERT_OK(td_deconstruct_tuple(session, shared, 2 * TD_MAX_NEW_PARTS, handles));
-  ASSERT_FAILS(td_wait(session, handles[7], NULL), TD_RESOURCE_EXHAUSTED, "can take or make at most");
+  td_handle *handles = TD_NEW(&arena, td_handle, TD_MAX_TUPLE_PARTS + 1), shared = upload_scalars(0), copy = 0;
+  ASSERT_OK(td_deconstruct_tuple(session, shared, TD_MAX_TUPLE_PARTS + 1, handles));
+  ASSERT_FAILS(td_wait(session, handles[7], NULL), TD_RESOURCE_EXHAUSTED, "can list at most");
   for (int i = 0; i < 17; i++) ASSERT_OK(td_construct_tuple(session, CPU, TD_HANDLES(shared, shared), &shared));
   ASSERT_OK(td_wait(session, shared, NULL));
   ASSERT_OK(td_copy_to_device(session, shared, INTERPRETER, &copy, NULL));
@@ -74,6 +86,7 @@ Suite *td_test_suite(void) {
   TCase *tests = add_case(suite, "tuple");
   tcase_add_test(tests, a_tuples_shape_comes_back_as_it_went);
   tcase_add_test(tests, a_large_tuple_is_taken_apart_and_its_memory_used_again);
+  tcase_add_test(tests, the_widest_tuple_is_made_of_handles_and_taken_apart);
   tcase_add_test(tests, too_many_parts_are_refused);
   return suite;
 }
