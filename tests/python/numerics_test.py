@@ -215,6 +215,8 @@ def cbrt(z):
         "rsqrt": rsqrt,
         "cbrt": cbrt,
         "exponential": np.exp,
+        "sine": np.sin,
+        "cosine": np.cos,
         "log": np.log,
         "log-plus-one": log1p,
     }.items(),

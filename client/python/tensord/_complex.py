@@ -3,6 +3,7 @@
 Those formulas lose the signs of zeros, and with them the side of a branch cut. Some also lose range or infinities.
 """
 
+import math
 from collections.abc import Callable
 from functools import partial
 from typing import Any
@@ -11,8 +12,6 @@ import jax.numpy as jnp
 from jax import Array, lax
 from jax._src.core import Primitive
 from jax._src.interpreters import mlir
-from jax._src.lax.lax import _nary_lower_hlo
-from jaxlib.mlir.dialects import stablehlo
 
 Context = mlir.LoweringRuleContext
 
@@ -41,6 +40,14 @@ def _mend_log1p(z: Array, logarithm: Array) -> Array:
     return _mend_log(z, lax.complex(real, logarithm.imag))
 
 
+def _mend_atan(z: Array, angle: Array) -> Array:
+    """At the poles the formula squares a real part that may be tiny."""
+    is_pole = (jnp.abs(z.imag) == 1) & (jnp.abs(z.real) < 1e-10)
+    imag = jnp.where(is_pole, (math.log(2) - lax.log(jnp.abs(z.real))) / 2, jnp.where(z.imag == 0, 0, angle.imag))
+    is_unknown = jnp.isnan(z.real) | (jnp.isnan(z.imag) & jnp.isfinite(z.real))
+    return lax.complex(jnp.where(is_unknown, jnp.nan, jnp.copysign(angle.real, z.real)), jnp.copysign(imag, z.imag))
+
+
 def _lower_mended(primitive: Primitive, mend: Callable[..., Array], ctx: Context, z: Any, **parameters: Any) -> Any:
     (result,) = mlir._lowerings[primitive].rule(ctx, z, **parameters)
     return mlir.lower_fun(mend, multiple_results=False)(
@@ -48,9 +55,29 @@ def _lower_mended(primitive: Primitive, mend: Callable[..., Array], ctx: Context
     )
 
 
-def _atan(z: Array) -> Array:
-    turned = lax.atanh(lax.complex(-z.imag, z.real))
-    return lax.complex(turned.imag, -turned.real)
+def _times(size: Array, wave: Array) -> Array:
+    """A zero stays zero beside an infinite size."""
+    return jnp.where(wave == 0, wave, size * wave)
+
+
+def _sine_or_cosine(z: Array, *, is_sine: bool, **_: Any) -> Array:
+    """The server's own ops would do, but they compute c64 in 64 bits, which takes twice as long."""
+    height = jnp.abs(z.imag)
+    # There e^y may overflow where its product with a sine does not, so it is the square of e^(y/2).
+    is_high = height > 40
+    less = lax.expm1(jnp.where(is_high, height / 2, height))
+    whole = less + 1
+    inverse, rest = 1 / whole, jnp.where(is_high, whole, 1)
+    cosh, sinh = (jnp.where(is_high, whole, twice) / 2 for twice in (whole + inverse, less + less * inverse))
+    sin, cos = lax.sin(z.real), lax.cos(z.real)
+    first, second = (sin, cos) if is_sine else (cos, -sin)
+    second = jnp.where(jnp.signbit(z.imag), -second, second)
+    real, imag = _times(rest, _times(cosh, first)), _times(rest, _times(sinh, second))
+    imag = jnp.where((height == 0) & jnp.isnan(imag), 0, imag)
+    is_aimless = jnp.isinf(height) & ~jnp.isfinite(z.real)
+    if is_sine:
+        return lax.complex(real, jnp.where(is_aimless, jnp.inf, imag))
+    return lax.complex(jnp.where(is_aimless, jnp.inf, real), imag)
 
 
 def _lower(primitive: Primitive, complex_rule: Callable[..., Any], ctx: Context, x: Any, **parameters: Any) -> Any:
@@ -60,10 +87,15 @@ def _lower(primitive: Primitive, complex_rule: Callable[..., Any], ctx: Context,
 
 
 def register(platform: str) -> None:
-    mends = {lax.sqrt_p: _mend_sqrt, lax.exp_p: _mend_exp, lax.log_p: _mend_log, lax.log1p_p: _mend_log1p}
+    mends = {
+        lax.sqrt_p: _mend_sqrt,
+        lax.exp_p: _mend_exp,
+        lax.log_p: _mend_log,
+        lax.log1p_p: _mend_log1p,
+        lax.atan_p: _mend_atan,
+    }
     rules: dict[Primitive, Callable[..., Any]] = {p: partial(_lower_mended, p, mend) for p, mend in mends.items()}
-    rules[lax.sin_p] = partial(_nary_lower_hlo, stablehlo.sine)
-    rules[lax.cos_p] = partial(_nary_lower_hlo, stablehlo.cosine)
-    rules[lax.atan_p] = mlir.lower_fun(_atan, multiple_results=False)
+    rules[lax.sin_p] = mlir.lower_fun(partial(_sine_or_cosine, is_sine=True), multiple_results=False)
+    rules[lax.cos_p] = mlir.lower_fun(partial(_sine_or_cosine, is_sine=False), multiple_results=False)
     for primitive, rule in rules.items():
         mlir.register_lowering(primitive, partial(_lower, primitive, rule), platform)
