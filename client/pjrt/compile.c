@@ -155,6 +155,7 @@ static td_status build_executable(void *context) {
   TD_TRY(choose_device(job->client, newest, &executable->device));
   executable->name = find_option(options, "tensord_name", "program");
   executable->has_effects = !find_option(options, "tensord_is_pure", NULL);
+  executable->ending = (uint8_t)strtoul(find_option(options, "tensord_ending", "0"), NULL, 10);
   TD_TRY(compile_on_server(job));
   executable->code = (td_bytes){TD_COPY(arena, char, job->code.data, job->code.size), job->code.size};
   executable->options = (td_bytes){TD_COPY(arena, char, job->options.data, job->options.size), job->options.size};

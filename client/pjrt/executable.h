@@ -20,6 +20,7 @@ struct pjrt_executable {
   td_bytes code, options, assignment;
   const char *name;
   bool has_effects;  // Its callbacks matter even if its results do not.
+  uint8_t ending;    // Kept for the Python package.
   size_t result_count;
   const td_shape **results;
   bool *is_donated;  // For each parameter.

@@ -151,6 +151,7 @@ static td_status send_run(dispatch *self) {
       executable->device->number, donates, {donates ? self->kept_count : 0, self->kept}, executable->result_count};
   self->run->run.calls_back = self->hosted != NULL;
   self->run->run.has_effects = self->hosted && executable->has_effects;
+  self->run->run.ending = executable->ending;
   td_status status = fetch_arguments(self);
   swap_fetched(self);
   if (!status) {

@@ -24,6 +24,7 @@ typedef struct pjrt_outcome {
   pjrt_ledger *ledger;  // Of a run or a read.
   struct {
     bool calls_back, has_effects;
+    uint8_t ending;
     pthread_t thread;  // That dispatched it.
   } run;
   td_handle read_handle;

@@ -48,6 +48,7 @@ typedef struct td_pjrt_progress {
   uint64_t newest_run, oldest_unfinished_run;  // The second is 0 if all have ended.
   uint64_t newest_unfinished_read;
   uint64_t operands_handed;  // To callbacks.
+  uint64_t oldest_ending;    // The compile option tensord_ending of the oldest unfinished run.
 } td_pjrt_progress;
 
 TD_API void td_pjrt_get_progress(td_pjrt_progress *progress);

@@ -89,9 +89,9 @@ void td_pjrt_get_progress(td_pjrt_progress *progress) {
   *progress = (td_pjrt_progress){0};
   if (!client) return;
   pthread_mutex_lock(&client->lock);
-  const pjrt_outcome *reads = client->reads.unfinished;
-  *progress = (td_pjrt_progress){client->runs.newest, number_of(client->runs.unfinished),
-                                 number_of(reads ? reads->prev : NULL), client->operands_handed};
+  const pjrt_outcome *oldest = client->runs.unfinished, *reads = client->reads.unfinished;
+  *progress = (td_pjrt_progress){client->runs.newest, number_of(oldest), number_of(reads ? reads->prev : NULL),
+                                 client->operands_handed, oldest ? oldest->run.ending : 0};
   pthread_mutex_unlock(&client->lock);
 }
 

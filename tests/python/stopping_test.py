@@ -81,7 +81,7 @@ def slow(x):
         x = jax.lax.dot(jax.lax.dot(x, x), x)
     return x
 def requests():
-    clients = json.loads(subprocess.check_output([tensord.__path__[0] + "/tensorctl", "ps", "--json"]))["clients"]
+    clients = json.loads(subprocess.check_output(["tensorctl", "ps", "--json"]))["clients"]
     return sum(client["requests"] for client in clients if client["pid"] == os.getpid())
 lowered = jax.jit(slow).lower(np.ones((400, 400), np.float32))
 before = tensord.status().compiles
@@ -128,15 +128,41 @@ def test_cancel_stops_the_runs_and_keeps_the_finished_arrays():
 
 
 @pytest.mark.parametrize(
-    ("body", "is_cut_short"),
-    [("jax.pure_callback(np.abs, x, x)", False), ("(jax.debug.callback(abs, x, ordered=True), x)[1]", True)],
+    ("loop", "is_cut_short"),
+    [
+        ("while_loop(lambda x: x > 0, lambda x: jax.pure_callback(np.abs, x, x), x)", False),
+        ("while_loop(lambda i: i < 5, lambda i: noted(i) + 0, 0)", True),
+        ("fori_loop(0, 10**9, lambda _, x: noted(x), x)", True),
+    ],
 )
-def test_a_program_can_end_during_an_endless_loop_that_calls_back(body, is_cut_short):
+def test_a_program_can_end_during_an_endless_loop_that_calls_back(loop, is_cut_short):
     script = f"""import jax, numpy as np, tensord._stopping
 tensord._stopping._EXIT_SECONDS = 0.3
 jax.jit(lambda: jax.debug.print("first"))()
-result = jax.jit(lambda x: jax.lax.while_loop(lambda x: x > 0, lambda x: {body}, x))(1.0)
+noted = lambda x: (jax.debug.callback(abs, x, ordered=True), x)[1]
+result = jax.jit(lambda x: jax.lax.{loop})(1.0)
 """
     ended = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True, timeout=100, check=False)
     assert (ended.stdout, ended.returncode) == ("first\n", 0), ended.stderr
     assert ended.stderr.startswith("tensord: cancelled a run") if is_cut_short else not ended.stderr
+
+
+def test_the_exit_waits_for_loops_that_are_sure_to_end():
+    script = """import jax, time, tensord._stopping
+from jax import lax
+tensord._stopping._EXIT_SECONDS = 0.05
+def save(i):
+    time.sleep(0.15)
+    print(i)
+def step(i, x):
+    jax.debug.callback(save, i, ordered=True)
+    return x + 1
+def solving_step(i, x):
+    return step(i, lax.while_loop(lambda x: x * x < 50, lambda x: x * 2, x))
+functions = [lambda x: lax.fori_loop(0, 3, step, x), lambda x: lax.fori_loop(3, 6, solving_step, x),
+             lambda x: lax.while_loop(lambda i: i < 9, lambda i: step(i, i), x + 5)]
+for function in [jax.jit(function).lower(1).compile() for function in functions]:
+    function(1)
+"""
+    ended = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True, timeout=100, check=False)
+    assert (ended.stdout.split(), ended.stderr) == (list("012345678"), "")

@@ -61,12 +61,12 @@ def register() -> None:
     try:
         from jax._src import xla_bridge
 
-        from tensord import _compiling, _dlpack, _lowering, _platforms, _stopping
+        from tensord import _compiling, _dlpack, _loops, _lowering, _platforms, _stopping
 
         xla_bridge._nonexperimental_plugins.add(PLATFORM)  # Or else JAX warns at each start.
         xla_bridge.register_plugin(PLATFORM, library_path=str(PATH))
         _lowering.register(PLATFORM)
-        for part in (_compiling, _dlpack, _platforms, _stopping):
+        for part in (_compiling, _dlpack, _platforms, _loops, _stopping):
             part.register()
         atexit.register(lambda _: None, _CallbackStopper())
     except (ImportError, AttributeError, KeyError, TypeError, RuntimeError) as error:

@@ -2,6 +2,7 @@
 
 tensord_name                the function's name
 tensord_is_pure             is there if no callback has an effect
+tensord_ending              the number of its Ending
 tensord_parameter_memories  a digit for each parameter, which is its place in _MEMORY_KINDS
 tensord_result_memories     the same for the results
 """
@@ -12,6 +13,7 @@ from jax._src import compiler
 from jaxlib.mlir import ir
 
 from tensord._library import PLATFORM
+from tensord._loops import ending_of
 
 _MEMORY_KINDS = ("device", "pinned_host", "unpinned_host")  # In the order of pjrt_kind.
 _EFFECT_MARK = "tensord.has_effects"
@@ -35,6 +37,7 @@ def _describe(module: Any) -> dict[str, str]:
     main = ir.SymbolTable(module.operation)["main"]
     facts = {
         "tensord_name": attributes["sym_name"].value,
+        "tensord_ending": str(ending_of(module).value),
         "tensord_parameter_memories": _memory_digits(main, "arg_attrs"),
         "tensord_result_memories": _memory_digits(main, "res_attrs"),
     }

@@ -2,6 +2,7 @@
 
 import ctypes
 from ctypes import POINTER, c_bool, c_char_p, c_double, c_int, c_int64, c_size_t, c_uint64, c_void_p
+from enum import IntEnum
 from functools import cache
 from pathlib import Path
 from typing import Any
@@ -35,12 +36,21 @@ class Found(ctypes.Structure):
     _fields_ = (("device_id", c_int), ("metadata", c_char_p), ("count", c_size_t), ("leaves", POINTER(Leaf)))
 
 
+class Ending(IntEnum):
+    """What is known of whether a run ends."""
+
+    UNKNOWN = 0
+    FEW_EFFECTS = 1  # A loop may be endless, but none that has an effect.
+    CERTAIN = 2
+
+
 class Progress(ctypes.Structure):
     _fields_ = (
         ("newest_run", c_uint64),
         ("oldest_unfinished_run", c_uint64),
         ("newest_unfinished_read", c_uint64),
         ("operands_handed", c_uint64),
+        ("oldest_ending", c_uint64),
     )
 
 

@@ -15,12 +15,12 @@ from functools import wraps
 from types import FrameType
 from typing import Any
 
-from tensord._library import PLATFORM, Progress, library
+from tensord._library import PLATFORM, Ending, Progress, library
 
 _POLL_SECONDS = 0.1
 # After Ctrl-C, a run that goes on for so long is taken for a runaway.
 _RUNAWAY_SECONDS = 0.5
-# How long the exit waits for a run with effects to end. One that calls back all the while is likely an endless loop.
+# How long the exit waits for a run that may be endless. One that calls back all the while is likely an endless loop.
 _EXIT_SECONDS, _EXIT_SECONDS_IF_SILENT = 5, 30
 
 
@@ -136,12 +136,16 @@ def _watching(wait: Callable[..., Any]) -> Callable[..., Any]:
 
 def _finish_effects() -> None:
     """Waits for the last prints of a program that has ended, unless their run does not end."""
+    has_failed = hasattr(sys, "last_value")  # After an error or Ctrl-C, the user does not expect the work to finish.
     before, since = _progress(), time.monotonic()
     while not library().td_pjrt_await_callbacks(True, _POLL_SECONDS):
         now = _progress()
-        if now.oldest_unfinished_run != before.oldest_unfinished_run:
+        ending = Ending.UNKNOWN if has_failed else now.oldest_ending
+        has_called = now.operands_handed > before.operands_handed
+        nears_its_end = ending == Ending.CERTAIN or (ending == Ending.FEW_EFFECTS and has_called)
+        if nears_its_end or now.oldest_unfinished_run != before.oldest_unfinished_run:
             before, since = now, time.monotonic()
-        patience = _EXIT_SECONDS if now.operands_handed > before.operands_handed else _EXIT_SECONDS_IF_SILENT
+        patience = _EXIT_SECONDS if has_called else _EXIT_SECONDS_IF_SILENT
         if time.monotonic() - since > patience:
             cancel()
             print(

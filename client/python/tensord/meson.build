@@ -6,6 +6,7 @@ package_sources = files(
   '_dlpack.py',
   '_library.py',
   '_linalg.py',
+  '_loops.py',
   '_lowering.py',
   '_platforms.py',
   '_programs.py',
