@@ -60,9 +60,16 @@ def compare(got: Any, want: Any, place: str) -> None:
         np.testing.assert_array_equal(got, want, err_msg=place, strict=True)
 
 
+def platforms_of(name: str) -> list[str]:
+    if name.startswith("cuda/"):
+        return ["cuda"]
+    return ["tpu"] if name == "linalg/tridiagonal" else ["cpu", "tpu"]  # LAPACK's gtsv is not supported.
+
+
 def check(runner: Runner, name: str) -> None:
     if name in FUNCTIONS:
-        runner.check_results(FUNCTIONS[name], "cuda" if name.startswith("cuda/") else "tpu")
+        for platform in platforms_of(name):
+            runner.check_results(FUNCTIONS[name], platform)
     elif name == "refused/lapack":
         runner.check_refusal(lambda x, p, i: jax.numpy.linalg.eigvals(x.T @ x), "cpu", 'lowering_platforms=("tpu",)')
     else:
