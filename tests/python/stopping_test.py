@@ -26,8 +26,8 @@ def loop(body):
 endless, one = loop(lambda x: x * 1.5 % 7 + 1), np.float32(1)
 kept = jnp.arange(3) + 1
 def cell(line, keep=lambda error: setattr(sys, "last_value", error)):
-    threading.Timer(0.15, os.kill, (os.getpid(), signal.SIGINT)).start()
     try:
+        threading.Timer(0.15, os.kill, (os.getpid(), signal.SIGINT)).start()
         exec(compile(line, "cell", "exec"), globals())
     except KeyboardInterrupt as error:
         keep(error)
@@ -63,7 +63,8 @@ def train():
     local = held(one)
     print(local)
 cell("train()")
-cell("result = held(one); np.asarray(result)", lambda _: None)
+result = held(one)
+cell("np.asarray(result)", lambda _: None)
 cell("jax.effects_barrier()", lambda _: None)
 cell("tensord.publish('never', result)", lambda _: None)
 threading.Timer(0.8, released.set).start()

@@ -142,11 +142,11 @@ def _finish_effects() -> None:
         now = _progress()
         ending = Ending.UNKNOWN if has_failed else now.oldest_ending
         has_called = now.operands_handed > before.operands_handed
+        patience = _EXIT_SECONDS if has_called else _EXIT_SECONDS_IF_SILENT
         nears_its_end = ending == Ending.CERTAIN or (ending == Ending.FEW_EFFECTS and has_called)
         if nears_its_end or now.oldest_unfinished_run != before.oldest_unfinished_run:
             before, since = now, time.monotonic()
-        patience = _EXIT_SECONDS if has_called else _EXIT_SECONDS_IF_SILENT
-        if time.monotonic() - since > patience:
+        elif time.monotonic() - since > patience:
             cancel()
             print(
                 f"tensord: cancelled a run that was still going {patience} s after the program ended. "
