@@ -63,12 +63,12 @@ def test_the_nearest_platform_is_chosen_and_unused_arguments_are_taken(run, plat
 
 def test_a_platform_whose_code_is_not_supported_is_passed_over(run):
     def function(x):
-        return lax.platform_dependent(x, cpu=lambda x: jnp.linalg.eigvals(jnp.diag(x)).real, default=lambda x: -x)
+        return lax.linalg.tridiagonal_solve(jnp.zeros(2), -jnp.ones(2), jnp.zeros(2), x[:, None])[:, 0]
 
     both = exported(function, ["cpu", "tpu"], X)
     for program in (both.serialize(), both.mlir_module_serialized):
         assert run(program, X)[0].tolist() == [-1, -2]
-    with pytest.raises(RuntimeError, match="UNIMPLEMENTED.*lapack_sgeev_ffi"):
+    with pytest.raises(RuntimeError, match="UNIMPLEMENTED.*lapack_sgtsv_ffi"):
         run(exported(function, ["cpu"], X).serialize(), X)
 
 
@@ -127,6 +127,7 @@ def test_calls_to_libraries_for_svd(run, platform, algorithm, dtype, shape, full
 
 
 @pytest.mark.parametrize("dtype", [np.float32, np.float64])
+@pytest.mark.skipif(jax.__version_info__ < (0, 12), reason="an older JAX spells them as formulas")
 def test_calls_for_lgamma_and_digamma(run, dtype):
     def function(x):
         return lax.lgamma(x), lax.digamma(x)
