@@ -283,13 +283,13 @@ START_TEST(tcp_needs_the_token) {
   td_disconnect(session);
   ASSERT_FAILS(td_connect(&(td_connect_options){address}, &session), TD_UNAUTHENTICATED, "token");
   ASSERT_OK(td_connect(&(td_connect_options){address, .token_file = token_file}, &session));
-  unlink(token_file);
   td_literal *large = random_array(TD_SHAPE(TD_F32, 1 << 21), 3);
   expect_value(upload_to(0, *large), *large, 0);
   td_literal_free(large);
   td_disconnect(session);
   session = NULL;
   ASSERT_OK(td_private_server_stop(server));
+  unlink(token_file);
 }
 END_TEST
 
