@@ -1,7 +1,9 @@
 // From the command line to a command, and from its outcome to the exit status.
 #include <errno.h>
+#include <fcntl.h>
 #include <stdlib.h>
 #include <string.h>
+#include <unistd.h>
 
 #include "client/tensorctl/advice.h"
 #include "client/tensorctl/commands/commands.h"
@@ -24,7 +26,15 @@ static td_status obey(ctl_options *options, const td_invocation *invocation) {
   return ctl_advise(ctl_do_job(options, commands[invocation->command]), options, (ctl_command)invocation->command);
 }
 
+// The socket would otherwise get the number of a closed stream, and all that is printed. Writing to these fails.
+static void occupy_closed_streams(void) {
+  for (int stream = STDIN_FILENO; stream <= STDERR_FILENO; stream++) {
+    if (fcntl(stream, F_GETFD) < 0) (void)open("/dev/null", O_RDONLY);
+  }
+}
+
 int main(int count, char **words) {
+  occupy_closed_streams();
   (void)setvbuf(stderr, NULL, _IOFBF, BUFSIZ);
   td_arena arena = {0};
   ctl_options options = {0};

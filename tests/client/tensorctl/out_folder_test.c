@@ -76,6 +76,7 @@ START_TEST(an_entry_that_cannot_be_written_stays_in_the_queue) {
              "p = (f32[1], f32[4096]) tuple(a, b) ROOT o = token[] outfeed(p, t) }");
   TENSORCTL_GIVES(0, "", "run", "pair.hlo", "--queue", "entries");
   SHELL_GIVES(1, "still in the queue", "tensorctl get entries >/dev/full");
+  SHELL_GIVES(1, "still in the queue", "tensorctl get entries >&-");
   SHELL_GIVES(1, "still in the queue", "trap '' XFSZ; ulimit -f 4; tensorctl get entries --out d");
   SHELL_GIVES(0, "XFSZ", "ulimit -c 0; ulimit -f 4; tensorctl get entries --out d; kill -l $?");
   EXPECT_FILES("d", "");
