@@ -195,12 +195,6 @@ START_TEST(uploads_leave_room_for_the_runs_before_them) {
   ck_assert_uint_eq(sum, (uint32_t)((uint64_t)SIZE * (SIZE - 1) / 2 * STEPS));
 }
 
-static td_future *start_run(td_handle program, td_handles arguments) {
-  td_future *run = NULL;
-  ASSERT_OK(td_execute(session, program, arguments, NULL, NULL, &run));
-  return run;
-}
-
 // Of the 32 MiB, the run needs 20, and the uploads would take 16.
 START_TEST(small_uploads_leave_room_too) {
   enum { BEHIND_A_LOOP, BEHIND_A_FEED };
@@ -227,9 +221,11 @@ START_TEST(an_outfeed_entry_waits_for_the_memory_of_the_one_before) {
       " u = token[] outfeed(a, t), outfeed_shape=u8[12582912]\n"
       " ROOT v = token[] outfeed(a, u), outfeed_shape=u8[12582912]\n}\n";
   start_server(FLAGS("--memory-limit", "32M"));
-  td_handle seven = 0;
+  td_handle program = compile(session, CPU, text), seven = 0;
+  ASSERT_OK(td_wait(session, program, NULL));
   ASSERT_OK(td_upload(session, CPU, TD_LITERAL(TD_SCALAR(TD_U8), &(uint8_t){7}), &seven, NULL));
-  td_future *run = start_run(compile(session, CPU, text), TD_HANDLES(seven));
+  td_future *run = NULL;
+  ASSERT_OK(td_execute(session, program, TD_HANDLES(seven), NULL, NULL, &run));
   // It would fit beside the run, but not beside an entry too.
   td_handle later = upload(session, CPU, 10 * MIB, NULL);
   for (int i = 0; i < 2; i++) {
