@@ -2,6 +2,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 
+#include "core/base/plain_text.h"
 #include "compiler/stablehlo/stablehlo.h"
 #include "core/formats/serialize.h"
 #include "core/formats/text.h"
@@ -18,9 +19,7 @@ static void give_up(const char *fault, td_status status) {
 
 static void check_refusal(td_status status) {
   if (td_status_code(status) == TD_INTERNAL) give_up("a fault is no refusal", status);
-  for (const char *c = td_status_message(status); *c; c++) {
-    if (*c < ' ' || *c > '~') give_up("a message is not plain text", status);
-  }
+  if (!td_is_plain_text(td_status_message(status))) give_up("a message is not plain text", status);
   td_status_free(status);
 }
 
