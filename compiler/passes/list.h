@@ -15,6 +15,7 @@ td_status td_block_scans(td_module *module);
 td_status td_block_scans_for_cpu(td_module *module);
 td_status td_block_scans_for_gpu(td_module *module);
 td_status td_unroll_loops(td_module *module);
+td_status td_add_sparsely(td_module *module);
 td_status td_turn_weights(td_module *module);
 td_status td_split_phases(td_module *module);
 td_status td_split_short_rows(td_module *module);

@@ -190,12 +190,6 @@ static td_value read_part(td_rewriter *r, const part *p, td_value state) {
   return td_emit_copy(r, p->initial, &source);
 }
 
-static td_value copy_among(td_rewriter *r, const td_instruction *x, const td_value *copies) {
-  td_value *operands = TD_NEW(r->arena, td_value, x->operand_count);
-  for (size_t k = 0; k < x->operand_count; k++) operands[k] = copies[x->operands[k]->id];
-  return td_emit_copy(r, x, operands);
-}
-
 static td_computation *rebuild_condition(td_rewriter *r, const loop *l, const td_shape *shape) {
   const td_computation *old = l->instruction->called[0];
   td_rewriter test = td_rewrite_callee(r, old->name);
@@ -203,7 +197,7 @@ static td_computation *rebuild_condition(td_rewriter *r, const loop *l, const td
   for (size_t i = 0; i < old->instructions.count; i++) {
     const td_instruction *x = old->instructions.items[i];
     if (x->opcode == TD_OP_PARAMETER) continue;
-    copies[i] = part_read_by(l, x) ? read_part(&test, part_read_by(l, x), state) : copy_among(&test, x, copies);
+    copies[i] = part_read_by(l, x) ? read_part(&test, part_read_by(l, x), state) : td_emit_among(&test, x, copies);
   }
   test.computation->root = copies[old->root->id];
   return test.computation;
@@ -220,7 +214,7 @@ static td_computation *rebuild_body(td_rewriter *r, const loop *l, const td_shap
   for (size_t i = 0; i < l->body->count; i++) {
     const td_instruction *x = l->body->items[i];
     if (!l->nodes[i].is_inside) continue;
-    copies[i] = part_read_by(l, x) ? read_part(&turn, part_read_by(l, x), state) : copy_among(&turn, x, copies);
+    copies[i] = part_read_by(l, x) ? read_part(&turn, part_read_by(l, x), state) : td_emit_among(&turn, x, copies);
   }
   for (const part *p = l->parts; p < l->parts + l->part_count; p++) {
     if (carried_for(p)) next[p->place] = p->is_fixed ? td_emit_element(&turn, state, p->place) : copies[p->next->id];
@@ -233,7 +227,8 @@ static td_value rebuild(td_rewriter *r, const loop *l, td_instructions hoisted) 
   td_value *ahead = TD_NEW(r->arena, td_value, l->body->count);
   for (size_t i = 0; i < l->body->count; i++) {
     const td_instruction *x = l->body->items[i];
-    if (l->nodes[i].is_outside) ahead[i] = part_read_by(l, x) ? part_read_by(l, x)->initial : copy_among(r, x, ahead);
+    if (l->nodes[i].is_outside)
+      ahead[i] = part_read_by(l, x) ? part_read_by(l, x)->initial : td_emit_among(r, x, ahead);
   }
   td_instructions carried = {0};
   for (part *p = l->parts; p < l->parts + l->part_count; p++) {

@@ -19,6 +19,7 @@ const td_pass td_hlo_passes[] = {
     {"simplify", td_simplify, true},
     {"fold", td_fold_constants, true},
     {"unroll", td_unroll_loops, true},
+    {"sparse-adds", td_add_sparsely, true},
     {"turn-weights", td_turn_weights, true, 1U << TD_TARGET_CPU},
     {"dce", td_remove_dead_code, true},  // So that the next sees which results of a loop are used.
     {"loops", td_optimize_loops, true},

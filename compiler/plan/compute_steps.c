@@ -117,31 +117,12 @@ static td_status add_concatenate(td_draft *draft, const td_stage_inputs *inputs,
   return NULL;
 }
 
-static bool loads_from(kir_stage *stage, const kir_buffer *buffer) {
-  kir_finish(stage);
-  for (size_t i = 0; i < stage->live.count; i++) {
-    if (stage->live.items[i]->buffer == buffer) return true;
-  }
-  return false;
-}
-
-// The operand is copied and then updated. The copy goes away if nothing reads the operand afterwards, so an update
-// that is computed from the operand is first put aside.
-static td_status add_update(td_draft *draft, const td_stage_inputs *inputs, const td_instruction *instruction,
+// The operand is copied and then updated. The copy goes away if nothing reads the operand afterwards.
+static td_status add_update(td_draft *draft, const td_stage_inputs *inputs, const td_instruction *update,
                             kir_buffer *result) {
-  const td_instruction *update = instruction->operands[1];
-  kir_buffer *operand = inputs->storage[instruction->operands[0]->id].buffer;
-  int64_t update_bytes = (int64_t)td_shape_bytes(update->shape);
-  kir_stage *stage = update_bytes ? td_lower_update(inputs, instruction, result) : NULL;
-  if (stage) TD_TRY(check_stage(stage));
-  if (stage && !inputs->storage[update->id].buffer && loads_from(stage, operand)) {
-    kir_buffer *aside = td_new_buffer(draft, update_bytes);
-    TD_TRY(add_stage(draft, td_lower_whole(inputs, update, &aside), TD_WRITE));
-    inputs->storage[update->id].buffer = aside;
-    stage = td_lower_update(inputs, instruction, result);
-  }
-  td_add_copy(draft, result, operand);
-  return stage ? add_stage(draft, stage, TD_UPDATE) : NULL;
+  td_add_copy(draft, result, inputs->storage[update->operands[0]->id].buffer);
+  if (!td_shape_bytes(update->operands[1]->shape)) return NULL;
+  return add_stage(draft, td_lower_update(inputs, update, result), TD_UPDATE);
 }
 
 static kir_buffer *new_positions(td_draft *draft, int64_t row_length, int64_t count) {

@@ -2,6 +2,7 @@
 // memory assignment removes the copies that were not needed.
 #include "compiler/lower/fusion.h"
 #include "compiler/plan/compute_steps.h"
+#include "compiler/plan/updates.h"
 #include "compiler/rewrite/trip_count.h"
 #include "core/base/limits.h"
 
@@ -9,6 +10,7 @@ typedef struct scheduler {
   td_draft *draft;
   td_arena *arena;
   bool with_fusion, keeps_sources;
+  const bool *effects;
   int loop_depth;
   size_t work, loop_count;
   td_map feed_numbers, constants;  // By instruction.
@@ -285,11 +287,10 @@ static td_status schedule_computation(scheduler *s, const td_computation *comput
                     "the program has over %d instructions and arrays, with each loop and branch written out",
                     TD_MAX_PLAN_SIZE);
   }
-  const bool *fused = td_choose_fused(computation, s->with_fusion, s->draft->target);
+  bool *fused = td_choose_fused(computation, s->with_fusion, s->draft->target);
+  td_instructions order = td_order_around_updates(computation, s->effects, fused);
   td_stage_inputs inputs = {s->arena, TD_NEW(s->arena, td_storage, instructions->count), s->draft->target};
-  for (size_t id = 0; id < instructions->count; id++) {
-    if (!fused[id]) TD_TRY(schedule_instruction(s, &inputs, instructions->items[id], arguments));
-  }
+  for (size_t i = 0; i < order.count; i++) TD_TRY(schedule_instruction(s, &inputs, order.items[i], arguments));
   *result = inputs.storage[computation->root->id];
   return NULL;
 }
@@ -318,7 +319,7 @@ static void place_new_buffers(td_draft *draft, size_t first, Td__Slice__Space sp
 td_status td_schedule(const td_module *module, const td_compile_options *options, td_draft *draft) {
   *draft = (td_draft){module->arena, options->target};
   scheduler s = {draft, module->arena, td_pass_is_enabled(options, "fusion"),
-                 options->profiles || td_plan_is_dumped(options)};
+                 options->profiles || td_plan_is_dumped(options), td_module_effects(module)};
   number_feeds(&s, module);
   const td_computation *entry = module->entry;
   td_storage *arguments = TD_NEW(s.arena, td_storage, entry->parameters.count);

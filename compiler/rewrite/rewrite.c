@@ -93,6 +93,12 @@ td_value td_emit_copy(td_rewriter *r, const td_instruction *model, td_value *ope
   return add(r, &copy);
 }
 
+td_value td_emit_among(td_rewriter *r, const td_instruction *model, const td_value *copies) {
+  td_value *operands = TD_NEW(r->arena, td_value, model->operand_count);
+  for (size_t k = 0; k < model->operand_count; k++) operands[k] = copies[model->operands[k]->id];
+  return td_emit_copy(r, model, operands);
+}
+
 static size_t size_of(const td_computation *computation) {
   size_t size = computation->instructions.count;
   for (size_t i = 0; i < computation->instructions.count; i++)

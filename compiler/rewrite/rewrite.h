@@ -43,6 +43,8 @@ td_value td_emit(td_rewriter *r, td_instruction prototype);
 
 // The same op on other operands of the same shapes.
 td_value td_emit_copy(td_rewriter *r, const td_instruction *model, td_value *operands);
+// The same, with the operands that `copies` has for the model's, by id.
+td_value td_emit_among(td_rewriter *r, const td_instruction *model, const td_value *copies);
 
 // Emits the instructions of `callee`, and gives its result.
 td_value td_emit_body(td_rewriter *r, const td_computation *callee, const td_value *arguments);

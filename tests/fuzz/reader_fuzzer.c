@@ -2,8 +2,8 @@
 #include <stdio.h>
 #include <stdlib.h>
 
-#include "core/base/plain_text.h"
 #include "compiler/stablehlo/stablehlo.h"
+#include "core/base/plain_text.h"
 #include "core/formats/serialize.h"
 #include "core/formats/text.h"
 #include "core/hlo/signature.h"
