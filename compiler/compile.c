@@ -79,6 +79,11 @@ static td_status compile_plan(td_module *module, const td_compile_options *optio
   dump_draft(options, "row-fusion", &draft, false);
   TD_TRY(td_assign_memory(&draft, module, td_pass_is_enabled(options, "buffer-reuse")));
   dump_draft(options, "buffer-reuse", &draft, true);
+  // A profile times each step by itself.
+  if (options->target == TD_TARGET_CPU && !options->profiles && td_pass_is_enabled(options, "loop-nests")) {
+    td_compile_small_loops(&draft);
+    dump_draft(options, "loop-nests", &draft, true);
+  }
   if (options->profiles)
     options->dump(options->dump_context, "profile", td_add_clocks(&draft, module, executable->signature));
 

@@ -11,6 +11,7 @@ static td_named_passes list_all(td_arena *arena) {
       {"stage-fusion", "kernel IR", true},
       {"row-fusion", "kernel IR", true},
       {"buffer-reuse", "kernel IR", true},
+      {"loop-nests", "kernel IR", true, 1U << TD_TARGET_CPU},
       {"llvm", "LLVM IR"},
       {"assembly", "assembly", false, 1U << TD_TARGET_CPU},
       {"assembly", "PTX", false, 1U << TD_TARGET_CUDA},

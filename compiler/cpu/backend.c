@@ -1,6 +1,7 @@
 #include "compiler/cpu/backend.h"
 
 #include "compiler/cpu/kernel.h"
+#include "compiler/cpu/loop_nest.h"
 #include "compiler/cpu/masked_load.h"
 #include "compiler/cpu/math.h"
 #include "compiler/cpu/target.h"
@@ -11,8 +12,9 @@ td_status td_generate_cpu_code(const td_code_request *request) {
       .machine = target.machine,
       .function = {.target = &target, .index_type = TD_S64, .loads_spans = true, .math = cpu_math},
       .emit_kernel = cpu_emit_kernel,
+      .emit_loop_nest = cpu_emit_loop_nest,
       // The emitters vectorize and block, so LLVM only has to tidy up.
-      .passes = "function(early-cse,instcombine<no-verify-fixpoint>,simplifycfg,loop-mssa(licm))",
+      .passes = "function(sroa,early-cse,instcombine<no-verify-fixpoint>,simplifycfg,loop-mssa(licm))",
       .file_type = LLVMObjectFile,
       .most_files = target.threads,
   };

@@ -6,15 +6,14 @@
 
 enum { SLICES, FIRST_TILE, END_TILE, SCRATCH };
 
-static ll_value load_slice(ll_function *f, size_t number) {
+ll_value cpu_load_slice(ll_function *f, size_t number) {
   LLVMTypeRef pointer = LLVMPointerTypeInContext(f->context, 0);
   ll_value slot = ll_index(f, (int64_t)number);
   return LLVMBuildLoad2(f->builder, pointer,
                         LLVMBuildGEP2(f->builder, pointer, LLVMGetParam(f->function, SLICES), &slot, 1, ""), "");
 }
 
-// Returns the bytes of the local buffers.
-static int64_t begin_function(ll_function *f, const char *symbol) {
+void cpu_begin_function(ll_function *f, const char *symbol) {
   LLVMTypeRef pointer = LLVMPointerTypeInContext(f->context, 0), i64 = ll_type(f, TD_S64, 1);
   LLVMTypeRef signature =
       LLVMFunctionType(LLVMVoidTypeInContext(f->context), (LLVMTypeRef[]){pointer, i64, i64, pointer}, 4, false);
@@ -22,13 +21,16 @@ static int64_t begin_function(ll_function *f, const char *symbol) {
   ll_add_attribute(f, f->function, (LLVMAttributeIndex)LLVMAttributeFunctionIndex, "nounwind");
   ll_add_attribute(f, f->function, 1 + SCRATCH, "noalias");
   LLVMPositionBuilderAtEnd(f->builder, LLVMAppendBasicBlockInContext(f->context, f->function, ""));
-
-  int64_t local_bytes = 0;
   f->scratch = LLVMGetParam(f->function, SCRATCH);
+}
+
+// Returns the bytes of the local ones.
+static int64_t locate_buffers(ll_function *f) {
+  int64_t local_bytes = 0;
   f->buffers = TD_NEW(f->arena, ll_value, f->kernel->buffers.count);
   for (size_t i = 0; i < f->kernel->buffers.count; i++) {
     if (i < f->kernel->argument_count) {
-      f->buffers[i] = load_slice(f, i);
+      f->buffers[i] = cpu_load_slice(f, i);
     } else {
       f->buffers[i] = f->scratch;
       local_bytes += kir_ceil_div(f->kernel->buffers.items[i]->bytes, 64) * 64;
@@ -92,7 +94,7 @@ static void emit_tile_of_pass(ll_scope *s, const cpu_schedule *schedule, const T
   ll_value tile = ll_scale_add(f, ll_take_range(f, number, schedule->pass_count, 1, &pass, NULL), wave, slot);
   if (schedule->keeps_scratch) {
     ll_value offset = ll_scale_add(f, slot, (int64_t)description->state_bytes / wave, ll_index(f, 0));
-    f->scratch = ll_address(f, TD_U8, load_slice(f, f->kernel->argument_count), offset);
+    f->scratch = ll_address(f, TD_U8, cpu_load_slice(f, f->kernel->argument_count), offset);
   }
   ll_region exists = ll_begin_if(f, ll_less(f, tile, ll_index(f, schedule->tile_count)), NULL, 0);
   schedule->emit_tile(s, schedule->plan, tile, pass);
@@ -101,7 +103,8 @@ static void emit_tile_of_pass(ll_scope *s, const cpu_schedule *schedule, const T
 
 td_status cpu_emit_kernel(ll_function f, Td__Kernel *description) {
   const kir_kernel *kernel = f.kernel;
-  int64_t local_bytes = begin_function(&f, description->symbol), stage_bytes = 0;
+  cpu_begin_function(&f, description->symbol);
+  int64_t local_bytes = locate_buffers(&f), stage_bytes = 0;
   bool is_alone = kernel->stages.count == 1;
   cpu_schedule *schedules = TD_NEW(f.arena, cpu_schedule, kernel->stages.count);
   double cost = 0;
@@ -134,4 +137,12 @@ td_status cpu_emit_kernel(ll_function f, Td__Kernel *description) {
   LLVMBuildRetVoid(f.builder);
   if (description->scratch_bytes <= TD_MAX_KERNEL_SCRATCH_BYTES) return NULL;
   return td_error(TD_INTERNAL, "a kernel needs too much scratch memory");
+}
+
+void cpu_emit_in_scalars(ll_function *f) {
+  for (size_t i = 0; i < f->kernel->stages.count; i++) {
+    cpu_schedule schedule = cpu_schedule_scalars(f->kernel->stages.items[i]);
+    ll_scope s = ll_stage_scope(f, schedule.stage);
+    emit_stage_of_part(&s, &schedule, NULL);
+  }
 }

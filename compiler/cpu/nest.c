@@ -163,3 +163,8 @@ cpu_schedule cpu_schedule_nest(const cpu_target *target, const kir_stage *stage,
                         n.reduction.tile_count,
                         .keeps_scratch = true};
 }
+
+cpu_schedule cpu_schedule_scalars(const kir_stage *stage) {
+  cpu_nest n = cpu_plan_scalars(stage);
+  return (cpu_schedule){stage, 1, 0, emit_tile, TD_COPY(stage->arena, cpu_nest, &n, 1)};
+}

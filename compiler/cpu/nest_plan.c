@@ -29,12 +29,6 @@ typedef struct choice {
   double worst_access;
 } choice;
 
-static int op_count(const kir_node *node) {
-  if (node->kind != KIR_APPLY) return node->kind == KIR_LOAD;
-  if (td_op_is(node->opcode, TD_IS_TRANSCENDENTAL)) return 16;
-  return node->opcode == TD_OP_DIVIDE || node->opcode == TD_OP_SQRT ? 8 : 1;
-}
-
 static bool is_in_step(const kir_stage *stage, const kir_node *node) {
   return node->loops & (kir_loops_of_kind(stage, KIR_REDUCTION) | KIR_EACH_TIME);
 }
@@ -45,7 +39,7 @@ static choice estimate(const kir_stage *stage, size_t loop, int most_lanes) {
   for (size_t i = 0; i < stage->live.count; i++) {
     const kir_node *node = stage->live.items[i];
     double cost =
-        node->kind == KIR_LOAD ? ll_access_cost(node->operands[0], false, loop, c.lanes) : 0.5 * op_count(node);
+        node->kind == KIR_LOAD ? ll_access_cost(node->operands[0], false, loop, c.lanes) : 0.5 * kir_op_count(node);
     *(is_in_step(stage, node) ? &c.each_step : &c.each_point) += cost;
     if (node->kind == KIR_LOAD) c.worst_access = TD_MAX(c.worst_access, cost);
   }
@@ -107,7 +101,7 @@ static int register_count(const cpu_target *target, const kir_stage *stage) {
   bool reduces = kir_loops_of_kind(stage, KIR_REDUCTION);
   int size = 0;
   for (size_t i = 0; i < stage->live.count; i++)
-    size += !reduces || is_in_step(stage, stage->live.items[i]) ? op_count(stage->live.items[i]) : 0;
+    size += !reduces || is_in_step(stage, stage->live.items[i]) ? kir_op_count(stage->live.items[i]) : 0;
   double trips = kir_trip_count(stage, UINT64_MAX);
   // More registers are more code, which only a long run pays for.
   if (!reduces)
@@ -140,17 +134,7 @@ static bool should_interleave(const kir_stage *stage, const choice *parallel, in
          parallel->lanes <= lanes && extent >= 8 * ways && extent % ways == 0;
 }
 
-// Such stages are the state of small loops, whose speed is how soon a store reaches the next load. That takes a few
-// cycles between scalars, and several times as long if either is masked or they differ in width.
-static bool is_tiny(const kir_stage *stage) {
-  enum { MOST_OPS = 48 };
-  double ops = 0;
-  for (size_t i = 0; i < stage->live.count; i++)
-    ops += op_count(stage->live.items[i]) * kir_trip_count(stage, stage->live.items[i]->loops);
-  return !kir_loops_of_kind(stage, KIR_PART) && kir_trip_count(stage, UINT64_MAX) <= MOST_OPS && ops <= MOST_OPS;
-}
-
-static cpu_nest plan_scalars(const kir_stage *stage) {
+cpu_nest cpu_plan_scalars(const kir_stage *stage) {
   return (cpu_nest){stage,
                     .parallel_lanes = 1,
                     .reduction_lanes = 1,
@@ -160,8 +144,10 @@ static cpu_nest plan_scalars(const kir_stage *stage) {
 }
 
 cpu_nest cpu_plan_nest(const cpu_target *target, const kir_stage *stage, bool is_alone) {
-  enum { WAYS = 4 };
-  if (is_tiny(stage)) return plan_scalars(stage);
+  enum { WAYS = 4, MOST_SCALAR_OPS = 48 };
+  // What counts in so small a stage is how soon a store reaches the next load. That takes a few cycles between scalars,
+  // and several times as long if either is masked or they differ in width.
+  if (kir_scalar_op_count(stage) <= MOST_SCALAR_OPS) return cpu_plan_scalars(stage);
   int lanes = native_lanes(target, stage);
   choice parallel, reduction;
   choose_vector_loops(stage, lanes, &parallel, &reduction);

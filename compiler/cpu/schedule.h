@@ -19,6 +19,8 @@ typedef struct cpu_schedule {
 
 // nest.c: any stage but a sort.
 cpu_schedule cpu_schedule_nest(const cpu_target *target, const kir_stage *stage, bool is_alone);
+// The same with every loop written out.
+cpu_schedule cpu_schedule_scalars(const kir_stage *stage);
 // product.c: register and cache blocking, for a stage that kir_is_matrix_product accepts.
 cpu_schedule cpu_schedule_product(const cpu_target *target, const kir_stage *stage, bool is_alone);
 // transpose.c

@@ -1,5 +1,6 @@
 #include "compiler/kernel/analysis.h"
 
+#include <math.h>
 #include <stdlib.h>
 
 static void list_sort_accesses(const kir_stage *stage, kir_accesses *accesses) {
@@ -101,6 +102,20 @@ kir_transpose kir_find_transpose(const kir_stage *stage) {
     t.loads[t.count++] = node;
   }
   return t;
+}
+
+int kir_op_count(const kir_node *node) {
+  if (node->kind != KIR_APPLY) return node->kind == KIR_LOAD;
+  if (td_op_is(node->opcode, TD_IS_TRANSCENDENTAL)) return 16;
+  return node->opcode == TD_OP_DIVIDE || node->opcode == TD_OP_SQRT ? 8 : 1;
+}
+
+double kir_scalar_op_count(const kir_stage *stage) {
+  if (stage->sort || kir_loops_of_kind(stage, KIR_PART)) return INFINITY;
+  double ops = 0;
+  for (size_t i = 0; i < stage->live.count; i++)
+    ops += kir_op_count(stage->live.items[i]) * kir_trip_count(stage, stage->live.items[i]->loops);
+  return TD_MAX(ops, kir_trip_count(stage, UINT64_MAX));
 }
 
 // For one element.

@@ -1,7 +1,7 @@
 // The text of a kernel, for dumps and for finding equal kernels.
 #include <inttypes.h>
 
-#include "compiler/kernel/ir.h"
+#include "compiler/kernel/loop_nest.h"
 
 typedef struct printer {
   td_arena *arena;
@@ -118,4 +118,30 @@ void kir_print(td_arena *arena, td_text *text, const kir_kernel *kernel) {
     PRINT(&p, "  local b%zu of %" PRId64 " bytes\n", i, kernel->buffers.items[i]->bytes);
   }
   for (size_t i = 0; i < kernel->stages.count; i++) print_stage(&p, kernel->stages.items[i]);
+}
+
+static void print_numbers(printer *p, const char *label, kir_numbers numbers) {
+  for (size_t i = 0; i < numbers.count; i++) PRINT(p, " %s%zu", label, numbers.items[i]);
+}
+
+void kir_print_loop_nest(td_arena *arena, td_text *text, const kir_loop_nest *nest) {
+  static const char *const kinds[] = {"kernel", "copy", "jump", "branch", "switch", "repeat"};
+  printer p = {arena, text};
+  for (size_t i = 0; i < nest->arrays.count; i++) {
+    PRINT(&p, " array a%zu of %" PRId64 " bytes%s", i, nest->arrays.items[i].bytes,
+          nest->arrays.items[i].is_private ? ", private, live at" : "");
+    for (const kir_stop *stop = nest->stops.items; stop < nest->stops.items + nest->stops.count; stop++) {
+      if (stop->is_live[i]) PRINT(&p, " %zu", stop->target);
+    }
+    PRINT(&p, "\n");
+  }
+  for (size_t i = 0; i < nest->statements.count; i++) {
+    const kir_statement *statement = &nest->statements.items[i];
+    PRINT(&p, " %zu: %s", i, kinds[statement->kind]);
+    if (statement->kind == KIR_REPEAT) PRINT(&p, " %" PRIu64, statement->count);
+    print_numbers(&p, "a", statement->arrays);
+    print_numbers(&p, "-> ", statement->targets);
+    PRINT(&p, "%s\n", statement->is_inline ? " inline" : "");
+    if (statement->kernel) kir_print(arena, text, statement->kernel);
+  }
 }

@@ -1,7 +1,7 @@
 // A plan in the making: a list of steps on buffers that have no place yet.
 #pragma once
 
-#include "compiler/kernel/ir.h"
+#include "compiler/kernel/loop_nest.h"
 #include "compiler/library/calls.h"
 #include "compiler/options.h"
 #include "core/hlo/graph.h"
@@ -45,11 +45,20 @@ typedef struct td_step {
   bool is_doubled;              // Of a loop's label: the body is written out twice.
   size_t feed;
   uint64_t count;
+  struct td_compiled_loop *loop;  // That does this step, or NULL.
   int loop_depth;
   size_t position;
 } td_step;
 
 typedef TD_VECTOR(td_step *) td_steps;
+
+// Steps that the plan has as one kernel.
+typedef struct td_compiled_loop {
+  kir_loop_nest nest;
+  td_steps steps, exits;                   // For each of its statements, and the label of each exit.
+  TD_VECTOR(td_planned_buffer *) buffers;  // For each of its arrays.
+  td_planned_buffer *progress, *start;     // The second is a constant, which the first begins as.
+} td_compiled_loop;
 
 typedef struct td_draft {
   td_arena *arena;
@@ -59,6 +68,7 @@ typedef struct td_draft {
   size_t parameter_count;
   TD_VECTOR(td_alias) reusable;
   int64_t temp_bytes;
+  const struct td_lifetime *lifetimes;  // By buffer id, once memory is assigned.
 } td_draft;
 
 // The buffer that stands for all that share this one's memory.
@@ -79,9 +89,12 @@ void td_fuse_rows(td_draft *draft);
 // memory.c: gives each buffer its place. With `reuse`, removes copies and shares memory.
 TD_MUST_USE td_status td_assign_memory(td_draft *draft, const td_module *module, bool reuse);
 
+// loop_nests.c: makes one native function of each nest of loops whose steps are small.
+void td_compile_small_loops(td_draft *draft);
+
 // profile.c: makes the plan time itself, as Compile.profile says. Returns the text that describes the steps.
 const char *td_add_clocks(td_draft *draft, const td_module *module, Td__Signature *signature);
 
-// encode.c: the plan but for its code, and a step for each distinct kernel.
+// encode.c: the plan but for its code, and a step for each distinct kernel. For a compiled loop, that is its label.
 Td__Plan *td_encode_plan(td_draft *draft, td_steps *kernels);
 void td_print_draft(td_draft *draft, td_text *text, bool with_places);

@@ -6,19 +6,28 @@
 
 typedef struct encoder {
   td_arena *arena;
+  Td__Plan *plan;
   td_steps *kernels;
   td_map kernel_numbers, constant_numbers;
   TD_VECTOR(ProtobufCBinaryData) constants;
   td_text key;
 } encoder;
 
-// Returns how many do something. A void step has the position of the next one that does.
+// A compiled loop is three steps: one starts its progress, one calls it, and one calls it again unless it has ended.
+enum { LOOP_STEPS = 3 };
+
+static bool begins_loop(const td_draft *draft, size_t t) {
+  return draft->steps.items[t]->loop && (!t || draft->steps.items[t - 1]->loop != draft->steps.items[t]->loop);
+}
+
+// Returns how many the plan has. A void step has the position of the next one that is not, and a step within a compiled
+// loop that of the call.
 static size_t number_steps(td_draft *draft) {
   size_t count = 0;
   for (size_t t = 0; t < draft->steps.count; t++) {
     td_step *step = draft->steps.items[t];
-    step->position = count;
-    count += !step->is_void;
+    step->position = step->loop && !begins_loop(draft, t) ? count - LOOP_STEPS + 1 : count;
+    count += begins_loop(draft, t) ? LOOP_STEPS : !step->loop && !step->is_void;
     if (step->kind == TD__STEP__KIND__KERNEL && !step->kernel.buffers.count)
       kir_list_buffers(draft->arena, &step->kernel);
   }
@@ -60,33 +69,72 @@ static void print_library_call(td_arena *arena, td_text *text, const td_library_
                  td_type_name((td_type)call->arrays[0]->element_type), call->allows_tf32 ? " as tf32" : "");
 }
 
-static Td__Step *encode_step(encoder *e, td_step *step) {
-  Td__Step *encoded = td_message_new(e->arena, &td__step__descriptor);
-  encoded->kind = step->kind;
-  encoded->count = step->count;
-  encoded->feed = (uint32_t)step->feed;
-  encoded->n_slices = slice_count(step);
-  encoded->slices = TD_NEW(e->arena, Td__Slice *, encoded->n_slices);
-  for (size_t i = 0; i < encoded->n_slices; i++)
-    encoded->slices[i] = encode_slice(e, td_planned(slice_buffer(step, i)));
-  encoded->n_targets = step->targets.count;
-  encoded->targets = TD_NEW(e->arena, uint32_t, encoded->n_targets);
-  for (size_t i = 0; i < encoded->n_targets; i++) encoded->targets[i] = (uint32_t)step->targets.items[i]->position;
-  if (step->kind != TD__STEP__KIND__KERNEL) return encoded;
+// The kernel is the one that has been printed as the key.
+static uint32_t number_kernel(encoder *e, td_step *step) {
+  uint32_t number = number_of(e->arena, &e->kernel_numbers, (td_bytes){e->key.items, e->key.count}, e->kernels->count);
+  if (number == e->kernels->count) TD_PUSH(e->arena, e->kernels, step);
   e->key.count = 0;
+  return number;
+}
+
+static uint32_t number_stages(encoder *e, td_step *step) {
   kir_print(e->arena, &e->key, &step->kernel);
   print_library_call(e->arena, &e->key, step->library_call);
-  encoded->kernel = number_of(e->arena, &e->kernel_numbers, (td_bytes){e->key.items, e->key.count}, e->kernels->count);
-  if (encoded->kernel == e->kernels->count) TD_PUSH(e->arena, e->kernels, step);
-  return encoded;
+  return number_kernel(e, step);
+}
+
+static Td__Step *add_step(encoder *e, Td__Step__Kind kind, size_t slice_count, size_t target_count) {
+  Td__Step *encoded = td_message_new(e->arena, &td__step__descriptor);
+  encoded->kind = kind;
+  encoded->n_slices = slice_count;
+  encoded->slices = TD_NEW(e->arena, Td__Slice *, slice_count);
+  encoded->n_targets = target_count;
+  encoded->targets = TD_NEW(e->arena, uint32_t, target_count);
+  return e->plan->steps[e->plan->n_steps++] = encoded;
+}
+
+static void encode_step(encoder *e, td_step *step) {
+  Td__Step *encoded = add_step(e, step->kind, slice_count(step), step->targets.count);
+  encoded->count = step->count;
+  encoded->feed = (uint32_t)step->feed;
+  for (size_t i = 0; i < encoded->n_slices; i++)
+    encoded->slices[i] = encode_slice(e, td_planned(slice_buffer(step, i)));
+  for (size_t i = 0; i < encoded->n_targets; i++) encoded->targets[i] = (uint32_t)step->targets.items[i]->position;
+  if (step->kind == TD__STEP__KIND__KERNEL) encoded->kernel = number_stages(e, step);
+}
+
+// `head` is the label that the loop begins with.
+static void encode_loop(encoder *e, td_step *head) {
+  td_compiled_loop *loop = head->loop;
+  Td__Step *start = add_step(e, TD__STEP__KIND__COPY, 2, 0);
+  start->slices[0] = encode_slice(e, loop->progress);
+  start->slices[1] = encode_slice(e, loop->start);
+
+  Td__Step *call = add_step(e, TD__STEP__KIND__KERNEL, loop->buffers.count + 1, 0);
+  for (size_t i = 0; i < loop->buffers.count; i++) call->slices[i] = encode_slice(e, loop->buffers.items[i]);
+  call->slices[loop->buffers.count] = start->slices[0];
+  for (size_t i = 0; i < loop->steps.count; i++) {
+    kir_statement *statement = &loop->nest.statements.items[i];
+    if (statement->kernel && !statement->is_inline) statement->callee = number_stages(e, loop->steps.items[i]);
+  }
+  kir_print_loop_nest(e->arena, &e->key, &loop->nest);
+  call->kernel = number_kernel(e, head);
+
+  Td__Step *choice = add_step(e, TD__STEP__KIND__SWITCH, 1, loop->exits.count + 1);
+  choice->slices[0] = encode_slice(e, loop->progress);
+  choice->slices[0]->bytes = sizeof(int32_t);
+  for (size_t i = 0; i < loop->exits.count; i++) choice->targets[i] = (uint32_t)loop->exits.items[i]->position;
+  choice->targets[loop->exits.count] = (uint32_t)head->position + 1;
 }
 
 Td__Plan *td_encode_plan(td_draft *draft, td_steps *kernels) {
-  encoder e = {draft->arena, kernels};
-  Td__Plan *plan = td_message_new(e.arena, &td__plan__descriptor);
+  Td__Plan *plan = td_message_new(draft->arena, &td__plan__descriptor);
+  encoder e = {draft->arena, plan, kernels};
   plan->steps = TD_NEW(e.arena, Td__Step *, number_steps(draft));
   for (size_t t = 0; t < draft->steps.count; t++) {
-    if (!draft->steps.items[t]->is_void) plan->steps[plan->n_steps++] = encode_step(&e, draft->steps.items[t]);
+    td_step *step = draft->steps.items[t];
+    if (begins_loop(draft, t)) encode_loop(&e, step);
+    if (!step->loop && !step->is_void) encode_step(&e, step);
   }
   plan->n_constants = e.constants.count;
   plan->constants = e.constants.items;
@@ -111,12 +159,22 @@ static void print_buffer(td_arena *arena, td_text *text, const td_planned_buffer
   td_text_printf(arena, text, "[%" PRId64 "]", buffer->buffer.bytes);
 }
 
+static void print_loop(td_arena *arena, td_text *text, const td_step *head, bool with_places) {
+  const td_compiled_loop *loop = head->loop;
+  td_text_printf(arena, text, "%zu: LOOPS", head->position + 1);
+  for (size_t i = 0; i < loop->buffers.count; i++) print_buffer(arena, text, loop->buffers.items[i], with_places);
+  for (size_t i = 0; i < loop->exits.count; i++) td_text_printf(arena, text, " -> %zu", loop->exits.items[i]->position);
+  td_text_printf(arena, text, "\n");
+  kir_print_loop_nest(arena, text, &loop->nest);
+}
+
 void td_print_draft(td_draft *draft, td_text *text, bool with_places) {
   td_arena *arena = draft->arena;
   number_steps(draft);
   for (size_t t = 0; t < draft->steps.count; t++) {
     const td_step *step = draft->steps.items[t];
-    if (step->is_void) continue;
+    if (begins_loop(draft, t)) print_loop(arena, text, step, with_places);
+    if (step->is_void || step->loop) continue;
     td_text_printf(arena, text, "%zu: %s", step->position,
                    protobuf_c_enum_descriptor_get_value(&td__step__kind__descriptor, (int)step->kind)->name);
     for (size_t i = 0; i < slice_count(step); i++)

@@ -9,7 +9,10 @@ typedef struct td_span {
 } td_span;
 
 // Sorted, with gaps between them.
-typedef TD_VECTOR(td_span) td_lifetime;
+typedef struct td_lifetime {
+  td_span *items;
+  size_t count, capacity;
+} td_lifetime;
 
 // By buffer id. Constants get none, and of the parameters only those in `aliases`. Also numbers the steps.
 td_lifetime *td_find_lifetimes(td_draft *draft, const td_alias *aliases, size_t alias_count);

@@ -90,5 +90,6 @@ td_status td_assign_memory(td_draft *draft, const td_module *module, bool reuse)
     remove_copies(&a);
     work_in_place(&a, find_reusable(&a, module));
   }
-  return td_pack_temporaries(draft, a.lifetimes, reuse);
+  draft->lifetimes = a.lifetimes;
+  return td_pack_temporaries(draft, reuse);
 }

@@ -133,9 +133,9 @@ static region *place(packer *p, td_planned_buffer *buffer) {
   return r;
 }
 
-td_status td_pack_temporaries(td_draft *draft, const td_lifetime *lifetimes, bool reuse) {
+td_status td_pack_temporaries(td_draft *draft, bool reuse) {
   const int64_t most_bytes = INT64_C(1) << 61;
-  packer p = {draft, lifetimes, {.end_step = SIZE_MAX}};
+  packer p = {draft, draft->lifetimes, {.end_step = SIZE_MAX}};
   give_back(draft->arena, &p.working, (gap){0, INT64_MAX});
   if (reuse) list_lent_results(&p);
   typedef TD_VECTOR(td_planned_buffer *) buffer_list;

@@ -3,5 +3,5 @@
 
 #include "compiler/plan/liveness.h"
 
-// `lifetimes` is by buffer id. Without `reuse`, no two share memory.
-TD_MUST_USE td_status td_pack_temporaries(td_draft *draft, const td_lifetime *lifetimes, bool reuse);
+// Without `reuse`, no two share memory.
+TD_MUST_USE td_status td_pack_temporaries(td_draft *draft, bool reuse);

@@ -116,6 +116,19 @@ static void add_jump(scheduler *s, td_step *target) {
   TD_PUSH(s->arena, &jump->targets, target);
 }
 
+// On a CPU a small array costs nothing to copy, and one that is only updated is never copied.
+static bool has_state_to_copy(const scheduler *s, const td_instruction *instruction) {
+  const td_instruction *root = instruction->called[1]->root;
+  for (size_t i = 0; root->opcode == TD_OP_TUPLE && i < root->operand_count; i++) {
+    td_opcode opcode = root->operands[i]->opcode;
+    bool is_updated = opcode == TD_OP_DYNAMIC_UPDATE_SLICE || opcode == TD_OP_SCATTER;
+    if (td_shape_bytes(root->operands[i]->shape) > KIR_MOST_PRIVATE_BYTES && !is_updated &&
+        td_changes_part(instruction, i))
+      return true;
+  }
+  return root->opcode != TD_OP_TUPLE || s->draft->target != TD_TARGET_CPU;
+}
+
 // A short body is written out twice. State that cannot be updated in place then goes back and forth between two
 // buffers, and is not copied at each turn. The kernels are the same, so this adds no code.
 static td_status schedule_while(scheduler *s, const td_instruction *instruction, td_storage operand,
@@ -136,7 +149,7 @@ static td_status schedule_while(scheduler *s, const td_instruction *instruction,
   TD_TRY(schedule_computation(s, instruction->called[1], &l.state, &next));
   share_fixed_state(state, leaves_of(s, instruction->shape, next), initial, first_copies);
   bool doubles = s->with_fusion && s->loop_count == loop_number && s->work < TD_MAX_PLAN_SIZE / 8 &&
-                 s->draft->steps.count - first_step <= MOST_DOUBLED_STEPS;
+                 s->draft->steps.count - first_step <= MOST_DOUBLED_STEPS && has_state_to_copy(s, instruction);
   head->opens = instruction;
   head->is_doubled = doubles;
   test->count = doubles ? count / 2 : count;

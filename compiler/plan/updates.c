@@ -1,5 +1,7 @@
 #include "compiler/plan/updates.h"
 
+#include "compiler/rewrite/trip_count.h"
+
 enum {
   LEAST_BYTES = 256,   // A smaller array is as soon copied.
   SMALLER_SHARE = 4,   // Of what is worth setting aside.
@@ -115,21 +117,13 @@ static void prepare_update(planner *p, const td_computation *computation, const 
   for (size_t i = 0; i < p->early.count; i++) place_with_inputs(p, p->early.items[i]);
 }
 
-static bool changes_part(const td_instruction *loop, size_t part) {
-  const td_instruction *next = loop->called[1]->root;
-  if (next->opcode != TD_OP_TUPLE) return true;
-  next = next->operands[part];
-  return next->opcode != TD_OP_GET_TUPLE_ELEMENT || next->operands[0]->opcode != TD_OP_PARAMETER ||
-         (size_t)next->attributes->index != part;
-}
-
 static void prepare_updates(planner *p, const td_computation *computation, const td_instruction *writer) {
   p->writer = writer;
   size_t count = writer->opcode == TD_OP_SCATTER ? writer->operand_count / 2 : 1;
   for (size_t i = 0; i < count; i++) prepare_update(p, computation, writer->operands[i], writer->operands[i]);
   const td_instruction *state = writer->operands[0];
   for (size_t i = 0; state->opcode == TD_OP_TUPLE && i < state->operand_count; i++) {
-    if (changes_part(writer, i)) prepare_update(p, computation, state, state->operands[i]);
+    if (td_changes_part(writer, i)) prepare_update(p, computation, state, state->operands[i]);
   }
 }
 

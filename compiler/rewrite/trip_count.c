@@ -18,6 +18,11 @@ static const td_instruction *part_of(const td_instruction *state, int64_t part) 
   return part >= 0 && state->opcode == TD_OP_TUPLE ? state->operands[part] : NULL;
 }
 
+bool td_changes_part(const td_instruction *loop, size_t part) {
+  const td_instruction *next = part_of(loop->called[1]->root, (int64_t)part);
+  return !next || part_read_by(next) != (int64_t)part;
+}
+
 static bool read_constant(const td_instruction *x, wide *value) {
   if (!x || x->opcode != TD_OP_CONSTANT) return false;
   td_type type = x->shape->type;

@@ -7,3 +7,5 @@
 // is known when the condition compares an integer counter with a bound, the counter moves by a fixed step and does not
 // wrap around, and the start, step and bound are constants: in place, or in state that the body leaves alone.
 bool td_trip_count(const td_instruction *loop, uint64_t *count);
+// False if the body just hands on this element of the loop's tuple.
+bool td_changes_part(const td_instruction *loop, size_t part);

@@ -1,0 +1,205 @@
+// A nest of loops as one function. Its small arrays are on the stack, from where LLVM takes them into registers. They
+// are in their slices only while the function is not running.
+#include "compiler/cpu/loop_nest.h"
+
+#include <math.h>
+
+#include "compiler/cpu/kernel.h"
+#include "compiler/llvm/module.h"
+
+typedef struct emitter {
+  ll_function *f;
+  const kir_loop_nest *nest;
+  Td__Kernel *const *callees;
+  LLVMBuilderRef builder;
+  LLVMBasicBlockRef entry;
+  LLVMBasicBlockRef *blocks;  // By target.
+  ll_value *slices, *arrays;  // By array: where it is between calls, and where it is meanwhile.
+  ll_value progress, *counters, budget;
+  size_t repeats_done;
+} emitter;
+
+static LLVMBasicBlockRef new_block(const emitter *e) {
+  return LLVMAppendBasicBlockInContext(e->f->context, e->f->function, "");
+}
+
+// Only what is in the entry block can become registers.
+static ll_value allocate(const emitter *e, int64_t bytes) {
+  LLVMBasicBlockRef present = LLVMGetInsertBlock(e->builder);
+  LLVMPositionBuilderBefore(e->builder, LLVMGetFirstInstruction(e->entry));
+  ll_value room = LLVMBuildAlloca(e->builder, LLVMArrayType2(ll_type(e->f, TD_U8, 1), (uint64_t)bytes), "");
+  LLVMSetAlignment(room, 16);
+  LLVMPositionBuilderAtEnd(e->builder, present);
+  return room;
+}
+
+static void copy(const emitter *e, ll_value to, ll_value from, int64_t bytes) {
+  LLVMBuildMemMove(e->builder, to, 1, from, 1, ll_index(e->f, bytes));
+}
+
+static ll_value load_word(const emitter *e, ll_value address) {
+  return ll_load(e->f, TD_S64, 1, address, NULL);
+}
+
+static void store_word(const emitter *e, ll_value address, ll_value word) {
+  ll_store(e->f, TD_S64, word, address, NULL);
+}
+
+static ll_value saved_counter(const emitter *e, size_t number) {
+  return ll_address(e->f, TD_S64, e->progress, ll_index(e->f, 1 + (int64_t)number));
+}
+
+// ---- Stopping and going on ----
+
+static void emit_return(const emitter *e, size_t stop) {
+  const kir_loop_nest *nest = e->nest;
+  for (size_t i = 0; i < nest->arrays.count; i++) {
+    if (nest->stops.items[stop].is_live[i]) copy(e, e->slices[i], e->arrays[i], nest->arrays.items[i].bytes);
+  }
+  for (size_t i = 0; stop >= nest->exit_count && i < nest->repeat_count; i++)
+    store_word(e, saved_counter(e, i), load_word(e, e->counters[i]));
+  store_word(e, e->progress, ll_index(e->f, (int64_t)stop));
+  LLVMBuildRetVoid(e->builder);
+}
+
+static LLVMBasicBlockRef emit_resumption(const emitter *e, const kir_stop *stop) {
+  LLVMBasicBlockRef block = new_block(e);
+  LLVMPositionBuilderAtEnd(e->builder, block);
+  for (size_t i = 0; i < e->nest->arrays.count; i++) {
+    if (stop->is_live[i]) copy(e, e->arrays[i], e->slices[i], e->nest->arrays.items[i].bytes);
+  }
+  LLVMBuildBr(e->builder, e->blocks[stop->target]);
+  return block;
+}
+
+static void emit_entry(emitter *e) {
+  ll_function *f = e->f;
+  const kir_loop_nest *nest = e->nest;
+  e->progress = cpu_load_slice(f, nest->arrays.count);
+  for (size_t i = 0; i < nest->arrays.count; i++) {
+    e->slices[i] = cpu_load_slice(f, i);
+    e->arrays[i] = nest->arrays.items[i].is_private ? allocate(e, nest->arrays.items[i].bytes) : e->slices[i];
+  }
+  for (size_t i = 0; i < nest->repeat_count; i++) {
+    e->counters[i] = allocate(e, sizeof(int64_t));
+    store_word(e, e->counters[i], load_word(e, saved_counter(e, i)));
+  }
+  e->budget = allocate(e, sizeof(int64_t));
+  store_word(e, e->budget, ll_index(f, (int64_t)KIR_LOOP_NEST_BUDGET));
+
+  ll_value stop = load_word(e, e->progress);
+  LLVMBasicBlockRef start = emit_resumption(e, &nest->stops.items[nest->exit_count]);
+  LLVMPositionBuilderAtEnd(e->builder, e->entry);
+  ll_value choice = LLVMBuildSwitch(e->builder, stop, start, 0);
+  for (size_t i = nest->exit_count + 1; i < nest->stops.count; i++)
+    LLVMAddCase(choice, ll_index(f, (int64_t)i), emit_resumption(e, &nest->stops.items[i]));
+}
+
+static void emit_next_turn(const emitter *e, size_t head) {
+  size_t stop = e->nest->exit_count;
+  while (e->nest->stops.items[stop].target != head) stop++;
+  ll_value left = ll_offset(e->f, load_word(e, e->budget), -(int64_t)ceil(e->nest->stops.items[stop].turn_cost));
+  store_word(e, e->budget, left);
+  LLVMBasicBlockRef spent = new_block(e);
+  LLVMBuildCondBr(e->builder, ll_less(e->f, left, ll_index(e->f, 0)), spent, e->blocks[head]);
+  LLVMPositionBuilderAtEnd(e->builder, spent);
+  emit_return(e, stop);
+}
+
+// ---- Statements ----
+
+static void emit_inline(const emitter *e, const kir_statement *statement) {
+  ll_function f = *e->f;
+  f.kernel = statement->kernel;
+  f.buffers = TD_NEW(f.arena, ll_value, f.kernel->buffers.count);
+  for (size_t i = 0; i < f.kernel->buffers.count; i++) {
+    f.buffers[i] = i < statement->arrays.count ? e->arrays[statement->arrays.items[i]]
+                                               : allocate(e, f.kernel->buffers.items[i]->bytes);
+  }
+  cpu_emit_in_scalars(&f);
+}
+
+static void emit_call(const emitter *e, const kir_statement *statement) {
+  ll_function *f = e->f;
+  const Td__Kernel *callee = e->callees[statement->callee];
+  ll_value slices = allocate(e, (int64_t)(statement->arrays.count * sizeof(void *)));
+  for (size_t i = 0; i < statement->arrays.count; i++)
+    LLVMBuildStore(e->builder, e->arrays[statement->arrays.items[i]],
+                   ll_address(f, TD_S64, slices, ll_index(f, (int64_t)i)));
+  ll_value end = ll_index(f, (int64_t)(callee->tile_count * TD_MAX(callee->pass_count, 1)));
+  ll_call_routine(f, (ll_routine){callee->symbol, "piip"}, (ll_value[]){slices, ll_index(f, 0), end, f->scratch});
+}
+
+static void emit_switch(const emitter *e, const kir_statement *statement) {
+  kir_numbers targets = statement->targets;
+  ll_value index = ll_load(e->f, TD_S32, 1, e->arrays[statement->arrays.items[0]], NULL);
+  ll_value choice = LLVMBuildSwitch(e->builder, index, e->blocks[targets.items[targets.count - 1]], 0);
+  for (size_t i = 0; i + 1 < targets.count; i++)
+    LLVMAddCase(choice, ll_integer_like(e->f, index, (int64_t)i), e->blocks[targets.items[i]]);
+}
+
+static void emit_repeat(emitter *e, const kir_statement *statement) {
+  ll_value counter = e->counters[e->repeats_done++], turns = load_word(e, counter);
+  ll_value is_done = LLVMBuildICmp(e->builder, LLVMIntEQ, turns, ll_index(e->f, (int64_t)statement->count), "");
+  store_word(e, counter, ll_offset(e->f, turns, 1));
+  LLVMBasicBlockRef done = new_block(e);
+  LLVMBuildCondBr(e->builder, is_done, done, e->blocks[statement->targets.items[0]]);
+  LLVMPositionBuilderAtEnd(e->builder, done);
+  store_word(e, counter, ll_index(e->f, 0));
+  LLVMBuildBr(e->builder, e->blocks[statement->targets.items[1]]);
+}
+
+static void emit_branch(const emitter *e, const kir_statement *statement) {
+  ll_value condition = ll_load(e->f, TD_U8, 1, e->arrays[statement->arrays.items[0]], NULL);
+  LLVMBuildCondBr(e->builder, LLVMBuildIsNotNull(e->builder, condition, ""), e->blocks[statement->targets.items[0]],
+                  e->blocks[statement->targets.items[1]]);
+}
+
+static void emit_statement(emitter *e, size_t number) {
+  const kir_statement *statement = &e->nest->statements.items[number];
+  const size_t *arrays = statement->arrays.items;
+  size_t next = number + 1;
+  switch (statement->kind) {
+  case KIR_SWITCH: emit_switch(e, statement); return;
+  case KIR_REPEAT: emit_repeat(e, statement); return;
+  case KIR_BRANCH: emit_branch(e, statement); return;
+  case KIR_KERNEL: (statement->is_inline ? emit_inline : emit_call)(e, statement); break;
+  case KIR_COPY: copy(e, e->arrays[arrays[0]], e->arrays[arrays[1]], e->nest->arrays.items[arrays[0]].bytes); break;
+  case KIR_JUMP: next = statement->targets.items[0]; break;
+  }
+  if (next <= number) {
+    emit_next_turn(e, next);
+  } else {
+    LLVMBuildBr(e->builder, e->blocks[next]);
+  }
+}
+
+void cpu_emit_loop_nest(ll_function f, const kir_loop_nest *nest, Td__Kernel *const *callees, Td__Kernel *description) {
+  cpu_begin_function(&f, description->symbol);
+  size_t count = nest->statements.count;
+  emitter e = {&f,
+               nest,
+               callees,
+               f.builder,
+               LLVMGetInsertBlock(f.builder),
+               .blocks = TD_NEW(f.arena, LLVMBasicBlockRef, count + nest->exit_count),
+               .slices = TD_NEW(f.arena, ll_value, nest->arrays.count),
+               .arrays = TD_NEW(f.arena, ll_value, nest->arrays.count),
+               .counters = TD_NEW(f.arena, ll_value, nest->repeat_count)};
+  for (size_t i = 0; i < count + nest->exit_count; i++) e.blocks[i] = new_block(&e);
+  emit_entry(&e);
+  for (size_t i = 0; i < count + nest->exit_count; i++) {
+    LLVMPositionBuilderAtEnd(f.builder, e.blocks[i]);
+    if (i < count) {
+      emit_statement(&e, i);
+    } else {
+      emit_return(&e, i - count);
+    }
+  }
+  description->tile_count = 1;
+  description->tile_cost = KIR_LOOP_NEST_BUDGET;
+  for (const kir_statement *s = nest->statements.items; s < nest->statements.items + count; s++) {
+    if (s->kind == KIR_KERNEL && !s->is_inline)
+      description->scratch_bytes = TD_MAX(description->scratch_bytes, callees[s->callee]->scratch_bytes);
+  }
+}
