@@ -9,6 +9,7 @@
 enum {
   MOST_SHARING_READERS = 4,  // An array's bytes count as freed in equal parts by its readers, once so few are left.
   MOST_WATCHED_INPUTS = 64,  // An instruction with more is judged only once, when it becomes ready.
+  MOST_TRIFLING_BYTES = 256,
   LARGE_PEAK_BYTES = 32 << 20,
 };
 static const double noticeable = 0.05;
@@ -120,9 +121,18 @@ static size_t readers_left(const sorter *s, const td_instruction *array) {
   return s->g->stored[array->id].readers.count - s->progress[array->id].placed_readers;
 }
 
+// Such as a learning rate. It costs nothing to hold, and what frees memory may be waiting for it.
+static bool is_trifle(const td_stored *stored, const td_instruction *x) {
+  td_instructions inputs = stored[x->id].inputs;
+  for (size_t i = 0; i < inputs.count; i++) {
+    if (td_shape_bytes(inputs.items[i]->shape) > MOST_TRIFLING_BYTES) return false;
+  }
+  return stored[x->id].is_given || td_shape_bytes(x->shape) <= MOST_TRIFLING_BYTES;
+}
+
 static bool pays_for_itself(const sorter *s, const td_instruction *x) {
   const td_stored *stored = s->g->stored;
-  if (x->opcode == TD_OP_GET_TUPLE_ELEMENT) return true;
+  if (x->opcode == TD_OP_GET_TUPLE_ELEMENT || is_trifle(stored, x)) return true;
   double freed = 0;
   for (size_t i = 0; i < stored[x->id].inputs.count; i++) {
     const td_instruction *input = stored[x->id].inputs.items[i];
@@ -163,6 +173,7 @@ static void place_followers(sorter *s, const td_instruction *x) {
 
 static td_instructions free_early(const graph *g, td_instructions order) {
   sorter s = {g, TD_NEW(g->arena, progress, g->computation->instructions.count)};
+  for (size_t i = 0; i < order.count; i++) place_if_it_pays(&s, order.items[i]);
   for (size_t i = 0; i < order.count; i++) {
     if (!s.progress[order.items[i]->id].is_placed) place(&s, order.items[i]);
     while (s.followed < s.order.count) place_followers(&s, s.order.items[s.followed++]);

@@ -40,6 +40,8 @@ START_TEST(a_gradient_keeps_one_array_for_each_layer) {
 START_TEST(with_barriers_it_keeps_those_of_one_layer) {
   td_network network = {.layers = 20, .rows = 4096, .width = 16, .hidden = 2048, .has_checkpoints = true};
   ck_assert_double_le(gradient_memory(network, targets[_i]), 5);
+  network.has_updates = true;
+  ck_assert_double_le(gradient_memory(network, targets[_i]), 5);
 }
 
 // All the products are written first, and all their sums afterwards.

@@ -54,8 +54,15 @@ const char *td_write_gradient(td_arena *arena, td_network n) {
     WRITE(&w, "da%d = %s dot(x%d, c%d)" DIMS(0, 0), i, w.weights, i, i);
     WRITE(&w, "db%d = %s dot(g%d, v%s)" DIMS(0, 0), i, w.weights, i + 1, tags[i]);
   }
+  if (n.has_updates) WRITE(&w, "half = f32[] constant(0.5)\n rate = %s broadcast(half), dimensions={}\n", w.weights);
+  for (int i = 0; n.has_updates && i < 2 * n.layers; i++) {
+    const char *name = td_arena_printf(arena, "%c%d", "ab"[i % 2], i / 2);
+    WRITE(&w, "r%s = %s multiply(d%s, rate)\n n%s = %s subtract(%s, r%s)\n", name, w.weights, name, name, w.weights,
+          name, name);
+  }
+  char result = n.has_updates ? 'n' : 'd';
   for (int i = 0; i < n.layers; i++) WRITE(&w, "%s%s, %s", i ? ", " : "r = (", w.weights, w.weights);
-  for (int i = 0; i < n.layers; i++) WRITE(&w, "%sda%d, db%d", i ? ", " : ") tuple(", i, i);
+  for (int i = 0; i < n.layers; i++) WRITE(&w, "%s%ca%d, %cb%d", i ? ", " : ") tuple(", result, i, result, i);
   WRITE(&w, ")");
   return w.text.items;
 }
