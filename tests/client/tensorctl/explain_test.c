@@ -48,7 +48,8 @@ START_TEST(the_memory_is_what_a_run_needs) {
   json_t *report = json_loads(output, 0, NULL);
   ck_assert_int_eq(json_unpack(plan, "{sI sI}", "temp_bytes", &explained, "constant_bytes", &constants), 0);
   ck_assert_int_eq(json_unpack(report, "{sI}", "temp_bytes", &needed), 0);
-  ck_assert(needed > 0 && explained == needed && constants == 12);
+  // The table, and the word that the compiled loop starts from.
+  ck_assert(needed > 0 && explained == needed && constants == 12 + 8);
   json_decref(plan);
   json_decref(report);
 }

@@ -96,6 +96,9 @@ maker make_concatenate, make_bitcast, make_dynamic_slice, make_dynamic_update, m
 maker make_map, make_reduce, make_reduce_window, make_select_and_scatter, make_sort, make_topk, make_dot;
 maker make_cumulative, make_ragged_dot, make_convolution, make_fft, make_triangular, make_batch_norm, make_random;
 
+// As the gradient of an indexed read does: adds to `x` an array that is zero but for a part.
+value add_to_a_part(scope *s, value x);
+
 typedef struct window_lists {
   list size, stride, low, high, base_dilation, window_dilation, reversal;
 } window_lists;

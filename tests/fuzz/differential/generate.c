@@ -97,7 +97,12 @@ static void make_while(scope *s) {
     attempt(&body, chance(s->d, 55) ? make_elementwise : chance(s->d, 70) ? make_dynamic_update : make_scatter);
   }
   grow(&body, between(s->d, 0, 5));
-  for (size_t i = 1; i < count; i++) elements[i] = of_shape(&body, &state->shape->elements[i]);
+  for (size_t i = 1; i < count; i++) {
+    const td_shape *shape = &state->shape->elements[i];
+    bool accumulates = td_shape_is_array(shape) && chance(s->d, 15);
+    elements[i] = accumulates ? add_to_a_part(&body, emit_element(&body, body.computation->parameters.items[0], i))
+                              : of_shape(&body, shape);
+  }
   elements[0] = emit(&body, TD_OP_ADD, NULL, VALUES(body.counter, emit_constant(&body, TD_S32, 1)));
   body.computation->root = emit_tuple(&body, count, elements);
 

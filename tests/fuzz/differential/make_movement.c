@@ -179,6 +179,16 @@ void make_dynamic_update(scope *s) {
   emit(s, TD_OP_DYNAMIC_UPDATE_SLICE, NULL, add_starts(s, operands, 2, sizes), operands);
 }
 
+value add_to_a_part(scope *s, value x) {
+  list sizes = dims_of(x);
+  for (size_t d = 0; d < sizes.count; d++) sizes.items[d] = sizes.items[d] && chance(s->d, 70) ? 1 : sizes.items[d];
+  value zeros = emit_broadcast(s, emit_constant(s, x->shape->type, 0), dims_of(x), (list){0});
+  value operands[TD_COUNT(sizes.items)] = {
+      zeros, chance(s->d, 30) ? dynamic_slice(s, x, sizes) : operand(s, x->shape->type, sizes)};
+  value part = emit(s, TD_OP_DYNAMIC_UPDATE_SLICE, NULL, add_starts(s, operands, 2, sizes), operands);
+  return emit(s, TD_OP_ADD, NULL, VALUES(x, part));
+}
+
 // The attributes of a gather, which also suit a scatter of what it gives.
 typedef struct indexing {
   td_attributes attributes;
