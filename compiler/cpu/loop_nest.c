@@ -174,7 +174,19 @@ static void emit_statement(emitter *e, size_t number) {
   }
 }
 
-void cpu_emit_loop_nest(ll_function f, const kir_loop_nest *nest, Td__Kernel *const *callees, Td__Kernel *description) {
+static td_status describe(const kir_loop_nest *nest, Td__Kernel *const *callees, Td__Kernel *description) {
+  description->tile_count = 1;
+  description->tile_cost = KIR_LOOP_NEST_BUDGET;
+  for (const kir_statement *s = nest->statements.items; s < nest->statements.items + nest->statements.count; s++) {
+    if (s->kind != KIR_KERNEL || s->is_inline) continue;
+    if (callees[s->callee]->state_bytes) return td_error(TD_INTERNAL, "a small loop holds a kernel with long tiles");
+    description->scratch_bytes = TD_MAX(description->scratch_bytes, callees[s->callee]->scratch_bytes);
+  }
+  return NULL;
+}
+
+td_status cpu_emit_loop_nest(ll_function f, const kir_loop_nest *nest, Td__Kernel *const *callees,
+                             Td__Kernel *description) {
   cpu_begin_function(&f, description->symbol);
   size_t count = nest->statements.count;
   emitter e = {&f,
@@ -196,10 +208,5 @@ void cpu_emit_loop_nest(ll_function f, const kir_loop_nest *nest, Td__Kernel *co
       emit_return(&e, i - count);
     }
   }
-  description->tile_count = 1;
-  description->tile_cost = KIR_LOOP_NEST_BUDGET;
-  for (const kir_statement *s = nest->statements.items; s < nest->statements.items + count; s++) {
-    if (s->kind == KIR_KERNEL && !s->is_inline)
-      description->scratch_bytes = TD_MAX(description->scratch_bytes, callees[s->callee]->scratch_bytes);
-  }
+  return describe(nest, callees, description);
 }

@@ -5,4 +5,5 @@
 #include "proto/executable.pb-c.h"
 
 // `callees` has the plan's kernels, as far as they have been emitted.
-void cpu_emit_loop_nest(ll_function f, const kir_loop_nest *nest, Td__Kernel *const *callees, Td__Kernel *description);
+TD_MUST_USE td_status cpu_emit_loop_nest(ll_function f, const kir_loop_nest *nest, Td__Kernel *const *callees,
+                                         Td__Kernel *description);

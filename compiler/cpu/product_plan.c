@@ -193,7 +193,7 @@ static int64_t count_pass_blocks(const kir_stage *stage, const cpu_product *p) {
   const double longest_pass_cost = 3e6, b_element_cost = 0.2;
   double blocks = (double)p->steps.tile_count;
   double cost = kir_stage_cost(stage) / (double)cpu_product_tile_count(p) +
-                b_element_cost * (double)p->tile_columns * (double)p->steps.tile_points * blocks;
+                b_element_cost * (double)TD_MIN(p->tile_columns, p->columns) * (double)p->steps.tile_points * blocks;
   return (int64_t)ceil(blocks / ceil(cost / longest_pass_cost));
 }
 

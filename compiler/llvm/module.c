@@ -126,7 +126,7 @@ static td_status emit_functions(ll_job *j) {
     if (step->kind == TD__STEP__KIND__KERNEL) {
       TD_TRY(j->backend->emit_kernel(f, plan->kernels[i]));
     } else {
-      j->backend->emit_loop_nest(f, &step->loop->nest, plan->kernels, plan->kernels[i]);
+      TD_TRY(j->backend->emit_loop_nest(f, &step->loop->nest, plan->kernels, plan->kernels[i]));
     }
     chosen->cost += cost_of(LLVMGetNamedFunction(f.module, plan->kernels[i]->symbol));
     while (routines_done < j->routines.count) TD_TRY(emit_routine(j, j->routines.items[routines_done++]));

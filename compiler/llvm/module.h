@@ -18,7 +18,8 @@ typedef struct ll_backend {
   // `f` lacks its function and its buffers. `description` has only its symbol.
   td_status (*emit_kernel)(ll_function f, Td__Kernel *description);
   // The same for a nest of loops, whose callees come before it. NULL for a target that is given none.
-  void (*emit_loop_nest)(ll_function f, const kir_loop_nest *nest, Td__Kernel *const *callees, Td__Kernel *description);
+  td_status (*emit_loop_nest)(ll_function f, const kir_loop_nest *nest, Td__Kernel *const *callees,
+                              Td__Kernel *description);
   td_status (*link)(ll_function *f);  // May be NULL.
   const char *passes;
   bool reduces_strength;          // Of the index arithmetic in loops, which takes LLVM a third of its time.

@@ -71,7 +71,7 @@ static void keep_dump(void *context, const char *pass, const char *text) {
 }
 
 // The negation puts -0 in the state.
-static const char *agree_and_dump(const char *loops, const char *pass) {
+static const char *agree_and_dump(const char *loops) {
   const char *callees = td_arena_printf(
       &arena, "most {\n a = f32[] parameter(0)\n b = f32[] parameter(1)\n r = f32[] maximum(a, b)\n}\n%s", loops);
   const char *body =
@@ -80,7 +80,7 @@ static const char *agree_and_dump(const char *loops, const char *pass) {
   td_text dump = {0};
   td_compile_options options = cpu_options(&arena, NULL);
   options.dumped_pass_count = 1;
-  options.dumped_passes = &pass;
+  options.dumped_passes = (const char *[]){"buffer-reuse"};
   options.dump = keep_dump;
   options.dump_context = &dump;
   assert_agreement(sample_program(&arena, callees, body, STYLE_SMALL), options);
@@ -88,7 +88,7 @@ static const char *agree_and_dump(const char *loops, const char *pass) {
 }
 
 START_TEST(a_turn_does_not_go_through_the_whole_array) {
-  const char *dump = agree_and_dump(updates[_i], "buffer-reuse"), *loop = strstr(dump, ": REPEAT"), *end = NULL;
+  const char *dump = agree_and_dump(updates[_i]), *loop = strstr(dump, ": REPEAT"), *end = NULL;
   for (const char *jump = loop; jump && (jump = strstr(jump + 1, ": JUMP"));) end = jump;
   ck_assert(loop && end);
   const char *turn = td_arena_printf(&arena, "%.*s", (int)(end - loop), loop);
@@ -97,15 +97,36 @@ START_TEST(a_turn_does_not_go_through_the_whole_array) {
     ck_assert_msg(strncmp(strchr(copy, '['), "[4000]", strlen("[4000]")) != 0, "%s", turn);
 }
 
-// Both loops spend the function's budget many times over, with counters and a scalar in registers.
+// The loops spend the function's budget many times over, with both counters and the sum in registers.
 START_TEST(a_compiled_nest_goes_on_where_it_stopped) {
-  const char *loops = LOOP("1", "900", READ("v", "a", "i") READ("u", "b", "i") "w = f32[1] maximum(v, u)\n"
-                           "x = f32[1000] dynamic-update-slice(a, w, j)\n y = f32[100] negate(b)")
-      LOOP("", "9", "t = " STATE " tuple(i, a, b)\n w = " STATE " while(t), condition=test1, body=turn1\n"
-                    "c = f32[1000] get-tuple-element(w), index=1\n y = f32[100] get-tuple-element(w), index=2\n"
-                    READ("v", "y", "i") "x = f32[1000] dynamic-update-slice(c, v, i)");
-  const char *dump = agree_and_dump(loops, "loop-nests"), *nest = strstr(dump, ": LOOPS");
-  ck_assert_msg(nest && !strstr(nest + 1, ": LOOPS") && !strstr(dump, ": REPEAT"), "%s", dump);
+  enum { OUTER = 70, INNER = 9001 };
+#define COUNTED(name, bound, turn)                                                                             \
+  "test" name                                                                                                  \
+  " {\n s = (u32[], u32[]) parameter(0)\n i = u32[] get-tuple-element(s), index=0\n n = u32[] constant(" bound \
+  ")\n"                                                                                                        \
+  "r = pred[] compare(i, n), direction=LT\n}\n"                                                                \
+  "turn" name                                                                                                  \
+  " {\n s = (u32[], u32[]) parameter(0)\n i = u32[] get-tuple-element(s), index=0\n"                           \
+  "x = u32[] get-tuple-element(s), index=1\n one = u32[] constant(1)\n j = u32[] add(i, one)\n" turn           \
+  "\n y = u32[] add(v, i)\n r = (u32[], u32[]) tuple(j, y)\n}\n"
+#define RUN(name)                                                                                             \
+  "z = u32[] constant(0)\n t = (u32[], u32[]) tuple(z, x)\n w = (u32[], u32[]) while(t), condition=test" name \
+  ", body=turn" name "\n v = u32[] get-tuple-element(w), index=1"
+  const char *loops =
+      COUNTED("1", "9001", "k = u32[] constant(69069)\n v = u32[] multiply(x, k)") COUNTED("2", "70", RUN("1"));
+  program p = sample_program(&arena, loops, "x = u32[] parameter(0)\n" RUN("2"), STYLE_BITS);
+  uint32_t x = *(uint32_t *)p.arguments.items[0]->data;
+  for (uint32_t i = 0; i < OUTER; x += i++) {
+    for (uint32_t j = 0; j < INNER; j++) x = x * 69069 + j;
+  }
+  trial t = {&arena, .arguments = p.arguments};
+  TD_PUSH(&arena, &t.results, blank_datum(&arena, p.module->entry->root->shape));
+  *(uint32_t *)t.results.items[0]->data = x;
+  td_compile_options options = cpu_options(&arena, NULL);
+  Td__Executable *executable = NULL;
+  ASSERT_OK(td_compile(p.module, &options, &executable));
+  ck_assert_uint_eq(executable->plan->n_kernels, 1);
+  ck_assert_pstr_eq(run_plan(&t, executable), NULL);
 }
 
 Suite *td_test_suite(void) {
