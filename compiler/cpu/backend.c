@@ -6,11 +6,28 @@
 #include "compiler/cpu/math.h"
 #include "compiler/cpu/target.h"
 
+// The fences keep LLVM from doing the arithmetic itself in f16, for which the CPU has no instructions.
+static ll_value convert_f16(ll_function *f, td_type to, td_type from, ll_value value) {
+  LLVMTypeRef halves = ll_vector_of(LLVMHalfTypeInContext(f->context), ll_lanes(value));
+  LLVMTypeRef result = ll_type(f, to, ll_lanes(value));
+  if (from == TD_F16) {
+    value = LLVMBuildFPExt(f->builder, LLVMBuildBitCast(f->builder, value, halves, ""), result, "");
+    return LL_CALL(f, "llvm.arithmetic.fence", value);
+  }
+  value = LLVMBuildFPTrunc(f->builder, LL_CALL(f, "llvm.arithmetic.fence", value), halves, "");
+  return LLVMBuildBitCast(f->builder, value, result, "");
+}
+
 td_status td_generate_cpu_code(const td_code_request *request) {
   cpu_target target = cpu_describe_target(request->arena, &request->options->cpu);
   ll_backend backend = {
       .machine = target.machine,
-      .function = {.target = &target, .index_type = TD_S64, .loads_spans = true, .math = cpu_math},
+      .function = {.target = &target,
+                   .index_type = TD_S64,
+                   .loads_spans = true,
+                   .instruction_set = {.converts_f16 = target.has_f16c},
+                   .convert_narrow = convert_f16,
+                   .math = cpu_math},
       .emit_kernel = cpu_emit_kernel,
       .emit_loop_nest = cpu_emit_loop_nest,
       // The emitters vectorize and block, so LLVM only has to tidy up.

@@ -110,7 +110,7 @@ static void emit_next_turn(const emitter *e, size_t head) {
 
 static void emit_inline(const emitter *e, const kir_statement *statement) {
   ll_function f = *e->f;
-  f.kernel = statement->kernel;
+  ll_set_kernel(&f, statement->kernel);
   f.buffers = TD_NEW(f.arena, ll_value, f.kernel->buffers.count);
   for (size_t i = 0; i < f.kernel->buffers.count; i++) {
     f.buffers[i] = i < statement->arrays.count ? e->arrays[statement->arrays.items[i]]

@@ -59,6 +59,7 @@ cpu_target cpu_describe_target(td_arena *arena, const td_cpu_model *model) {
   target.machine = (ll_machine_name){keep_message(arena, LLVMGetDefaultTargetTriple()), model->name, model->features};
   target.threads = TD_MAX(model->threads, 1);
   target.has_avx512 = target.vector_bytes == 64;
+  target.has_f16c = target.vector_bytes >= 32;  // It is a part of those levels.
   target.has_bf16_dot = target.has_avx512 && has_feature(model->features, "+avx512bf16");
   target.has_byte_dot = target.has_avx512 ? has_feature(model->features, "+avx512vnni")
                                           : target.vector_bytes == 32 && has_feature(model->features, "+avxvnni");

@@ -9,7 +9,7 @@ typedef struct cpu_target {
   char libmvec_isa;  // The letter in libmvec's names for vectors of that width, or 0.
   ll_machine_name machine;
   int threads;
-  bool is_x86, has_avx512, has_bf16_dot, has_byte_dot;
+  bool is_x86, has_avx512, has_f16c, has_bf16_dot, has_byte_dot;
 } cpu_target;
 
 cpu_target cpu_describe_target(td_arena *arena, const td_cpu_model *model);

@@ -1,5 +1,7 @@
 #include "compiler/cuda/backend.h"
 
+#include <string.h>
+
 #include "compiler/cuda/kernel.h"
 #include "compiler/cuda/libdevice.h"
 
@@ -12,6 +14,27 @@ static int choose_architecture(int compute_capability) {
   return 0;
 }
 
+// As assembly, since LLVM would go on to do the arithmetic in f16, and there fuse what must be rounded in between.
+static ll_value convert_narrow(ll_function *f, td_type to, td_type from, ll_value value) {
+  const char *text =
+      td_arena_printf(f->arena, "cvt%s.%s.%s $0, $1;", to == TD_F32 ? "" : ".rn", td_type_name(to), td_type_name(from));
+  const char *constraints = to == TD_F32 ? "=f,h" : "=h,f";
+  LLVMTypeRef signature = LLVMFunctionType(ll_type(f, to, 1), (LLVMTypeRef[]){ll_type(f, from, 1)}, 1, false);
+  ll_value instruction = LLVMGetInlineAsm(signature, text, strlen(text), constraints, strlen(constraints), false, false,
+                                          LLVMInlineAsmDialectATT, false);
+  LLVMAttributeRef touches_no_memory =
+      LLVMCreateEnumAttribute(f->context, LLVMGetEnumAttributeKindForName("memory", strlen("memory")), 0);
+  int lanes = ll_lanes(value);
+  ll_value result = LLVMGetPoison(ll_type(f, to, lanes));
+  for (int i = 0; i < lanes; i++) {
+    ll_value lane =
+        LLVMBuildCall2(f->builder, signature, instruction, (ll_value[]){ll_pick_lanes(f, value, 1, i, 1)}, 1, "");
+    LLVMAddCallSiteAttribute(lane, (LLVMAttributeIndex)LLVMAttributeFunctionIndex, touches_no_memory);
+    result = lanes > 1 ? LLVMBuildInsertElement(f->builder, result, lane, ll_index(f, i), "") : lane;
+  }
+  return result;
+}
+
 td_status td_generate_cuda_code(const td_code_request *request) {
   int architecture = choose_architecture(request->options->compute_capability);
   if (!architecture) return td_error(TD_UNIMPLEMENTED, "a GPU needs compute capability 7.5 or later");
@@ -22,7 +45,10 @@ td_status td_generate_cuda_code(const td_code_request *request) {
   ll_backend backend = {
       // PTX 8.1 lets a kernel have over 4 KiB of parameters.
       .machine = {"nvptx64-nvidia-cuda", td_arena_printf(request->arena, "sm_%d", architecture), "+ptx81"},
-      .function = {.buffer_alignment = 16, .math = gpu_math},
+      .function = {.buffer_alignment = 16,
+                   .instruction_set = {.converts_f16 = true, .rounds_to_bf16 = architecture >= 80},
+                   .convert_narrow = convert_narrow,
+                   .math = gpu_math},
       .emit_kernel = gpu_emit_kernel,
       .link = gpu_link_libdevice,
       .passes = "globaldce,default<O2>",

@@ -104,10 +104,24 @@ kir_transpose kir_find_transpose(const kir_stage *stage) {
   return t;
 }
 
+// The integer ops that a conversion of a narrow float may become. 1 for any other node.
+static int legalized_size(const kir_node *node) {
+  if (node->kind != KIR_APPLY || node->opcode != TD_OP_CONVERT) return 1;
+  td_type from = node->operands[0]->type, to = node->type;
+  if (kir_is_narrow_float(from)) return from == TD_F16 ? 1 : from == TD_BF16 ? 3 : 14;
+  return !kir_is_narrow_float(to) || (to == TD_F16 && from == TD_F32) ? 1 : to == TD_BF16 ? 10 : 20;
+}
+
+size_t kir_stage_size(const kir_stage *stage) {
+  size_t size = 0;
+  for (size_t i = 0; i < stage->live.count; i++) size += (size_t)legalized_size(stage->live.items[i]);
+  return size;
+}
+
 int kir_op_count(const kir_node *node) {
   if (node->kind != KIR_APPLY) return node->kind == KIR_LOAD;
   if (td_op_is(node->opcode, TD_IS_TRANSCENDENTAL)) return 16;
-  return node->opcode == TD_OP_DIVIDE || node->opcode == TD_OP_SQRT ? 8 : 1;
+  return node->opcode == TD_OP_DIVIDE || node->opcode == TD_OP_SQRT ? 8 : legalized_size(node);
 }
 
 double kir_scalar_op_count(const kir_stage *stage) {
@@ -130,7 +144,7 @@ static double node_cost(const kir_node *node) {
   bool is_float = td_type_is(node->type, TD_CLASS_FLOAT);
   if (node->opcode == TD_OP_DIVIDE) return is_float ? 6 * simple : 2;
   if (node->opcode == TD_OP_REMAINDER) return is_float ? 20 : 2;  // fmod is a call, with a loop over the exponent.
-  return td_op_is(node->opcode, TD_IS_TRANSCENDENTAL) ? 20 * simple : simple;
+  return td_op_is(node->opcode, TD_IS_TRANSCENDENTAL) ? 20 * simple : legalized_size(node) * simple;
 }
 
 int kir_sort_move_count(const kir_stage *stage) {

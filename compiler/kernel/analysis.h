@@ -40,6 +40,8 @@ kir_transpose kir_find_transpose(const kir_stage *stage);
 // How often a sort moves its arrays: once for each byte of its key, or else for each doubling of the merged runs.
 int kir_sort_move_count(const kir_stage *stage);
 
+// About how many nodes it has once it is legalized.
+size_t kir_stage_size(const kir_stage *stage);
 // About how many instructions a node takes, and a whole stage with its loops written out. That is infinite for a sort,
 // and for a stage of a kernel with parts.
 int kir_op_count(const kir_node *node);

@@ -45,7 +45,9 @@ typedef enum kir_kind {
 typedef struct kir_node {
   kir_kind kind;
   td_opcode opcode;
-  td_type type;  // pred, an integer of 8 to 64 bits, f32 or f64. Memory holds no pred.
+  // pred, an integer of 8 to 64 bits, or a float. Memory holds no pred. A float narrower than f32 is only loaded,
+  // stored, selected, bitcast, and converted to f32 or from f32 or f64.
+  td_type type;
   int64_t value;
   kir_buffer *buffer;
   size_t count;
@@ -217,6 +219,15 @@ kir_node *kir_shift_right(kir_node *a, int count);
 kir_node *kir_is(kir_node *a, td_direction direction, double b);
 kir_node *kir_is_nan(kir_node *a);
 kir_node *kir_copy_sign(kir_node *magnitude, kir_node *sign);
+
+static inline bool kir_is_narrow_float(td_type type) {
+  return td_type_is(type, TD_CLASS_FLOAT) && td_type_of(type)->bits < 32;
+}
+
+// The unsigned integer that fills the same bytes.
+static inline td_type kir_word_type(td_type type) {
+  return td_type_with(TD_CLASS_UNSIGNED, 8 * td_type_of(type)->bytes);
+}
 
 static inline int64_t kir_element_count(const kir_buffer *buffer, td_type type) {
   return buffer->bytes / (int64_t)td_type_size(type);

@@ -84,6 +84,14 @@ void kir_translate_stores(kir_rewriter *r) {
 kir_stage *kir_finish_rewrite(kir_rewriter *r) {
   kir_translate_accumulators(r);
   kir_translate_stores(r);
+  r->to->follows = kir_translate(r, r->from->follows);
+  r->to->leap = kir_translate(r, r->from->leap);
+  if (r->from->sort) {
+    kir_sort *sort = r->to->sort = TD_COPY(r->to->arena, kir_sort, r->from->sort, 1);
+    sort->before = kir_translate(r, sort->before);
+    sort->row = kir_translate(r, sort->row);
+    sort->key = kir_translate(r, sort->key);
+  }
   kir_finish(r->to);
   return r->to;
 }

@@ -21,5 +21,5 @@ kir_node *kir_translate(kir_rewriter *r, const kir_node *node);
 // These add to those that `to` has.
 void kir_translate_accumulators(kir_rewriter *r);
 void kir_translate_stores(kir_rewriter *r);
-// Does both, and finishes the stage.
+// Does both, translates all else, and finishes the stage.
 kir_stage *kir_finish_rewrite(kir_rewriter *r);

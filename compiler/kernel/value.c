@@ -86,6 +86,8 @@ kir_node *kir_fma(kir_node *a, kir_node *b, kir_node *c) {
 
 kir_node *kir_convert(td_type type, kir_node *a) {
   if (is_whole_constant(a) && !td_type_is(type, TD_CLASS_FLOAT)) return kir_integer(a->stage, type, extended(a));
+  if (a->kind == KIR_CONSTANT && kir_is_narrow_float(a->type))
+    return kir_real(a->stage, type, td_float_decode(a->type, (uint64_t)a->value));
   return a->type == type ? a : apply(TD_OP_CONVERT, type, 0, 1, &a);
 }
 

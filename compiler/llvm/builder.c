@@ -3,6 +3,14 @@
 #include <stdlib.h>
 #include <string.h>
 
+void ll_set_kernel(ll_function *f, const kir_kernel *kernel) {
+  kir_kernel *legal = TD_COPY(f->arena, kir_kernel, kernel, 1);
+  legal->stages.items = TD_NEW(f->arena, kir_stage *, kernel->stages.count);
+  for (size_t i = 0; i < kernel->stages.count; i++)
+    legal->stages.items[i] = kir_legalize(kernel->stages.items[i], f->instruction_set);
+  f->kernel = legal;
+}
+
 LLVMTypeRef ll_vector_of(LLVMTypeRef element, int lanes) {
   return lanes > 1 ? LLVMVectorType(element, (unsigned)lanes) : element;
 }

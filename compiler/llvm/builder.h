@@ -3,7 +3,7 @@
 
 #include <llvm-c/Core.h>
 
-#include "compiler/kernel/ir.h"
+#include "compiler/kernel/legalize.h"
 
 typedef LLVMValueRef ll_value;
 
@@ -23,6 +23,9 @@ typedef struct ll_function {
   td_type index_type;    // Of counters and scalar indices: s64, or s32 if that holds them all.
   int buffer_alignment;  // Beyond that of the elements. The vector loop then starts at a multiple of its lanes.
   bool loads_spans;      // Lanes a few elements apart are picked from one wider access.
+  kir_instruction_set instruction_set;
+  // The conversions of narrow floats that it has. Their codes are integers.
+  ll_value (*convert_narrow)(struct ll_function *f, td_type to, td_type from, ll_value value);
   // The transcendental functions and the remainder, on f32 or f64.
   ll_value (*math)(struct ll_function *f, td_opcode opcode, td_type type, ll_value *operands);
   // If set, the maximum or minimum of two floats that are not constants.
@@ -30,6 +33,9 @@ typedef struct ll_function {
   // If set, takes the place of llvm.masked.load unless it returns NULL.
   ll_value (*masked_load)(struct ll_function *f, td_type type, ll_value address, ll_value mask);
 } ll_function;
+
+// Sets `f->kernel` to a copy with legalized stages.
+void ll_set_kernel(ll_function *f, const kir_kernel *kernel);
 
 // One lane means a scalar.
 LLVMTypeRef ll_type(ll_function *f, td_type type, int lanes);

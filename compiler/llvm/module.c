@@ -122,7 +122,7 @@ static td_status emit_functions(ll_job *j) {
     if (step->library_call) offer_library_call(step->library_call, plan->kernels[i]);
     file *chosen = NULL;
     TD_TRY(choose_file(j, &chosen, &f));
-    f.kernel = &step->kernel;
+    ll_set_kernel(&f, &step->kernel);
     if (step->kind == TD__STEP__KIND__KERNEL) {
       TD_TRY(j->backend->emit_kernel(f, plan->kernels[i]));
     } else {

@@ -4,7 +4,7 @@
 #include "compiler/kernel/ir.h"
 #include "core/hlo/graph.h"
 
-// A float narrower than f32 is held as its code. An integer narrower than a byte is held extended to one.
+// An integer narrower than a byte is held extended to one.
 typedef struct td_element {
   td_type type;
   kir_node *value;
@@ -31,16 +31,12 @@ kir_node *td_element_open(td_element element);
 td_element td_element_close(td_type type, kir_node *value);
 td_element td_element_convert(td_type type, td_element element);
 
-// ---- narrow_float.c ----
+// ---- reduce_precision.c ----
 
-// To f32.
-kir_node *td_decode_narrow_float(td_type type, kir_node *code);
-// From f32 or f64, as td_float_encode does.
-kir_node *td_encode_narrow_float(td_type type, kir_node *value);
 // On f32 or f64.
 kir_node *td_reduce_precision(kir_node *value, int64_t exponent_bits, int64_t mantissa_bits);
-// From a code to an f32. The subnormals of f16 round by their own bits, and are kept if its exponent is.
-kir_node *td_reduce_f16_precision(kir_node *code, int64_t exponent_bits, int64_t mantissa_bits);
+// Gives an f32. The subnormals of f16 round by their own bits, and are kept if its exponent is.
+kir_node *td_reduce_f16_precision(kir_node *half, int64_t exponent_bits, int64_t mantissa_bits);
 
 // ---- elementwise.c ----
 

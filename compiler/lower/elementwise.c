@@ -82,7 +82,7 @@ static kir_node *logistic(kir_node *x) {
 // that lies midway between two results, and there the product is moved a little its way.
 static td_element multiply_add(const td_element *operands) {
   td_type type = operands[0].type;
-  if (type == td_holder_type(type))
+  if (!kir_is_narrow_float(type))
     return (td_element){type, kir_fma(operands[0].value, operands[1].value, operands[2].value)};
   kir_node *wide[3];
   for (size_t i = 0; i < TD_COUNT(wide); i++) wide[i] = kir_convert(TD_F64, td_element_open(operands[i]));

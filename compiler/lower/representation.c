@@ -3,18 +3,9 @@
 
 #include "compiler/lower/element.h"
 
-static bool is_narrow_float(td_type type) {
-  return td_type_is(type, TD_CLASS_FLOAT) && td_type_of(type)->bits < 32;
-}
-
-static td_type word_type(td_type type) {
-  return td_type_with(TD_CLASS_UNSIGNED, 8 * td_type_of(type)->bytes);
-}
-
 td_type td_holder_type(td_type type) {
   const td_type_info *info = td_type_of(type);
   if (info->type_class == TD_CLASS_COMPLEX) return info->component;
-  if (is_narrow_float(type)) return word_type(type);
   return td_type_is(type, TD_CLASS_INTEGER) ? td_type_with(info->type_class, 8 * info->bytes) : type;
 }
 
@@ -40,11 +31,11 @@ static kir_node *keep_low_bits(td_type type, kir_node *word) {
 
 kir_node *td_element_to_bits(td_element element) {
   if (element.type == TD_PRED) return kir_convert(TD_U8, element.value);
-  return keep_low_bits(element.type, kir_bitcast(word_type(element.type), element.value));
+  return keep_low_bits(element.type, kir_bitcast(kir_word_type(element.type), element.value));
 }
 
 td_element td_element_from_bits(td_type type, kir_node *bits) {
-  bits = kir_convert(word_type(type), bits);
+  bits = kir_convert(kir_word_type(type), bits);
   if (type == TD_PRED) return (td_element){type, kir_is(bits, TD_DIR_NE, 0)};
   if (!td_type_is(type, TD_CLASS_SIGNED))
     return (td_element){type, kir_bitcast(td_holder_type(type), keep_low_bits(type, bits))};
@@ -81,12 +72,11 @@ td_element td_element_select(kir_node *condition, td_element a, td_element b) {
 }
 
 kir_node *td_element_open(td_element element) {
-  return is_narrow_float(element.type) ? td_decode_narrow_float(element.type, element.value) : element.value;
+  return kir_is_narrow_float(element.type) ? kir_convert(TD_F32, element.value) : element.value;
 }
 
 td_element td_element_close(td_type type, kir_node *value) {
-  if (is_narrow_float(type)) return (td_element){type, td_encode_narrow_float(type, value)};
-  if (type != TD_PRED && !fills_its_bytes(type)) return td_element_from_bits(type, value);
+  if (td_type_is(type, TD_CLASS_INTEGER) && !fills_its_bytes(type)) return td_element_from_bits(type, value);
   return (td_element){type, kir_convert(type, value)};
 }
 
@@ -126,5 +116,5 @@ td_element td_element_convert(td_type type, td_element element) {
   }
   bool from_float = td_type_is(value->type, TD_CLASS_FLOAT);
   if (from_float && td_type_is(type, TD_CLASS_INTEGER)) return (td_element){type, float_to_integer(type, value)};
-  return td_element_close(type, !from_float && is_narrow_float(type) ? integer_to_exact_float(value) : value);
+  return td_element_close(type, !from_float && kir_is_narrow_float(type) ? integer_to_exact_float(value) : value);
 }

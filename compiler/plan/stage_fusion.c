@@ -112,7 +112,7 @@ static bool keeps_speed(const kir_stage *old, const kir_stage *merged) {
 static kir_stage *merge_stages(const fuser *f, const td_step *first, const td_step *second, bool may_be_siblings) {
   kir_merge_request request = {stage_of(first), stage_of(second),
                                .dropped_stores = find_unneeded_stores(f, first, second)};
-  if (request.first->live.count + request.second->live.count > MAX_NODES) return NULL;
+  if (kir_stage_size(request.first) + kir_stage_size(request.second) > MAX_NODES) return NULL;
   kir_accesses earlier = kir_list_accesses(request.first), later = kir_list_accesses(request.second);
   // Stores come last.
   for (size_t i = earlier.count, tries = 0; i-- && tries < 2;) {

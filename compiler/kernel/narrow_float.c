@@ -1,7 +1,6 @@
-// Floats narrower than f32, by integer arithmetic: the same on every target, and with subnormals kept.
-#include <math.h>
+#include "compiler/kernel/narrow_float.h"
 
-#include "compiler/lower/element.h"
+#include <math.h>
 
 static kir_node *bits_of(kir_node *value) {
   return kir_bitcast(value->type == TD_F64 ? TD_U64 : TD_U32, value);
@@ -11,9 +10,8 @@ static kir_node *has_code(kir_node *word, td_direction direction, uint64_t code)
   return kir_compare(word, direction, kir_bits_like(word, code));
 }
 
-kir_node *td_decode_narrow_float(td_type type, kir_node *code) {
+kir_node *kir_decode_narrow_float(td_type type, kir_node *code) {
   const td_type_info *info = td_type_of(type);
-  if (code->kind == KIR_CONSTANT) return kir_real(code->stage, TD_F32, td_float_decode(type, (uint64_t)code->value));
   kir_node *word = kir_convert(TD_U32, code), *nan = kir_real(code->stage, TD_F32, NAN);
   if (type == TD_BF16) return kir_bitcast(TD_F32, kir_shift_left(word, 16));
   if (info->encoding == TD_ENCODING_POWER_OF_TWO) {
@@ -40,8 +38,7 @@ kir_node *td_decode_narrow_float(td_type type, kir_node *code) {
   return kir_bitcast(TD_F32, kir_or(bits_of(value), sign));
 }
 
-// Drops the low `count` bits, rounding to nearest even.
-static kir_node *round_off(kir_node *word, int count) {
+kir_node *kir_round_off(kir_node *word, int count) {
   kir_node *is_odd = kir_and(kir_shift_right(word, count), kir_like(word, 1));
   return kir_shift_right(kir_add(kir_add(word, kir_bits_like(word, KIR_BIT(count - 1) - 1)), is_odd), count);
 }
@@ -57,7 +54,7 @@ static kir_node *encode_power_of_two(kir_node *value) {
 static kir_node *encode_magnitude(const td_type_info *to, kir_node *magnitude) {
   const td_type_info *from = td_type_of(magnitude->type);
   kir_node *word = bits_of(magnitude);
-  kir_node *normal = round_off(word, from->mantissa_bits - to->mantissa_bits);
+  kir_node *normal = kir_round_off(word, from->mantissa_bits - to->mantissa_bits);
   if (from->bias == to->bias) return normal;
   normal = kir_sub(normal, kir_bits_like(word, (uint64_t)(from->bias - to->bias) << to->mantissa_bits));
   // Adding a number whose last place is the subnormals' step lets the hardware round.
@@ -89,36 +86,9 @@ static kir_node *encode_bf16(kir_node *value) {
   return kir_convert(TD_U16, kir_shift_right(kir_select(kir_is_nan(value), nan, rounded), 16));
 }
 
-kir_node *td_encode_narrow_float(td_type type, kir_node *value) {
+kir_node *kir_encode_narrow_float(td_type type, kir_node *value) {
   if (type == TD_BF16 && value->type == TD_F32) return encode_bf16(value);
   bool is_signed = td_type_of(type)->encoding != TD_ENCODING_POWER_OF_TWO;
   return kir_convert(td_type_with(TD_CLASS_UNSIGNED, 8 * td_type_of(type)->bytes),
                      is_signed ? encode_signed(type, value) : encode_power_of_two(value));
-}
-
-kir_node *td_reduce_precision(kir_node *value, int64_t exponent_bits, int64_t mantissa_bits) {
-  const td_type_info *info = td_type_of(value->type);
-  kir_node *result = value;
-  if (mantissa_bits < info->mantissa_bits) {
-    int dropped = info->mantissa_bits - (int)mantissa_bits;
-    result = kir_bitcast(value->type, kir_shift_left(round_off(bits_of(value), dropped), dropped));
-  }
-  if (exponent_bits < info->exponent_bits) {
-    int bias = (1 << (exponent_bits - 1)) - 1;
-    kir_node *magnitude = kir_abs(result);
-    magnitude = kir_select(kir_is(magnitude, TD_DIR_GE, ldexp(1, bias + 1)), kir_like(value, INFINITY),
-                           kir_select(kir_is(magnitude, TD_DIR_LT, ldexp(1, 1 - bias)), kir_like(value, 0), magnitude));
-    result = kir_copy_sign(magnitude, value);
-  }
-  return kir_select(kir_is_nan(value), value, result);
-}
-
-kir_node *td_reduce_f16_precision(kir_node *code, int64_t exponent_bits, int64_t mantissa_bits) {
-  const td_type_info *info = td_type_of(TD_F16);
-  kir_node *given = td_decode_narrow_float(TD_F16, code);
-  int dropped = info->mantissa_bits - (int)TD_MIN(mantissa_bits, info->mantissa_bits);
-  kir_node *result = given;
-  if (dropped) result = td_decode_narrow_float(TD_F16, kir_shift_left(round_off(code, dropped), dropped));
-  if (exponent_bits < info->exponent_bits) result = td_reduce_precision(result, exponent_bits, INT32_MAX);
-  return kir_select(kir_is_nan(given), given, result);
 }
