@@ -3,6 +3,7 @@
 #include "compiler/cpu/backend.h"
 #include "compiler/cuda/backend.h"
 #include "compiler/describe.h"
+#include "compiler/kernel/verify.h"
 #include "compiler/pass_list.h"
 #include "compiler/passes/passes.h"
 #include "core/base/message.h"
@@ -23,6 +24,13 @@ static void dump_draft(const td_compile_options *options, const char *pass, td_d
   td_text text = {0};
   td_print_draft(draft, &text, with_places);
   options->dump(options->dump_context, pass, text.count ? text.items : "");
+}
+
+static td_status end_kernel_pass(const td_compile_options *options, const char *pass, td_draft *draft) {
+  dump_draft(options, pass, draft, false);
+  for (size_t t = 0; td_passes_are_verified(options) && t < draft->steps.count; t++)
+    TD_TRY(td_status_prefix(kir_verify(&draft->steps.items[t]->kernel), "after %s", pass));
+  return NULL;
 }
 
 static void list_largest_temporaries(const td_draft *draft, Td__Signature *signature) {
@@ -72,11 +80,11 @@ static td_status generate_code(const td_code_request *request) {
 static td_status compile_plan(td_module *module, const td_compile_options *options, Td__Executable *executable) {
   td_draft draft;
   TD_TRY(td_schedule(module, options, &draft));
-  dump_draft(options, "fusion", &draft, false);
+  TD_TRY(end_kernel_pass(options, "fusion", &draft));
   if (td_pass_is_enabled(options, "stage-fusion")) td_fuse_stages(&draft, module);
-  dump_draft(options, "stage-fusion", &draft, false);
+  TD_TRY(end_kernel_pass(options, "stage-fusion", &draft));
   if (td_pass_is_enabled(options, "row-fusion")) td_fuse_rows(&draft);
-  dump_draft(options, "row-fusion", &draft, false);
+  TD_TRY(end_kernel_pass(options, "row-fusion", &draft));
   TD_TRY(td_assign_memory(&draft, module, td_pass_is_enabled(options, "buffer-reuse")));
   dump_draft(options, "buffer-reuse", &draft, true);
   // A profile times each step by itself.

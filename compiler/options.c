@@ -21,3 +21,13 @@ bool td_pass_is_dumped(const td_compile_options *options, const char *pass) {
 bool td_plan_is_dumped(const td_compile_options *options) {
   return is_listed("plan", options->dumped_passes, options->dumped_pass_count);
 }
+
+#if defined(__OPTIMIZE__) && !defined(__SANITIZE_ADDRESS__)
+enum { ALWAYS_VERIFIES = false };
+#else
+enum { ALWAYS_VERIFIES = true };
+#endif
+
+bool td_passes_are_verified(const td_compile_options *options) {
+  return ALWAYS_VERIFIES || options->verifies;
+}

@@ -22,10 +22,12 @@ typedef struct td_compile_options {
   const char *const *dumped_passes;
   void (*dump)(void *context, const char *pass, const char *text);
   void *dump_context;
+  bool verifies;  // After each pass. A build for debugging always does.
   bool profiles;  // See Compile.profile in service.proto. Needs `dump`.
 } td_compile_options;
 
 bool td_pass_is_enabled(const td_compile_options *options, const char *pass);
+bool td_passes_are_verified(const td_compile_options *options);
 bool td_pass_is_dumped(const td_compile_options *options, const char *pass);
 // "plan" is no pass, and "all" does not name it. See Compile.dumped_passes in service.proto.
 bool td_plan_is_dumped(const td_compile_options *options);

@@ -156,7 +156,6 @@ void kir_finish(kir_stage *stage);
 void kir_list_buffers(td_arena *arena, kir_kernel *kernel);
 // The position in `kernel->buffers`, or their count.
 size_t kir_buffer_slot(const kir_kernel *kernel, const kir_buffer *buffer);
-// Kernels that print alike differ only in their buffers.
 void kir_print(td_arena *arena, td_text *text, const kir_kernel *kernel);
 
 // ---- Indices ----

@@ -51,5 +51,4 @@ typedef struct kir_loop_nest {
 #define KIR_LOOP_NEST_BUDGET 50000.0
 enum { KIR_MOST_PRIVATE_BYTES = 256 };
 
-// Nests that print alike differ only in their slices.
 void kir_print_loop_nest(td_arena *arena, td_text *text, const kir_loop_nest *nest);

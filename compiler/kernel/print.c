@@ -1,4 +1,4 @@
-// The text of a kernel, for dumps and for finding equal kernels.
+// The text of a kernel, for dumps.
 #include <inttypes.h>
 
 #include "compiler/kernel/loop_nest.h"

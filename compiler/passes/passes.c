@@ -41,12 +41,6 @@ const td_pass td_hlo_passes[] = {
 };
 const size_t td_hlo_pass_count = TD_COUNT(td_hlo_passes);
 
-#if defined(__OPTIMIZE__) && !defined(__SANITIZE_ADDRESS__)
-enum { VERIFY_EACH_PASS = false };
-#else
-enum { VERIFY_EACH_PASS = true };
-#endif
-
 // Which promise of passes.h the instruction breaks, or NULL.
 static const char *broken_promise(const td_instruction *instruction, const bool *is_scalar) {
   td_opcode opcode = instruction->opcode;
@@ -132,7 +126,7 @@ td_status td_run_hlo_passes(td_module *module, const td_compile_options *options
       td_print_module(module->arena, &text, module);
       options->dump(options->dump_context, pass->name, text.items);
     }
-    if (VERIFY_EACH_PASS) TD_TRY(verify_after(module, pass->name));
+    if (td_passes_are_verified(options)) TD_TRY(verify_after(module, pass->name));
   }
   restore_result_shape(module->entry, result_shape);
   TD_TRY(verify_after(module, "the passes"));

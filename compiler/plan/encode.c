@@ -1,6 +1,7 @@
 // A program as a Plan message, and as text.
 #include <inttypes.h>
 
+#include "compiler/kernel/key.h"
 #include "compiler/plan/draft.h"
 #include "core/base/message.h"
 
@@ -69,7 +70,7 @@ static void print_library_call(td_arena *arena, td_text *text, const td_library_
                  td_type_name((td_type)call->arrays[0]->element_type), call->allows_tf32 ? " as tf32" : "");
 }
 
-// The kernel is the one that has been printed as the key.
+// Of the kernel whose key has just been written.
 static uint32_t number_kernel(encoder *e, td_step *step) {
   uint32_t number = number_of(e->arena, &e->kernel_numbers, (td_bytes){e->key.items, e->key.count}, e->kernels->count);
   if (number == e->kernels->count) TD_PUSH(e->arena, e->kernels, step);
@@ -78,7 +79,7 @@ static uint32_t number_kernel(encoder *e, td_step *step) {
 }
 
 static uint32_t number_stages(encoder *e, td_step *step) {
-  kir_print(e->arena, &e->key, &step->kernel);
+  kir_add_kernel_key(e->arena, &e->key, &step->kernel);
   print_library_call(e->arena, &e->key, step->library_call);
   return number_kernel(e, step);
 }
@@ -117,7 +118,7 @@ static void encode_loop(encoder *e, td_step *head) {
     kir_statement *statement = &loop->nest.statements.items[i];
     if (statement->kernel && !statement->is_inline) statement->callee = number_stages(e, loop->steps.items[i]);
   }
-  kir_print_loop_nest(e->arena, &e->key, &loop->nest);
+  kir_add_loop_nest_key(e->arena, &e->key, &loop->nest);
   call->kernel = number_kernel(e, head);
 
   Td__Step *choice = add_step(e, TD__STEP__KIND__SWITCH, 1, loop->exits.count + 1);

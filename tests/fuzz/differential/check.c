@@ -14,7 +14,7 @@ const char *optimization_name(size_t number) {
     while (strcmp(td_hlo_passes[first].name, td_hlo_passes[i].name) != 0) first++;
     if (first == i && td_hlo_passes[i].is_optimization && number-- == 0) return td_hlo_passes[i].name;
   }
-  static const char *const of_back_end[] = {"fusion", "stage-fusion", "row-fusion", "buffer-reuse"};
+  static const char *const of_back_end[] = {"fusion", "stage-fusion", "row-fusion", "buffer-reuse", "loop-nests"};
   return number < TD_COUNT(of_back_end) ? of_back_end[number] : NULL;
 }
 
@@ -92,6 +92,7 @@ verdict check(program *p, const td_compile_options *target, const char **fault) 
   }
   td_compile_options options = *target;
   if (!options.cpu.threads) options.cpu.threads = 1 << p->seed % 7;
+  options.verifies = true;
   options.disabled_pass_count = disabled.count;
   options.disabled_passes = disabled.items;
 
