@@ -94,8 +94,14 @@ static td_status add_finished_stage(td_draft *draft, kir_stage *stage, td_usage 
   kir_buffer **partials = TD_NEW(draft->arena, kir_buffer *, stage->accumulators.count);
   for (size_t i = 0; i < stage->accumulators.count; i++) partials[i] = td_new_buffer(draft, 0);
   kir_stage *halves[2];
-  kir_split_reduction(stage, TD_MAX(block, least_block(stage)), partials, halves);
-  TD_TRY(add_finished_stage(draft, halves[0], TD_WRITE));
+  int64_t least = least_block(stage);
+  kir_split_reduction(stage, TD_MAX(block, least), partials, halves);
+  if (least > block) {
+    TD_TRY(check_stage(halves[0]));
+    add_kernel_step(draft, halves[0], TD_WRITE);
+  } else {
+    TD_TRY(add_finished_stage(draft, halves[0], TD_WRITE));
+  }
   return add_finished_stage(draft, halves[1], writing);
 }
 
