@@ -23,6 +23,7 @@ enum {
 typedef struct group {
   int weight;
   bool has_reduction;
+  bool is_piece;  // Of a concatenate, which runs only once all its pieces can.
 } group;
 
 enum {
@@ -115,6 +116,16 @@ static bool is_streamed(const fuser *f, const td_instruction *instruction) {
          f->cone_weights[instruction->id] <= MAX_STREAMED_WEIGHT;
 }
 
+// Whether running it early frees much memory.
+static bool shrinks_much(const td_instruction *reduction) {
+  enum { LEAST_BYTES = 256 << 10, SMALLER_SHARE = 4 };
+  size_t bytes = 0;
+  for (size_t i = 0; i < reduction->operand_count; i++) {
+    if (reduction->operands[i]->opcode != TD_OP_PARAMETER) bytes += td_shape_bytes(reduction->operands[i]->shape);
+  }
+  return bytes >= LEAST_BYTES && bytes >= SMALLER_SHARE * td_shape_bytes(reduction->shape);
+}
+
 static bool should_fuse(const fuser *f, const td_instruction *instruction) {
   const reading *r = &f->readings[instruction->id];
   if (!is_computed(instruction) || writes_in_pieces(instruction->opcode)) return false;
@@ -123,7 +134,8 @@ static bool should_fuse(const fuser *f, const td_instruction *instruction) {
   if (td_op_is(instruction->opcode, TD_IS_VIEW) || f->free_weights[instruction->id] <= MAX_FREE_WEIGHT) return true;
   if (is_streamed(f, instruction)) return true;
   if (r->flags & SEVERAL || r->group->weight > MAX_GROUP_WEIGHT) return false;
-  if (is_reduction(instruction->opcode)) return !r->flags && !r->group->has_reduction;
+  if (is_reduction(instruction->opcode))
+    return !r->flags && !r->group->has_reduction && !(r->group->is_piece && shrinks_much(instruction));
   if ((r->flags & PROLOGUE) && td_op_is(instruction->opcode, TD_IS_TRANSCENDENTAL)) return false;
   // A single element is hoisted out of the loops that repeat it.
   return !(r->flags & REPEATED) || instruction->opcode == TD_OP_DYNAMIC_SLICE ||
@@ -215,7 +227,7 @@ static void read_operands(fuser *f, const td_instruction *user, reading own) {
       if (!td_op_is(user->opcode, TD_IS_VIEW))
         passed.streams = user->opcode == TD_OP_REDUCE && has_long_rows(user) ? 1 : MOST_STREAMS + 1;
     }
-    if (user->opcode == TD_OP_CONCATENATE) passed.group = TD_NEW(f->arena, group, 1);
+    if (user->opcode == TD_OP_CONCATENATE) passed.group = TD_COPY(f->arena, group, &(group){.is_piece = true}, 1);
     add_reading(&f->readings[user->operands[i]->id], passed);
     // Only the short-rows pass leaves one broadcast of another, and means the first to be stored.
     if (user->opcode == TD_OP_BROADCAST && user->operands[0]->opcode == TD_OP_BROADCAST)

@@ -42,6 +42,8 @@ START_TEST(with_barriers_it_keeps_those_of_one_layer) {
   ck_assert_double_le(gradient_memory(network, targets[_i]), 5);
   network.has_updates = true;
   ck_assert_double_le(gradient_memory(network, targets[_i]), 5);
+  network.is_flattened = true;
+  ck_assert_double_le(gradient_memory(network, targets[_i]), 5);
 }
 
 // All the products are written first, and all their sums afterwards.
@@ -86,10 +88,14 @@ START_TEST(argmax_does_not_write_out_its_operand) {
 START_TEST(sums_over_all_pairs_take_linear_memory) {
   const char *text =
       PROGRAM("add {\n a = f32[] parameter(0)\n b = f32[] parameter(1)\n r = f32[] add(a, b)\n}\n",
-              "x = f32[8000000] parameter(0)\n a = f32[8000000,8000000] broadcast(x), dimensions={0}\n"
-              "b = f32[8000000,8000000] broadcast(x), dimensions={1}\n d = f32[8000000,8000000] maximum(a, b)\n"
-              "z = f32[] constant(0)\n r = f32[8000000] reduce(d, z), dimensions={1}, to_apply=add");
-  ck_assert_uint_lt(signature_of(text, targets[_i])->temp_bytes, 130 * sizeof(float[8000000]));
+              "x = f32[4000000] parameter(0)\n a = f32[4000000,4000000] broadcast(x), dimensions={0}\n"
+              "b = f32[4000000,4000000] broadcast(x), dimensions={1}\n d = f32[4000000,4000000] maximum(a, b)\n"
+              "z = f32[] constant(0)\n r = f32[4000000] reduce(d, z), dimensions={1}, to_apply=add");
+  ck_assert_uint_lt(signature_of(text, targets[_i])->temp_bytes, 130 * sizeof(float[4000000]));
+  text = ENTRY(
+      "x = f32[1,1,8000000,8] parameter(0)\n r = f32[1,1,8000000,1] convolution(x, x), "
+      "window={size=8000000x8 pad=0_7999999x0_0}, dim_labels=bf01_oi01->bf01");
+  ck_assert_uint_lt(signature_of(text, targets[_i])->temp_bytes, 150 * sizeof(float[8000000]));
 }
 
 #define SORT(order)                                                                                              \

@@ -61,8 +61,10 @@ const char *td_write_gradient(td_arena *arena, td_network n) {
           name, name);
   }
   char result = n.has_updates ? 'n' : 'd';
-  for (int i = 0; i < n.layers; i++) WRITE(&w, "%s%s, %s", i ? ", " : "r = (", w.weights, w.weights);
-  for (int i = 0; i < n.layers; i++) WRITE(&w, "%s%ca%d, %cb%d", i ? ", " : ") tuple(", result, i, result, i);
-  WRITE(&w, ")");
+  if (n.is_flattened) WRITE(&w, "r = f32[%" PRId64 ",%" PRId64 "] concatenate(", 2 * n.width * n.layers, n.hidden);
+  for (int i = 0; !n.is_flattened && i < n.layers; i++)
+    WRITE(&w, "%s%s, %s%s", i ? ", " : "r = (", w.weights, w.weights, i + 1 < n.layers ? "" : ") tuple(");
+  for (int i = 0; i < n.layers; i++) WRITE(&w, "%s%ca%d, %cb%d", i ? ", " : "", result, i, result, i);
+  WRITE(&w, ")%s", n.is_flattened ? ", dimensions={0}" : "");
   return w.text.items;
 }

@@ -9,6 +9,7 @@ typedef struct td_network {
   int64_t rows, width, hidden;
   bool has_checkpoints;  // The backward pass computes each layer's values again, behind a barrier.
   bool has_updates;      // The results are the weights after a step of descent.
+  bool is_flattened;     // They are joined into one array.
 } td_network;
 
 // The entry's instructions. The gradients of the weights come last, which is the worst order for memory.
