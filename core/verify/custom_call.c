@@ -89,7 +89,7 @@ td_status td_infer_custom_call(td_inference *in) {
   return td_error(
       TD_UNIMPLEMENTED, "custom-call target \"%s\" is not supported%s", td_brief_name(target).text,
       names_a_library(target)
-          ? ": it calls a library of JAX's own. Export for the `tpu` platform, with "
-            "jax.jit(f).trace(*args).lower(lowering_platforms=(\"tpu\",)), or for `tensord` with its Python package"
+          ? ": it calls a library of JAX's own. Export for the `tensord` platform, with its Python package and "
+            "jax.jit(f).trace(*args).lower(lowering_platforms=(\"tensord\",))"
           : "");
 }

@@ -142,8 +142,8 @@ static const refusal refusals[] = {
     {"f32[3] collective-permute(v), source_target_pairs={{0,1}}", "several replicas", TD_UNIMPLEMENTED},
     {"f32[3] custom-call(v), custom_call_target=\"my\x1b\"", "target \"my_\" is not", TD_UNIMPLEMENTED},
     {"(f32[3,3], s32[]) custom-call(q), custom_call_target=\"lapack_sgehrd_ffi\", api_version=API_VERSION_TYPED_FFI",
-     "`tpu` platform", TD_UNIMPLEMENTED},
-    {"f32[3,3] custom-call(q), custom_call_target=\"cusolver_getrf_ffi\"", "`tpu` platform", TD_UNIMPLEMENTED},
+     "`tensord` platform", TD_UNIMPLEMENTED},
+    {"f32[3,3] custom-call(q), custom_call_target=\"cusolver_getrf_ffi\"", "`tensord` platform", TD_UNIMPLEMENTED},
 };
 
 START_TEST(invalid_instructions_are_refused) {
