@@ -47,10 +47,18 @@ static bool fits_feed(td_program *program, const td_plan_step *step) {
   return true;
 }
 
+static bool fits_kernel(const Td__Kernel *kernel, const td_plan_step *step) {
+  for (size_t i = 0; i < kernel->n_spread_slices; i++) {
+    if (kernel->spread_slices[i] >= step->slice_count) return false;
+  }
+  return true;
+}
+
 static bool fits_kind(td_program *program, const Td__Plan *source, const td_plan_step *step) {
   bool has_one_slice = step->slice_count == 1;
   switch (step->kind) {
-  case TD__STEP__KIND__KERNEL: return step->index < source->n_kernels;
+  case TD__STEP__KIND__KERNEL:
+    return step->index < source->n_kernels && fits_kernel(source->kernels[step->index], step);
   case TD__STEP__KIND__COPY: return step->slice_count == 2 && step->slices[0].bytes == step->slices[1].bytes;
   case TD__STEP__KIND__JUMP: return step->target_count == 1;
   case TD__STEP__KIND__BRANCH: return has_one_slice && step->slices[0].bytes >= 1 && step->target_count == 2;

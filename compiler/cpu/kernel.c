@@ -85,6 +85,17 @@ static td_status describe_passes(const cpu_target *target, const cpu_schedule *s
   return NULL;
 }
 
+static void list_spread_slices(const ll_function *f, const kir_stage *stage, Td__Kernel *description) {
+  enum { LEAST_BYTES = 16 << 20 };
+  kir_accesses accesses = kir_list_accesses(stage);
+  description->spread_slices = TD_NEW(f->arena, uint32_t, accesses.count);
+  // An ordered stage updates an array that is there already.
+  for (const kir_access *a = accesses.items; !stage->is_ordered && a < accesses.items + accesses.count; a++) {
+    if (!a->load && a->buffer->bytes >= LEAST_BYTES)
+      description->spread_slices[description->n_spread_slices++] = (uint32_t)kir_buffer_slot(f->kernel, a->buffer);
+  }
+}
+
 static void emit_tile_of_pass(ll_scope *s, const cpu_schedule *schedule, const Td__Kernel *description,
                               ll_value number) {
   ll_function *f = s->f;
@@ -118,6 +129,8 @@ td_status cpu_emit_kernel(ll_function f, Td__Kernel *description) {
   description->tile_cost = cost / (double)tile_count;
   description->ordered = kernel->stages.items[0]->is_ordered;
   description->scratch_bytes = (uint64_t)(local_bytes + stage_bytes);
+  if (is_alone && tile_count > 1 && !schedules[0].writes_in_order)
+    list_spread_slices(&f, schedules[0].stage, description);
   bool has_passes = schedules[0].pass_count > 1, has_loop = has_passes || tile_count > 1;
   if (has_passes) TD_TRY(describe_passes(f.target, schedules, description));
 

@@ -1,5 +1,7 @@
 #include "compiler/cpu/nest.h"
 
+#include <stdlib.h>
+
 typedef struct nest_pass {
   const cpu_nest *nest;
   ll_value number;
@@ -150,6 +152,18 @@ static void emit_tile(ll_scope *s, const void *plan, ll_value tile, ll_value pas
   ll_emit_walk(s, &walk);
 }
 
+static bool writes_in_order(const cpu_nest *n) {
+  const kir_stage *stage = n->stage;
+  if (!n->parallel.count) return true;
+  size_t innermost =
+      stage->is_scan && n->reduction_lanes > 1 ? stage->loop_count - 1 : n->parallel.loops[n->parallel.count - 1];
+  for (size_t i = 0; i < stage->stores.count; i++) {
+    const kir_node *index = stage->stores.items[i].index;
+    if (!kir_is_linear(index, innermost) || llabs(kir_factor(index, innermost)) > LL_MAX_DENSE_STRIDE) return false;
+  }
+  return true;
+}
+
 cpu_schedule cpu_schedule_nest(const cpu_target *target, const kir_stage *stage, bool is_alone) {
   cpu_nest n = cpu_plan_nest(target, stage, is_alone);
   int64_t queue_bytes = n.reduction_lanes > 1 ? 2 * n.parallel_lanes * n.parallel_lanes * (int64_t)sizeof(uint64_t) : 0;
@@ -161,7 +175,8 @@ cpu_schedule cpu_schedule_nest(const cpu_target *target, const kir_stage *stage,
                         emit_tile,
                         TD_COPY(stage->arena, cpu_nest, &n, 1),
                         n.reduction.tile_count,
-                        .keeps_scratch = true};
+                        .keeps_scratch = true,
+                        .writes_in_order = writes_in_order(&n)};
 }
 
 cpu_schedule cpu_schedule_scalars(const kir_stage *stage) {

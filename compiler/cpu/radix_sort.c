@@ -46,9 +46,6 @@ static void sort_chunk(ll_scope *s, const ll_walk *walk) {
   pass = begin_if_kind(f, kind, LLVMIntEQ, COUNT_PASS);
   ll_call_routine(f, (ll_routine){"td_count_digits", "piipi"},
                   (ll_value[]){counts, chunk, chunk_count, f->scratch, length});
-  // A move writes all over the row, and would otherwise wait for the system to clear hundreds of new huge pages.
-  for (size_t i = 0; i < sort->moved.count; i++)
-    ll_store(f, TD_U8, LLVMConstNull(ll_type(f, TD_U8, 1)), cpu_sorted_element(s, t->to, i, t->first), NULL);
   ll_end_if(f, &pass);
 
   pass = begin_if_kind(f, kind, LLVMIntEQ, SUM_PASS);

@@ -13,6 +13,7 @@ typedef struct cpu_schedule {
   int64_t pass_count;
   // The passes only cut a long tile into pieces: it needs nothing of other tiles, and finds its scratch as it left it.
   bool keeps_scratch;
+  bool writes_in_order;  // A tile writes one short run of each array.
 } cpu_schedule;
 
 // `is_alone`: the stage's tiles are the kernel's, to be shared between threads. Only then may it have passes.

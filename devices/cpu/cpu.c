@@ -18,6 +18,8 @@ enum {
   LONGEST_TILE_NS = 1000000000,
   COPY_TILE_BYTES = 128 << 10,
   COPY_TILE_NS = 4000,
+  HUGE_PAGE_BYTES = 2 << 20,
+  HUGE_PAGE_NS = 100000,  // If it is new.
   // LLVM's own records and the unused parts of pages, for each object.
   OBJECT_OVERHEAD_BYTES = 32 << 10,
 };
@@ -26,6 +28,8 @@ typedef struct kernel {
   td_tiles tiles;
   int64_t all_tiles;  // Of all passes.
   int64_t inline_ns;  // The whole cost if it is simply called, or else 0.
+  size_t spread_count;
+  const uint32_t *spread_slices;
 } kernel;
 
 typedef struct cpu_program {
@@ -47,9 +51,11 @@ typedef struct cpu_run {
   void *temp;
   td_plan_cursor *cursor;
   td_tile_progress *progress;
+  size_t touched_slices;  // Of the present kernel's spread ones.
 } cpu_run;
 
-static td_status prepare_kernel(const Td__Kernel *source, td_tile_function *function, kernel *prepared) {
+static td_status prepare_kernel(td_arena *arena, const Td__Kernel *source, td_tile_function *function,
+                                kernel *prepared) {
   uint64_t passes = TD_MAX(source->pass_count, 1);
   if (source->scratch_bytes > TD_MAX_KERNEL_SCRATCH_BYTES || TD_MAX(source->tile_count, 1) > INT64_MAX / 2 / passes) {
     return td_error(TD_INTERNAL, "the kernel %s asks for too much scratch or too many tiles", source->symbol);
@@ -57,7 +63,11 @@ static td_status prepare_kernel(const Td__Kernel *source, td_tile_function *func
   int64_t count = (int64_t)source->tile_count, tile_ns = (int64_t)fmin(fmax(source->tile_cost, 1), LONGEST_TILE_NS);
   int64_t all = count * (int64_t)passes;
   bool is_small = all == 1 || (all > 1 && all < LEAST_SHARED_NS / tile_ns);
-  *prepared = (kernel){{function, count, tile_ns, source->ordered, (int64_t)passes}, all, is_small ? all * tile_ns : 0};
+  *prepared = (kernel){{function, count, tile_ns, source->ordered, (int64_t)passes},
+                       all,
+                       is_small ? all * tile_ns : 0,
+                       source->n_spread_slices,
+                       TD_COPY(arena, uint32_t, source->spread_slices, source->n_spread_slices)};
   return NULL;
 }
 
@@ -98,7 +108,7 @@ static td_status load(td_host_device *device, const Td__Executable *executable, 
   loaded->kernels = TD_NEW(&program->arena, kernel, plan->n_kernels);
   TD_TRY(td_loader_load(device->own, plan, functions, &loaded->code));
   for (size_t i = 0; i < plan->n_kernels; i++) {
-    TD_TRY(prepare_kernel(plan->kernels[i], functions[i], &loaded->kernels[i]));
+    TD_TRY(prepare_kernel(&program->arena, plan->kernels[i], functions[i], &loaded->kernels[i]));
   }
   loaded->may_be_brief = may_be_brief(loaded);
   return NULL;
@@ -126,6 +136,24 @@ static bool copy(cpu_run *run, char *to, char *from, size_t bytes) {
   }
   td_tiles tiles = {copy_tiles, (int64_t)((bytes - 1) / COPY_TILE_BYTES + 1), COPY_TILE_NS};
   return td_thread_run_tiles(run->thread, &tiles, (void *[]){to, from, to + bytes}, run->progress, run->cancelled);
+}
+
+// A write that changes nothing, as the array may be an operand too.
+static void touch_pages(void *const *slices, int64_t first_tile, int64_t end_tile, void *scratch) {
+  (void)scratch;
+  for (int64_t page = first_tile; page < end_tile; page++)
+    atomic_fetch_or_explicit((atomic_char *)slices[0] + page * HUGE_PAGE_BYTES, 0, memory_order_relaxed);
+}
+
+static bool run_tiles(cpu_run *run, const kernel *called, const td_plan_step *step, void *const *slices) {
+  for (; run->touched_slices < called->spread_count; run->touched_slices++) {
+    size_t number = called->spread_slices[run->touched_slices];
+    td_tiles pages = {touch_pages, (int64_t)(step->slices[number].bytes / HUGE_PAGE_BYTES), HUGE_PAGE_NS};
+    if (!td_thread_run_tiles(run->thread, &pages, &slices[number], run->progress, run->cancelled)) return false;
+  }
+  if (!td_thread_run_tiles(run->thread, &called->tiles, slices, run->progress, run->cancelled)) return false;
+  run->touched_slices = 0;
+  return true;
 }
 
 static void book_time(const td_plan_step *step, uint64_t (*totals)[2], uint64_t (*events)[2]) {
@@ -157,8 +185,7 @@ static inline bool work(void *context, const td_plan_step *step, void *const *sl
   }
   const kernel *called = &run->kernels[step->index];
   run->last_step_ns = called->inline_ns;
-  if (!called->inline_ns)
-    return td_thread_run_tiles(run->thread, &called->tiles, slices, run->progress, run->cancelled);
+  if (!called->inline_ns) return run_tiles(run, called, step, slices);
   called->tiles.function(slices, 0, called->all_tiles, run->thread->scratch);
   return true;
 }
