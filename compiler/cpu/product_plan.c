@@ -189,11 +189,12 @@ static void share_between_threads(const cpu_target *target, cpu_product *p) {
   *p = best;
 }
 
-static int64_t count_pass_blocks(const kir_stage *stage, const cpu_product *p) {
+static int64_t count_pass_blocks(const cpu_product *p) {
   const double longest_pass_cost = 3e6, b_element_cost = 0.2;
-  double blocks = (double)p->steps.tile_count;
-  double cost = kir_stage_cost(stage) / (double)cpu_product_tile_count(p) +
-                b_element_cost * (double)TD_MIN(p->tile_columns, p->columns) * (double)p->steps.tile_points * blocks;
+  double blocks = (double)p->steps.tile_count, rows = (double)TD_MIN(p->tile_rows, p->rows.tile_points);
+  double b_elements = (double)TD_MIN(p->tile_columns, p->columns) * (double)p->steps.tile_points * blocks;
+  double cost =
+      b_elements * (b_element_cost + rows * p->registers.steps_per_word * kir_product_cost(p->registers.type));
   return (int64_t)ceil(blocks / ceil(cost / longest_pass_cost));
 }
 
@@ -241,7 +242,7 @@ cpu_product cpu_plan_product(const cpu_target *target, const kir_stage *stage, b
   p.tile_columns =
       even_size(p.columns, column_bytes / TD_MAX((int64_t)td_type_size(p.registers.type), 4), cpu_panel_width(&p));
   if (is_alone) share_between_threads(target, &p);
-  p.pass_blocks = is_alone ? count_pass_blocks(stage, &p) : p.steps.tile_count;
+  p.pass_blocks = is_alone ? count_pass_blocks(&p) : p.steps.tile_count;
   p.streamed = find_streamed(&p);
   lay_out_scratch(&p);
   return p;

@@ -161,8 +161,7 @@ static double sort_cost(const kir_stage *stage) {
   return each_move * kir_sort_move_count(stage);
 }
 
-// Of one multiplication and addition in a blocked product.
-static double product_cost(td_type type) {
+double kir_product_cost(td_type type) {
   return td_type_size(type) < 8 ? 0.01 : type == TD_F64 ? 0.02 : 0.08;
 }
 
@@ -176,7 +175,7 @@ double kir_stage_cost(const kir_stage *stage) {
     const kir_node *node = stage->live.items[i];
     if (node->loops) *(node->loops & (reduction | KIR_EACH_TIME) ? &each_step : &each_point) += node_cost(node);
   }
-  if (kir_is_matrix_product(stage)) each_step = product_cost(stage->accumulators.items[0].term->type);
+  if (kir_is_matrix_product(stage)) each_step = kir_product_cost(stage->accumulators.items[0].term->type);
   // Stages that cannot use vectors.
   double slowdown = stage->is_ordered || (stage->accumulators.count && !kir_is_reorderable(stage)) ? 8 : 1;
   return points * (each_point + steps * each_step) * slowdown;

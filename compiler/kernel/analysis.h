@@ -49,3 +49,5 @@ double kir_scalar_op_count(const kir_stage *stage);
 
 // Rough nanoseconds on one core with wide vectors. Good for sizing tiles, not for predicting.
 double kir_stage_cost(const kir_stage *stage);
+// The same for one multiplication and addition in a blocked product.
+double kir_product_cost(td_type type);
