@@ -19,21 +19,21 @@ static void dump_input(const td_compile_options *options, const td_module *modul
   options->dump(options->dump_context, "input", text.items);
 }
 
-static void dump_draft(const td_compile_options *options, const char *pass, td_draft *draft, bool with_places) {
+static void dump_draft(const td_compile_options *options, const char *pass, td_plan_draft *draft, bool with_places) {
   if (!td_pass_is_dumped(options, pass)) return;
   td_text text = {0};
   td_print_draft(draft, &text, with_places);
   options->dump(options->dump_context, pass, text.count ? text.items : "");
 }
 
-static td_status end_kernel_pass(const td_compile_options *options, const char *pass, td_draft *draft) {
+static td_status end_kernel_pass(const td_compile_options *options, const char *pass, td_plan_draft *draft) {
   dump_draft(options, pass, draft, false);
   for (size_t t = 0; td_passes_are_verified(options) && t < draft->steps.count; t++)
     TD_TRY(td_status_prefix(kir_verify(&draft->steps.items[t]->kernel), "after %s", pass));
   return NULL;
 }
 
-static void list_largest_temporaries(const td_draft *draft, Td__Signature *signature) {
+static void list_largest_temporaries(const td_plan_draft *draft, Td__Signature *signature) {
   enum { MOST_LISTED = 3 };
   const td_planned_buffer *largest[MOST_LISTED + 1] = {0};
   for (size_t id = 0; id < draft->buffers.count; id++) {
@@ -78,7 +78,7 @@ static td_status generate_code(const td_code_request *request) {
 }
 
 static td_status compile_plan(td_module *module, const td_compile_options *options, Td__Executable *executable) {
-  td_draft draft;
+  td_plan_draft draft;
   TD_TRY(td_schedule(module, options, &draft));
   TD_TRY(end_kernel_pass(options, "fusion", &draft));
   if (td_pass_is_enabled(options, "stage-fusion")) td_fuse_stages(&draft, module);

@@ -17,7 +17,7 @@ typedef struct writer {
   td_arena *arena;
   const td_compile_options *options;
   const td_module *module;
-  const td_draft *draft;
+  const td_plan_draft *draft;
   const Td__Executable *executable;
   json_t *root;
   bool lacks_memory;
@@ -168,7 +168,7 @@ static void put_signature(writer *w) {
   put_count(w, w->root, "temp_bytes", w->executable->signature->temp_bytes);
 }
 
-static void put_plan(writer *w, const td_draft *draft) {
+static void put_plan(writer *w, const td_plan_draft *draft) {
   const Td__Plan *plan = w->executable->plan;
   uint64_t constant_bytes = 0, reused_bytes = 0, kernel_count = 0;
   for (size_t i = 0; i < plan->n_constants; i++) constant_bytes += plan->constants[i].len;
@@ -208,7 +208,7 @@ static td_status describe(void *context) {
   return NULL;
 }
 
-td_status td_dump_plan(const td_compile_options *options, const td_module *module, const td_draft *draft,
+td_status td_dump_plan(const td_compile_options *options, const td_module *module, const td_plan_draft *draft,
                        const Td__Executable *executable) {
   if (!td_plan_is_dumped(options)) return NULL;
   writer w = {module->arena, options, module, draft, executable, json_object()};

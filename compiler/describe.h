@@ -4,5 +4,5 @@
 #include "compiler/plan/draft.h"
 
 // Does nothing unless the options ask for it. `draft` has been encoded, or is NULL for the interpreter.
-TD_MUST_USE td_status td_dump_plan(const td_compile_options *options, const td_module *module, const td_draft *draft,
-                                   const Td__Executable *executable);
+TD_MUST_USE td_status td_dump_plan(const td_compile_options *options, const td_module *module,
+                                   const td_plan_draft *draft, const Td__Executable *executable);

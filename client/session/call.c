@@ -15,7 +15,7 @@
 
 typedef struct packed_call {
   td_arena arena;
-  td_call *call;
+  td_client_call *call;
   td_bytes message;
   td_pieces data;
 } packed_call;
@@ -23,7 +23,7 @@ typedef struct packed_call {
 static td_status pack_call(void *context) {
   packed_call *packed = context;
   td_arena *arena = &packed->arena;
-  td_call *call = packed->call;
+  td_client_call *call = packed->call;
   td_add_piece(arena, &packed->data, call->bytes.data, call->bytes.size);
   call->request.data_bytes = call->bytes.size;
   if (!(call->timeout_seconds >= 0)) return td_invalid("a timeout cannot be %g seconds", call->timeout_seconds);
@@ -54,7 +54,7 @@ static td_status add_loan(td_future *future, const td_loan *loan) {
   return NULL;
 }
 
-td_status td_make_call(td_session *session, td_call *call, td_future **done) {
+td_status td_make_call(td_session *session, td_client_call *call, td_future **done) {
   uint64_t id = ++session->last_id;
   td_future *future = NULL;
   packed_call packed = {.call = call};

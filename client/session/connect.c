@@ -25,7 +25,7 @@ static td_status deliver_devices(td_future *future) {
   return NULL;
 }
 
-static td_status call_within(td_session *session, td_call *call, double seconds) {
+static td_status call_within(td_session *session, td_client_call *call, double seconds) {
   td_future *done = NULL;
   TD_TRY(td_make_call(session, call, &done));
   td_status status = td_future_is_ready(done, seconds)

@@ -12,7 +12,7 @@ static bool has_ended(const td_future *run) {
   return run && run->ready;
 }
 
-static td_status take_credit(td_session *session, const td_call *call) {
+static td_status take_credit(td_session *session, const td_client_call *call) {
   const td_feed_queue *queue = call->context;
   uint64_t cost = td_feed_cost(call->request.data_bytes);
   double deadline = queue->timeout_seconds > 0 ? td_monotonic_seconds() + queue->timeout_seconds : INFINITY;
@@ -41,8 +41,8 @@ td_status td_infeed_put(td_session *session, td_feed_queue queue, td_literal ent
   Td__TransferToInfeed body = TD__TRANSFER_TO_INFEED__INIT;
   body.queue = &name;
   body.execution = queue.run && queue.for_run_only ? queue.run->id : 0;
-  td_call *call = TD_CALL(TRANSFER_TO_INFEED, transfer_to_infeed, &body, .literal = &entry, .shape_field = &body.shape,
-                          .before_sending = take_credit, .context = &queue);
+  td_client_call *call = TD_CALL(TRANSFER_TO_INFEED, transfer_to_infeed, &body, .literal = &entry,
+                                 .shape_field = &body.shape, .before_sending = take_credit, .context = &queue);
   return td_make_call(session, call, done);
 }
 
@@ -106,9 +106,9 @@ td_status td_outfeed_borrow(td_session *session, td_feed_queue queue, td_literal
   body.borrows = true;
   *entry = NULL;
   if (receipt) *receipt = 0;
-  td_call *call = TD_CALL(TRANSFER_FROM_OUTFEED, transfer_from_outfeed, &body, .answer = &answer, .result = entry,
-                          .loan = &(td_loan){queue.device, queue.channel, .receipt = receipt},
-                          .timeout_seconds = queue.timeout_seconds);
+  td_client_call *call = TD_CALL(TRANSFER_FROM_OUTFEED, transfer_from_outfeed, &body, .answer = &answer,
+                                 .result = entry, .loan = &(td_loan){queue.device, queue.channel, .receipt = receipt},
+                                 .timeout_seconds = queue.timeout_seconds);
   return td_make_call(session, call, done);
 }
 
@@ -133,7 +133,7 @@ td_status td_outfeed_decline(td_session *session, td_feed_queue queue, uint64_t 
   return send_receipt(session, queue, receipt, true);
 }
 
-static td_status restart_counts(td_session *session, const td_call *call) {
+static td_status restart_counts(td_session *session, const td_client_call *call) {
   pthread_mutex_lock(&session->lock);
   for (td_infeed_state *state = session->infeeds; state; state = state->next) {
     if (state->device == call->request.reset_device->device) state->entries_put = 0;

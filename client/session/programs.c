@@ -90,8 +90,9 @@ td_status td_compile_named_program(td_session *session, const char *name, const 
     body.dumped_passes = (char **)options->dumped_passes;
   }
   if (info) *info = NULL;
-  td_call *call = TD_CALL(COMPILE, compile, &body, .bytes = {code, code_bytes}, .answer = &info_answer, .result = info,
-                          .timeout_seconds = options ? options->timeout_seconds : 0, .quiet = !info);
+  td_client_call *call =
+      TD_CALL(COMPILE, compile, &body, .bytes = {code, code_bytes}, .answer = &info_answer, .result = info,
+              .timeout_seconds = options ? options->timeout_seconds : 0, .quiet = !info);
   td_status status = td_make_call(session, call, done);
   if (status) td_release(session, body.handle);
   *program = status ? 0 : body.handle;
@@ -102,7 +103,8 @@ td_status td_get_program_info(td_session *session, td_handle program, td_program
   Td__GetComputationStats body = TD__GET_COMPUTATION_STATS__INIT;
   body.handle = program;
   *info = NULL;
-  td_call *call = TD_CALL(GET_COMPUTATION_STATS, get_computation_stats, &body, .answer = &info_answer, .result = info);
+  td_client_call *call =
+      TD_CALL(GET_COMPUTATION_STATS, get_computation_stats, &body, .answer = &info_answer, .result = info);
   return td_make_call(session, call, done);
 }
 
@@ -137,7 +139,8 @@ static td_status execute(td_session *session, td_handle program, td_handles argu
   if (result && !body.n_result_leaves) body.result = ++session->last_id;
 
   if (done) *done = NULL;
-  td_call *call = TD_CALL(EXECUTE, execute, &body, .timeout_seconds = given.timeout_seconds, .quiet = result != NULL);
+  td_client_call *call =
+      TD_CALL(EXECUTE, execute, &body, .timeout_seconds = given.timeout_seconds, .quiet = result != NULL);
   if (!status) status = td_make_call(session, call, done);
   if (body.result) *result = status ? 0 : body.result;
   for (size_t i = 0; i < body.n_result_leaves; i++) result[i] = status ? 0 : body.result_leaves[i];

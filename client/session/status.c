@@ -14,7 +14,7 @@ td_status td_find_device(td_session *session, const char *name, uint32_t *device
   Td__GetDeviceHandles body = TD__GET_DEVICE_HANDLES__INIT;
   body.name = (char *)name;
   *device = 0;
-  td_call *call = TD_CALL(GET_DEVICE_HANDLES, get_device_handles, &body, .answer = &answer, .result = device);
+  td_client_call *call = TD_CALL(GET_DEVICE_HANDLES, get_device_handles, &body, .answer = &answer, .result = device);
   return td_make_call(session, call, NULL);
 }
 

@@ -7,7 +7,8 @@
 #include "core/base/limits.h"
 
 // Makes a call that creates `count` handles, which are cleared again if it fails.
-static td_status make_handles(td_session *session, td_call *call, size_t count, td_handle *handles, td_future **done) {
+static td_status make_handles(td_session *session, td_client_call *call, size_t count, td_handle *handles,
+                              td_future **done) {
   td_status status = td_make_call(session, call, done);
   for (size_t i = 0; status && i < count; i++) handles[i] = 0;
   return status;
@@ -17,8 +18,8 @@ td_status td_upload(td_session *session, uint32_t device, td_literal literal, td
   Td__TransferToServer body = TD__TRANSFER_TO_SERVER__INIT;
   body.handle = *value = ++session->last_id;
   body.device = device;
-  td_call *call = TD_CALL(TRANSFER_TO_SERVER, transfer_to_server, &body, .literal = &literal,
-                          .shape_field = &body.shape, .quiet = true);
+  td_client_call *call = TD_CALL(TRANSFER_TO_SERVER, transfer_to_server, &body, .literal = &literal,
+                                 .shape_field = &body.shape, .quiet = true);
   return make_handles(session, call, 1, value, done);
 }
 
@@ -39,7 +40,7 @@ td_status td_download(td_session *session, td_handle value, td_literal **literal
   Td__TransferToClient body = TD__TRANSFER_TO_CLIENT__INIT;
   body.handle = value;
   *literal = NULL;
-  td_call *call = TD_CALL(TRANSFER_TO_CLIENT, transfer_to_client, &body, .answer = &answer, .result = literal);
+  td_client_call *call = TD_CALL(TRANSFER_TO_CLIENT, transfer_to_client, &body, .answer = &answer, .result = literal);
   return td_make_call(session, call, done);
 }
 
@@ -61,7 +62,7 @@ td_status td_download_into(td_session *session, td_handle value, td_literal lite
   static const td_answer_type answer = {TD__RESPONSE__BODY_SHAPE, place_in_target, relayout_into_target};
   Td__TransferToClient body = TD__TRANSFER_TO_CLIENT__INIT;
   body.handle = value;
-  td_call *call = TD_CALL(TRANSFER_TO_CLIENT, transfer_to_client, &body, .answer = &answer, .target = &literal);
+  td_client_call *call = TD_CALL(TRANSFER_TO_CLIENT, transfer_to_client, &body, .answer = &answer, .target = &literal);
   return td_make_call(session, call, done);
 }
 

@@ -3,26 +3,26 @@
 #include "compiler/expand/rules.h"
 #include "core/hlo/custom_calls.h"
 
-static td_value first_operand(td_rewriter *r, td_instruction *instruction) {
+static hlo_value first_operand(td_rewriter *r, td_instruction *instruction) {
   (void)r;
   return instruction->operands[0];
 }
 
-static td_value zeros(td_rewriter *r, td_instruction *instruction) {
+static hlo_value zeros(td_rewriter *r, td_instruction *instruction) {
   return td_emit_zeros(r, instruction->shape->type, td_dims_of(instruction));
 }
 
 // The only replica gets its own data back.
-static td_value collective(td_rewriter *r, td_instruction *instruction) {
+static hlo_value collective(td_rewriter *r, td_instruction *instruction) {
   if (instruction->shape->type != TD_TUPLE) return instruction->operands[0];
   return td_emit_tuple(r, instruction->operand_count, instruction->operands);
 }
 
-static td_value collective_permute(td_rewriter *r, td_instruction *instruction) {
+static hlo_value collective_permute(td_rewriter *r, td_instruction *instruction) {
   return instruction->attributes->source_target_pairs.count ? instruction->operands[0] : zeros(r, instruction);
 }
 
-static td_value custom_call(td_rewriter *r, td_instruction *instruction) {
+static hlo_value custom_call(td_rewriter *r, td_instruction *instruction) {
   td_custom_call kind = td_custom_call_of(instruction->attributes);
   if (kind == TD_CUSTOM_LU) return td_expand_lu(r, instruction);
   if (kind == TD_CUSTOM_QR) return td_expand_qr(r, instruction);
@@ -58,7 +58,7 @@ static const td_rule expanders[TD_OPCODE_COUNT] = {
     [TD_OP_TRIANGULAR_SOLVE] = td_expand_triangular_solve,
 };
 
-static td_value expand(td_rewriter *r, td_instruction *instruction) {
+static hlo_value expand(td_rewriter *r, td_instruction *instruction) {
   td_rule expander = expanders[instruction->opcode];
   return expander ? expander(r, instruction) : NULL;
 }

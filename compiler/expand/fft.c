@@ -10,7 +10,7 @@ enum { BEST_RADIX = 16, MAX_RADIX = 64, MAX_TWIDDLE_TABLE = 1024 };
 
 // A complex array, as two real ones.
 typedef struct planes {
-  td_value re, im;
+  hlo_value re, im;
 } planes;
 
 // Applies one of the td_emit functions that move data to both parts.
@@ -30,21 +30,21 @@ static planes conjugate(td_rewriter *r, planes x) {
 }
 
 static planes concatenate(td_rewriter *r, int64_t dimension, planes x, planes y) {
-  td_value re = td_emit_concatenate(r, dimension, TD_VALUES(x.re, y.re));
+  hlo_value re = td_emit_concatenate(r, dimension, TD_VALUES(x.re, y.re));
   return (planes){re, td_emit_concatenate(r, dimension, TD_VALUES(x.im, y.im))};
 }
 
 // `y` is broadcast to `x` along `dimensions`.
 static planes multiply(td_rewriter *r, planes x, planes y, td_ints dimensions) {
   ON_BOTH(td_emit_broadcast, r, y, td_dims_of(x.re), dimensions);
-  td_value rr = td_emit_binary(r, TD_OP_MULTIPLY, x.re, y.re), ii = td_emit_binary(r, TD_OP_MULTIPLY, x.im, y.im);
-  td_value ri = td_emit_binary(r, TD_OP_MULTIPLY, x.re, y.im), ir = td_emit_binary(r, TD_OP_MULTIPLY, x.im, y.re);
-  td_value re = td_emit_binary(r, TD_OP_SUBTRACT, rr, ii);
+  hlo_value rr = td_emit_binary(r, TD_OP_MULTIPLY, x.re, y.re), ii = td_emit_binary(r, TD_OP_MULTIPLY, x.im, y.im);
+  hlo_value ri = td_emit_binary(r, TD_OP_MULTIPLY, x.re, y.im), ir = td_emit_binary(r, TD_OP_MULTIPLY, x.im, y.re);
+  hlo_value re = td_emit_binary(r, TD_OP_SUBTRACT, rr, ii);
   return (planes){re, td_emit_binary(r, TD_OP_ADD, ri, ir)};
 }
 
 static planes divide(td_rewriter *r, planes x, int64_t divisor) {
-  td_value re = td_emit_with_number(r, TD_OP_DIVIDE, x.re, (double)divisor);
+  hlo_value re = td_emit_with_number(r, TD_OP_DIVIDE, x.re, (double)divisor);
   return (planes){re, td_emit_with_number(r, TD_OP_DIVIDE, x.im, (double)divisor)};
 }
 
@@ -58,7 +58,7 @@ static double root_of_unity(int64_t k, int64_t n, int64_t quarters) {
 
 // Entry [j, k] is exp(-2 pi i j k step / n).
 static planes root_table(td_rewriter *r, td_type type, int64_t rows, int64_t columns, int64_t step, int64_t n) {
-  td_value parts[2];
+  hlo_value parts[2];
   for (int part = 0; part < 2; part++) {
     void *data = td_arena_alloc(r->arena, (size_t)(rows * columns), td_type_size(type));
     for (int64_t i = 0; i < rows * columns; i++) {
@@ -96,19 +96,19 @@ static planes direct_transform(td_rewriter *r, planes x) {
       td_store_bits(type, data, row * 2 * n + column, td_float_encode(type, entry));
     }
   }
-  td_value matrix = td_emit_constant(r, type, TD_INTS(2 * n, 2 * n), data);
-  td_value y =
+  hlo_value matrix = td_emit_constant(r, type, TD_INTS(2 * n, 2 * n), data);
+  hlo_value y =
       td_emit_dot(r, matrix, td_emit_concatenate(r, 0, TD_VALUES(x.re, x.im)), (td_dot_dims){TD_INTS(1), TD_INTS(0)});
-  td_value re = td_emit_range(r, y, 0, 0, n);
+  hlo_value re = td_emit_range(r, y, 0, 0, n);
   return (planes){re, td_emit_range(r, y, 0, n, n)};
 }
 
 // exp(-pi i k^2 / n) for k below n. It is as long as the signal, so it is computed when the program runs.
 static planes chirp(td_rewriter *r, td_type type, int64_t n) {
-  td_value k = td_emit_iota(r, TD_S64, TD_INTS(n), 0);
-  td_value phase = td_emit_with_number(r, TD_OP_REMAINDER, td_emit_binary(r, TD_OP_MULTIPLY, k, k), 2 * (double)n);
-  td_value angle = td_emit_with_number(r, TD_OP_MULTIPLY, td_emit_convert(r, phase, TD_F64), -M_PI / (double)n);
-  td_value re = td_emit_unary(r, TD_OP_COS, angle);
+  hlo_value k = td_emit_iota(r, TD_S64, TD_INTS(n), 0);
+  hlo_value phase = td_emit_with_number(r, TD_OP_REMAINDER, td_emit_binary(r, TD_OP_MULTIPLY, k, k), 2 * (double)n);
+  hlo_value angle = td_emit_with_number(r, TD_OP_MULTIPLY, td_emit_convert(r, phase, TD_F64), -M_PI / (double)n);
+  hlo_value re = td_emit_unary(r, TD_OP_COS, angle);
   planes wave = {re, td_emit_unary(r, TD_OP_SIN, angle)};
   ON_BOTH(td_emit_convert, r, wave, type);
   return wave;
@@ -190,15 +190,15 @@ static planes transform_along(td_rewriter *r, planes x, size_t dimension, bool i
 static planes mirror(td_rewriter *r, planes x, size_t dimension, int64_t n) {
   planes tail = x;
   ON_BOTH(td_emit_range, r, tail, dimension, 1, (n - 1) / 2);
-  td_value paired = td_emit_resize(r, tail.im, dimension, n / 2);
-  td_value first = td_emit_zeros(r, x.im->shape->type, td_dims_of(td_emit_range(r, x.im, dimension, 0, 1)));
+  hlo_value paired = td_emit_resize(r, tail.im, dimension, n / 2);
+  hlo_value first = td_emit_zeros(r, x.im->shape->type, td_dims_of(td_emit_range(r, x.im, dimension, 0, 1)));
   x.im = td_emit_concatenate(r, (int64_t)dimension, TD_VALUES(first, paired));
   ON_BOTH(td_emit_reverse, r, tail, TD_INTS((int64_t)dimension));
   return concatenate(r, (int64_t)dimension, x, conjugate(r, tail));
 }
 
-td_value td_expand_fft(td_rewriter *r, td_instruction *instruction) {
-  td_value operand = instruction->operands[0];
+hlo_value td_expand_fft(td_rewriter *r, td_instruction *instruction) {
+  hlo_value operand = instruction->operands[0];
   const td_shape *shape = instruction->shape;
   if (!td_count_of(operand) || !td_count_of(instruction)) return td_emit_zeros(r, shape->type, td_shape_dims(shape));
   td_fft_type kind = instruction->attributes->fft_type;

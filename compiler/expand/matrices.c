@@ -2,47 +2,47 @@
 
 #include <math.h>
 
-td_value mat_from(td_rewriter *r, td_value x) {
+hlo_value mat_from(td_rewriter *r, hlo_value x) {
   const int64_t *last = x->shape->dims + x->shape->rank - 2;
   x = td_emit_convert(r, x, td_working_type(x->shape->type));
   return td_emit_reshape(r, x, TD_INTS(td_count_of(x) / last[0] / last[1], last[0], last[1]));
 }
 
-td_value mat_as_result(td_rewriter *r, td_value x, const td_instruction *instruction) {
+hlo_value mat_as_result(td_rewriter *r, hlo_value x, const td_instruction *instruction) {
   return td_emit_convert(r, td_emit_reshape(r, x, td_dims_of(instruction)), instruction->shape->type);
 }
 
-td_value mat_widen(td_rewriter *r, td_value x) {
+hlo_value mat_widen(td_rewriter *r, hlo_value x) {
   return td_emit_convert(r, x, td_type_is(x->shape->type, TD_CLASS_COMPLEX) ? TD_C128 : TD_F64);
 }
 
-td_value mat_transpose_if(td_rewriter *r, bool wanted, td_value x) {
+hlo_value mat_transpose_if(td_rewriter *r, bool wanted, hlo_value x) {
   return wanted ? td_emit_transpose(r, x, TD_INTS(0, COLUMNS, ROWS)) : x;
 }
 
-td_value mat_conjugate(td_rewriter *r, td_value x) {
+hlo_value mat_conjugate(td_rewriter *r, hlo_value x) {
   if (!td_type_is(x->shape->type, TD_CLASS_COMPLEX)) return x;
-  td_value imaginary = td_emit_unary(r, TD_OP_NEGATE, td_emit_unary(r, TD_OP_IMAG, x));
+  hlo_value imaginary = td_emit_unary(r, TD_OP_NEGATE, td_emit_unary(r, TD_OP_IMAG, x));
   return td_emit_binary(r, TD_OP_COMPLEX, td_emit_unary(r, TD_OP_REAL, x), imaginary);
 }
 
-td_value mat_real_part(td_rewriter *r, td_value x) {
+hlo_value mat_real_part(td_rewriter *r, hlo_value x) {
   return td_type_is(x->shape->type, TD_CLASS_COMPLEX) ? td_emit_unary(r, TD_OP_REAL, x) : x;
 }
 
-td_value mat_multiply(td_rewriter *r, td_value x, td_value y, int64_t dimension) {
+hlo_value mat_multiply(td_rewriter *r, hlo_value x, hlo_value y, int64_t dimension) {
   return td_emit_dot(r, x, y, (td_dot_dims){TD_INTS(COLUMNS), TD_INTS(dimension), TD_INTS(0), TD_INTS(0)});
 }
 
-td_value mat_spread(td_rewriter *r, td_value x, td_ints dims) {
+hlo_value mat_spread(td_rewriter *r, hlo_value x, td_ints dims) {
   return td_emit_broadcast(r, td_emit_reshape(r, x, TD_INTS(dims.items[0])), dims, TD_INTS(0));
 }
 
-td_value mat_place_is(td_rewriter *r, td_value x, int64_t dimension, td_direction direction, td_value index) {
+hlo_value mat_place_is(td_rewriter *r, hlo_value x, int64_t dimension, td_direction direction, hlo_value index) {
   return td_emit_compare(r, direction, td_emit_iota(r, TD_S64, td_dims_of(x), dimension), index);
 }
 
-td_value mat_zero_unless(td_rewriter *r, td_value wanted, td_value x) {
+hlo_value mat_zero_unless(td_rewriter *r, hlo_value wanted, hlo_value x) {
   return td_emit_select(r, wanted, x, td_emit_bits(r, x->shape->type, 0));
 }
 
@@ -51,7 +51,7 @@ int64_t mat_block_size(int64_t n) {
   return blocks == 1 ? 1 : (n + blocks - 1) / blocks;
 }
 
-td_value mat_take_rows(td_rewriter *r, td_value x, td_value order) {
+hlo_value mat_take_rows(td_rewriter *r, hlo_value x, hlo_value order) {
   static const int64_t batch = 0, rows = ROWS, columns = COLUMNS;
   td_index_dims dims = {{1, &columns}, {1, &rows}, {1, &rows}, {1, &batch}, {1, &batch}, COLUMNS};
   td_ints sizes = td_ints_copy(r->arena, TD_INTS(1, 1, x->shape->dims[COLUMNS]));
@@ -59,7 +59,7 @@ td_value mat_take_rows(td_rewriter *r, td_value x, td_value order) {
                        TD_VALUES(x, order));
 }
 
-td_value mat_stretch(td_rewriter *r, td_value x, td_ints dims) {
+hlo_value mat_stretch(td_rewriter *r, hlo_value x, td_ints dims) {
   int64_t sizes[COLUMNS + 1], places[COLUMNS + 1];
   size_t kept = 0;
   for (size_t d = 0; d <= COLUMNS; d++) {
@@ -70,47 +70,47 @@ td_value mat_stretch(td_rewriter *r, td_value x, td_ints dims) {
   return td_emit_broadcast(r, td_emit_reshape(r, x, (td_ints){kept, sizes}), dims, (td_ints){kept, places});
 }
 
-td_value mat_by_real(td_rewriter *r, td_opcode opcode, td_value x, td_value real) {
+hlo_value mat_by_real(td_rewriter *r, td_opcode opcode, hlo_value x, hlo_value real) {
   real = mat_stretch(r, real, td_dims_of(x));
-  td_value first = td_emit_binary(r, opcode, mat_real_part(r, x), real);
+  hlo_value first = td_emit_binary(r, opcode, mat_real_part(r, x), real);
   if (!td_type_is(x->shape->type, TD_CLASS_COMPLEX)) return first;
   return td_emit_binary(r, TD_OP_COMPLEX, first, td_emit_binary(r, opcode, td_emit_unary(r, TD_OP_IMAG, x), real));
 }
 
-td_value mat_squared_size(td_rewriter *r, td_value x) {
-  td_value real = mat_real_part(r, x), square = td_emit_binary(r, TD_OP_MULTIPLY, real, real);
+hlo_value mat_squared_size(td_rewriter *r, hlo_value x) {
+  hlo_value real = mat_real_part(r, x), square = td_emit_binary(r, TD_OP_MULTIPLY, real, real);
   if (real == x) return square;
-  td_value imaginary = td_emit_unary(r, TD_OP_IMAG, x);
+  hlo_value imaginary = td_emit_unary(r, TD_OP_IMAG, x);
   return td_emit_binary(r, TD_OP_ADD, square, td_emit_binary(r, TD_OP_MULTIPLY, imaginary, imaginary));
 }
 
-td_value mat_total(td_rewriter *r, td_opcode opcode, td_value x, td_ints dimensions) {
+hlo_value mat_total(td_rewriter *r, td_opcode opcode, hlo_value x, td_ints dimensions) {
   int64_t dims[COLUMNS + 1];
   for (int64_t d = 0; d <= COLUMNS; d++) dims[d] = td_ints_contain(dimensions, d) ? 1 : x->shape->dims[d];
-  td_value reduced = td_emit_reduce(r, opcode, x, td_emit_bits(r, x->shape->type, 0), dimensions);
+  hlo_value reduced = td_emit_reduce(r, opcode, x, td_emit_bits(r, x->shape->type, 0), dimensions);
   return td_emit_reshape(r, reduced, (td_ints){TD_COUNT(dims), dims});
 }
 
-td_value mat_safe_scale(td_rewriter *r, td_value size) {
+hlo_value mat_safe_scale(td_rewriter *r, hlo_value size) {
   td_type type = size->shape->type;
   int bias = td_type_of(type)->bias, above = 16, below = 2 * td_type_of(type)->mantissa_bits;
-  td_value is_huge = td_emit_compare(r, TD_DIR_GT, size, td_emit_number(r, type, ldexp(1, bias - above)));
-  td_value is_tiny = td_emit_compare(r, TD_DIR_LT, size, td_emit_number(r, type, ldexp(1, below - bias)));
-  td_value scale = td_emit_select(r, is_huge, td_emit_number(r, type, ldexp(1, above)), td_emit_number(r, type, 1));
+  hlo_value is_huge = td_emit_compare(r, TD_DIR_GT, size, td_emit_number(r, type, ldexp(1, bias - above)));
+  hlo_value is_tiny = td_emit_compare(r, TD_DIR_LT, size, td_emit_number(r, type, ldexp(1, below - bias)));
+  hlo_value scale = td_emit_select(r, is_huge, td_emit_number(r, type, ldexp(1, above)), td_emit_number(r, type, 1));
   return td_emit_select(r, is_tiny, td_emit_number(r, type, ldexp(1, -below)), scale);
 }
 
-td_value mat_larger_part(td_rewriter *r, td_value x) {
-  td_value real = td_emit_unary(r, TD_OP_ABS, mat_real_part(r, x));
+hlo_value mat_larger_part(td_rewriter *r, hlo_value x) {
+  hlo_value real = td_emit_unary(r, TD_OP_ABS, mat_real_part(r, x));
   if (!td_type_is(x->shape->type, TD_CLASS_COMPLEX)) return real;
   return td_emit_binary(r, TD_OP_MAXIMUM, real, td_emit_unary(r, TD_OP_ABS, td_emit_unary(r, TD_OP_IMAG, x)));
 }
 
-td_value mat_is_zero(td_rewriter *r, td_value x) {
+hlo_value mat_is_zero(td_rewriter *r, hlo_value x) {
   return td_emit_compare(r, TD_DIR_EQ, x, td_emit_bits(r, x->shape->type, 0));
 }
 
-td_value mat_identity(td_rewriter *r, td_type type, td_ints dims) {
-  td_value rows = td_emit_iota(r, TD_S64, dims, ROWS);
+hlo_value mat_identity(td_rewriter *r, td_type type, td_ints dims) {
+  hlo_value rows = td_emit_iota(r, TD_S64, dims, ROWS);
   return td_emit_convert(r, mat_place_is(r, rows, COLUMNS, TD_DIR_EQ, rows), type);
 }

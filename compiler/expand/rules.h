@@ -3,17 +3,17 @@
 
 #include "compiler/rewrite/emit.h"
 
-td_value td_expand_batch_norm(td_rewriter *r, td_instruction *instruction);
-td_value td_expand_cholesky(td_rewriter *r, td_instruction *instruction);
-td_value td_expand_eigh(td_rewriter *r, td_instruction *instruction);
-td_value td_expand_fft(td_rewriter *r, td_instruction *instruction);
-td_value td_expand_householder_product(td_rewriter *r, td_instruction *instruction);
-td_value td_expand_lu(td_rewriter *r, td_instruction *instruction);
-td_value td_expand_qr(td_rewriter *r, td_instruction *instruction);
-td_value td_expand_ragged_dot(td_rewriter *r, td_instruction *instruction);
-td_value td_expand_rng(td_rewriter *r, td_instruction *instruction);
-td_value td_expand_rng_bit_generator(td_rewriter *r, td_instruction *instruction);
-td_value td_expand_scan(td_rewriter *r, td_instruction *scan);
-td_value td_expand_select_and_scatter(td_rewriter *r, td_instruction *instruction);
-td_value td_expand_topk(td_rewriter *r, td_instruction *instruction);
-td_value td_expand_triangular_solve(td_rewriter *r, td_instruction *instruction);
+hlo_value td_expand_batch_norm(td_rewriter *r, td_instruction *instruction);
+hlo_value td_expand_cholesky(td_rewriter *r, td_instruction *instruction);
+hlo_value td_expand_eigh(td_rewriter *r, td_instruction *instruction);
+hlo_value td_expand_fft(td_rewriter *r, td_instruction *instruction);
+hlo_value td_expand_householder_product(td_rewriter *r, td_instruction *instruction);
+hlo_value td_expand_lu(td_rewriter *r, td_instruction *instruction);
+hlo_value td_expand_qr(td_rewriter *r, td_instruction *instruction);
+hlo_value td_expand_ragged_dot(td_rewriter *r, td_instruction *instruction);
+hlo_value td_expand_rng(td_rewriter *r, td_instruction *instruction);
+hlo_value td_expand_rng_bit_generator(td_rewriter *r, td_instruction *instruction);
+hlo_value td_expand_scan(td_rewriter *r, td_instruction *scan);
+hlo_value td_expand_select_and_scatter(td_rewriter *r, td_instruction *instruction);
+hlo_value td_expand_topk(td_rewriter *r, td_instruction *instruction);
+hlo_value td_expand_triangular_solve(td_rewriter *r, td_instruction *instruction);

@@ -8,26 +8,26 @@
 static td_computation *make_selector(td_rewriter *outer, const td_computation *select, td_type type,
                                      td_type index_type) {
   td_rewriter selector = td_rewrite_callee(outer, "select"), *r = &selector;
-  td_value held = td_emit_scalar_parameter(r, type), held_at = td_emit_scalar_parameter(r, index_type);
-  td_value next = td_emit_scalar_parameter(r, type), next_at = td_emit_scalar_parameter(r, index_type);
-  td_value zero = td_emit_bits(r, index_type, 0), prefers_held = td_emit_body(r, select, (td_value[]){held, next});
-  td_value keep = td_emit_binary(r, TD_OP_AND, prefers_held, td_emit_compare(r, TD_DIR_GE, held_at, zero));
+  hlo_value held = td_emit_scalar_parameter(r, type), held_at = td_emit_scalar_parameter(r, index_type);
+  hlo_value next = td_emit_scalar_parameter(r, type), next_at = td_emit_scalar_parameter(r, index_type);
+  hlo_value zero = td_emit_bits(r, index_type, 0), prefers_held = td_emit_body(r, select, (hlo_value[]){held, next});
+  hlo_value keep = td_emit_binary(r, TD_OP_AND, prefers_held, td_emit_compare(r, TD_DIR_GE, held_at, zero));
   keep = td_emit_binary(r, TD_OP_OR, keep, td_emit_compare(r, TD_DIR_LT, next_at, zero));
-  td_value value = td_emit_select(r, keep, held, next), position = td_emit_select(r, keep, held_at, next_at);
+  hlo_value value = td_emit_select(r, keep, held, next), position = td_emit_select(r, keep, held_at, next_at);
   r->computation->root = td_emit_tuple(r, TD_VALUES(value, position));
   return r->computation;
 }
 
 // A window of nothing but padding selects position -1, which scatter skips.
-static td_value send_by_scatter(td_rewriter *r, const td_instruction *instruction, td_value selected) {
+static hlo_value send_by_scatter(td_rewriter *r, const td_instruction *instruction, hlo_value selected) {
   int64_t windows = td_count_of(selected);
-  td_value blank = td_emit_splat(r, instruction->operands[2], TD_INTS(td_count_of(instruction)));
-  td_value targets = td_emit_reshape(r, selected, TD_INTS(windows, 1));
-  td_value updates = td_emit_reshape(r, instruction->operands[1], TD_INTS(windows));
+  hlo_value blank = td_emit_splat(r, instruction->operands[2], TD_INTS(td_count_of(instruction)));
+  hlo_value targets = td_emit_reshape(r, selected, TD_INTS(windows, 1));
+  hlo_value updates = td_emit_reshape(r, instruction->operands[1], TD_INTS(windows));
   td_ints first = {1, td_sequence(r->arena, 1)};
   const td_attributes *by_element =
       TD_ATTRIBUTES(r, .index_dims = {.collapsed_dims = first, .index_map = first, .index_vector_dim = 1});
-  td_value result =
+  hlo_value result =
       td_emit_calling(r, TD_OP_SCATTER, by_element, instruction->called[1], TD_VALUES(blank, targets, updates));
   return td_emit_reshape(r, result, td_dims_of(instruction));
 }
@@ -45,8 +45,8 @@ static bool has_cells(const td_instruction *instruction) {
 }
 
 // Each element lies in one cell at most, so it can ask whether that cell's window selected it. No scatter is needed.
-static td_value send_by_cells(td_rewriter *r, const td_instruction *instruction, td_value selected,
-                              td_value positions) {
+static hlo_value send_by_cells(td_rewriter *r, const td_instruction *instruction, hlo_value selected,
+                               hlo_value positions) {
   const td_window *window = &instruction->attributes->window;
   size_t rank = instruction->shape->rank, split_rank = 0;
   int64_t *split = TD_NEW(r->arena, int64_t, 2 * rank), *cell_dimensions = TD_NEW(r->arena, int64_t, rank);
@@ -62,29 +62,29 @@ static td_value send_by_cells(td_rewriter *r, const td_instruction *instruction,
     undo_high[d] = -high[d];
   }
   td_ints dims = {split_rank, split}, of_cells = {rank, cell_dimensions};
-  td_value initial = instruction->operands[2], source = instruction->operands[1];
-  td_value blank = td_emit_splat(r, initial, td_dims_of(source));
-  td_value sent = td_emit_calling(r, TD_OP_MAP, NULL, instruction->called[1], TD_VALUES(blank, source));
+  hlo_value initial = instruction->operands[2], source = instruction->operands[1];
+  hlo_value blank = td_emit_splat(r, initial, td_dims_of(source));
+  hlo_value sent = td_emit_calling(r, TD_OP_MAP, NULL, instruction->called[1], TD_VALUES(blank, source));
   // What the padding receives is cut off again.
   positions = td_emit_pad(r, positions, td_emit_bits(r, positions->shape->type, 0), window->pad_low.items, high);
   positions = td_emit_reshape(r, positions, dims);
-  td_value is_selected = td_emit_compare(r, TD_DIR_EQ, positions, td_emit_broadcast(r, selected, dims, of_cells));
-  td_value result = td_emit_select(r, is_selected, td_emit_broadcast(r, sent, dims, of_cells), initial);
+  hlo_value is_selected = td_emit_compare(r, TD_DIR_EQ, positions, td_emit_broadcast(r, selected, dims, of_cells));
+  hlo_value result = td_emit_select(r, is_selected, td_emit_broadcast(r, sent, dims, of_cells), initial);
   return td_emit_pad(r, td_emit_reshape(r, result, (td_ints){rank, covered}), initial, undo_low, undo_high);
 }
 
-td_value td_expand_select_and_scatter(td_rewriter *r, td_instruction *instruction) {
-  td_value x = instruction->operands[0];
+hlo_value td_expand_select_and_scatter(td_rewriter *r, td_instruction *instruction) {
+  hlo_value x = instruction->operands[0];
   int64_t length = td_count_of(x);
   if (!length || !td_count_of(instruction->operands[1]))
     return td_emit_splat(r, instruction->operands[2], td_dims_of(x));
   td_type type = x->shape->type, index_type = length <= INT32_MAX ? TD_S32 : TD_S64;
-  td_value positions = td_emit_reshape(r, td_emit_iota(r, index_type, TD_INTS(length), 0), td_dims_of(x));
-  td_value no_value = td_emit_bits(r, type, 0), nowhere = td_emit_number(r, index_type, -1);
+  hlo_value positions = td_emit_reshape(r, td_emit_iota(r, index_type, TD_INTS(length), 0), td_dims_of(x));
+  hlo_value no_value = td_emit_bits(r, type, 0), nowhere = td_emit_number(r, index_type, -1);
   td_computation *selector = make_selector(r, instruction->called[0], type, index_type);
-  td_value best = td_emit_calling(r, TD_OP_REDUCE_WINDOW, TD_ATTRIBUTES(r, .window = instruction->attributes->window),
-                                  selector, TD_VALUES(x, positions, no_value, nowhere));
-  td_value selected = td_emit_element(r, best, 1);
+  hlo_value best = td_emit_calling(r, TD_OP_REDUCE_WINDOW, TD_ATTRIBUTES(r, .window = instruction->attributes->window),
+                                   selector, TD_VALUES(x, positions, no_value, nowhere));
+  hlo_value selected = td_emit_element(r, best, 1);
   return has_cells(instruction) ? send_by_cells(r, instruction, selected, positions)
                                 : send_by_scatter(r, instruction, selected);
 }

@@ -13,9 +13,9 @@ static bool may_bypass(const td_instruction *x) {
   return x->opcode == TD_OP_BROADCAST || is_held_anyway(x);
 }
 
-static td_value narrow_barrier(td_rewriter *r, td_instruction *instruction) {
+static hlo_value narrow_barrier(td_rewriter *r, td_instruction *instruction) {
   if (instruction->opcode != TD_OP_GET_TUPLE_ELEMENT && instruction->opcode != TD_OP_OPT_BARRIER) return NULL;
-  td_value tuple = instruction->operands[0];
+  hlo_value tuple = instruction->operands[0];
   if (tuple->opcode != TD_OP_TUPLE) return instruction->opcode == TD_OP_OPT_BARRIER && may_bypass(tuple) ? tuple : NULL;
   if (instruction->opcode == TD_OP_GET_TUPLE_ELEMENT) return tuple->operands[instruction->attributes->index];
 
@@ -24,8 +24,8 @@ static td_value narrow_barrier(td_rewriter *r, td_instruction *instruction) {
     if (!may_bypass(tuple->operands[i])) TD_PUSH(r->arena, &held, tuple->operands[i]);
   }
   if (held.count == tuple->operand_count) return NULL;
-  td_value barrier = td_emit_plain(r, TD_OP_OPT_BARRIER, NULL, TD_VALUES(td_emit_tuple(r, held.count, held.items)));
-  td_value *results = TD_COPY(r->arena, td_value, tuple->operands, tuple->operand_count);
+  hlo_value barrier = td_emit_plain(r, TD_OP_OPT_BARRIER, NULL, TD_VALUES(td_emit_tuple(r, held.count, held.items)));
+  hlo_value *results = TD_COPY(r->arena, hlo_value, tuple->operands, tuple->operand_count);
   for (size_t i = 0, next = 0; i < tuple->operand_count; i++) {
     if (!may_bypass(results[i])) results[i] = td_emit_element(r, barrier, next++);
   }

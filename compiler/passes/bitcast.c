@@ -10,27 +10,27 @@ static td_ints major_to_minor(td_arena *arena, const td_shape *shape) {
 }
 
 // Between types of one width. bitcast-convert does not go between c64 and a real type, so that takes a pair of f32.
-static td_value reinterpret(td_rewriter *r, td_value x, td_type type) {
+static hlo_value reinterpret(td_rewriter *r, hlo_value x, td_type type) {
   if ((x->shape->type == TD_C64) == (type == TD_C64)) return td_emit_bitcast_convert(r, x, type);
   int64_t count = td_count_of(x), pairs[] = {count, 2};
   td_instruction conversion = {TD_OP_BITCAST_CONVERT, .operand_count = 1, .operands = &x};
   if (type != TD_C64) {
     x = td_emit_reshape(r, x, TD_INTS(count, 1));
-    td_value real = td_emit_unary(r, TD_OP_REAL, x), imaginary = td_emit_unary(r, TD_OP_IMAG, x);
+    hlo_value real = td_emit_unary(r, TD_OP_REAL, x), imaginary = td_emit_unary(r, TD_OP_IMAG, x);
     x = td_emit_concatenate(r, 1, TD_VALUES(real, imaginary));
     conversion.shape = td_array_shape(r->arena, type, 1, pairs);
     return td_emit(r, conversion);
   }
   x = td_emit_reshape(r, x, TD_INTS(count));
   conversion.shape = td_array_shape(r->arena, TD_F32, 2, pairs);
-  td_value parts = td_emit(r, conversion), real = td_emit_range(r, parts, 1, 0, 1);
+  hlo_value parts = td_emit(r, conversion), real = td_emit_range(r, parts, 1, 0, 1);
   return td_emit_binary(r, TD_OP_COMPLEX, real, td_emit_range(r, parts, 1, 1, 1));
 }
 
-static td_value resolve(td_rewriter *r, td_instruction *instruction) {
+static hlo_value resolve(td_rewriter *r, td_instruction *instruction) {
   if (instruction->opcode != TD_OP_BITCAST) return NULL;
   const td_shape *shape = instruction->shape;
-  td_value x = instruction->operands[0];
+  hlo_value x = instruction->operands[0];
   td_ints order = major_to_minor(r->arena, shape);
   int64_t *stored = TD_NEW(r->arena, int64_t, shape->rank), *inverse = TD_NEW(r->arena, int64_t, shape->rank);
   for (size_t i = 0; i < shape->rank; i++) {
@@ -41,7 +41,7 @@ static td_value resolve(td_rewriter *r, td_instruction *instruction) {
   x = td_emit_reshape(r, reinterpret(r, x, shape->type), (td_ints){shape->rank, stored});
   x = td_emit_transpose(r, x, (td_ints){shape->rank, inverse});
   // The copy has the declared layout, which a later bitcast reads.
-  td_value copy = td_emit_unary(r, TD_OP_COPY, x);
+  hlo_value copy = td_emit_unary(r, TD_OP_COPY, x);
   copy->shape = shape;
   return copy;
 }

@@ -1,7 +1,7 @@
 // Makes implicit broadcasts and conversions explicit.
 #include "compiler/passes/list.h"
 
-static td_value broadcast_scalars(td_rewriter *r, const td_instruction *instruction) {
+static hlo_value broadcast_scalars(td_rewriter *r, const td_instruction *instruction) {
   for (size_t i = 0; i < instruction->operand_count; i++) {
     if (instruction->operands[i]->shape->rank != instruction->shape->rank) {
       return td_emit_like(r, instruction, instruction->operands);
@@ -21,18 +21,18 @@ static td_type common_type(td_type x, td_type y) {
   return classes & TD_CLASS_FLOAT ? TD_F64 : TD_S64;
 }
 
-static td_value unify_operand_types(td_rewriter *r, const td_instruction *instruction) {
-  td_value x = instruction->operands[0], y = instruction->operands[1];
+static hlo_value unify_operand_types(td_rewriter *r, const td_instruction *instruction) {
+  hlo_value x = instruction->operands[0], y = instruction->operands[1];
   if (x->shape->type == y->shape->type) return NULL;
   td_type type = common_type(x->shape->type, y->shape->type);
   x = td_emit_convert(r, x, type);
   y = td_emit_convert(r, y, type);
   td_instruction unified = *instruction;
-  unified.operands = (td_value[]){x, y};
+  unified.operands = (hlo_value[]){x, y};
   return td_emit(r, unified);
 }
 
-static td_value canonicalize(td_rewriter *r, td_instruction *instruction) {
+static hlo_value canonicalize(td_rewriter *r, td_instruction *instruction) {
   switch (instruction->opcode) {
   case TD_OP_CLAMP:
   case TD_OP_SELECT: return broadcast_scalars(r, instruction);

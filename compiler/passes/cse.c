@@ -49,14 +49,14 @@ static void *first_with_key(merging *m, td_map *map, void *candidate) {
   return *first;
 }
 
-static td_value merge_instruction(td_rewriter *r, td_instruction *instruction) {
+static hlo_value merge_instruction(td_rewriter *r, td_instruction *instruction) {
   merging *m = r->pass->context;
   for (size_t i = 0; i < instruction->called_count; i++) {
     instruction->called[i] = m->first_equal[instruction->called[i]->id];
   }
   if (td_instruction_has_effect(instruction, m->effects)) return NULL;
   add_instruction(m, instruction);
-  td_value first = first_with_key(m, &m->instructions, instruction);
+  hlo_value first = first_with_key(m, &m->instructions, instruction);
   return first == instruction ? NULL : first;
 }
 

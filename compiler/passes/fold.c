@@ -29,7 +29,7 @@ static const void *evaluate(td_rewriter *r, const td_instruction *x) {
   return NULL;
 }
 
-static td_value fold(td_rewriter *r, td_instruction *instruction) {
+static hlo_value fold(td_rewriter *r, td_instruction *instruction) {
   if (!instruction->operand_count || is_pattern(instruction) || !is_small(instruction)) return NULL;
   for (size_t i = 0; i < instruction->operand_count; i++) {
     const td_instruction *operand = instruction->operands[i];

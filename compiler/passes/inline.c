@@ -1,7 +1,7 @@
 // Replaces call and fusion with what they call.
 #include "compiler/passes/list.h"
 
-static td_value inline_call(td_rewriter *r, td_instruction *instruction) {
+static hlo_value inline_call(td_rewriter *r, td_instruction *instruction) {
   if (instruction->opcode != TD_OP_CALL && instruction->opcode != TD_OP_FUSION) return NULL;
   return td_emit_body(r, instruction->called[0], instruction->operands);
 }

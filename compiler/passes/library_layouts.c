@@ -36,7 +36,7 @@ static td_ints image_order(td_arena *arena, int64_t first, int64_t feature, td_i
 }
 
 // All three arrays get their features second if the input has them there, and otherwise last.
-static td_value arrange_convolution(td_rewriter *r, const td_instruction *convolution) {
+static hlo_value arrange_convolution(td_rewriter *r, const td_instruction *convolution) {
   td_conv_dims d = convolution->attributes->conv;
   const td_window *window = &convolution->attributes->window;
   size_t count = window->size.count;
@@ -56,21 +56,21 @@ static td_value arrange_convolution(td_rewriter *r, const td_instruction *convol
   td_ints spatial = {count, td_sequence(r->arena, count + 2) + (last ? 1 : 2)};
   a->conv = (td_conv_dims){0, feature, feature, 0, 0, feature, spatial, spatial, spatial};
   a->window.reversal.items = TD_NEW(r->arena, int64_t, count);
-  td_value weights = td_emit_reverse(r, convolution->operands[1], (td_ints){reversed.count, reversed.items});
-  td_value images = td_emit_transpose(r, convolution->operands[0], input);
-  td_value result = td_emit_plain(r, TD_OP_CONVOLUTION, a, TD_VALUES(images, td_emit_transpose(r, weights, filter)));
+  hlo_value weights = td_emit_reverse(r, convolution->operands[1], (td_ints){reversed.count, reversed.items});
+  hlo_value images = td_emit_transpose(r, convolution->operands[0], input);
+  hlo_value result = td_emit_plain(r, TD_OP_CONVOLUTION, a, TD_VALUES(images, td_emit_transpose(r, weights, filter)));
   int64_t *back = TD_NEW(r->arena, int64_t, output.count);
   for (size_t i = 0; i < output.count; i++) back[output.items[i]] = (int64_t)i;
   return td_emit_transpose(r, result, (td_ints){output.count, back});
 }
 
-static td_value arrange(td_rewriter *r, td_instruction *instruction) {
+static hlo_value arrange(td_rewriter *r, td_instruction *instruction) {
   if (!td_suits_library(instruction)) return NULL;
   if (instruction->opcode == TD_OP_DOT) {
     arrange_dot(r, instruction);
     return NULL;
   }
-  td_value arranged = arrange_convolution(r, instruction);
+  hlo_value arranged = arrange_convolution(r, instruction);
   return arranged || td_describe_library_call(r->arena, instruction) ? arranged : td_pad_convolution(r, instruction);
 }
 

@@ -29,11 +29,11 @@ td_status td_order_for_memory(td_module *module, td_target target);
 td_status td_recompute(td_module *module, td_target target);
 
 // The rule of td_pad_convolutions.
-td_value td_pad_convolution(td_rewriter *r, td_instruction *convolution);
+hlo_value td_pad_convolution(td_rewriter *r, td_instruction *convolution);
 
 // A rule of td_scalarize, for reduce, reduce-window and scatter.
-td_value td_fold_by_loop(td_rewriter *r, td_instruction *instruction);
+hlo_value td_fold_by_loop(td_rewriter *r, td_instruction *instruction);
 
 // Rules of td_simplify.
-td_value td_simplify_elementwise(td_rewriter *r, td_instruction *instruction);
-td_value td_simplify_movement(td_rewriter *r, td_instruction *instruction);
+hlo_value td_simplify_elementwise(td_rewriter *r, td_instruction *instruction);
+hlo_value td_simplify_movement(td_rewriter *r, td_instruction *instruction);

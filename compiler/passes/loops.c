@@ -14,7 +14,7 @@ typedef struct motion {
 
 // One element of the state tuple.
 typedef struct part {
-  td_value initial;
+  hlo_value initial;
   const td_instruction *next;
   bool is_fixed, is_live, is_read;
   size_t place;  // In the new state.
@@ -73,12 +73,12 @@ static bool is_sunk(const part *p) {
 }
 
 // What a part that is sunk is still made from, or NULL.
-static td_value source_of(const part *p) {
+static hlo_value source_of(const part *p) {
   return p->initial->operand_count && !is_scalar_constant(p->initial->operands[0]) ? p->initial->operands[0] : NULL;
 }
 
 // What the new state holds for a part, or NULL.
-static td_value carried_for(const part *p) {
+static hlo_value carried_for(const part *p) {
   return !p->is_read ? NULL : is_sunk(p) ? source_of(p) : p->initial;
 }
 
@@ -162,7 +162,7 @@ static void place_instructions(td_rewriter *r, const loop *l, td_instructions *h
     if (p->is_live && !p->is_fixed) p->is_read = l->nodes[p->next->id].is_inside = true;
   }
   for (size_t i = l->body->count; i--;) {
-    td_value x = l->body->items[i];
+    hlo_value x = l->body->items[i];
     node *n = &l->nodes[i];
     n->is_inside |= has_effect(r, x);
     if (n->is_inside && is_worth_hoisting(l, x)) {
@@ -183,8 +183,8 @@ static void place_instructions(td_rewriter *r, const loop *l, td_instructions *h
   }
 }
 
-static td_value read_part(td_rewriter *r, const part *p, td_value state) {
-  td_value source = carried_for(p) ? td_emit_element(r, state, p->place) : NULL;
+static hlo_value read_part(td_rewriter *r, const part *p, hlo_value state) {
+  hlo_value source = carried_for(p) ? td_emit_element(r, state, p->place) : NULL;
   if (!is_sunk(p)) return source;
   if (!source && p->initial->operand_count) source = td_emit_copy(r, p->initial->operands[0], NULL);
   return td_emit_copy(r, p->initial, &source);
@@ -193,7 +193,7 @@ static td_value read_part(td_rewriter *r, const part *p, td_value state) {
 static td_computation *rebuild_condition(td_rewriter *r, const loop *l, const td_shape *shape) {
   const td_computation *old = l->instruction->called[0];
   td_rewriter test = td_rewrite_callee(r, old->name);
-  td_value state = td_emit_parameter(&test, shape), *copies = TD_NEW(r->arena, td_value, old->instructions.count);
+  hlo_value state = td_emit_parameter(&test, shape), *copies = TD_NEW(r->arena, hlo_value, old->instructions.count);
   for (size_t i = 0; i < old->instructions.count; i++) {
     const td_instruction *x = old->instructions.items[i];
     if (x->opcode == TD_OP_PARAMETER) continue;
@@ -205,8 +205,8 @@ static td_computation *rebuild_condition(td_rewriter *r, const loop *l, const td
 
 static td_computation *rebuild_body(td_rewriter *r, const loop *l, const td_shape *shape, td_instructions hoisted) {
   td_rewriter turn = td_rewrite_callee(r, l->instruction->called[1]->name);
-  td_value state = td_emit_parameter(&turn, shape), *copies = TD_NEW(r->arena, td_value, l->body->count);
-  td_value *next = TD_NEW(r->arena, td_value, shape->tuple_size);
+  hlo_value state = td_emit_parameter(&turn, shape), *copies = TD_NEW(r->arena, hlo_value, l->body->count);
+  hlo_value *next = TD_NEW(r->arena, hlo_value, shape->tuple_size);
   for (size_t i = 0; i < hoisted.count; i++) {
     size_t id = hoisted.items[i]->id;
     copies[id] = next[l->nodes[id].place] = td_emit_element(&turn, state, l->nodes[id].place);
@@ -223,8 +223,8 @@ static td_computation *rebuild_body(td_rewriter *r, const loop *l, const td_shap
   return turn.computation;
 }
 
-static td_value rebuild(td_rewriter *r, const loop *l, td_instructions hoisted) {
-  td_value *ahead = TD_NEW(r->arena, td_value, l->body->count);
+static hlo_value rebuild(td_rewriter *r, const loop *l, td_instructions hoisted) {
+  hlo_value *ahead = TD_NEW(r->arena, hlo_value, l->body->count);
   for (size_t i = 0; i < l->body->count; i++) {
     const td_instruction *x = l->body->items[i];
     if (l->nodes[i].is_outside)
@@ -239,15 +239,15 @@ static td_value rebuild(td_rewriter *r, const loop *l, td_instructions hoisted) 
     l->nodes[hoisted.items[i]->id].place = carried.count;
     TD_PUSH(r->arena, &carried, ahead[hoisted.items[i]->id]);
   }
-  td_value state = td_emit_tuple(r, carried.count, carried.items);
+  hlo_value state = td_emit_tuple(r, carried.count, carried.items);
   td_computation *called[] = {rebuild_condition(r, l, state->shape), rebuild_body(r, l, state->shape, hoisted)};
   // Appended as it is, so that the rule does not take it up again.
   td_instruction prototype = *l->instruction;
   prototype.shape = state->shape;
   prototype.operands = &state;
   prototype.called = called;
-  td_value outcome = td_computation_append(r->computation, &prototype);
-  td_value *results = TD_NEW(r->arena, td_value, l->part_count);
+  hlo_value outcome = td_computation_append(r->computation, &prototype);
+  hlo_value *results = TD_NEW(r->arena, hlo_value, l->part_count);
   for (size_t i = 0; i < l->part_count; i++) {
     const part *p = &l->parts[i];
     results[i] = p->is_live && !p->is_fixed ? td_emit_element(r, outcome, p->place) : p->initial;
@@ -255,12 +255,12 @@ static td_value rebuild(td_rewriter *r, const loop *l, td_instructions hoisted) 
   return td_emit_tuple(r, l->part_count, results);
 }
 
-static td_value move_work(td_rewriter *r, td_instruction *instruction) {
+static hlo_value move_work(td_rewriter *r, td_instruction *instruction) {
   if (instruction->opcode == TD_OP_GET_TUPLE_ELEMENT && instruction->operands[0]->opcode == TD_OP_TUPLE)
     return instruction->operands[0]->operands[instruction->attributes->index];
   if (instruction->opcode != TD_OP_WHILE) return NULL;
   const td_computation *condition = instruction->called[0], *body = instruction->called[1];
-  td_value initial = instruction->operands[0];
+  hlo_value initial = instruction->operands[0];
   if (initial->opcode != TD_OP_TUPLE || body->root->opcode != TD_OP_TUPLE) return NULL;
   // A body that many loops share is looked at for each, so looking is what is charged.
   for (size_t k = 0; k < 2; k++) {
@@ -272,7 +272,7 @@ static td_value move_work(td_rewriter *r, td_instruction *instruction) {
   loop l = {instruction, &body->instructions, initial->operand_count, TD_NEW(r->arena, part, initial->operand_count),
             TD_NEW(r->arena, node, body->instructions.count)};
   for (size_t i = 0; i < l.part_count; i++) {
-    td_value next = body->root->operands[i];
+    hlo_value next = body->root->operands[i];
     l.parts[i] = (part){initial->operands[i], next, part_read_by(&l, next) == &l.parts[i]};
   }
   find_live(r, &l);

@@ -4,10 +4,10 @@
 
 enum { LEAST_FEATURES = 4, MOST_GROWTH = 8 };
 
-td_value td_pad_convolution(td_rewriter *r, td_instruction *convolution) {
+hlo_value td_pad_convolution(td_rewriter *r, td_instruction *convolution) {
   if (convolution->opcode != TD_OP_CONVOLUTION) return NULL;
   const td_attributes *a = convolution->attributes;
-  td_value input = convolution->operands[0];
+  hlo_value input = convolution->operands[0];
   int64_t features = convolution->shape->dims[a->conv.output_feature];
   // That type has no zero.
   if (input->shape->type == TD_F8E8M0FNU) return NULL;
@@ -39,7 +39,7 @@ td_value td_pad_convolution(td_rewriter *r, td_instruction *convolution) {
   valid->window.base_dilation.items = ones;
   td_instruction replacement = *convolution;
   replacement.attributes = valid;
-  replacement.operands = (td_value[]){input, convolution->operands[1]};
+  replacement.operands = (hlo_value[]){input, convolution->operands[1]};
   return td_emit(r, replacement);
 }
 

@@ -20,7 +20,7 @@ typedef struct note {
   size_t first_late;  // If not 0, readers from this id on compute it again.
   // For one walk over the ops that would be repeated.
   size_t walk;
-  td_value copy;
+  hlo_value copy;
 } note;
 
 typedef struct recomputer {
@@ -107,13 +107,13 @@ static bool consider(recomputer *r, const td_instruction *x) {
 // ---- Rewriting ----
 
 // `x` as `reader` is to see it. With `is_copied`, ops that others may use too are copied even if they stay the same.
-static td_value value_for(recomputer *r, td_value x, const td_instruction *reader, bool is_copied) {
+static hlo_value value_for(recomputer *r, hlo_value x, const td_instruction *reader, bool is_copied) {
   note *n = &r->notes[x->id];
   bool is_repeated = is_repeated_for(r, x, reader);
   if (!is_repeated && !r->stored[x->id].is_fused) return x;
   if (n->walk == r->walk) return n->copy;
   is_copied |= is_repeated;
-  td_value *operands = TD_NEW(r->arena, td_value, x->operand_count);
+  hlo_value *operands = TD_NEW(r->arena, hlo_value, x->operand_count);
   bool changes = is_copied;
   for (size_t i = 0; i < x->operand_count; i++) {
     operands[i] = value_for(r, x->operands[i], reader, is_copied);
@@ -138,13 +138,13 @@ static bool reads_late(const recomputer *r, const td_instruction *reader) {
 // Copies are made from the old operands, so no instruction gets its new ones before the end.
 static void rewrite(recomputer *r, td_computation *computation) {
   td_instructions old = computation->instructions;
-  td_value **operands = TD_NEW(r->arena, td_value *, old.count);
+  hlo_value **operands = TD_NEW(r->arena, hlo_value *, old.count);
   for (size_t id = 0; id < old.count; id++) {
     td_instruction *x = old.items[id];
     operands[id] = x->operands;
     if (reads_late(r, x)) {
       r->walk++;
-      operands[id] = TD_NEW(r->arena, td_value, x->operand_count);
+      operands[id] = TD_NEW(r->arena, hlo_value, x->operand_count);
       for (size_t i = 0; i < x->operand_count; i++) operands[id][i] = value_for(r, x->operands[i], x, false);
     }
     TD_PUSH(r->arena, &r->rebuilt, x);

@@ -50,14 +50,14 @@ static const td_instruction *find_obstacle(callee_facts *facts, const td_computa
 
 // The value of an instruction on single elements, taken for many elements at once.
 typedef struct lifted {
-  td_value array;  // A scalar where it is the same for all elements. NULL for a tuple.
+  hlo_value array;  // A scalar where it is the same for all elements. NULL for a tuple.
   size_t count;
   const struct lifted *elements;
 } lifted;
 
 static lifted lift(td_rewriter *r, const td_computation *computation, const lifted *arguments);
 
-static lifted choose(td_rewriter *r, td_value predicate, lifted on_true, lifted on_false) {
+static lifted choose(td_rewriter *r, hlo_value predicate, lifted on_true, lifted on_false) {
   if (on_true.array) return (lifted){td_emit_select(r, predicate, on_true.array, on_false.array)};
   lifted *elements = TD_NEW(r->arena, lifted, on_true.count);
   for (size_t i = 0; i < on_true.count; i++)
@@ -67,12 +67,12 @@ static lifted choose(td_rewriter *r, td_value predicate, lifted on_true, lifted 
 
 // No liftable op traps or has an effect, so all branches can run. An index out of range picks the last.
 static lifted lift_conditional(td_rewriter *r, const td_instruction *conditional, const lifted *operands) {
-  td_value index = operands[0].array;
+  hlo_value index = operands[0].array;
   size_t branch = conditional->called_count - 1;
   lifted result = lift(r, conditional->called[branch], &operands[branch + 1]);
   while (branch-- > 0) {
     td_type type = index->shape->type;
-    td_value taken = type == TD_PRED ? index : td_emit_compare(r, TD_DIR_EQ, index, td_emit_bits(r, type, branch));
+    hlo_value taken = type == TD_PRED ? index : td_emit_compare(r, TD_DIR_EQ, index, td_emit_bits(r, type, branch));
     result = choose(r, taken, lift(r, conditional->called[branch], &operands[branch + 1]), result);
   }
   return result;
@@ -89,7 +89,7 @@ static lifted lift_instruction(td_rewriter *r, const td_instruction *instruction
   default: break;
   }
   if (forwarded_operand(instruction) >= 0) return operands[forwarded_operand(instruction)];
-  td_value arrays[3];
+  hlo_value arrays[3];
   for (size_t i = 0; i < instruction->operand_count; i++) arrays[i] = operands[i].array;
   return (lifted){td_emit_like(r, instruction, arrays)};
 }
@@ -108,28 +108,28 @@ static lifted lift(td_rewriter *r, const td_computation *computation, const lift
 }
 
 // The state is the flattened operands, then the result.
-static void map_one_element(td_rewriter *r, td_value index, td_value *state, const void *context) {
+static void map_one_element(td_rewriter *r, hlo_value index, hlo_value *state, const void *context) {
   const td_computation *function = context;
   size_t count = function->parameters.count;
-  td_value *arguments = TD_NEW(r->arena, td_value, count);
+  hlo_value *arguments = TD_NEW(r->arena, hlo_value, count);
   for (size_t i = 0; i < count; i++) {
     arguments[i] = td_emit_reshape(r, td_emit_dynamic_range(r, state[i], 0, index, 1), (td_ints){0});
   }
-  td_value element = td_emit_reshape(r, td_emit_body(r, function, arguments), TD_INTS(1));
+  hlo_value element = td_emit_reshape(r, td_emit_body(r, function, arguments), TD_INTS(1));
   state[count] = td_emit_update_range(r, state[count], 0, index, element);
 }
 
-static td_value map_by_loop(td_rewriter *r, const td_instruction *map) {
+static hlo_value map_by_loop(td_rewriter *r, const td_instruction *map) {
   size_t count = map->operand_count;
   int64_t length = td_count_of(map);
-  td_value *state = TD_NEW(r->arena, td_value, count + 1);
+  hlo_value *state = TD_NEW(r->arena, hlo_value, count + 1);
   for (size_t i = 0; i < count; i++) state[i] = td_emit_reshape(r, map->operands[i], TD_INTS(length));
   state[count] = td_emit_zeros(r, map->shape->type, TD_INTS(length));
   if (length) td_emit_loop(r, length, 1, count + 1, state, map_one_element, map->called[0]);
   return td_emit_reshape(r, state[count], td_dims_of(map));
 }
 
-static td_value expand_map(td_rewriter *r, const td_instruction *map) {
+static hlo_value expand_map(td_rewriter *r, const td_instruction *map) {
   if (find_obstacle(r->pass->context, map->called[0])) return map_by_loop(r, map);
   lifted *arguments = TD_NEW(r->arena, lifted, map->operand_count);
   for (size_t i = 0; i < map->operand_count; i++) arguments[i].array = map->operands[i];
@@ -151,13 +151,13 @@ static td_computation *make_scalar_form(td_rewriter *r, td_computation *computat
     arguments[i].array = td_emit_parameter(&form, computation->parameters.items[i]->shape);
   }
   lifted result = lift(&form, computation, arguments);
-  td_value *elements = TD_NEW(r->arena, td_value, result.count);
+  hlo_value *elements = TD_NEW(r->arena, hlo_value, result.count);
   for (size_t i = 0; i < result.count; i++) elements[i] = result.elements[i].array;
   form.computation->root = result.array ? result.array : td_emit_tuple(&form, result.count, elements);
   return form.computation;
 }
 
-static td_value scalarize(td_rewriter *r, td_instruction *instruction) {
+static hlo_value scalarize(td_rewriter *r, td_instruction *instruction) {
   if (r->depth) return NULL;  // Callees come first, so what is copied from them is done.
   if (instruction->opcode == TD_OP_MAP) return expand_map(r, instruction);
   if (!td_calls_on_scalars(instruction->opcode)) return NULL;

@@ -57,13 +57,13 @@ static const reducer_form *find_form(td_arena *arena, const td_computation *redu
 // Padding brings the init value in once for each padded place, and blocks bring it in another number of times. That
 // makes no difference if combining it with itself gives it back.
 static bool absorbs_repeats(td_rewriter *r, const td_instruction *window) {
-  td_value init = window->operands[1];
+  hlo_value init = window->operands[1];
   if (init->opcode != TD_OP_CONSTANT) return false;
   td_instruction twice = {TD_OP_MAP,
                           .shape = init->shape,
                           .attributes = init->attributes,
                           .operand_count = 2,
-                          .operands = (td_value[]){init, init},
+                          .operands = (hlo_value[]){init, init},
                           .called_count = 1,
                           .called = window->called};
   td_bytes value = init->attributes->literal;
@@ -75,20 +75,20 @@ static bool absorbs_repeats(td_rewriter *r, const td_instruction *window) {
 
 typedef struct scan {
   td_computation *reducer;
-  td_value init;
+  hlo_value init;
   int64_t block;
   bool is_reversed;
 } scan;
 
-static td_value combine(td_rewriter *r, const td_instruction *formula, const td_value *arguments) {
+static hlo_value combine(td_rewriter *r, const td_instruction *formula, const hlo_value *arguments) {
   if (formula->opcode == TD_OP_PARAMETER) return arguments[formula->attributes->index];
-  td_value operands[3];
+  hlo_value operands[3];
   for (size_t i = 0; i < formula->operand_count; i++) operands[i] = combine(r, formula->operands[i], arguments);
   return td_emit_like(r, formula, operands);
 }
 
 // Pads dimension 1 of three, on the side where the scan starts and on the side where it ends.
-static td_value pad_ends(td_rewriter *r, const scan *s, td_value x, int64_t at_start, int64_t at_end) {
+static hlo_value pad_ends(td_rewriter *r, const scan *s, hlo_value x, int64_t at_start, int64_t at_end) {
   int64_t *low = TD_NEW(r->arena, int64_t, 6), *high = low + 3;
   low[1] = s->is_reversed ? at_end : at_start;
   high[1] = s->is_reversed ? at_start : at_end;
@@ -96,22 +96,22 @@ static td_value pad_ends(td_rewriter *r, const scan *s, td_value x, int64_t at_s
 }
 
 // From here on, arrays are [outer, n, inner] and are scanned along n.
-static td_value scan_directly(td_rewriter *r, const scan *s, td_value x) {
+static hlo_value scan_directly(td_rewriter *r, const scan *s, hlo_value x) {
   td_window window = td_cumulative_window(r->arena, td_dims_of(x), 1, s->is_reversed);
   return td_emit_calling(r, TD_OP_REDUCE_WINDOW, TD_ATTRIBUTES(r, .window = window), s->reducer, TD_VALUES(x, s->init));
 }
 
-static td_value scan_in_blocks(td_rewriter *r, const scan *s, td_value x) {
+static hlo_value scan_in_blocks(td_rewriter *r, const scan *s, hlo_value x) {
   int64_t outer = x->shape->dims[0], n = x->shape->dims[1], inner = x->shape->dims[2];
   if (n <= s->block) return scan_directly(r, s, x);
   int64_t padded = TD_ROUND_UP(n, s->block), blocks = padded / s->block;
   x = td_emit_reshape(r, pad_ends(r, s, x, 0, padded - n), TD_INTS(outer * blocks, s->block, inner));
   const td_attributes *along = TD_ATTRIBUTES(r, .dimensions = td_ints_copy(r->arena, TD_INTS(1)));
-  td_value totals = td_emit_calling(r, TD_OP_REDUCE, along, s->reducer, TD_VALUES(x, s->init));
+  hlo_value totals = td_emit_calling(r, TD_OP_REDUCE, along, s->reducer, TD_VALUES(x, s->init));
   totals = scan_in_blocks(r, s, td_emit_reshape(r, totals, TD_INTS(outer, blocks, inner)));
-  td_value before = td_emit_reshape(r, pad_ends(r, s, totals, 1, -1), TD_INTS(outer * blocks, inner));
+  hlo_value before = td_emit_reshape(r, pad_ends(r, s, totals, 1, -1), TD_INTS(outer * blocks, inner));
   before = td_emit_broadcast(r, before, td_dims_of(x), TD_INTS(0, 2));
-  x = combine(r, s->reducer->root, (td_value[]){before, scan_directly(r, s, x)});
+  x = combine(r, s->reducer->root, (hlo_value[]){before, scan_directly(r, s, x)});
   return td_emit_range(r, td_emit_reshape(r, x, TD_INTS(outer, padded, inner)), 1, s->is_reversed ? padded - n : 0, n);
 }
 
@@ -126,7 +126,7 @@ static int64_t native_block(td_target target, const td_shape *shape, size_t dime
   return n <= (is_busy ? 64 : 4) * block ? 0 : block;
 }
 
-static td_value rewrite_scan(td_rewriter *r, td_instruction *instruction) {
+static hlo_value rewrite_scan(td_rewriter *r, td_instruction *instruction) {
   if (instruction->opcode != TD_OP_REDUCE_WINDOW || instruction->operand_count != 2) return NULL;
   if (!td_shape_is_array(instruction->shape) || !td_count_of(instruction)) return NULL;
   int64_t d = td_scanned_dimension(instruction), outer = 1;
@@ -143,7 +143,7 @@ static td_value rewrite_scan(td_rewriter *r, td_instruction *instruction) {
   if (working != type) s.reducer = td_emit_reducer(r, s.reducer->root->opcode, working);
   for (int64_t i = 0; i < d; i++) outer *= instruction->shape->dims[i];
   int64_t n = instruction->shape->dims[d];
-  td_value x = td_emit_convert(r, instruction->operands[0], working);
+  hlo_value x = td_emit_convert(r, instruction->operands[0], working);
   x = scan_in_blocks(r, &s, td_emit_reshape(r, x, TD_INTS(outer, n, td_count_of(x) / outer / n)));
   return td_emit_convert(r, td_emit_reshape(r, x, td_dims_of(instruction)), type);
 }

@@ -14,8 +14,8 @@ static bool has_short_rows(const td_shape *shape, td_ints list, bool last_is_lis
          td_ints_contain(list, last - 1) != last_is_listed;
 }
 
-static td_value split_broadcast(td_rewriter *r, const td_instruction *broadcast) {
-  td_value x = broadcast->operands[0];
+static hlo_value split_broadcast(td_rewriter *r, const td_instruction *broadcast) {
+  hlo_value x = broadcast->operands[0];
   td_ints dimensions = broadcast->attributes->dimensions;
   if (!has_short_rows(broadcast->shape, dimensions, false)) return NULL;
   size_t rank = x->shape->rank;
@@ -30,8 +30,8 @@ static td_value split_broadcast(td_rewriter *r, const td_instruction *broadcast)
   return td_emit_broadcast(r, x, td_dims_of(broadcast), (td_ints){rank + 1, places});
 }
 
-static td_value split_reduce(td_rewriter *r, const td_instruction *reduce) {
-  td_value x = reduce->operands[0], init = reduce->operands[1];
+static hlo_value split_reduce(td_rewriter *r, const td_instruction *reduce) {
+  hlo_value x = reduce->operands[0], init = reduce->operands[1];
   td_ints dimensions = reduce->attributes->dimensions;
   td_type type = x->shape->type;
   if (!td_has_simple_reducer(reduce) || td_working_type(type) != type || !has_short_rows(x->shape, dimensions, true))
@@ -47,7 +47,7 @@ static td_value split_reduce(td_rewriter *r, const td_instruction *reduce) {
   return td_emit_reduce(r, opcode, x, init, TD_INTS((int64_t)x->shape->rank - 1));
 }
 
-static td_value split(td_rewriter *r, td_instruction *instruction) {
+static hlo_value split(td_rewriter *r, td_instruction *instruction) {
   if (instruction->opcode == TD_OP_BROADCAST) return split_broadcast(r, instruction);
   return instruction->opcode == TD_OP_REDUCE ? split_reduce(r, instruction) : NULL;
 }

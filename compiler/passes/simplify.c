@@ -4,7 +4,7 @@
 #include "compiler/passes/list.h"
 #include "compiler/rewrite/match.h"
 
-static td_value splat_uniform_constant(td_rewriter *r, const td_instruction *constant) {
+static hlo_value splat_uniform_constant(td_rewriter *r, const td_instruction *constant) {
   td_bytes literal = constant->attributes->literal;
   size_t width = td_type_size(constant->shape->type);
   if (!constant->shape->rank || !literal.size) return NULL;
@@ -12,7 +12,7 @@ static td_value splat_uniform_constant(td_rewriter *r, const td_instruction *con
   return td_emit_splat(r, td_emit_constant(r, constant->shape->type, (td_ints){0}, literal.data), td_dims_of(constant));
 }
 
-static td_value take_known_branch(td_rewriter *r, const td_instruction *conditional) {
+static hlo_value take_known_branch(td_rewriter *r, const td_instruction *conditional) {
   double index = 0;
   if (!td_splat_number(conditional->operands[0], &index)) return NULL;
   if (conditional->operands[0]->shape->type == TD_PRED) index = 1 - index;
@@ -22,7 +22,7 @@ static td_value take_known_branch(td_rewriter *r, const td_instruction *conditio
 }
 
 // A dot can read through a transpose that keeps the order of the free dimensions.
-static bool absorb_transpose(td_rewriter *r, td_value *operand, td_ints *contracting, td_ints *batch) {
+static bool absorb_transpose(td_rewriter *r, hlo_value *operand, td_ints *contracting, td_ints *batch) {
   if ((*operand)->opcode != TD_OP_TRANSPOSE) return false;
   td_ints permutation = (*operand)->attributes->dimensions;
   int64_t previous = -1;
@@ -37,8 +37,8 @@ static bool absorb_transpose(td_rewriter *r, td_value *operand, td_ints *contrac
   return true;
 }
 
-static td_value simplify_dot(td_rewriter *r, const td_instruction *dot) {
-  td_value operands[] = {dot->operands[0], dot->operands[1]};
+static hlo_value simplify_dot(td_rewriter *r, const td_instruction *dot) {
+  hlo_value operands[] = {dot->operands[0], dot->operands[1]};
   if (!td_count_of(operands[0])) return td_emit_splat(r, td_emit_number(r, dot->shape->type, 0), td_dims_of(dot));
   td_attributes attributes = *dot->attributes;
   bool left = absorb_transpose(r, &operands[0], &attributes.dot.lhs_contracting, &attributes.dot.lhs_batch);
@@ -50,12 +50,12 @@ static td_value simplify_dot(td_rewriter *r, const td_instruction *dot) {
   return td_emit(r, direct);
 }
 
-static td_value reduce_nothing(td_rewriter *r, const td_instruction *reduce) {
+static hlo_value reduce_nothing(td_rewriter *r, const td_instruction *reduce) {
   if (reduce->operand_count != 2 || !td_shape_is_array(reduce->shape) || td_count_of(reduce->operands[0])) return NULL;
   return td_emit_splat(r, reduce->operands[1], td_dims_of(reduce));
 }
 
-static td_value simplify(td_rewriter *r, td_instruction *instruction) {
+static hlo_value simplify(td_rewriter *r, td_instruction *instruction) {
   const td_shape *shape = instruction->shape;
   if (instruction->opcode == TD_OP_CONSTANT) return splat_uniform_constant(r, instruction);
   if (td_shape_is_array(shape) && !td_count_of(instruction)) {
@@ -63,7 +63,7 @@ static td_value simplify(td_rewriter *r, td_instruction *instruction) {
     return td_emit_constant(r, shape->type, td_dims_of(instruction), "");
   }
   if (td_op_is(instruction->opcode, TD_IS_ELEMENTWISE)) return td_simplify_elementwise(r, instruction);
-  td_value x = instruction->operand_count ? instruction->operands[0] : NULL;
+  hlo_value x = instruction->operand_count ? instruction->operands[0] : NULL;
   switch (instruction->opcode) {
   case TD_OP_BITCAST_CONVERT: return x->shape->type == shape->type ? x : NULL;
   case TD_OP_CONDITIONAL: return take_known_branch(r, instruction);

@@ -29,7 +29,7 @@ static bool is_neutral(td_opcode opcode, const td_instruction *y) {
 }
 
 // The reciprocal of a power of two is exact. Subnormals are avoided, since a back end may flush them.
-static td_value divide_by_multiplying(td_rewriter *r, td_value x, double divisor) {
+static hlo_value divide_by_multiplying(td_rewriter *r, hlo_value x, double divisor) {
   const td_type_info *type = td_type_of(x->shape->type);
   int exponent = 0;
   if (type->type_class != TD_CLASS_FLOAT || type->encoding != TD_ENCODING_IEEE) return NULL;
@@ -37,7 +37,7 @@ static td_value divide_by_multiplying(td_rewriter *r, td_value x, double divisor
   return td_emit_with_number(r, TD_OP_MULTIPLY, x, 1 / divisor);
 }
 
-static td_value raise_to_constant(td_rewriter *r, td_value x, double exponent) {
+static hlo_value raise_to_constant(td_rewriter *r, hlo_value x, double exponent) {
   td_type type = x->shape->type;
   if (exponent == 2) return td_emit_binary(r, TD_OP_MULTIPLY, x, x);
   if (exponent == 0) return td_emit_splat(r, td_emit_number(r, type, 1), td_dims_of(x));
@@ -45,7 +45,7 @@ static td_value raise_to_constant(td_rewriter *r, td_value x, double exponent) {
   return td_emit_binary(r, TD_OP_DIVIDE, td_emit_number(r, type, 1), x);
 }
 
-static td_value simplify_binary(td_rewriter *r, td_opcode opcode, td_value x, td_value y) {
+static hlo_value simplify_binary(td_rewriter *r, td_opcode opcode, hlo_value x, hlo_value y) {
   if (is_neutral(opcode, y)) return x;
   if (td_op_is(opcode, TD_IS_COMMUTATIVE) && is_neutral(opcode, x)) return y;
   double value = 0;
@@ -54,7 +54,7 @@ static td_value simplify_binary(td_rewriter *r, td_opcode opcode, td_value x, td
   return NULL;
 }
 
-static td_value simplify_convert(td_rewriter *r, td_value x, td_type type) {
+static hlo_value simplify_convert(td_rewriter *r, hlo_value x, td_type type) {
   if (x->shape->type == type) return x;
   if (x->opcode != TD_OP_CONVERT) return NULL;
   td_type source = x->operands[0]->shape->type, middle = x->shape->type;
@@ -64,14 +64,14 @@ static td_value simplify_convert(td_rewriter *r, td_value x, td_type type) {
   return same_kind && td_type_holds(middle, source) ? td_emit_convert(r, x->operands[0], type) : NULL;
 }
 
-static td_value simplify_select(td_value *operands) {
+static hlo_value simplify_select(hlo_value *operands) {
   double predicate = 0;
   if (td_splat_number(operands[0], &predicate)) return operands[predicate != 0 ? 1 : 2];
   return operands[1] == operands[2] ? operands[1] : NULL;
 }
 
-static td_value simplify_algebra(td_rewriter *r, td_instruction *instruction) {
-  td_value *operands = instruction->operands;
+static hlo_value simplify_algebra(td_rewriter *r, td_instruction *instruction) {
+  hlo_value *operands = instruction->operands;
   switch (instruction->opcode) {
   case TD_OP_CONVERT: return simplify_convert(r, operands[0], instruction->shape->type);
   case TD_OP_NOT: return operands[0]->opcode == TD_OP_NOT ? operands[0]->operands[0] : NULL;
@@ -84,7 +84,7 @@ static td_value simplify_algebra(td_rewriter *r, td_instruction *instruction) {
 }
 
 // Where every operand is a broadcast, the op runs only over the dimensions along which one of them varies.
-static td_value sink_broadcasts(td_rewriter *r, const td_instruction *instruction) {
+static hlo_value sink_broadcasts(td_rewriter *r, const td_instruction *instruction) {
   size_t rank = instruction->shape->rank, count = instruction->operand_count, kept = 0;
   for (size_t i = 0; i < count; i++) {
     if (instruction->operands[i]->opcode != TD_OP_BROADCAST) return NULL;
@@ -98,7 +98,7 @@ static td_value sink_broadcasts(td_rewriter *r, const td_instruction *instructio
     varying[kept++] = d;
   }
   if (kept == rank) return NULL;
-  td_value operands[3];
+  hlo_value operands[3];
   for (size_t i = 0; i < count; i++) {
     td_ints from = instruction->operands[i]->attributes->dimensions;
     for (size_t k = 0; k < from.count; k++) places[k] = td_ints_find((td_ints){kept, varying}, from.items[k]);
@@ -119,10 +119,10 @@ static bool only_adds_unit_dimensions(const td_instruction *reshape) {
 }
 
 // The unit dimensions that a reduction keeps move down to the broadcast that follows, which absorbs them.
-static td_value sink_reshapes(td_rewriter *r, const td_instruction *instruction) {
-  td_value operands[3], model = NULL;
+static hlo_value sink_reshapes(td_rewriter *r, const td_instruction *instruction) {
+  hlo_value operands[3], model = NULL;
   for (size_t i = 0; i < instruction->operand_count; i++) {
-    td_value view = instruction->operands[i];
+    hlo_value view = instruction->operands[i];
     if (view->opcode != TD_OP_RESHAPE && view->opcode != TD_OP_BROADCAST) return NULL;
     operands[i] = view->operands[0];
     if (!operands[i]->shape->rank) continue;
@@ -133,8 +133,8 @@ static td_value sink_reshapes(td_rewriter *r, const td_instruction *instruction)
   return model ? td_emit_reshape(r, td_emit_like(r, instruction, operands), td_dims_of(instruction)) : NULL;
 }
 
-td_value td_simplify_elementwise(td_rewriter *r, td_instruction *instruction) {
-  td_value simpler = simplify_algebra(r, instruction);
+hlo_value td_simplify_elementwise(td_rewriter *r, td_instruction *instruction) {
+  hlo_value simpler = simplify_algebra(r, instruction);
   if (!simpler) simpler = sink_broadcasts(r, instruction);
   return simpler ? simpler : sink_reshapes(r, instruction);
 }

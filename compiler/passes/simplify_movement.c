@@ -19,7 +19,7 @@ static td_ints without_units(td_rewriter *r, const td_instruction *x, td_ints li
   return (td_ints){count, kept};
 }
 
-static td_value squeeze(td_rewriter *r, td_value x) {
+static hlo_value squeeze(td_rewriter *r, hlo_value x) {
   return td_emit_reshape(r, x, without_units(r, x, td_dims_of(x)));
 }
 
@@ -30,7 +30,7 @@ static bool is_ascending(td_ints list) {
   return true;
 }
 
-static td_value simplify_broadcast(td_rewriter *r, const td_instruction *broadcast, td_value x) {
+static hlo_value simplify_broadcast(td_rewriter *r, const td_instruction *broadcast, hlo_value x) {
   td_ints dims = td_dims_of(broadcast), dimensions = broadcast->attributes->dimensions;
   if (!x->shape->rank) return dims.count ? NULL : x;
   if (x->opcode == TD_OP_BROADCAST) {
@@ -51,8 +51,8 @@ static int64_t find_intact(td_ints from, int64_t d, td_ints to) {
   return -1;
 }
 
-static td_value reshape_broadcast(td_rewriter *r, const td_instruction *broadcast, td_ints dims) {
-  td_value x = broadcast->operands[0];
+static hlo_value reshape_broadcast(td_rewriter *r, const td_instruction *broadcast, td_ints dims) {
+  hlo_value x = broadcast->operands[0];
   td_ints varying = without_units(r, x, broadcast->attributes->dimensions);
   int64_t *moved = TD_NEW(r->arena, int64_t, varying.count);
   for (size_t i = 0; i < varying.count; i++) {
@@ -62,14 +62,14 @@ static td_value reshape_broadcast(td_rewriter *r, const td_instruction *broadcas
   return td_emit_broadcast(r, squeeze(r, x), dims, (td_ints){varying.count, moved});
 }
 
-static td_value simplify_reshape(td_rewriter *r, td_value x, td_ints dims) {
+static hlo_value simplify_reshape(td_rewriter *r, hlo_value x, td_ints dims) {
   if (td_ints_equal(dims, td_dims_of(x))) return x;
   if (x->opcode == TD_OP_RESHAPE) return td_emit_reshape(r, x->operands[0], dims);
   if (x->opcode == TD_OP_BROADCAST) return reshape_broadcast(r, x, dims);
   return x->shape->rank ? NULL : td_emit_splat(r, x, dims);
 }
 
-static td_value simplify_transpose(td_rewriter *r, const td_instruction *transpose, td_value x) {
+static hlo_value simplify_transpose(td_rewriter *r, const td_instruction *transpose, hlo_value x) {
   td_ints permutation = transpose->attributes->dimensions, inner = x->attributes->dimensions;
   if (x->opcode == TD_OP_TRANSPOSE)
     return td_emit_transpose(r, x->operands[0], td_pick(r->arena, inner.items, permutation));
@@ -81,7 +81,7 @@ static td_value simplify_transpose(td_rewriter *r, const td_instruction *transpo
   return is_ascending(dimensions) ? td_emit_broadcast(r, x->operands[0], td_dims_of(transpose), dimensions) : NULL;
 }
 
-static td_value simplify_reverse(td_value x, td_ints dimensions) {
+static hlo_value simplify_reverse(hlo_value x, td_ints dimensions) {
   if (x->opcode == TD_OP_REVERSE && td_ints_equal(dimensions, x->attributes->dimensions)) return x->operands[0];
   for (size_t i = 0; i < dimensions.count && !is_splat(x); i++) {
     if (x->shape->dims[dimensions.items[i]] > 1) return NULL;
@@ -89,7 +89,7 @@ static td_value simplify_reverse(td_value x, td_ints dimensions) {
   return x;
 }
 
-static td_value slice_slice(td_rewriter *r, const td_instruction *outer, const td_instruction *inner) {
+static hlo_value slice_slice(td_rewriter *r, const td_instruction *outer, const td_instruction *inner) {
   size_t rank = outer->shape->rank;
   int64_t *starts = TD_NEW(r->arena, int64_t, 2 * rank), *strides = starts + rank;
   for (size_t d = 0; d < rank; d++) {
@@ -101,21 +101,21 @@ static td_value slice_slice(td_rewriter *r, const td_instruction *outer, const t
   return td_emit_slice(r, inner->operands[0], starts, td_dims_of(outer), strides);
 }
 
-static td_value slice_broadcast(td_rewriter *r, const td_instruction *slice, const td_instruction *broadcast) {
+static hlo_value slice_broadcast(td_rewriter *r, const td_instruction *slice, const td_instruction *broadcast) {
   td_ints dimensions = broadcast->attributes->dimensions;
-  td_value part = td_emit_slice(r, broadcast->operands[0],
-                                td_pick(r->arena, slice->attributes->slice_starts.items, dimensions).items,
-                                td_pick(r->arena, slice->shape->dims, dimensions),
-                                td_pick(r->arena, slice->attributes->slice_strides.items, dimensions).items);
+  hlo_value part = td_emit_slice(r, broadcast->operands[0],
+                                 td_pick(r->arena, slice->attributes->slice_starts.items, dimensions).items,
+                                 td_pick(r->arena, slice->shape->dims, dimensions),
+                                 td_pick(r->arena, slice->attributes->slice_strides.items, dimensions).items);
   return td_emit_broadcast(r, part, td_dims_of(slice), dimensions);
 }
 
-static td_value slice_one_part(td_rewriter *r, const td_instruction *slice, const td_instruction *concatenate) {
+static hlo_value slice_one_part(td_rewriter *r, const td_instruction *slice, const td_instruction *concatenate) {
   const td_attributes *bounds = slice->attributes;
   int64_t d = concatenate->attributes->dimensions.items[0], first = bounds->slice_starts.items[d];
   int64_t span = (slice->shape->dims[d] - 1) * bounds->slice_strides.items[d];
   for (size_t i = 0; i < TD_MIN(concatenate->operand_count, MAX_SEARCHED_PARTS) && first >= 0; i++) {
-    td_value part = concatenate->operands[i];
+    hlo_value part = concatenate->operands[i];
     if (first + span < part->shape->dims[d]) {
       int64_t *starts = TD_COPY(r->arena, int64_t, bounds->slice_starts.items, slice->shape->rank);
       starts[d] = first;
@@ -126,7 +126,7 @@ static td_value slice_one_part(td_rewriter *r, const td_instruction *slice, cons
   return NULL;
 }
 
-static td_value simplify_slice(td_rewriter *r, const td_instruction *slice, td_value x) {
+static hlo_value simplify_slice(td_rewriter *r, const td_instruction *slice, hlo_value x) {
   if (td_shape_equal(slice->shape, x->shape)) return x;
   switch (x->opcode) {
   case TD_OP_SLICE: return slice_slice(r, slice, x);
@@ -136,7 +136,7 @@ static td_value simplify_slice(td_rewriter *r, const td_instruction *slice, td_v
   }
 }
 
-static td_value simplify_dynamic_slice(td_rewriter *r, const td_instruction *slice, td_value x) {
+static hlo_value simplify_dynamic_slice(td_rewriter *r, const td_instruction *slice, hlo_value x) {
   if (is_splat(x)) return td_emit_splat(r, x->operands[0], td_dims_of(slice));
   int64_t *starts = TD_NEW(r->arena, int64_t, x->shape->rank);
   for (size_t d = 0; d < x->shape->rank; d++) {
@@ -148,8 +148,8 @@ static td_value simplify_dynamic_slice(td_rewriter *r, const td_instruction *sli
 }
 
 // An update of most of an array, at a known place, is one pass that chooses each element. It needs no copy first.
-static td_value simplify_update(td_rewriter *r, const td_instruction *instruction, td_value x) {
-  td_value update = instruction->operands[1];
+static hlo_value simplify_update(td_rewriter *r, const td_instruction *instruction, hlo_value x) {
+  hlo_value update = instruction->operands[1];
   if (td_shape_equal(x->shape, update->shape)) return update;
   if (!td_count_of(update)) return x;
   if (td_count_of(update) <= td_count_of(x) / 2) return NULL;
@@ -160,7 +160,7 @@ static td_value simplify_update(td_rewriter *r, const td_instruction *instructio
     low[d] = (int64_t)TD_MAX(0, TD_MIN(start, last));
     high[d] = x->shape->dims[d] - update->shape->dims[d] - low[d];
   }
-  td_value window = td_emit_splat(r, td_emit_bits(r, TD_PRED, 1), td_dims_of(update));
+  hlo_value window = td_emit_splat(r, td_emit_bits(r, TD_PRED, 1), td_dims_of(update));
   window = td_emit_pad(r, window, td_emit_bits(r, TD_PRED, 0), low, high);
   return td_emit_select(r, window, td_emit_pad(r, update, td_emit_bits(r, x->shape->type, 0), low, high), x);
 }
@@ -175,11 +175,11 @@ static bool read_index(const td_instruction *indices, size_t position, int64_t *
 }
 
 // JAX writes x.at[slices].set(y) as a scatter of one window at a known place.
-static td_value simplify_scatter(td_rewriter *r, const td_instruction *scatter, td_value x) {
+static hlo_value simplify_scatter(td_rewriter *r, const td_instruction *scatter, hlo_value x) {
   const td_index_dims *dims = &scatter->attributes->index_dims;
   const td_computation *combiner = scatter->called[0];
   if (scatter->operand_count != 3 || combiner->root != combiner->parameters.items[1]) return NULL;
-  td_value indices = scatter->operands[1], update = scatter->operands[2];
+  hlo_value indices = scatter->operands[1], update = scatter->operands[2];
   if (dims->operand_batching_dims.count || !dims->index_map.count || !td_count_of(update) ||
       td_count_of(indices) != (int64_t)dims->index_map.count) {
     return NULL;
@@ -193,7 +193,7 @@ static td_value simplify_scatter(td_rewriter *r, const td_instruction *scatter, 
     if (component >= 0 && !read_index(indices, (size_t)component, &starts[d])) return NULL;
     if (starts[d] < 0 || starts[d] > x->shape->dims[d] - sizes[d]) return x;
   }
-  td_value *operands = TD_NEW(r->arena, td_value, rank + 2);
+  hlo_value *operands = TD_NEW(r->arena, hlo_value, rank + 2);
   operands[0] = x;
   operands[1] = td_emit_reshape(r, update, td_ints_copy(r->arena, (td_ints){rank, sizes}));
   for (size_t d = 0; d < rank; d++) operands[d + 2] = td_emit_bits(r, TD_S64, (uint64_t)starts[d]);
@@ -201,7 +201,7 @@ static td_value simplify_scatter(td_rewriter *r, const td_instruction *scatter, 
 }
 
 // A pad that adds nothing is a slice.
-static td_value simplify_pad(td_rewriter *r, const td_instruction *pad, td_value x) {
+static hlo_value simplify_pad(td_rewriter *r, const td_instruction *pad, hlo_value x) {
   if (!td_count_of(x)) return td_emit_splat(r, pad->operands[1], td_dims_of(pad));
   const td_attributes *padding = pad->attributes;
   int64_t *starts = TD_NEW(r->arena, int64_t, x->shape->rank);
@@ -213,8 +213,8 @@ static td_value simplify_pad(td_rewriter *r, const td_instruction *pad, td_value
   return td_emit_slice(r, x, starts, td_dims_of(pad), NULL);
 }
 
-static td_value drop_empty_parts(td_rewriter *r, const td_instruction *concatenate) {
-  td_value *parts = TD_NEW(r->arena, td_value, concatenate->operand_count);
+static hlo_value drop_empty_parts(td_rewriter *r, const td_instruction *concatenate) {
+  hlo_value *parts = TD_NEW(r->arena, hlo_value, concatenate->operand_count);
   size_t count = 0;
   for (size_t i = 0; i < concatenate->operand_count; i++) {
     if (td_count_of(concatenate->operands[i])) parts[count++] = concatenate->operands[i];
@@ -223,8 +223,8 @@ static td_value drop_empty_parts(td_rewriter *r, const td_instruction *concatena
   return td_emit_concatenate(r, concatenate->attributes->dimensions.items[0], count, parts);
 }
 
-td_value td_simplify_movement(td_rewriter *r, td_instruction *instruction) {
-  td_value x = instruction->operand_count ? instruction->operands[0] : NULL;
+hlo_value td_simplify_movement(td_rewriter *r, td_instruction *instruction) {
+  hlo_value x = instruction->operand_count ? instruction->operands[0] : NULL;
   switch (instruction->opcode) {
   case TD_OP_BROADCAST: return simplify_broadcast(r, instruction, x);
   case TD_OP_CONCATENATE: return drop_empty_parts(r, instruction);

@@ -43,7 +43,7 @@ static bool is_sparse(td_arena *arena, const td_instruction *x, int depth) {
 }
 
 // NULL unless `x` adds something sparse to it.
-static td_value dense_term(td_arena *arena, const td_instruction *x) {
+static hlo_value dense_term(td_arena *arena, const td_instruction *x) {
   if (x->opcode != TD_OP_ADD) return NULL;
   return is_sparse(arena, x->operands[1], 0)   ? x->operands[0]
          : is_sparse(arena, x->operands[0], 0) ? x->operands[1]
@@ -58,13 +58,13 @@ static bool clears_a_part(td_arena *arena, const td_instruction *x) {
 
 // Marks the additions on the way from one part of the state to its next value, if nothing else lies there.
 static bool mark_sparse_adds(td_arena *arena, const td_computation *body, size_t part, bool *is_marked) {
-  td_value x = body->root->operands[part];
+  hlo_value x = body->root->operands[part];
   td_type type = x->shape->type;
   if (!td_shape_is_array(x->shape) || type == TD_PRED || td_type_of(type)->encoding == TD_ENCODING_POWER_OF_TWO)
     return false;
   if (td_count_of(x) < LEAST_ELEMENTS || !dense_term(arena, x)) return false;
   td_instructions adds = {0};
-  for (td_value dense = NULL; (dense = dense_term(arena, x)) || clears_a_part(arena, x);
+  for (hlo_value dense = NULL; (dense = dense_term(arena, x)) || clears_a_part(arena, x);
        x = dense ? dense : x->operands[0]) {
     if (dense) TD_PUSH(arena, &adds, x);
   }
@@ -75,22 +75,22 @@ static bool mark_sparse_adds(td_arena *arena, const td_computation *body, size_t
 }
 
 // `operands` has room for the array and the row, and then the row's start along each dimension.
-static td_value add_row(td_rewriter *r, td_value dense, td_value row, td_value *operands) {
+static hlo_value add_row(td_rewriter *r, hlo_value dense, hlo_value row, hlo_value *operands) {
   size_t rank = dense->shape->rank;
   operands[0] = operands[1] = dense;
-  td_value old =
+  hlo_value old =
       td_emit_plain(r, TD_OP_DYNAMIC_SLICE, TD_ATTRIBUTES(r, .slice_sizes = td_dims_of(row)), 1 + rank, operands + 1);
   operands[1] = td_emit_binary(r, TD_OP_ADD, old, row);
   return td_emit_plain(r, TD_OP_DYNAMIC_UPDATE_SLICE, NULL, 2 + rank, operands);
 }
 
 // `sparse` is in the old body, and `copies` has the new value of each instruction there.
-static td_value add_sparse(td_rewriter *r, td_value dense, const td_instruction *sparse, const td_value *copies) {
+static hlo_value add_sparse(td_rewriter *r, hlo_value dense, const td_instruction *sparse, const hlo_value *copies) {
   if (sparse->opcode == TD_OP_ADD)
     return add_sparse(r, add_sparse(r, dense, sparse->operands[0], copies), sparse->operands[1], copies);
-  td_value *operands = TD_NEW(r->arena, td_value, 3 + dense->shape->rank);
+  hlo_value *operands = TD_NEW(r->arena, hlo_value, 3 + dense->shape->rank);
   for (size_t i = 0; i < sparse->operand_count; i++) operands[i] = copies[sparse->operands[i]->id];
-  if (sparse->opcode == TD_OP_SCATTER) return td_emit_copy(r, sparse, (td_value[]){dense, operands[1], operands[2]});
+  if (sparse->opcode == TD_OP_SCATTER) return td_emit_copy(r, sparse, (hlo_value[]){dense, operands[1], operands[2]});
   if (sparse->opcode != TD_OP_PAD) return add_row(r, dense, operands[1], operands);
   for (size_t d = 0; d < dense->shape->rank; d++)
     operands[2 + d] = td_emit_bits(r, TD_S64, (uint64_t)sparse->attributes->pad_low.items[d]);
@@ -100,13 +100,13 @@ static td_value add_sparse(td_rewriter *r, td_value dense, const td_instruction 
 static td_computation *rebuild_body(td_rewriter *r, const td_computation *body, const bool *is_marked) {
   td_rewrite_charge(r, body);
   td_rewriter turn = td_rewrite_callee(r, body->name);
-  td_value *copies = TD_NEW(r->arena, td_value, body->instructions.count);
+  hlo_value *copies = TD_NEW(r->arena, hlo_value, body->instructions.count);
   for (size_t id = 0; id < body->instructions.count; id++) {
     const td_instruction *x = body->instructions.items[id];
     if (x->opcode == TD_OP_PARAMETER) {
       copies[id] = td_emit_parameter(&turn, x->shape);
     } else if (is_marked[id]) {
-      td_value dense = dense_term(r->arena, x);
+      hlo_value dense = dense_term(r->arena, x);
       copies[id] = add_sparse(&turn, copies[dense->id], x->operands[dense == x->operands[0]], copies);
     } else {
       copies[id] = td_emit_among(&turn, x, copies);
@@ -116,10 +116,10 @@ static td_computation *rebuild_body(td_rewriter *r, const td_computation *body, 
   return turn.computation;
 }
 
-static td_value rewrite_loop(td_rewriter *r, td_instruction *loop) {
+static hlo_value rewrite_loop(td_rewriter *r, td_instruction *loop) {
   if (loop->opcode != TD_OP_WHILE || r->depth) return NULL;
   const td_computation *body = loop->called[1];
-  td_value state = loop->operands[0];
+  hlo_value state = loop->operands[0];
   if (state->opcode != TD_OP_TUPLE || body->root->opcode != TD_OP_TUPLE || !td_rewrite_can_copy(r, body)) return NULL;
   td_rewrite_charge(r, body);  // Many loops may share it.
   bool *is_marked = TD_NEW(r->arena, bool, body->instructions.count), is_found = false, may_hold_negative_zero = false;

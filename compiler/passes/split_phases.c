@@ -39,10 +39,10 @@ static int64_t count_phases(const td_instruction *convolution) {
 }
 
 // `part_dims` are those of each phase's result. Says how much was added before each dimension.
-static td_value pad_for_all_phases(td_rewriter *r, const td_instruction *convolution, const int64_t *part_dims,
-                                   int64_t *low) {
+static hlo_value pad_for_all_phases(td_rewriter *r, const td_instruction *convolution, const int64_t *part_dims,
+                                    int64_t *low) {
   const td_attributes *a = convolution->attributes;
-  td_value input = convolution->operands[0];
+  hlo_value input = convolution->operands[0];
   int64_t *high = TD_NEW(r->arena, int64_t, input->shape->rank);
   for (size_t s = 0; s < a->window.size.count; s++) {
     int64_t d = a->conv.input_spatial.items[s], outputs = part_dims[a->conv.output_spatial.items[s]];
@@ -55,10 +55,10 @@ static td_value pad_for_all_phases(td_rewriter *r, const td_instruction *convolu
   return td_emit_pad(r, input, td_emit_number(r, input->shape->type, 0), low, high);
 }
 
-static td_value convolve_phase(td_rewriter *r, const td_instruction *convolution, td_value padded, const int64_t *low,
-                               td_ints part_dims, int64_t number) {
+static hlo_value convolve_phase(td_rewriter *r, const td_instruction *convolution, hlo_value padded, const int64_t *low,
+                                td_ints part_dims, int64_t number) {
   td_attributes *a = TD_COPY(r->arena, td_attributes, convolution->attributes, 1);
-  td_value filter = convolution->operands[1];
+  hlo_value filter = convolution->operands[1];
   size_t rank = part_dims.count, spatial_rank = a->window.size.count;
   int64_t *starts = TD_NEW(r->arena, int64_t, rank), *sizes = TD_COPY(r->arena, int64_t, padded->shape->dims, rank);
   int64_t *first_taps = TD_NEW(r->arena, int64_t, rank), *taps = TD_COPY(r->arena, int64_t, filter->shape->dims, rank);
@@ -80,13 +80,13 @@ static td_value convolve_phase(td_rewriter *r, const td_instruction *convolution
   td_instruction plain = *convolution;
   plain.attributes = a;
   plain.shape = td_array_shape(r->arena, convolution->shape->type, rank, part_dims.items);
-  plain.operands = (td_value[]){td_emit_slice(r, padded, starts, (td_ints){rank, sizes}, NULL),
-                                td_emit_slice(r, filter, first_taps, (td_ints){rank, taps}, tap_strides)};
+  plain.operands = (hlo_value[]){td_emit_slice(r, padded, starts, (td_ints){rank, sizes}, NULL),
+                                 td_emit_slice(r, filter, first_taps, (td_ints){rank, taps}, tap_strides)};
   return td_emit(r, plain);
 }
 
 // `parts` has a first dimension for the phases.
-static td_value interleave(td_rewriter *r, const td_instruction *convolution, td_value parts) {
+static hlo_value interleave(td_rewriter *r, const td_instruction *convolution, hlo_value parts) {
   const td_attributes *a = convolution->attributes;
   size_t rank = convolution->shape->rank, spatial_rank = a->window.size.count, count = 0;
   int64_t *split = TD_NEW(r->arena, int64_t, spatial_rank + rank),
@@ -105,7 +105,7 @@ static td_value interleave(td_rewriter *r, const td_instruction *convolution, td
   return td_emit_slice(r, parts, TD_NEW(r->arena, int64_t, rank), td_dims_of(convolution), NULL);
 }
 
-static td_value split(td_rewriter *r, td_instruction *convolution) {
+static hlo_value split(td_rewriter *r, td_instruction *convolution) {
   int64_t count = convolution->opcode == TD_OP_CONVOLUTION ? count_phases(convolution) : 0;
   if (!count) return NULL;
   const td_attributes *a = convolution->attributes;
@@ -118,10 +118,10 @@ static td_value split(td_rewriter *r, td_instruction *convolution) {
     part_dims[d] = (convolution->shape->dims[d] + dilation - 1) / dilation;
   }
   int64_t *low = TD_NEW(r->arena, int64_t, rank);
-  td_value padded = pad_for_all_phases(r, convolution, part_dims, low),
-           *parts = TD_NEW(r->arena, td_value, (size_t)count);
+  hlo_value padded = pad_for_all_phases(r, convolution, part_dims, low),
+            *parts = TD_NEW(r->arena, hlo_value, (size_t)count);
   for (int64_t number = 0; number < count; number++) {
-    td_value part = convolve_phase(r, convolution, padded, low, (td_ints){rank, part_dims}, number);
+    hlo_value part = convolve_phase(r, convolution, padded, low, (td_ints){rank, part_dims}, number);
     parts[number] = td_emit_reshape(r, part, (td_ints){rank + 1, stacked_dims});
   }
   return interleave(r, convolution, td_emit_concatenate(r, 0, (size_t)count, parts));

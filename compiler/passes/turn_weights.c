@@ -11,14 +11,14 @@ static bool is_fixed(const td_computation *body, const td_instruction *x) {
          body->root->operands[x->attributes->index] == x;
 }
 
-static td_value turn(td_rewriter *r, td_instruction *dot) {
+static hlo_value turn(td_rewriter *r, td_instruction *dot) {
   if (dot->opcode != TD_OP_DOT || !td_map_get(r->pass->context, &dot, sizeof dot)) return NULL;
   size_t side = *(size_t *)td_map_get(r->pass->context, &dot, sizeof dot);
   td_attributes *a = TD_COPY(r->arena, td_attributes, dot->attributes, 1);
   *(side ? &a->dot.rhs_contracting : &a->dot.lhs_contracting) = (td_ints){1, td_sequence(r->arena, 1)};
   td_instruction turned = *dot;
   turned.attributes = a;
-  turned.operands = TD_COPY(r->arena, td_value, dot->operands, 2);
+  turned.operands = TD_COPY(r->arena, hlo_value, dot->operands, 2);
   turned.operands[side] = td_emit_transpose(r, dot->operands[side], TD_INTS(1, 0));
   return td_emit(r, turned);
 }

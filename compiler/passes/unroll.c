@@ -19,7 +19,7 @@ static uint64_t count_ops(const td_computation *body) {
   return count;
 }
 
-static td_value unroll(td_rewriter *r, td_instruction *instruction) {
+static hlo_value unroll(td_rewriter *r, td_instruction *instruction) {
   if (instruction->opcode == TD_OP_GET_TUPLE_ELEMENT && instruction->operands[0]->opcode == TD_OP_TUPLE)
     return instruction->operands[0]->operands[instruction->attributes->index];
   uint64_t turns = 0;
@@ -28,7 +28,7 @@ static td_value unroll(td_rewriter *r, td_instruction *instruction) {
   if (turns * count_ops(body) > MOST_OPS ||
       r->pass->copied + turns * body->instructions.count > TD_MAX_INLINED_SIZE / 4)
     return NULL;
-  td_value state = instruction->operands[0];
+  hlo_value state = instruction->operands[0];
   while (turns--) state = td_emit_body(r, body, &state);
   return state;
 }

@@ -7,7 +7,7 @@
 #include "compiler/kernel/loops.h"
 #include "compiler/plan/gpu_splits.h"
 
-td_step *td_add_copy(td_draft *draft, kir_buffer *to, kir_buffer *from) {
+td_step *td_add_copy(td_plan_draft *draft, kir_buffer *to, kir_buffer *from) {
   if (!to->bytes) return NULL;
   td_step *step = td_new_step(draft, TD__STEP__KIND__COPY);
   TD_PUSH(draft->arena, &step->operands, (td_step_operand){to, TD_WRITE});
@@ -15,7 +15,7 @@ td_step *td_add_copy(td_draft *draft, kir_buffer *to, kir_buffer *from) {
   return step;
 }
 
-void td_set_stage(td_draft *draft, td_step *step, kir_stage *stage, td_usage writing) {
+void td_set_stage(td_plan_draft *draft, td_step *step, kir_stage *stage, td_usage writing) {
   step->kernel = (kir_kernel){.part_count = 1};
   step->operands.count = 0;
   TD_PUSH(draft->arena, &step->kernel.stages, stage);
@@ -27,7 +27,7 @@ void td_set_stage(td_draft *draft, td_step *step, kir_stage *stage, td_usage wri
   }
 }
 
-static void add_kernel_step(td_draft *draft, kir_stage *stage, td_usage writing) {
+static void add_kernel_step(td_plan_draft *draft, kir_stage *stage, td_usage writing) {
   td_set_stage(draft, td_new_step(draft, TD__STEP__KIND__KERNEL), stage, writing);
 }
 
@@ -84,7 +84,7 @@ static td_status check_stage(const kir_stage *stage) {
   return td_error(TD_RESOURCE_EXHAUSTED, "its sizes, strides or called computation are too large to generate code for");
 }
 
-static td_status add_finished_stage(td_draft *draft, kir_stage *stage, td_usage writing) {
+static td_status add_finished_stage(td_plan_draft *draft, kir_stage *stage, td_usage writing) {
   TD_TRY(check_stage(stage));
   int64_t block = draft->target == TD_TARGET_CUDA ? td_gpu_reduction_block(stage) : reduction_block(stage);
   if (!block) {
@@ -105,13 +105,13 @@ static td_status add_finished_stage(td_draft *draft, kir_stage *stage, td_usage 
   return add_finished_stage(draft, halves[1], writing);
 }
 
-static td_status add_stage(td_draft *draft, kir_stage *stage, td_usage writing) {
+static td_status add_stage(td_plan_draft *draft, kir_stage *stage, td_usage writing) {
   TD_TRY(check_stage(stage));
   kir_finish(stage);
   return add_finished_stage(draft, kir_simplify_loops(stage), writing);
 }
 
-static td_status add_concatenate(td_draft *draft, const td_stage_inputs *inputs, const td_instruction *concatenate,
+static td_status add_concatenate(td_plan_draft *draft, const td_stage_inputs *inputs, const td_instruction *concatenate,
                                  kir_buffer *result) {
   int64_t offset = 0;
   for (size_t i = 0; i < concatenate->operand_count; i++) {
@@ -124,18 +124,18 @@ static td_status add_concatenate(td_draft *draft, const td_stage_inputs *inputs,
 }
 
 // The operand is copied and then updated. The copy goes away if nothing reads the operand afterwards.
-static td_status add_update(td_draft *draft, const td_stage_inputs *inputs, const td_instruction *update,
+static td_status add_update(td_plan_draft *draft, const td_stage_inputs *inputs, const td_instruction *update,
                             kir_buffer *result) {
   td_add_copy(draft, result, inputs->storage[update->operands[0]->id].buffer);
   if (!td_shape_bytes(update->operands[1]->shape)) return NULL;
   return add_stage(draft, td_lower_update(inputs, update, result), TD_UPDATE);
 }
 
-static kir_buffer *new_positions(td_draft *draft, int64_t row_length, int64_t count) {
+static kir_buffer *new_positions(td_plan_draft *draft, int64_t row_length, int64_t count) {
   return td_new_buffer(draft, count * (int64_t)td_type_size(td_position_type(row_length)));
 }
 
-static td_status add_scatter(td_draft *draft, const td_stage_inputs *inputs, const td_instruction *scatter,
+static td_status add_scatter(td_plan_draft *draft, const td_stage_inputs *inputs, const td_instruction *scatter,
                              kir_buffer **results) {
   enum { MOST_UNSORTED_ROWS = 32 };
   for (size_t i = 0; i < scatter->operand_count / 2; i++)
@@ -157,14 +157,14 @@ static td_status add_scatter(td_draft *draft, const td_stage_inputs *inputs, con
   return add_stage(draft, td_lower_scatter_runs(inputs, scatter, &sorted, results), TD_UPDATE);
 }
 
-static kir_buffer *new_like(td_draft *draft, kir_buffer *model) {
+static kir_buffer *new_like(td_plan_draft *draft, kir_buffer *model) {
   kir_buffer *buffer = td_new_buffer(draft, model->bytes);
   td_planned(buffer)->shape = td_planned(model)->shape;
   return buffer;
 }
 
 // The arrays go back and forth between two buffers each, one of which can be the result.
-static td_status add_moving_sort(td_draft *draft, const td_stage_inputs *inputs, const td_instruction *sort,
+static td_status add_moving_sort(td_plan_draft *draft, const td_stage_inputs *inputs, const td_instruction *sort,
                                  kir_buffer **results) {
   const td_shape *shape = sort->operands[0]->shape;
   int64_t dimension = sort->attributes->dimensions.items[0], count = td_shape_element_count(shape);
@@ -195,7 +195,7 @@ static td_status add_moving_sort(td_draft *draft, const td_stage_inputs *inputs,
   return NULL;
 }
 
-static td_status add_sort(td_draft *draft, const td_stage_inputs *inputs, const td_instruction *sort,
+static td_status add_sort(td_plan_draft *draft, const td_stage_inputs *inputs, const td_instruction *sort,
                           kir_buffer **results) {
   const td_shape *shape = sort->operands[0]->shape;
   int64_t length = shape->dims[sort->attributes->dimensions.items[0]];
@@ -211,7 +211,7 @@ static td_status add_sort(td_draft *draft, const td_stage_inputs *inputs, const 
 }
 
 // A library call needs its operands in memory, and to be the whole of one step.
-static td_status add_whole(td_draft *draft, const td_stage_inputs *inputs, const td_instruction *instruction,
+static td_status add_whole(td_plan_draft *draft, const td_stage_inputs *inputs, const td_instruction *instruction,
                            kir_buffer **results) {
   kir_stage *stage = td_lower_whole(inputs, instruction, results);
   td_library_call *call = draft->target == TD_TARGET_CUDA ? td_describe_library_call(draft->arena, instruction) : NULL;
@@ -234,7 +234,7 @@ static td_status add_whole(td_draft *draft, const td_stage_inputs *inputs, const
   return NULL;
 }
 
-td_status td_add_compute_steps(td_draft *draft, const td_stage_inputs *inputs, const td_instruction *instruction,
+td_status td_add_compute_steps(td_plan_draft *draft, const td_stage_inputs *inputs, const td_instruction *instruction,
                                kir_buffer **results) {
   if (!results[0]->bytes) return NULL;
   switch (instruction->opcode) {

@@ -8,20 +8,20 @@ td_planned_buffer *td_planned(kir_buffer *buffer) {
   return planned;
 }
 
-kir_buffer *td_new_buffer(td_draft *draft, int64_t bytes) {
+kir_buffer *td_new_buffer(td_plan_draft *draft, int64_t bytes) {
   td_planned_buffer *planned = TD_NEW(draft->arena, td_planned_buffer, 1);
   planned->buffer = (kir_buffer){draft->buffers.count, bytes};
   TD_PUSH(draft->arena, &draft->buffers, planned);
   return &planned->buffer;
 }
 
-td_step *td_new_step(td_draft *draft, Td__Step__Kind kind) {
+td_step *td_new_step(td_plan_draft *draft, Td__Step__Kind kind) {
   td_step *step = TD_NEW(draft->arena, td_step, 1);
   step->kind = kind;
   TD_PUSH(draft->arena, &draft->steps, step);
   return step;
 }
 
-void td_add_sources(td_draft *draft, td_step *step, td_sources sources) {
+void td_add_sources(td_plan_draft *draft, td_step *step, td_sources sources) {
   for (size_t i = 0; i < sources.count; i++) TD_PUSH(draft->arena, &step->sources, sources.items[i]);
 }

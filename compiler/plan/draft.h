@@ -60,7 +60,7 @@ typedef struct td_compiled_loop {
   td_planned_buffer *progress, *start;     // The second is a constant, which the first begins as.
 } td_compiled_loop;
 
-typedef struct td_draft {
+typedef struct td_plan_draft {
   td_arena *arena;
   td_target target;
   td_steps steps;
@@ -69,32 +69,32 @@ typedef struct td_draft {
   TD_VECTOR(td_alias) reusable;
   int64_t temp_bytes;
   const struct td_lifetime *lifetimes;  // By buffer id, once memory is assigned.
-} td_draft;
+} td_plan_draft;
 
 // The buffer that stands for all that share this one's memory.
 td_planned_buffer *td_planned(kir_buffer *buffer);
-kir_buffer *td_new_buffer(td_draft *draft, int64_t bytes);
-void td_add_sources(td_draft *draft, td_step *step, td_sources sources);
+kir_buffer *td_new_buffer(td_plan_draft *draft, int64_t bytes);
+void td_add_sources(td_plan_draft *draft, td_step *step, td_sources sources);
 // Appends a step.
-td_step *td_new_step(td_draft *draft, Td__Step__Kind kind);
+td_step *td_new_step(td_plan_draft *draft, Td__Step__Kind kind);
 
 // ---- In the order in which they run ----
 
 // schedule.c: one step for each stage, copy, jump and feed.
-TD_MUST_USE td_status td_schedule(const td_module *module, const td_compile_options *options, td_draft *draft);
+TD_MUST_USE td_status td_schedule(const td_module *module, const td_compile_options *options, td_plan_draft *draft);
 // stage_fusion.c: makes one stage of several over the same points.
-void td_fuse_stages(td_draft *draft, const td_module *module);
+void td_fuse_stages(td_plan_draft *draft, const td_module *module);
 // row_fusion.c: joins stages into kernels whose intermediate arrays stay in cache.
-void td_fuse_rows(td_draft *draft);
+void td_fuse_rows(td_plan_draft *draft);
 // memory.c: gives each buffer its place. With `reuse`, removes copies and shares memory.
-TD_MUST_USE td_status td_assign_memory(td_draft *draft, const td_module *module, bool reuse);
+TD_MUST_USE td_status td_assign_memory(td_plan_draft *draft, const td_module *module, bool reuse);
 
 // loop_nests.c: makes one native function of each nest of loops whose steps are small.
-void td_compile_small_loops(td_draft *draft);
+void td_compile_small_loops(td_plan_draft *draft);
 
 // profile.c: makes the plan time itself, as Compile.profile says. Returns the text that describes the steps.
-const char *td_add_clocks(td_draft *draft, const td_module *module, Td__Signature *signature);
+const char *td_add_clocks(td_plan_draft *draft, const td_module *module, Td__Signature *signature);
 
 // encode.c: the plan but for its code, and a step for each distinct kernel. For a compiled loop, that is its label.
-Td__Plan *td_encode_plan(td_draft *draft, td_steps *kernels);
-void td_print_draft(td_draft *draft, td_text *text, bool with_places);
+Td__Plan *td_encode_plan(td_plan_draft *draft, td_steps *kernels);
+void td_print_draft(td_plan_draft *draft, td_text *text, bool with_places);

@@ -17,13 +17,13 @@ typedef struct encoder {
 // A compiled loop is three steps: one starts its progress, one calls it, and one calls it again unless it has ended.
 enum { LOOP_STEPS = 3 };
 
-static bool begins_loop(const td_draft *draft, size_t t) {
+static bool begins_loop(const td_plan_draft *draft, size_t t) {
   return draft->steps.items[t]->loop && (!t || draft->steps.items[t - 1]->loop != draft->steps.items[t]->loop);
 }
 
 // Returns how many the plan has. A void step has the position of the next one that is not, and a step within a compiled
 // loop that of the call.
-static size_t number_steps(td_draft *draft) {
+static size_t number_steps(td_plan_draft *draft) {
   size_t count = 0;
   for (size_t t = 0; t < draft->steps.count; t++) {
     td_step *step = draft->steps.items[t];
@@ -128,7 +128,7 @@ static void encode_loop(encoder *e, td_step *head) {
   choice->targets[loop->exits.count] = (uint32_t)head->position + 1;
 }
 
-Td__Plan *td_encode_plan(td_draft *draft, td_steps *kernels) {
+Td__Plan *td_encode_plan(td_plan_draft *draft, td_steps *kernels) {
   Td__Plan *plan = td_message_new(draft->arena, &td__plan__descriptor);
   encoder e = {draft->arena, plan, kernels};
   plan->steps = TD_NEW(e.arena, Td__Step *, number_steps(draft));
@@ -169,7 +169,7 @@ static void print_loop(td_arena *arena, td_text *text, const td_step *head, bool
   kir_print_loop_nest(arena, text, &loop->nest);
 }
 
-void td_print_draft(td_draft *draft, td_text *text, bool with_places) {
+void td_print_draft(td_plan_draft *draft, td_text *text, bool with_places) {
   td_arena *arena = draft->arena;
   number_steps(draft);
   for (size_t t = 0; t < draft->steps.count; t++) {

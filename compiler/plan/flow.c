@@ -129,7 +129,7 @@ static void trace_step(tracer *t, const td_step *step) {
   }
 }
 
-static void add_parameters(tracer *t, const td_draft *draft, const td_instructions *parameters) {
+static void add_parameters(tracer *t, const td_plan_draft *draft, const td_instructions *parameters) {
   for (size_t i = 0, id = 0; i < parameters->count; i++) {
     td_flow_node *node = place(t, new_node(t, TD_FLOW_PARAMETER));
     node->number = i;
@@ -138,7 +138,7 @@ static void add_parameters(tracer *t, const td_draft *draft, const td_instructio
   }
 }
 
-static void add_results(tracer *t, const td_draft *draft, size_t leaf_count) {
+static void add_results(tracer *t, const td_plan_draft *draft, size_t leaf_count) {
   for (size_t i = 0, number = 0; i < leaf_count; i++) {
     const td_planned_buffer *result = draft->buffers.items[draft->parameter_count + i];
     if (!td_shape_is_array(result->shape)) continue;
@@ -148,7 +148,7 @@ static void add_results(tracer *t, const td_draft *draft, size_t leaf_count) {
   }
 }
 
-td_flow_nodes td_trace_flow(const td_draft *draft, const td_module *module) {
+td_flow_nodes td_trace_flow(const td_plan_draft *draft, const td_module *module) {
   tracer t = {draft->arena, TD_NEW(draft->arena, buffer_notes, draft->buffers.count)};
   td_flow_node whole = {0};
   TD_PUSH(t.arena, &t.open, &whole);

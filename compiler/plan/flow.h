@@ -34,4 +34,4 @@ typedef struct td_flow_node {
 } td_flow_node;
 
 // Copies that memory assignment removed are seen through.
-td_flow_nodes td_trace_flow(const td_draft *draft, const td_module *module);
+td_flow_nodes td_trace_flow(const td_plan_draft *draft, const td_module *module);

@@ -23,7 +23,7 @@ typedef TD_VECTOR(event) events;
 typedef TD_VECTOR(block *) blocks;
 
 // For each step.
-static block **find_blocks(td_draft *draft) {
+static block **find_blocks(td_plan_draft *draft) {
   td_steps steps = draft->steps;
   block **of_step = TD_NEW(draft->arena, block *, steps.count);
   for (size_t t = 0; t < steps.count; t++) {
@@ -46,7 +46,7 @@ static block **find_blocks(td_draft *draft) {
   return of_step;
 }
 
-static void find_gates(td_draft *draft, block **of_step) {
+static void find_gates(td_plan_draft *draft, block **of_step) {
   td_steps steps = draft->steps;
   int64_t *changes = TD_NEW(draft->arena, int64_t, steps.count + 1);  // In the number of jumps that pass.
   for (size_t t = 0; t < steps.count; t++) {
@@ -67,7 +67,7 @@ static void find_gates(td_draft *draft, block **of_step) {
   }
 }
 
-static events *list_events(td_draft *draft, block **of_step) {
+static events *list_events(td_plan_draft *draft, block **of_step) {
   events *lists = TD_NEW(draft->arena, events, draft->buffers.count);
   for (size_t t = 0; t < draft->steps.count; t++) {
     const td_step *step = draft->steps.items[t];
@@ -157,7 +157,7 @@ static td_lifetime trace(tracer *t, events list) {
   return (td_lifetime){TD_COPY(t->arena, td_span, t->spans.items, t->spans.count), t->spans.count, t->spans.count};
 }
 
-td_lifetime *td_find_lifetimes(td_draft *draft, const td_alias *aliases, size_t alias_count) {
+td_lifetime *td_find_lifetimes(td_plan_draft *draft, const td_alias *aliases, size_t alias_count) {
   block **of_step = find_blocks(draft);
   find_gates(draft, of_step);
   events *lists = list_events(draft, of_step);

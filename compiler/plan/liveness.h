@@ -15,7 +15,7 @@ typedef struct td_lifetime {
 } td_lifetime;
 
 // By buffer id. Constants get none, and of the parameters only those in `aliases`. Also numbers the steps.
-td_lifetime *td_find_lifetimes(td_draft *draft, const td_alias *aliases, size_t alias_count);
+td_lifetime *td_find_lifetimes(td_plan_draft *draft, const td_alias *aliases, size_t alias_count);
 bool td_lifetimes_overlap(const td_lifetime *a, const td_lifetime *b);
 // Leaves `other` empty.
 void td_join_lifetimes(td_arena *arena, td_lifetime *into, td_lifetime *other);

@@ -60,7 +60,7 @@ static size_t find_end(td_steps steps, size_t head) {
 }
 
 typedef struct builder {
-  td_draft *draft;
+  td_plan_draft *draft;
   td_compiled_loop *loop;
   size_t first, end;
   size_t *statement_at;  // For each step from the first: its own statement, or the next.
@@ -151,7 +151,7 @@ static void add_progress(builder *b, int64_t offset) {
   loop->start->literal = (td_bytes){start, count * sizeof *start};
 }
 
-static void compile_loop(td_draft *draft, size_t first, size_t end, int64_t progress_offset) {
+static void compile_loop(td_plan_draft *draft, size_t first, size_t end, int64_t progress_offset) {
   builder b = {draft, TD_NEW(draft->arena, td_compiled_loop, 1), first, end,
                TD_NEW(draft->arena, size_t, end - first + 1)};
   td_step **steps = draft->steps.items;
@@ -164,7 +164,7 @@ static void compile_loop(td_draft *draft, size_t first, size_t end, int64_t prog
   add_progress(&b, progress_offset);
 }
 
-void td_compile_small_loops(td_draft *draft) {
+void td_compile_small_loops(td_plan_draft *draft) {
   int64_t progress_offset = draft->temp_bytes;
   for (size_t t = 0; t < draft->steps.count; t++) draft->steps.items[t]->position = t;
   for (size_t t = 0; t < draft->steps.count;) {

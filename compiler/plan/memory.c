@@ -5,7 +5,7 @@
 #include "compiler/plan/packing.h"
 
 typedef struct assigner {
-  td_draft *draft;
+  td_plan_draft *draft;
   td_lifetime *lifetimes;
 } assigner;
 
@@ -71,7 +71,7 @@ static void work_in_place(assigner *a, const bool *is_wanted_for_alias) {
 
 // Returns, by buffer id, the results that may take a donated argument's memory.
 static bool *find_reusable(assigner *a, const td_module *module) {
-  td_draft *draft = a->draft;
+  td_plan_draft *draft = a->draft;
   bool *is_reusable = TD_NEW(draft->arena, bool, draft->buffers.count);
   for (size_t i = 0; i < module->aliases.count; i++) {
     td_alias alias = module->aliases.items[i];
@@ -84,7 +84,7 @@ static bool *find_reusable(assigner *a, const td_module *module) {
   return is_reusable;
 }
 
-td_status td_assign_memory(td_draft *draft, const td_module *module, bool reuse) {
+td_status td_assign_memory(td_plan_draft *draft, const td_module *module, bool reuse) {
   assigner a = {draft, td_find_lifetimes(draft, module->aliases.items, module->aliases.count)};
   if (reuse) {
     remove_copies(&a);

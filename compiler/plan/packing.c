@@ -21,7 +21,7 @@ typedef struct region {
 } region;
 
 typedef struct packer {
-  td_draft *draft;
+  td_plan_draft *draft;
   const td_lifetime *lifetimes;
   region working;
   TD_VECTOR(region) results;
@@ -92,7 +92,7 @@ static int compare_sizes(const void *a, const void *b) {
 
 // One that may be given an argument's memory has none to lend.
 static void list_lent_results(packer *p) {
-  td_draft *draft = p->draft;
+  td_plan_draft *draft = p->draft;
   bool *is_reusable = TD_NEW(draft->arena, bool, draft->buffers.count);
   for (size_t i = 0; i < draft->reusable.count; i++) is_reusable[draft->reusable.items[i].result_leaf] = true;
   for (size_t id = 0; id < draft->buffers.count; id++) {
@@ -133,7 +133,7 @@ static region *place(packer *p, td_planned_buffer *buffer) {
   return r;
 }
 
-td_status td_pack_temporaries(td_draft *draft, bool reuse) {
+td_status td_pack_temporaries(td_plan_draft *draft, bool reuse) {
   const int64_t most_bytes = INT64_C(1) << 61;
   packer p = {draft, draft->lifetimes, {.end_step = SIZE_MAX}};
   give_back(draft->arena, &p.working, (gap){0, INT64_MAX});

@@ -4,4 +4,4 @@
 #include "compiler/plan/liveness.h"
 
 // Without `reuse`, no two share memory.
-TD_MUST_USE td_status td_pack_temporaries(td_draft *draft, bool reuse);
+TD_MUST_USE td_status td_pack_temporaries(td_plan_draft *draft, bool reuse);

@@ -70,13 +70,13 @@ static bool is_timed(const td_step *step) {
   return !step->is_void && (step->kind == TD__STEP__KIND__KERNEL || step->kind == TD__STEP__KIND__COPY);
 }
 
-static void add_clock(td_draft *draft, kir_buffer *const *tables, uint64_t row) {
+static void add_clock(td_plan_draft *draft, kir_buffer *const *tables, uint64_t row) {
   td_step *clock = td_new_step(draft, TD__STEP__KIND__CLOCK);
   clock->count = row;
   for (int i = 0; i < 2; i++) TD_PUSH(draft->arena, &clock->operands, (td_step_operand){tables[i], TD_UPDATE});
 }
 
-const char *td_add_clocks(td_draft *draft, const td_module *module, Td__Signature *signature) {
+const char *td_add_clocks(td_plan_draft *draft, const td_module *module, Td__Signature *signature) {
   td_arena *arena = draft->arena;
   td_steps steps = draft->steps;
   bool is_gpu = draft->target == TD_TARGET_CUDA;

@@ -54,7 +54,7 @@ typedef struct group {
 } group;
 
 typedef struct fuser {
-  td_draft *draft;
+  td_plan_draft *draft;
   const budget *budget;
   size_t *access_counts;  // By buffer id.
 } fuser;
@@ -315,7 +315,7 @@ static bool may_join(const fuser *f, const td_step *step) {
          (f->budget->takes_any_stage || !(stage->is_ordered || stage->is_scan || kir_is_matrix_product(stage)));
 }
 
-void td_fuse_rows(td_draft *draft) {
+void td_fuse_rows(td_plan_draft *draft) {
   fuser f = {draft, &budgets[draft->target], TD_NEW(draft->arena, size_t, draft->buffers.count)};
   td_steps steps = draft->steps;
   for (size_t s = 0; s < steps.count; s++) {

@@ -7,7 +7,7 @@
 #include "core/base/limits.h"
 
 typedef struct scheduler {
-  td_draft *draft;
+  td_plan_draft *draft;
   td_arena *arena;
   bool with_fusion, keeps_sources;
   const bool *effects;
@@ -322,15 +322,15 @@ static void number_feeds(scheduler *s, const td_module *module) {
   }
 }
 
-static void place_new_buffers(td_draft *draft, size_t first, Td__Slice__Space space) {
+static void place_new_buffers(td_plan_draft *draft, size_t first, Td__Slice__Space space) {
   for (size_t id = first; id < draft->buffers.count; id++) {
     draft->buffers.items[id]->space = space;
     draft->buffers.items[id]->index = id - first;
   }
 }
 
-td_status td_schedule(const td_module *module, const td_compile_options *options, td_draft *draft) {
-  *draft = (td_draft){module->arena, options->target};
+td_status td_schedule(const td_module *module, const td_compile_options *options, td_plan_draft *draft) {
+  *draft = (td_plan_draft){module->arena, options->target};
   scheduler s = {draft, module->arena, td_pass_is_enabled(options, "fusion"),
                  options->profiles || td_plan_is_dumped(options), td_module_effects(module)};
   number_feeds(&s, module);

@@ -29,7 +29,7 @@ typedef struct buffer_notes {
 } buffer_notes;
 
 typedef struct fuser {
-  td_draft *draft;
+  td_plan_draft *draft;
   buffer_notes *notes;  // By id.
   size_t search;
   size_t first_movable;  // The steps before it are beyond a jump.
@@ -227,7 +227,7 @@ static void drop_unread_stores(fuser *f, td_step *step) {
   count_accesses(f, step, 1);
 }
 
-void td_fuse_stages(td_draft *draft, const td_module *module) {
+void td_fuse_stages(td_plan_draft *draft, const td_module *module) {
   fuser f = {draft, TD_NEW(draft->arena, buffer_notes, draft->buffers.count)};
   td_steps steps = draft->steps;
   for (size_t t = 0; t < steps.count; t++) count_accesses(&f, steps.items[t], 1);

@@ -10,7 +10,7 @@ static void walk(td_rewrite *pass, td_computation *computation) {
   td_arena *arena = computation->module->arena;
   td_rewriter r = {.pass = pass, .arena = arena, .computation = computation};
   td_instructions old = computation->instructions, *rebuilt = &computation->instructions;
-  *rebuilt = (td_instructions){.items = TD_NEW(arena, td_value, old.count), .capacity = old.count};
+  *rebuilt = (td_instructions){.items = TD_NEW(arena, hlo_value, old.count), .capacity = old.count};
   // Behind the walk, the old list holds each instruction's replacement.
   for (size_t i = 0; i < old.count; i++) {
     td_instruction *instruction = old.items[i];
@@ -18,7 +18,7 @@ static void walk(td_rewrite *pass, td_computation *computation) {
       instruction->operands[k] = old.items[instruction->operands[k]->id];
     }
     r.origin = instruction;
-    td_value replacement = instruction->opcode == TD_OP_PARAMETER ? NULL : pass->rule(&r, instruction);
+    hlo_value replacement = instruction->opcode == TD_OP_PARAMETER ? NULL : pass->rule(&r, instruction);
     if (replacement) {
       old.items[i] = replacement;
     } else {
@@ -58,8 +58,8 @@ td_rewriter td_rewrite_callee(const td_rewriter *r, const char *name) {
   return callee;
 }
 
-static td_value add(td_rewriter *r, td_instruction *prototype) {
-  td_value replacement = NULL;
+static hlo_value add(td_rewriter *r, td_instruction *prototype) {
+  hlo_value replacement = NULL;
   if (r->depth < MAX_RULE_DEPTH && prototype->opcode != TD_OP_PARAMETER) {
     r->depth++;
     replacement = r->pass->rule(r, prototype);
@@ -68,7 +68,7 @@ static td_value add(td_rewriter *r, td_instruction *prototype) {
   return replacement ? replacement : td_computation_append(r->computation, prototype);
 }
 
-td_value td_emit(td_rewriter *r, td_instruction prototype) {
+hlo_value td_emit(td_rewriter *r, td_instruction prototype) {
   static const td_attributes none;
   if (!prototype.attributes) prototype.attributes = &none;
   prototype.file = r->origin->file;
@@ -87,14 +87,14 @@ td_value td_emit(td_rewriter *r, td_instruction prototype) {
   return add(r, &prototype);
 }
 
-td_value td_emit_copy(td_rewriter *r, const td_instruction *model, td_value *operands) {
+hlo_value td_emit_copy(td_rewriter *r, const td_instruction *model, hlo_value *operands) {
   td_instruction copy = *model;
   copy.operands = operands;
   return add(r, &copy);
 }
 
-td_value td_emit_among(td_rewriter *r, const td_instruction *model, const td_value *copies) {
-  td_value *operands = TD_NEW(r->arena, td_value, model->operand_count);
+hlo_value td_emit_among(td_rewriter *r, const td_instruction *model, const hlo_value *copies) {
+  hlo_value *operands = TD_NEW(r->arena, hlo_value, model->operand_count);
   for (size_t k = 0; k < model->operand_count; k++) operands[k] = copies[model->operands[k]->id];
   return td_emit_copy(r, model, operands);
 }
@@ -118,9 +118,9 @@ void td_rewrite_charge(td_rewriter *r, const td_computation *callee) {
                               TD_MAX_INLINED_SIZE));
 }
 
-td_value td_emit_body(td_rewriter *r, const td_computation *callee, const td_value *arguments) {
+hlo_value td_emit_body(td_rewriter *r, const td_computation *callee, const hlo_value *arguments) {
   td_rewrite_charge(r, callee);
-  td_value *copies = TD_NEW(r->arena, td_value, callee->instructions.count);
+  hlo_value *copies = TD_NEW(r->arena, hlo_value, callee->instructions.count);
   td_instructions operands = {0};
   for (size_t i = 0; i < callee->instructions.count; i++) {
     const td_instruction *x = callee->instructions.items[i];

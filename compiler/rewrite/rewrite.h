@@ -3,12 +3,12 @@
 
 #include "core/hlo/graph.h"
 
-typedef td_instruction *td_value;
+typedef td_instruction *hlo_value;
 typedef struct td_rewriter td_rewriter;
 
 // Gives what takes the place of `instruction`, or NULL to keep it. Its operands have been rewritten already. A rule
 // also sees the instructions that it emits, though only a few levels deep. Ids are stale until the walk is over.
-typedef td_value (*td_rule)(td_rewriter *r, td_instruction *instruction);
+typedef hlo_value (*td_rule)(td_rewriter *r, td_instruction *instruction);
 
 // What lasts for a whole pass.
 typedef struct td_rewrite {
@@ -39,15 +39,15 @@ _Noreturn void td_rewrite_fail(td_rewriter *r, td_status status);
 td_rewriter td_rewrite_callee(const td_rewriter *r, const char *name);
 
 // Adds an instruction with its own copy of the operand and callee lists, and with the inferred shape.
-td_value td_emit(td_rewriter *r, td_instruction prototype);
+hlo_value td_emit(td_rewriter *r, td_instruction prototype);
 
 // The same op on other operands of the same shapes.
-td_value td_emit_copy(td_rewriter *r, const td_instruction *model, td_value *operands);
+hlo_value td_emit_copy(td_rewriter *r, const td_instruction *model, hlo_value *operands);
 // The same, with the operands that `copies` has for the model's, by id.
-td_value td_emit_among(td_rewriter *r, const td_instruction *model, const td_value *copies);
+hlo_value td_emit_among(td_rewriter *r, const td_instruction *model, const hlo_value *copies);
 
 // Emits the instructions of `callee`, and gives its result.
-td_value td_emit_body(td_rewriter *r, const td_computation *callee, const td_value *arguments);
+hlo_value td_emit_body(td_rewriter *r, const td_computation *callee, const hlo_value *arguments);
 // Whether the pass may copy one more body. If so, td_rewrite_charge, which td_emit_body calls, will not fail.
 bool td_rewrite_can_copy(const td_rewriter *r, const td_computation *callee);
 void td_rewrite_charge(td_rewriter *r, const td_computation *callee);

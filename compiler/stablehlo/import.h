@@ -81,7 +81,7 @@ typedef struct shlo_step {
   const mlir_op *op;
   shlo_values operands;
   mlir_entry *properties[SHLO_MOST_PROPERTIES];
-  td_draft draft;  // With the rule's opcode, and the attributes that the properties give.
+  td_instruction_draft draft;  // With the rule's opcode, and the attributes that the properties give.
 } shlo_step;
 
 typedef void shlo_converter(shlo_step *s);

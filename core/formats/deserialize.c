@@ -62,7 +62,7 @@ static td_accuracy read_accuracy(const Td__HloInstructionProto__ResultAccuracy *
 }
 
 static td_status read_instruction(decoder *d, const Td__HloInstructionProto *proto) {
-  td_draft draft = {{.name = td_plain_name(d->arena, proto->name)}};
+  td_instruction_draft draft = {{.name = td_plain_name(d->arena, proto->name)}};
   td_instruction *instruction = &draft.instruction;
   TD_TRY(td_read_opcode(proto->opcode, strlen(proto->opcode), &draft));
   TD_TRY(td_shape_from_proto(d->arena, proto->shape, &instruction->shape));

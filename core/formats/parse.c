@@ -128,7 +128,7 @@ static td_instruction *parse_operand(td_parser *parser, const td_instruction *us
   return operand;
 }
 
-static void parse_arguments(td_parser *parser, td_draft *draft) {
+static void parse_arguments(td_parser *parser, td_instruction_draft *draft) {
   td_scanner *s = &parser->scanner;
   td_instruction *instruction = &draft->instruction;
   if (instruction->opcode == TD_OP_PARAMETER || instruction->opcode == TD_OP_CONSTANT) {
@@ -155,10 +155,10 @@ static td_instruction *parse_instruction(td_parser *parser) {
   td_position position = td_scan_locate(s, td_scan_here(s));
   td_word name = td_scan_name(s, "an instruction or '}'");
   td_scan_expect(s, "=");
-  td_draft draft = {{.shape = parse_shape(parser),
-                     .name = td_word_copy(s->arena, name),
-                     .line = position.line,
-                     .column = position.column}};
+  td_instruction_draft draft = {{.shape = parse_shape(parser),
+                                 .name = td_word_copy(s->arena, name),
+                                 .line = position.line,
+                                 .column = position.column}};
   td_word op = td_scan_name(s, "an op");
   td_scan_fail(s, op.start, td_read_opcode(op.start, op.length, &draft));
   if (s->error) return NULL;

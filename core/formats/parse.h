@@ -14,4 +14,4 @@ typedef struct td_parser {
 } td_parser;
 
 // Reads `, name=value` for as long as that follows.
-void td_parse_attributes(td_parser *parser, td_draft *draft);
+void td_parse_attributes(td_parser *parser, td_instruction_draft *draft);

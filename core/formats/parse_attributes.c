@@ -176,7 +176,8 @@ static void parse_callee(td_parser *parser, callee_vector *callees, size_t posit
   callees->items[position] = callee;
 }
 
-static void parse_value(td_parser *parser, const td_attribute *row, td_draft *draft, callee_vector *callees) {
+static void parse_value(td_parser *parser, const td_attribute *row, td_instruction_draft *draft,
+                        callee_vector *callees) {
   td_scanner *s = &parser->scanner;
   td_attributes *attributes = &draft->attributes.kept;
   switch (row->kind) {
@@ -226,7 +227,7 @@ static const td_attribute *take_row(open_rows *rows, td_word name) {
   return NULL;
 }
 
-void td_parse_attributes(td_parser *parser, td_draft *draft) {
+void td_parse_attributes(td_parser *parser, td_instruction_draft *draft) {
   td_scanner *s = &parser->scanner;
   td_opcode opcode = draft->instruction.opcode;
   const char *start = s->at, *op_name = td_op_of(opcode)->name;

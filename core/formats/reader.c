@@ -11,7 +11,7 @@
 #include "core/hlo/names.h"
 
 // Such as copy-start and all-reduce-done. A plain async-start names its work with `calls`, as a fusion does.
-static bool read_asynchronous_opcode(const char *name, size_t length, td_draft *draft) {
+static bool read_asynchronous_opcode(const char *name, size_t length, td_instruction_draft *draft) {
   static const char *const endings[] = {[TD_STARTING] = "-start", [TD_UPDATING] = "-update", [TD_FINISHING] = "-done"};
   for (td_phase phase = TD_STARTING; phase <= TD_FINISHING; phase++) {
     size_t stem = length - strlen(endings[phase]);
@@ -26,7 +26,7 @@ static bool read_asynchronous_opcode(const char *name, size_t length, td_draft *
   return false;
 }
 
-td_status td_read_opcode(const char *name, size_t length, td_draft *draft) {
+td_status td_read_opcode(const char *name, size_t length, td_instruction_draft *draft) {
   draft->instruction.opcode = td_opcode_by_name(name, length);
   if (draft->instruction.opcode != TD_OPCODE_COUNT || read_asynchronous_opcode(name, length, draft)) return NULL;
   td_brief_name_text given;
@@ -36,7 +36,7 @@ td_status td_read_opcode(const char *name, size_t length, td_draft *draft) {
                   is_dynamic ? "for dynamic shapes, which are not supported" : "unknown or not supported");
 }
 
-static td_status settle_comparison(td_draft *draft) {
+static td_status settle_comparison(td_instruction_draft *draft) {
   static const unsigned classes[] = {
       [TD_COMPARE_UNSTATED] = TD_CLASS_ANY,
       [TD_COMPARE_FLOAT] = TD_CLASS_INEXACT,
@@ -80,7 +80,7 @@ static td_instruction *append_constant(td_computation *computation, td_instructi
 
 // Products are summed in f32 at least, and in f64 if that is among their types. So the highest precision does all
 // that any algorithm asks.
-static td_status settle_algorithm(td_draft *draft) {
+static td_status settle_algorithm(td_instruction_draft *draft) {
   static const int64_t precisions[] = {TD_PRECISION_HIGH, TD_PRECISION_HIGH, TD_PRECISION_HIGHEST,
                                        TD_PRECISION_HIGHEST};
   td_dot_algorithm algorithm = draft->attributes.dot_algorithm;
@@ -92,7 +92,7 @@ static td_status settle_algorithm(td_draft *draft) {
   return NULL;
 }
 
-static td_status check_accuracy(const td_draft *draft) {
+static td_status check_accuracy(const td_instruction_draft *draft) {
   const td_accuracy *asked = &draft->accuracy;
   td_type type = draft->instruction.shape->type;
   if (!asked->has_tolerance || (type != TD_F64 && type != TD_C128) || draft->instruction.opcode == TD_OP_SQRT)
@@ -105,7 +105,7 @@ static td_status check_accuracy(const td_draft *draft) {
 }
 
 // Narrower floats and c64 are always computed in a wider type and then rounded. On request, so is f32.
-static bool needs_widening(const td_draft *draft) {
+static bool needs_widening(const td_instruction_draft *draft) {
   const td_instruction *x = &draft->instruction;
   return (draft->accuracy.is_highest || draft->accuracy.has_tolerance) && td_op_is(x->opcode, TD_IS_TRANSCENDENTAL) &&
          x->operand_count == 1 && x->shape->type == TD_F32 && td_shape_equal(x->shape, x->operands[0]->shape);
@@ -125,7 +125,7 @@ static td_instruction *append_widened(td_computation *computation, const td_inst
   return last;
 }
 
-static td_status append_synchronous(td_reader *reader, td_draft *draft, td_instruction **instruction) {
+static td_status append_synchronous(td_reader *reader, td_instruction_draft *draft, td_instruction **instruction) {
   td_instruction *prototype = &draft->instruction;
   td_read_attributes *attributes = &draft->attributes;
   switch (prototype->opcode) {
@@ -167,7 +167,7 @@ static size_t result_position(td_opcode opcode) {
   return opcode != TD_OP_COPY;
 }
 
-static td_status append_start(td_reader *reader, td_draft *draft, td_instruction **instruction) {
+static td_status append_start(td_reader *reader, td_instruction_draft *draft, td_instruction **instruction) {
   td_replacer r = {reader->computation, &draft->instruction};
   const td_shape *pending = r.original->shape;
   size_t position = result_position(r.original->opcode), count = r.original->operand_count;
@@ -186,7 +186,7 @@ static td_status append_start(td_reader *reader, td_draft *draft, td_instruction
   return NULL;
 }
 
-td_status td_append_draft(td_reader *reader, td_draft *draft, td_instruction **instruction) {
+td_status td_append_draft(td_reader *reader, td_instruction_draft *draft, td_instruction **instruction) {
   const td_instruction *given = &draft->instruction;
   bool is_only_result = given->opcode == TD_OP_ALL_REDUCE;
   if (draft->phase == TD_SYNCHRONOUS) return append_synchronous(reader, draft, instruction);

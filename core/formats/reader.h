@@ -21,15 +21,15 @@ typedef struct td_accuracy {
 typedef enum td_phase { TD_SYNCHRONOUS, TD_STARTING, TD_UPDATING, TD_FINISHING } td_phase;
 
 // An instruction as it was read.
-typedef struct td_draft {
+typedef struct td_instruction_draft {
   td_instruction instruction;  // Without attributes.
   td_phase phase;
   td_accuracy accuracy;
   td_read_attributes attributes;
   const void *const *leaves;  // Of a constant, row-major.
-} td_draft;
+} td_instruction_draft;
 
-TD_MUST_USE td_status td_read_opcode(const char *name, size_t length, td_draft *draft);
+TD_MUST_USE td_status td_read_opcode(const char *name, size_t length, td_instruction_draft *draft);
 // Settles what the read-only attributes say, and appends the instruction. A tuple constant becomes a tuple of
 // constants.
-TD_MUST_USE td_status td_append_draft(td_reader *reader, td_draft *draft, td_instruction **instruction);
+TD_MUST_USE td_status td_append_draft(td_reader *reader, td_instruction_draft *draft, td_instruction **instruction);

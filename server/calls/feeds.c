@@ -19,7 +19,7 @@ typedef struct writer {
 typedef struct reading {
   td_transfer transfer;
   uint64_t execution;
-  td_reader *reader;  // NULL if the run had ended and left nothing.
+  td_outfeed_reader *reader;  // NULL if the run had ended and left nothing.
 } reading;
 
 // A Queue message that is left out means device 0 and channel 0.
@@ -244,7 +244,7 @@ static td_status advance_reading(td_request *request) {
 
 static void reading_finished(td_request *request, td_status status) {
   reading *self = (reading *)request;
-  td_reader *reader = self->reader;
+  td_outfeed_reader *reader = self->reader;
   if (!reader) return;
   self->reader = NULL;
   reader->request = NULL;
@@ -267,7 +267,7 @@ static td_status take_receipt(td_request *request, const void *message) {
   const Td__Receipt *call = message;
   Td__Queue name = given_name(call->queue);
   TD_TRY(td_request_set_device(request, name.device));
-  td_reader *reader = td_borrower_find(request, name.channel, call->request);
+  td_outfeed_reader *reader = td_borrower_find(request, name.channel, call->request);
   if (reader && !reader->request) {
     td_reader_end(reader, !call->declines);
   } else if (!call->declines) {

@@ -57,19 +57,19 @@ void td_entry_free(td_entry *entry) {
 
 // ---- Readers ----
 
-static td_reader *find_borrower(const td_port *port, uint64_t id) {
-  td_reader *reader = NULL;
+static td_outfeed_reader *find_borrower(const td_port *port, uint64_t id) {
+  td_outfeed_reader *reader = NULL;
   HASH_FIND(hh, port->borrowers, &id, sizeof id, reader);
   return reader;
 }
 
-td_status td_reader_add(td_request *request, td_port *port, bool borrows, td_reader **added) {
+td_status td_reader_add(td_request *request, td_port *port, bool borrows, td_outfeed_reader **added) {
   if (borrows && find_borrower(port, request->id)) {
     return td_error(TD_ALREADY_EXISTS, "an earlier request with this id has an entry that awaits its Receipt");
   }
-  td_reader *reader = malloc(sizeof *reader);
+  td_outfeed_reader *reader = malloc(sizeof *reader);
   if (!reader) return td_out_of_memory();
-  *reader = (td_reader){.id = request->id, .port = port, .request = request, .borrows = borrows};
+  *reader = (td_outfeed_reader){.id = request->id, .port = port, .request = request, .borrows = borrows};
   if (borrows) HASH_ADD(hh, port->borrowers, id, sizeof reader->id, reader);
   if (borrows && !TD_WAS_ADDED(reader)) {
     free(reader);
@@ -83,7 +83,7 @@ td_status td_reader_add(td_request *request, td_port *port, bool borrows, td_rea
 
 void td_queue_serve_readers(td_queue *queue) {
   while (queue->readers && queue->out.first) {
-    td_reader *first = queue->readers;
+    td_outfeed_reader *first = queue->readers;
     DL_DELETE(queue->readers, first);
     first->entry = td_entry_remove(&queue->out, queue->out.first);
     queue->lent_cost += first->entry->cost;
@@ -92,7 +92,7 @@ void td_queue_serve_readers(td_queue *queue) {
   }
 }
 
-void td_reader_end(td_reader *reader, bool has_entry_arrived) {
+void td_reader_end(td_outfeed_reader *reader, bool has_entry_arrived) {
   td_port *port = reader->port;
   td_queue *queue = port->queue;
   if (reader->entry) queue->lent_cost -= reader->entry->cost;
@@ -127,7 +127,7 @@ static td_port *find_port(const td_client *client, uint32_t device, int64_t chan
   return port;
 }
 
-td_reader *td_borrower_find(const td_request *request, int64_t channel, uint64_t id) {
+td_outfeed_reader *td_borrower_find(const td_request *request, int64_t channel, uint64_t id) {
   const td_port *port = find_port(request->client, request->device, channel);
   return port ? find_borrower(port, id) : NULL;
 }

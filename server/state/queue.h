@@ -18,15 +18,15 @@ typedef struct td_entry_list {
 } td_entry_list;
 
 // One TransferFromOutfeed. It lasts until its entry is known to have arrived, or has gone back.
-typedef struct td_reader {
+typedef struct td_outfeed_reader {
   uint64_t id;
   struct td_port *port;
   td_request *request;  // NULL once that has finished.
   td_entry *entry;      // NULL while it waits among the queue's readers.
   bool borrows;
-  struct td_reader *prev, *next;
+  struct td_outfeed_reader *prev, *next;
   UT_hash_handle hh;
-} td_reader;
+} td_outfeed_reader;
 
 // Both directions of one channel.
 typedef struct td_queue {
@@ -35,8 +35,8 @@ typedef struct td_queue {
   uint32_t device;
   td_entry_list in, out;
   bool is_closed;
-  td_reader *readers;  // Those that wait.
-  uint64_t lent_cost;  // Of the entries that the others have.
+  td_outfeed_reader *readers;  // Those that wait.
+  uint64_t lent_cost;          // Of the entries that the others have.
 } td_queue;
 
 typedef struct td_port {
@@ -45,7 +45,7 @@ typedef struct td_port {
   td_queue *queue;
   uint64_t cost;  // Of its entries in the queue, which the client has not been given back.
   uint64_t entries_seen;
-  td_reader *borrowers;  // By id.
+  td_outfeed_reader *borrowers;  // By id.
   UT_hash_handle hh;
 } td_port;
 
@@ -65,13 +65,13 @@ td_entry *td_entry_remove(td_entry_list *list, td_entry *entry);
 void td_entry_free(td_entry *entry);
 
 // The reader waits behind the others.
-TD_MUST_USE td_status td_reader_add(td_request *request, td_port *port, bool borrows, td_reader **reader);
+TD_MUST_USE td_status td_reader_add(td_request *request, td_port *port, bool borrows, td_outfeed_reader **reader);
 // Gives the queue's outfeed to those that wait, and wakes them.
 void td_queue_serve_readers(td_queue *queue);
 // On the request's device. NULL if there is none.
-td_reader *td_borrower_find(const td_request *request, int64_t channel, uint64_t id);
+td_outfeed_reader *td_borrower_find(const td_request *request, int64_t channel, uint64_t id);
 // Frees it. An entry that has not arrived goes back to its place in the order.
-void td_reader_end(td_reader *reader, bool has_entry_arrived);
+void td_reader_end(td_outfeed_reader *reader, bool has_entry_arrived);
 
 Td__Queue td_queue_name(uint32_t device, int64_t channel);
 void td_send_credit(td_client *client, Td__Queue name, uint64_t cost);
