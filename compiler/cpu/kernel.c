@@ -43,10 +43,8 @@ static int64_t locate_buffers(ll_function *f) {
 // Matrices of up to three by three are done before their operands could be packed.
 static bool should_block(const kir_stage *stage) {
   enum { MOST_PLAIN_TERMS = 27 };
-  if (!kir_is_matrix_product(stage)) return false;
-  const kir_node *term = stage->accumulators.items[0].term;
-  uint64_t batch = term->operands[0]->loops & term->operands[1]->loops & ~kir_loops_of_kind(stage, KIR_REDUCTION);
-  return kir_trip_count(stage, ~batch) > MOST_PLAIN_TERMS;
+  kir_contraction c = kir_find_contraction(stage);
+  return c.a && kir_trip_count(stage, c.rows | c.columns | c.broadcast | c.summed) > MOST_PLAIN_TERMS;
 }
 
 static cpu_schedule schedule_stage(const cpu_target *target, const kir_stage *stage, bool is_alone) {

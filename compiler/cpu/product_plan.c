@@ -117,17 +117,15 @@ static double choose_a_packing(const kir_stage *stage, cpu_product *p, double st
 // Returns the stage's cycles with `loop` as the columns.
 static double try_columns(const cpu_target *target, const kir_stage *stage, size_t loop, cpu_product *p) {
   const kir_node *term = stage->accumulators.items[0].term;
-  bool is_second = (term->operands[1]->loops & KIR_BIT(loop)) != 0;
+  kir_contraction c = kir_find_contraction(stage);
+  if (c.rows & KIR_BIT(loop)) c = kir_swap_factors(c);
+  if (!(c.columns & KIR_BIT(loop))) return INFINITY;
   int lanes = TD_MIN(target->vector_bytes / (int)td_type_size(term->type), MAX_LANES);
-  *p = (cpu_product){term->operands[!is_second], term->operands[is_second], .column_loop = loop,
-                     .columns = stage->loops[loop].extent,
+  *p = (cpu_product){c.a, c.b, .column_loop = loop, .columns = stage->loops[loop].extent,
                      .registers = {term->type, term->opcode == TD_OP_DOT ? (int)term->value : 1, lanes}};
-  if ((p->a->loops | ~p->b->loops) & KIR_BIT(loop)) return INFINITY;
-  uint64_t parallel = kir_loops_of_kind(stage, KIR_PARALLEL), reduction = kir_loops_of_kind(stage, KIR_REDUCTION);
-  uint64_t rows = parallel & ~p->b->loops;
-  p->rows = ll_order_loops(stage, rows, LL_NO_LOOP);
-  p->batch = ll_order_loops(stage, parallel & ~rows & ~KIR_BIT(loop), LL_NO_LOOP);
-  p->steps = ll_order_loops(stage, reduction, LL_NO_LOOP);
+  p->rows = ll_order_loops(stage, c.rows | c.broadcast, LL_NO_LOOP);
+  p->batch = ll_order_loops(stage, (c.batch | c.columns) & ~KIR_BIT(loop), LL_NO_LOOP);
+  p->steps = ll_order_loops(stage, c.summed, LL_NO_LOOP);
 
   size_t step_loop = stage->loop_count - 1;
   int64_t step_extent = stage->loops[step_loop].extent;
@@ -147,7 +145,7 @@ static double try_columns(const cpu_target *target, const kir_stage *stage, size
   double vectors = (double)kir_ceil_div(p->columns, lanes), row_count = (double)p->rows.tile_points;
   each_step += vectors * TD_MIN(straight, turned) * ceil(row_count / TILE_ROWS) + row_count * each_row;
   return (double)p->batch.tile_points *
-         (each_step * kir_trip_count(stage, reduction) + row_count * vectors * store_cost(stage, loop, lanes));
+         (each_step * kir_trip_count(stage, c.summed) + row_count * vectors * store_cost(stage, loop, lanes));
 }
 
 // Equal pieces of at most about `most`, in whole `unit`s.
@@ -232,7 +230,7 @@ cpu_product cpu_plan_product(const cpu_target *target, const kir_stage *stage, b
   double best = INFINITY;
   for (size_t loop = stage->loop_count; loop--;) {
     cpu_product candidate;
-    double cycles = stage->loops[loop].kind == KIR_PARALLEL ? try_columns(target, stage, loop, &candidate) : INFINITY;
+    double cycles = try_columns(target, stage, loop, &candidate);
     if (cycles >= best) continue;
     best = cycles;
     p = candidate;

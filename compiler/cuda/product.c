@@ -105,20 +105,16 @@ gpu_launch gpu_emit_product(ll_scope *s, const gpu_place *place) {
   ll_function *f = s->f;
   const kir_stage *stage = s->stage;
   if (!td_gpu_product_tiles(stage)) return (gpu_launch){0};
-  const kir_node *term = stage->accumulators.items[0].term;
-  uint64_t parallel = kir_loops_of_kind(stage, KIR_PARALLEL);
+  kir_contraction c = kir_find_contraction(stage);
   // The columns have the innermost loop that only one factor has.
-  bool is_second = (term->operands[1]->loops & ~term->operands[0]->loops & parallel) >
-                   (term->operands[0]->loops & ~term->operands[1]->loops & parallel);
-  const kir_node *a = term->operands[!is_second], *b = term->operands[is_second];
-  uint64_t rows = parallel & a->loops & ~b->loops, columns = parallel & b->loops & ~a->loops;
-  product p = {term->type,
-               {a, ll_order_loops(stage, rows, LL_NO_LOOP)},
-               {b, ll_order_loops(stage, columns, LL_NO_LOOP), .offset = DEPTH * PITCH},
-               ll_order_loops(stage, ~parallel, LL_NO_LOOP),
+  if (c.rows > c.columns) c = kir_swap_factors(c);
+  product p = {stage->accumulators.items[0].term->type,
+               {c.a, ll_order_loops(stage, c.rows, LL_NO_LOOP)},
+               {c.b, ll_order_loops(stage, c.columns, LL_NO_LOOP), .offset = DEPTH * PITCH},
+               ll_order_loops(stage, c.summed, LL_NO_LOOP),
                .thread = place->thread};
   p.shared = gpu_shared_array(f, SIDE * SIDE * (int64_t)td_type_size(p.type));
-  ll_tiling batch = ll_order_loops(stage, parallel & ~rows & ~columns, LL_NO_LOOP);
+  ll_tiling batch = ll_order_loops(stage, c.batch | c.broadcast, LL_NO_LOOP);
   ll_value number = ll_take_range(f, place->block, p.columns.loops.tile_points, SIDE, &p.columns.origin, NULL);
   ll_bind_flat(s, batch.loops, batch.count,
                ll_take_range(f, number, p.rows.loops.tile_points, SIDE, &p.rows.origin, NULL));

@@ -67,14 +67,31 @@ bool kir_is_reorderable(const kir_stage *stage) {
   return stage->accumulators.count > 0;
 }
 
-bool kir_is_matrix_product(const kir_stage *stage) {
+kir_contraction kir_find_contraction(const kir_stage *stage) {
+  const kir_contraction none = {0};
   if (stage->is_scan || stage->accumulators.count != 1 || stage->accumulators.items[0].combiner != TD_OP_ADD)
-    return false;
+    return none;
   const kir_node *term = stage->accumulators.items[0].term;
-  if (term->kind != KIR_APPLY || term->opcode != TD_OP_MULTIPLY) return false;
+  // A back end may have turned the multiplication into a dot of the elements in one word.
+  if (term->kind != KIR_APPLY || (term->opcode != TD_OP_MULTIPLY && term->opcode != TD_OP_DOT)) return none;
   uint64_t parallel = kir_loops_of_kind(stage, KIR_PARALLEL);
   uint64_t a = term->operands[0]->loops & parallel, b = term->operands[1]->loops & parallel;
-  return (a & ~b) && (b & ~a) && kir_loops_of_kind(stage, KIR_REDUCTION);
+  kir_contraction c = {term->operands[0],
+                       term->operands[1],
+                       .batch = a & b,
+                       .rows = a & ~b,
+                       .columns = b & ~a,
+                       .broadcast = parallel & ~(a | b),
+                       .summed = kir_loops_of_kind(stage, KIR_REDUCTION)};
+  return c.rows && c.columns && c.summed ? c : none;
+}
+
+kir_contraction kir_swap_factors(kir_contraction c) {
+  return (kir_contraction){c.b, c.a, c.batch, .rows = c.columns, .columns = c.rows, c.broadcast, c.summed};
+}
+
+bool kir_is_matrix_product(const kir_stage *stage) {
+  return kir_find_contraction(stage).a != NULL;
 }
 
 enum { LEAST_TURNED_EXTENT = 8 };

@@ -25,7 +25,17 @@ double kir_trip_count(const kir_stage *stage, uint64_t loops);
 
 // Whether the reduction may be done in any order.
 bool kir_is_reorderable(const kir_stage *stage);
-// Whether the stage sums the products of two values, and each is used again along a loop that only the other has.
+
+// A stage that sums the products of two factors, each of which is used again along a loop that only the other has.
+typedef struct kir_contraction {
+  const kir_node *a, *b;  // NULL for any other stage.
+  // Parallel loops that both factors have, that only `a` has, that only `b` has, and that neither has.
+  uint64_t batch, rows, columns, broadcast;
+  uint64_t summed;
+} kir_contraction;
+kir_contraction kir_find_contraction(const kir_stage *stage);
+// The same, with the factors in each other's places.
+kir_contraction kir_swap_factors(kir_contraction c);
 bool kir_is_matrix_product(const kir_stage *stage);
 
 // The loads of a stage without a reduction that run along another loop than its stores do.

@@ -19,13 +19,11 @@ enum {
 };
 
 double td_gpu_product_tiles(const kir_stage *stage) {
-  if (!kir_is_matrix_product(stage)) return 0;
-  const kir_node *term = stage->accumulators.items[0].term;
-  uint64_t parallel = kir_loops_of_kind(stage, KIR_PARALLEL);
-  uint64_t a = term->operands[0]->loops & parallel, b = term->operands[1]->loops & parallel;
-  double rows = kir_trip_count(stage, a & ~b), columns = kir_trip_count(stage, b & ~a);
-  if (TD_MIN(rows, columns) < LEAST_SIDE) return 0;
-  return kir_trip_count(stage, parallel & ~(a ^ b)) * ceil(rows / TD_GPU_TILE_SIDE) * ceil(columns / TD_GPU_TILE_SIDE);
+  kir_contraction c = kir_find_contraction(stage);
+  double rows = kir_trip_count(stage, c.rows), columns = kir_trip_count(stage, c.columns);
+  if (!c.a || TD_MIN(rows, columns) < LEAST_SIDE) return 0;
+  return kir_trip_count(stage, c.batch | c.broadcast) * ceil(rows / TD_GPU_TILE_SIDE) *
+         ceil(columns / TD_GPU_TILE_SIDE);
 }
 
 // Whether most of what is loaded lies along a reduction loop.

@@ -78,15 +78,11 @@ static bool is_by_rows(const kir_stage *stage, size_t depth, const kir_access *a
   return access->index->min >= 0 && rest < width;
 }
 
-static uint64_t batch_loops(const kir_stage *product) {
-  const kir_node *term = product->accumulators.items[0].term;
-  return term->operands[0]->loops & term->operands[1]->loops & kir_loops_of_kind(product, KIR_PARALLEL);
-}
-
 // Cutting a loop short must not cost the stage its vectors or its reuse.
 static bool may_cut(const kir_stage *stage, size_t loop, kir_accesses accesses) {
   if (loop >= stage->loop_count || stage->loops[loop].kind != KIR_PARALLEL || stage->is_ordered) return false;
-  if (kir_is_matrix_product(stage) && !(batch_loops(stage) & (KIR_BIT(loop) | KIR_BIT(loop) >> 1))) return false;
+  kir_contraction product = kir_find_contraction(stage);
+  if (product.a && !(product.batch & (KIR_BIT(loop) | KIR_BIT(loop) >> 1))) return false;
   for (size_t i = 0; i < accesses.count; i++) {
     const kir_node *index = accesses.items[i].index;
     if (llabs(kir_factor(index, loop)) == 1 && index->loops >> loop > 1) return false;
@@ -129,7 +125,7 @@ static void add_touch(td_arena *arena, group *g, touch another) {
 
 static group group_of_step(td_arena *arena, const budget *b, td_step *step) {
   kir_stage **only = step->kernel.stages.items;
-  if (kir_is_matrix_product(*only)) *only = kir_put_loops_first(*only, batch_loops(*only));
+  if (kir_is_matrix_product(*only)) *only = kir_put_loops_first(*only, kir_find_contraction(*only).batch);
   const kir_stage *stage = *only;
   kir_accesses accesses = kir_list_accesses(stage);
   size_t depth = choose_depth(b, stage, accesses);
@@ -137,7 +133,8 @@ static group group_of_step(td_arena *arena, const budget *b, td_step *step) {
              .part_unit = count_rows(stage, depth ? depth - 1 : 0),
              .most_parts = INT64_MAX,
              .cost = kir_stage_cost(stage)};
-  if (depth && kir_is_matrix_product(stage) && !(batch_loops(stage) & KIR_BIT(depth - 1)))
+  kir_contraction product = kir_find_contraction(stage);
+  if (depth && product.a && !(product.batch & KIR_BIT(depth - 1)))
     g.most_parts = TD_MAX(g.rows / LEAST_PRODUCT_ROWS, g.part_unit);
   g.needs_parts = kir_trip_count(stage, UINT64_MAX) > b->small_steps;
   TD_PUSH(arena, &g.steps, step);
