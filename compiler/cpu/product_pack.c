@@ -38,9 +38,9 @@ static void pack_b_transposed(cpu_tile *t, const ll_scope *outer) {
   ll_value column =
       tile_sum(t, tile_sum(t, tile_sum(t, t->first_column, panels.counter), vectors.counter), lanes.counter);
   ll_bind(&s, p->column_loop, p->columns % width ? ll_min(f, column, ll_index(f, p->columns - 1)) : column);
-  pack_row(t, &s, p->b, p->turning_offset, lanes.counter);
+  pack_row(t, &s, p->b, p->transposing_offset, lanes.counter);
   ll_end_loop(f, &lanes, 1, ll_index(f, p->registers.lanes));
-  cpu_call_transpose(f, t->factor, p->registers.lanes, tile_scratch_at(t, p->turning_offset, ll_index(f, 0)),
+  cpu_call_transpose(f, t->factor, p->registers.lanes, tile_scratch_at(t, p->transposing_offset, ll_index(f, 0)),
                      p->packed_steps,
                      ll_address(f, t->factor, tile_packed_b(t, panels.counter, ll_index(f, 0)), vectors.counter), width,
                      tile_step_count(t));

@@ -130,20 +130,21 @@ static double try_columns(const cpu_target *target, const kir_stage *stage, size
   size_t step_loop = stage->loop_count - 1;
   int64_t step_extent = stage->loops[step_loop].extent;
   double step_share = (double)(kir_ceil_div(step_extent, lanes) * lanes) / (double)step_extent;
-  double straight = vector_cost(p->b, loop, lanes) + 2, turned = (vector_cost(p->b, step_loop, lanes) + 5) * step_share;
+  double straight = vector_cost(p->b, loop, lanes) + 2,
+         transposed = (vector_cost(p->b, step_loop, lanes) + 5) * step_share;
   // Factors that may be flushed are looked at once they are packed.
   bool may_flush = cpu_may_flush(&p->registers);
-  bool is_inline = !may_flush && straight <= turned &&
+  bool is_inline = !may_flush && straight <= transposed &&
                    p->rows.tile_points <=
                        TD_MIN(MAX_INLINE_ROWS, target->vector_registers / 2 - 2 - 2 * cpu_spare_rows(&p->registers));
   double each_step = choose_registers(target, p, is_inline);
   ll_cut_tiles(stage, &p->steps, is_inline ? INLINE_BLOCK_STEPS : BLOCK_STEPS, lanes);
-  p->b_packing = is_inline ? CPU_INLINE : turned < straight ? CPU_TRANSPOSED : CPU_PACKED;
+  p->b_packing = is_inline ? CPU_INLINE : transposed < straight ? CPU_TRANSPOSED : CPU_PACKED;
   if (p->b_packing == CPU_PACKED && !may_flush && can_read_b_in_place(p)) p->b_packing = CPU_IN_PLACE;
   double each_row = choose_a_packing(stage, p, step_share);
 
   double vectors = (double)kir_ceil_div(p->columns, lanes), row_count = (double)p->rows.tile_points;
-  each_step += vectors * TD_MIN(straight, turned) * ceil(row_count / TILE_ROWS) + row_count * each_row;
+  each_step += vectors * TD_MIN(straight, transposed) * ceil(row_count / TILE_ROWS) + row_count * each_row;
   return (double)p->batch.tile_points *
          (each_step * kir_trip_count(stage, c.summed) + row_count * vectors * store_cost(stage, loop, lanes));
 }
@@ -215,8 +216,8 @@ static void lay_out_scratch(cpu_product *p) {
   p->packed_steps = (kir_ceil_div(p->steps.tile_points, r->lanes) + 1) * r->lanes;
   int64_t size = (int64_t)td_type_size(r->type), packed_row = p->packed_steps * size;
   bool packs_b = p->b_packing == CPU_PACKED || p->b_packing == CPU_TRANSPOSED;
-  p->turning_offset = packs_b ? packed_row * p->tile_columns : 0;
-  p->a_offset = p->turning_offset + (p->b_packing == CPU_TRANSPOSED ? packed_row * r->lanes : 0);
+  p->transposing_offset = packs_b ? packed_row * p->tile_columns : 0;
+  p->a_offset = p->transposing_offset + (p->b_packing == CPU_TRANSPOSED ? packed_row * r->lanes : 0);
   p->row_table_offset =
       TD_ROUND_UP(p->a_offset + (p->a_packing == CPU_IN_PLACE ? 0 : packed_row * cpu_across_lanes(p)), 64);
   p->least_offset = p->row_table_offset + p->tile_rows * (int64_t)sizeof(void *);

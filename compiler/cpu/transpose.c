@@ -1,5 +1,5 @@
 // A stage that stores along one loop and loads along another. A tile is a rectangle of the two. Each such load is first
-// read along its own loop and turned over into scratch; then the stage runs along the loop that is stored.
+// read along its own loop and transposed into scratch; then the stage runs along the loop that is stored.
 #include "compiler/cpu/routines.h"
 #include "compiler/cpu/schedule.h"
 #include "compiler/kernel/analysis.h"
@@ -7,7 +7,7 @@
 enum { MAX_LANES = 16, READ_SIDE = 64, WRITE_SIDE = 256, PREFETCHED_ROWS = 4 };
 
 typedef struct plan {
-  kir_transpose turn;
+  kir_transpose transpose;
   ll_tiling outer;
   int lanes;
   int64_t read_side, write_side;  // Whole vectors.
@@ -22,14 +22,14 @@ static int64_t pitch(const plan *p) {
   return p->write_side + p->lanes;
 }
 
-// Scratch starts with the rows that are about to be turned.
-static int64_t turned_offset(const plan *p, size_t load) {
+// Scratch starts with the rows that are about to be transposed.
+static int64_t transposed_offset(const plan *p, size_t load) {
   return (p->lanes * p->read_side + (int64_t)load * p->read_side * pitch(p)) * (int64_t)sizeof(uint64_t);
 }
 
-static ll_value turned_at(ll_function *f, const plan *p, size_t load, ll_value index) {
-  ll_value start = ll_address(f, TD_U8, f->scratch, ll_index(f, turned_offset(p, load)));
-  return ll_address(f, p->turn.loads[load]->type, start, index);
+static ll_value transposed_at(ll_function *f, const plan *p, size_t load, ll_value index) {
+  ll_value start = ll_address(f, TD_U8, f->scratch, ll_index(f, transposed_offset(p, load)));
+  return ll_address(f, p->transpose.loads[load]->type, start, index);
 }
 
 // `offset` counts from `first`.
@@ -47,23 +47,23 @@ static void prefetch_ahead(ll_scope *s, const kir_access *access, size_t loop, i
   if (address) ll_prefetch(s->f, address);
 }
 
-static void turn_load(const ll_scope *outer, const plan *p, const rectangle *r, size_t number) {
+static void transpose_load(const ll_scope *outer, const plan *p, const rectangle *r, size_t number) {
   ll_function *f = outer->f;
-  const kir_node *load = p->turn.loads[number];
+  const kir_node *load = p->transpose.loads[number];
   ll_value read_count = LLVMBuildSub(f->builder, r->end_read, r->first_read, "");
   ll_region groups = ll_begin_loop(f, ll_index(f, 0), NULL, 0);
   ll_region rows = ll_begin_loop(f, ll_index(f, 0), NULL, 0);
   ll_scope s = ll_inner_scope(outer);
   ll_value row = ll_scale_add(f, ll_scale_add(f, r->first_write, 1, groups.counter), 1, rows.counter);
-  ll_bind(&s, p->turn.write_loop, ll_min(f, row, ll_offset(f, r->end_write, -1)));
+  ll_bind(&s, p->transpose.write_loop, ll_min(f, row, ll_offset(f, r->end_write, -1)));
   ll_region vectors = ll_begin_loop(f, ll_index(f, 0), NULL, 0);
-  bind_vector(&s, p, p->turn.read_loop, r->first_read, vectors.counter);
+  bind_vector(&s, p, p->transpose.read_loop, r->first_read, vectors.counter);
   ll_value place = ll_address(f, load->type, f->scratch, ll_scale_add(f, rows.counter, p->read_side, vectors.counter));
   ll_store(f, load->type, ll_emit_lanes(&s, load), place, NULL);
-  prefetch_ahead(&s, &(kir_access){load->buffer, load->type, load->operands[0]}, p->turn.write_loop, p->lanes);
+  prefetch_ahead(&s, &(kir_access){load->buffer, load->type, load->operands[0]}, p->transpose.write_loop, p->lanes);
   ll_end_loop(f, &vectors, p->lanes, read_count);
   ll_end_loop(f, &rows, 1, ll_index(f, p->lanes));
-  cpu_call_transpose(f, load->type, p->lanes, f->scratch, p->read_side, turned_at(f, p, number, groups.counter),
+  cpu_call_transpose(f, load->type, p->lanes, f->scratch, p->read_side, transposed_at(f, p, number, groups.counter),
                      pitch(p), read_count);
   ll_end_loop(f, &groups, p->lanes, LLVMBuildSub(f->builder, r->end_write, r->first_write, ""));
 }
@@ -74,26 +74,26 @@ static void emit_tile(ll_scope *s, const void *context, ll_value tile, ll_value 
   const plan *p = context;
   const kir_loop *loops = s->stage->loops;
   rectangle r;
-  tile = ll_take_range(f, tile, loops[p->turn.write_loop].extent, p->write_side, &r.first_write, &r.end_write);
-  tile = ll_take_range(f, tile, loops[p->turn.read_loop].extent, p->read_side, &r.first_read, &r.end_read);
+  tile = ll_take_range(f, tile, loops[p->transpose.write_loop].extent, p->write_side, &r.first_write, &r.end_write);
+  tile = ll_take_range(f, tile, loops[p->transpose.read_loop].extent, p->read_side, &r.first_read, &r.end_read);
   ll_bind_flat(s, p->outer.loops, p->outer.count, tile);
   ll_hoist(s);
-  for (size_t i = 0; i < p->turn.count; i++) turn_load(s, p, &r, i);
+  for (size_t i = 0; i < p->transpose.count; i++) transpose_load(s, p, &r, i);
 
   ll_region rows = ll_begin_loop(f, ll_index(f, 0), NULL, 0);
   ll_scope inner = ll_inner_scope(s);
-  ll_bind(&inner, p->turn.read_loop, ll_scale_add(f, r.first_read, 1, rows.counter));
+  ll_bind(&inner, p->transpose.read_loop, ll_scale_add(f, r.first_read, 1, rows.counter));
   ll_hoist(&inner);
   ll_region vectors = ll_begin_loop(f, ll_index(f, 0), NULL, 0);
-  bind_vector(&inner, p, p->turn.write_loop, r.first_write, vectors.counter);
-  for (size_t i = 0; i < p->turn.count; i++) {
-    ll_value place = turned_at(f, p, i, ll_scale_add(f, rows.counter, pitch(p), vectors.counter));
-    inner.values[p->turn.loads[i]->id] = ll_load(f, p->turn.loads[i]->type, p->lanes, place, NULL);
+  bind_vector(&inner, p, p->transpose.write_loop, r.first_write, vectors.counter);
+  for (size_t i = 0; i < p->transpose.count; i++) {
+    ll_value place = transposed_at(f, p, i, ll_scale_add(f, rows.counter, pitch(p), vectors.counter));
+    inner.values[p->transpose.loads[i]->id] = ll_load(f, p->transpose.loads[i]->type, p->lanes, place, NULL);
   }
   ll_emit_stores(&inner);
   kir_accesses accesses = kir_list_accesses(s->stage);
   for (size_t i = 0; i < accesses.count; i++) {
-    prefetch_ahead(&inner, &accesses.items[i], p->turn.read_loop, PREFETCHED_ROWS);
+    prefetch_ahead(&inner, &accesses.items[i], p->transpose.read_loop, PREFETCHED_ROWS);
   }
   ll_end_loop(f, &vectors, p->lanes, LLVMBuildSub(f->builder, r.end_write, r.first_write, ""));
   ll_end_loop(f, &rows, 1, LLVMBuildSub(f->builder, r.end_read, r.first_read, ""));
@@ -104,21 +104,21 @@ static int64_t side_for(int64_t extent, int64_t most, int lanes) {
 }
 
 bool cpu_should_transpose(const kir_stage *stage) {
-  kir_transpose turn = kir_find_transpose(stage);
-  return turn.count && !stage->is_ordered && ll_may_vectorize(stage, turn.write_loop) &&
+  kir_transpose transpose = kir_find_transpose(stage);
+  return transpose.count && !stage->is_ordered && ll_may_vectorize(stage, transpose.write_loop) &&
          kir_trip_count(stage, UINT64_MAX) >= 1024;
 }
 
 cpu_schedule cpu_schedule_transpose(const cpu_target *target, const kir_stage *stage) {
   plan p = {kir_find_transpose(stage), .lanes = TD_MIN(target->vector_bytes / 4, MAX_LANES)};
-  for (size_t i = 0; i < p.turn.count; i++)
-    p.lanes = TD_MIN(p.lanes, target->vector_bytes / (int)td_type_size(p.turn.loads[i]->type));
-  uint64_t sides = KIR_BIT(p.turn.read_loop) | KIR_BIT(p.turn.write_loop);
+  for (size_t i = 0; i < p.transpose.count; i++)
+    p.lanes = TD_MIN(p.lanes, target->vector_bytes / (int)td_type_size(p.transpose.loads[i]->type));
+  uint64_t sides = KIR_BIT(p.transpose.read_loop) | KIR_BIT(p.transpose.write_loop);
   p.outer = ll_order_loops(stage, kir_loops_of_kind(stage, KIR_PARALLEL) & ~sides, LL_NO_LOOP);
-  int64_t reads = stage->loops[p.turn.read_loop].extent, writes = stage->loops[p.turn.write_loop].extent;
+  int64_t reads = stage->loops[p.transpose.read_loop].extent, writes = stage->loops[p.transpose.write_loop].extent;
   p.read_side = side_for(reads, READ_SIDE, p.lanes);
   p.write_side = side_for(writes, WRITE_SIDE, p.lanes);
   int64_t tile_count = p.outer.tile_points * kir_ceil_div(reads, p.read_side) * kir_ceil_div(writes, p.write_side);
-  return (cpu_schedule){stage, tile_count, turned_offset(&p, p.turn.count), emit_tile,
+  return (cpu_schedule){stage, tile_count, transposed_offset(&p, p.transpose.count), emit_tile,
                         TD_COPY(stage->arena, plan, &p, 1)};
 }

@@ -10,8 +10,8 @@ enum {
 };
 
 typedef struct transpose {
-  kir_transpose turn;
-  ll_value squares[KIR_MAX_TURNED_LOADS];
+  kir_transpose transpose;
+  ll_value squares[KIR_MAX_TRANSPOSED_LOADS];
   ll_value read_origin, write_origin;
 } transpose;
 
@@ -29,11 +29,11 @@ static point find_point(const ll_scope *outer, const transpose *t, ll_value thre
   ll_value read = is_reading ? lane : row, write = is_reading ? row : lane;
   point p = {ll_inner_scope(outer), .slot = ll_scale_add(f, write, PITCH, read)};
   const kir_loop *loops = outer->stage->loops;
-  ll_bind(&p.s, t->turn.read_loop, ll_scale_add(f, read, 1, t->read_origin));
-  ll_bind(&p.s, t->turn.write_loop, ll_scale_add(f, write, 1, t->write_origin));
+  ll_bind(&p.s, t->transpose.read_loop, ll_scale_add(f, read, 1, t->read_origin));
+  ll_bind(&p.s, t->transpose.write_loop, ll_scale_add(f, write, 1, t->write_origin));
   p.exists = LLVMBuildAnd(
-      f->builder, ll_less(f, p.s.counters[t->turn.read_loop], ll_index(f, loops[t->turn.read_loop].extent)),
-      ll_less(f, p.s.counters[t->turn.write_loop], ll_index(f, loops[t->turn.write_loop].extent)), "");
+      f->builder, ll_less(f, p.s.counters[t->transpose.read_loop], ll_index(f, loops[t->transpose.read_loop].extent)),
+      ll_less(f, p.s.counters[t->transpose.write_loop], ll_index(f, loops[t->transpose.write_loop].extent)), "");
   return p;
 }
 
@@ -50,8 +50,8 @@ static ll_value load_ahead(point *p, const kir_node *load) {
 static void fill_squares(const ll_scope *s, const transpose *t, ll_value thread) {
   for (int64_t number = 0; number < POINTS; number++) {
     point p = find_point(s, t, thread, number, true);
-    for (size_t i = 0; i < t->turn.count; i++)
-      gpu_store_shared(s->f, t->turn.loads[i]->type, load_ahead(&p, t->turn.loads[i]), t->squares[i], p.slot);
+    for (size_t i = 0; i < t->transpose.count; i++)
+      gpu_store_shared(s->f, t->transpose.loads[i]->type, load_ahead(&p, t->transpose.loads[i]), t->squares[i], p.slot);
   }
 }
 
@@ -68,8 +68,9 @@ static void empty_squares(const ll_scope *s, const transpose *t, ll_value thread
   gpu_barrier(s->f);
   for (point *p = points; p < points + POINTS; p++) {
     ll_region exists = ll_begin_if(s->f, p->exists, NULL, 0);
-    for (size_t i = 0; i < t->turn.count; i++)
-      p->s.values[t->turn.loads[i]->id] = gpu_load_shared(s->f, t->turn.loads[i]->type, 1, t->squares[i], p->slot);
+    for (size_t i = 0; i < t->transpose.count; i++)
+      p->s.values[t->transpose.loads[i]->id] =
+          gpu_load_shared(s->f, t->transpose.loads[i]->type, 1, t->squares[i], p->slot);
     ll_emit_stores(&p->s);
     ll_end_if(s->f, &exists);
   }
@@ -78,12 +79,13 @@ static void empty_squares(const ll_scope *s, const transpose *t, ll_value thread
 gpu_launch gpu_emit_transpose(ll_scope *s, const gpu_place *place) {
   ll_function *f = s->f;
   transpose t = {kir_find_transpose(s->stage)};
-  if (!t.turn.count) return (gpu_launch){0};
-  for (size_t i = 0; i < t.turn.count; i++)
-    t.squares[i] = gpu_shared_array(f, SIDE * PITCH * (int64_t)td_type_size(t.turn.loads[i]->type));
-  int64_t read_extent = s->stage->loops[t.turn.read_loop].extent,
-          write_extent = s->stage->loops[t.turn.write_loop].extent;
-  ll_tiling others = ll_order_loops(s->stage, ~(KIR_BIT(t.turn.read_loop) | KIR_BIT(t.turn.write_loop)), LL_NO_LOOP);
+  if (!t.transpose.count) return (gpu_launch){0};
+  for (size_t i = 0; i < t.transpose.count; i++)
+    t.squares[i] = gpu_shared_array(f, SIDE * PITCH * (int64_t)td_type_size(t.transpose.loads[i]->type));
+  int64_t read_extent = s->stage->loops[t.transpose.read_loop].extent,
+          write_extent = s->stage->loops[t.transpose.write_loop].extent;
+  ll_tiling others =
+      ll_order_loops(s->stage, ~(KIR_BIT(t.transpose.read_loop) | KIR_BIT(t.transpose.write_loop)), LL_NO_LOOP);
   ll_value number = ll_take_range(f, place->block, write_extent, SIDE, &t.write_origin, NULL);
   ll_bind_flat(s, others.loops, others.count, ll_take_range(f, number, read_extent, SIDE, &t.read_origin, NULL));
   fill_squares(s, &t, place->thread);

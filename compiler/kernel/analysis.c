@@ -94,13 +94,13 @@ bool kir_is_matrix_product(const kir_stage *stage) {
   return kir_find_contraction(stage).a != NULL;
 }
 
-enum { LEAST_TURNED_EXTENT = 8 };
+enum { LEAST_TRANSPOSED_EXTENT = 8 };
 
 // KIR_MAX_LOOPS if there is none.
 static size_t dense_loop(const kir_node *index) {
   const kir_stage *stage = index->stage;
   for (size_t loop = 0; loop < stage->loop_count; loop++) {
-    bool is_long = stage->loops[loop].kind == KIR_PARALLEL && stage->loops[loop].extent >= LEAST_TURNED_EXTENT;
+    bool is_long = stage->loops[loop].kind == KIR_PARALLEL && stage->loops[loop].extent >= LEAST_TRANSPOSED_EXTENT;
     if (is_long && llabs(kir_factor(index, loop)) == 1 && kir_is_linear(index, loop)) return loop;
   }
   return KIR_MAX_LOOPS;
@@ -110,9 +110,11 @@ kir_transpose kir_find_transpose(const kir_stage *stage) {
   kir_transpose t = {KIR_MAX_LOOPS, KIR_MAX_LOOPS};
   if (stage->accumulators.count || stage->follows || !stage->stores.count) return t;
   t.write_loop = dense_loop(stage->stores.items[0].index);
-  for (size_t i = 0; t.write_loop != KIR_MAX_LOOPS && i < stage->live.count && t.count < KIR_MAX_TURNED_LOADS; i++) {
+  for (size_t i = 0; t.write_loop != KIR_MAX_LOOPS && i < stage->live.count && t.count < KIR_MAX_TRANSPOSED_LOADS;
+       i++) {
     const kir_node *node = stage->live.items[i];
-    if (node->kind != KIR_LOAD || llabs(kir_factor(node->operands[0], t.write_loop)) < LEAST_TURNED_EXTENT) continue;
+    if (node->kind != KIR_LOAD || llabs(kir_factor(node->operands[0], t.write_loop)) < LEAST_TRANSPOSED_EXTENT)
+      continue;
     size_t loop = dense_loop(node->operands[0]);
     if (loop == KIR_MAX_LOOPS || (t.count && loop != t.read_loop)) continue;
     t.read_loop = loop;

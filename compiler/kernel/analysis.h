@@ -39,11 +39,11 @@ kir_contraction kir_swap_factors(kir_contraction c);
 bool kir_is_matrix_product(const kir_stage *stage);
 
 // The loads of a stage without a reduction that run along another loop than its stores do.
-enum { KIR_MAX_TURNED_LOADS = 4 };
+enum { KIR_MAX_TRANSPOSED_LOADS = 4 };
 typedef struct kir_transpose {
   size_t read_loop, write_loop;
   size_t count;  // 0 if there are none.
-  const kir_node *loads[KIR_MAX_TURNED_LOADS];
+  const kir_node *loads[KIR_MAX_TRANSPOSED_LOADS];
 } kir_transpose;
 kir_transpose kir_find_transpose(const kir_stage *stage);
 

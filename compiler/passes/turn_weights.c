@@ -11,19 +11,19 @@ static bool is_fixed(const td_computation *body, const td_instruction *x) {
          body->root->operands[x->attributes->index] == x;
 }
 
-static hlo_value turn(td_rewriter *r, td_instruction *dot) {
+static hlo_value transpose_weights(td_rewriter *r, td_instruction *dot) {
   if (dot->opcode != TD_OP_DOT || !td_map_get(r->pass->context, &dot, sizeof dot)) return NULL;
   size_t side = *(size_t *)td_map_get(r->pass->context, &dot, sizeof dot);
   td_attributes *a = TD_COPY(r->arena, td_attributes, dot->attributes, 1);
   *(side ? &a->dot.rhs_contracting : &a->dot.lhs_contracting) = (td_ints){1, td_sequence(r->arena, 1)};
-  td_instruction turned = *dot;
-  turned.attributes = a;
-  turned.operands = TD_COPY(r->arena, hlo_value, dot->operands, 2);
-  turned.operands[side] = td_emit_transpose(r, dot->operands[side], TD_INTS(1, 0));
-  return td_emit(r, turned);
+  td_instruction transposed = *dot;
+  transposed.attributes = a;
+  transposed.operands = TD_COPY(r->arena, hlo_value, dot->operands, 2);
+  transposed.operands[side] = td_emit_transpose(r, dot->operands[side], TD_INTS(1, 0));
+  return td_emit(r, transposed);
 }
 
-static bool is_worth_turning(const td_instruction *dot, size_t side) {
+static bool is_worth_transposing(const td_instruction *dot, size_t side) {
   const td_dot_dims *dims = &dot->attributes->dot;
   const td_shape *matrix = dot->operands[side]->shape;
   if (matrix->rank != 2 || dims->lhs_batch.count || matrix->dims[0] < LEAST_COLUMNS) return false;
@@ -42,7 +42,7 @@ static void find_dots(td_map *sides, const td_instruction *loop) {
   for (size_t i = 0; !*seen && i < body->instructions.count; i++) {
     const td_instruction *dot = body->instructions.items[i];
     for (size_t side = 0; dot->opcode == TD_OP_DOT && side < 2; side++) {
-      if (is_fixed(body, dot->operands[side]) && is_worth_turning(dot, side))
+      if (is_fixed(body, dot->operands[side]) && is_worth_transposing(dot, side))
         *td_map_slot(arena, sides, &dot, sizeof dot) = TD_COPY(arena, size_t, &side, 1);
     }
   }
@@ -57,5 +57,5 @@ td_status td_turn_weights(td_module *module) {
       if (instructions->items[i]->opcode == TD_OP_WHILE) find_dots(&sides, instructions->items[i]);
     }
   }
-  return td_rewrite_module(module, turn, &sides);
+  return td_rewrite_module(module, transpose_weights, &sides);
 }
