@@ -196,6 +196,7 @@ static const struct {
     {make_sort, 3},
     {make_topk, 2},
     {make_dot, 18},
+    {make_attention, 4},
     {make_select_and_scatter, 3},
     {make_convolution, 12},
     {make_ragged_dot, 2},

@@ -62,8 +62,7 @@ void make_elementwise(scope *s) {
 
 // ---- Computations on elements ----
 
-// Has two parameters for each array: in two runs, or side by side.
-static scope element_scope(scope *s, size_t count, const value *arrays, bool side_by_side) {
+scope element_scope(scope *s, size_t count, const value *arrays, bool side_by_side) {
   scope inner = open_scope(s->b, s);
   inner.works_on_elements = true;
   for (size_t i = 0; i < 2 * count; i++) {
