@@ -71,7 +71,9 @@ def check(runner: Runner, name: str) -> None:
         for platform in platforms_of(name):
             runner.check_results(FUNCTIONS[name], platform)
     elif name == "refused/lapack":
-        runner.check_refusal(lambda x, p, i: jax.numpy.linalg.eigvals(x.T @ x), "cpu", 'lowering_platforms=("tpu",)')
+        runner.check_refusal(
+            lambda x, p, i: jax.numpy.linalg.eigvals(x.T @ x), "cpu", 'lowering_platforms=("tensord",)'
+        )
     else:
         function, cause = REFUSED[name.removeprefix("refused/")]
         runner.check_refusal(function, "tpu", cause)
