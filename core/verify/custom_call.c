@@ -75,6 +75,19 @@ static bool names_a_library(const char *target) {
   return false;
 }
 
+static const char *advice_for(const char *target) {
+  if (!names_a_library(target)) return "";
+  // The plugin makes these callbacks, which only a JAX process can answer.
+  static const char *const called_back[] = {"geev", "gees", "geqp3", "gehrd", "sytrd", "hetrd"};
+  for (size_t i = 0; i < TD_COUNT(called_back); i++) {
+    if (strstr(target, called_back[i]))
+      return ": it calls a library of JAX's own. No export of it can run; run the function from JAX, on the `tensord` "
+             "platform";
+  }
+  return ": it calls a library of JAX's own. Export for the `tensord` platform, with its Python package and "
+         "jax.jit(f).trace(*args).lower(lowering_platforms=(\"tensord\",))";
+}
+
 td_status td_infer_custom_call(td_inference *in) {
   switch (td_custom_call_of(in->attributes)) {
   case TD_CUSTOM_ANNOTATION: return infer_annotation(in);
@@ -86,10 +99,6 @@ td_status td_infer_custom_call(td_inference *in) {
   default: break;
   }
   const char *target = in->attributes->custom_call_target ? in->attributes->custom_call_target : "";
-  return td_error(
-      TD_UNIMPLEMENTED, "custom-call target \"%s\" is not supported%s", td_brief_name(target).text,
-      names_a_library(target)
-          ? ": it calls a library of JAX's own. Export for the `tensord` platform, with its Python package and "
-            "jax.jit(f).trace(*args).lower(lowering_platforms=(\"tensord\",))"
-          : "");
+  return td_error(TD_UNIMPLEMENTED, "custom-call target \"%s\" is not supported%s", td_brief_name(target).text,
+                  advice_for(target));
 }

@@ -71,9 +71,8 @@ def check(runner: Runner, name: str) -> None:
         for platform in platforms_of(name):
             runner.check_results(FUNCTIONS[name], platform)
     elif name == "refused/lapack":
-        runner.check_refusal(
-            lambda x, p, i: jax.numpy.linalg.eigvals(x.T @ x), "cpu", 'lowering_platforms=("tensord",)'
-        )
+        runner.check_refusal(lambda x, p, i: jax.numpy.linalg.eigvals(x.T @ x), "cpu", "run the function from JAX")
+        runner.check_refusal(FUNCTIONS["linalg/tridiagonal"], "cpu", 'lowering_platforms=("tensord",)')
     else:
         function, cause = REFUSED[name.removeprefix("refused/")]
         runner.check_refusal(function, "tpu", cause)
