@@ -24,22 +24,6 @@ void cpu_begin_function(ll_function *f, const char *symbol) {
   f->scratch = LLVMGetParam(f->function, SCRATCH);
 }
 
-// Returns the bytes of the local ones.
-static int64_t locate_buffers(ll_function *f) {
-  int64_t local_bytes = 0;
-  f->buffers = TD_NEW(f->arena, ll_value, f->kernel->buffers.count);
-  for (size_t i = 0; i < f->kernel->buffers.count; i++) {
-    if (i < f->kernel->argument_count) {
-      f->buffers[i] = cpu_load_slice(f, i);
-    } else {
-      f->buffers[i] = f->scratch;
-      local_bytes += kir_ceil_div(f->kernel->buffers.items[i]->bytes, 64) * 64;
-      f->scratch = ll_address(f, TD_U8, LLVMGetParam(f->function, SCRATCH), ll_index(f, local_bytes));
-    }
-  }
-  return local_bytes;
-}
-
 // Matrices of up to three by three are done before their operands could be packed.
 static bool should_block(const kir_stage *stage) {
   enum { MOST_PLAIN_TERMS = 27 };
@@ -110,39 +94,80 @@ static void emit_tile_of_pass(ll_scope *s, const cpu_schedule *schedule, const T
   ll_end_if(f, &exists);
 }
 
+// A kernel of several stages has a tile for each part.
+typedef struct parts_plan {
+  cpu_schedule *stages;
+  bool has_pass_for_each_stage;
+} parts_plan;
+
+static int64_t local_bytes(const kir_kernel *kernel, size_t buffer) {
+  return TD_ROUND_UP(kernel->buffers.items[buffer]->bytes, 64);
+}
+
+static void emit_part(ll_scope *outer, const void *plan, ll_value part, ll_value pass) {
+  const parts_plan *p = plan;
+  ll_function *f = outer->f;
+  for (size_t i = f->kernel->argument_count; i < f->kernel->buffers.count; i++) {
+    f->buffers[i] = f->scratch;
+    f->scratch = ll_address(f, TD_U8, f->scratch, ll_index(f, local_bytes(f->kernel, i)));
+  }
+  for (size_t i = 0; i < f->kernel->stages.count; i++) {
+    ll_region is_due = {0};
+    if (p->has_pass_for_each_stage)
+      is_due = ll_begin_if(f, LLVMBuildICmp(f->builder, LLVMIntEQ, pass, ll_index(f, (int64_t)i), ""), NULL, 0);
+    ll_scope s = ll_stage_scope(f, p->stages[i].stage);
+    emit_stage_of_part(&s, &p->stages[i], part);
+    if (p->has_pass_for_each_stage) ll_end_if(f, &is_due);
+  }
+}
+
+// A part that is too long for one tile, or too large for a thread's scratch, keeps its slabs in working memory.
+static cpu_schedule schedule_parts(const ll_function *f, double cost) {
+  const double longest_part_cost = 2e6;
+  const kir_kernel *kernel = f->kernel;
+  parts_plan p = {TD_NEW(f->arena, cpu_schedule, kernel->stages.count)};
+  int64_t bytes = 0;
+  for (size_t i = 0; i < kernel->stages.count; i++) {
+    p.stages[i] = schedule_stage(f->target, kernel->stages.items[i], false);
+    bytes = TD_MAX(bytes, p.stages[i].scratch_bytes);
+  }
+  for (size_t i = kernel->argument_count; i < kernel->buffers.count; i++) bytes += local_bytes(kernel, i);
+  p.has_pass_for_each_stage =
+      bytes > TD_MAX_KERNEL_SCRATCH_BYTES || cost / (double)kernel->part_count > longest_part_cost;
+  return (cpu_schedule){p.stages[0].stage,
+                        kernel->part_count,
+                        bytes,
+                        emit_part,
+                        TD_COPY(f->arena, parts_plan, &p, 1),
+                        p.has_pass_for_each_stage ? (int64_t)kernel->stages.count : 1,
+                        .keeps_scratch = true,
+                        .writes_in_order = true};
+}
+
 td_status cpu_emit_kernel(ll_function f, Td__Kernel *description) {
   const kir_kernel *kernel = f.kernel;
   cpu_begin_function(&f, description->symbol);
-  int64_t local_bytes = locate_buffers(&f), stage_bytes = 0;
-  bool is_alone = kernel->stages.count == 1;
-  cpu_schedule *schedules = TD_NEW(f.arena, cpu_schedule, kernel->stages.count);
+  f.buffers = TD_NEW(f.arena, ll_value, kernel->buffers.count);
+  for (size_t i = 0; i < kernel->argument_count; i++) f.buffers[i] = cpu_load_slice(&f, i);
   double cost = 0;
-  for (size_t i = 0; i < kernel->stages.count; i++) {
-    schedules[i] = schedule_stage(f.target, kernel->stages.items[i], is_alone);
-    stage_bytes = TD_MAX(stage_bytes, schedules[i].scratch_bytes);
-    cost += kir_stage_cost(kernel->stages.items[i]);
-  }
-  int64_t tile_count = is_alone ? schedules[0].tile_count : kernel->part_count;
-  description->tile_count = (uint64_t)tile_count;
-  description->tile_cost = cost / (double)tile_count;
+  for (size_t i = 0; i < kernel->stages.count; i++) cost += kir_stage_cost(kernel->stages.items[i]);
+  cpu_schedule schedule =
+      kernel->stages.count == 1 ? schedule_stage(f.target, kernel->stages.items[0], true) : schedule_parts(&f, cost);
+  description->tile_count = (uint64_t)schedule.tile_count;
+  description->tile_cost = cost / (double)schedule.tile_count;
   description->ordered = kernel->stages.items[0]->is_ordered;
-  description->scratch_bytes = (uint64_t)(local_bytes + stage_bytes);
-  if (is_alone && tile_count > 1 && !schedules[0].writes_in_order)
-    list_spread_slices(&f, schedules[0].stage, description);
-  bool has_passes = schedules[0].pass_count > 1, has_loop = has_passes || tile_count > 1;
-  if (has_passes) TD_TRY(describe_passes(f.target, schedules, description));
+  description->scratch_bytes = (uint64_t)schedule.scratch_bytes;
+  if (schedule.tile_count > 1 && !schedule.writes_in_order) list_spread_slices(&f, schedule.stage, description);
+  bool has_passes = schedule.pass_count > 1, has_loop = has_passes || schedule.tile_count > 1;
+  if (has_passes) TD_TRY(describe_passes(f.target, &schedule, description));
 
   ll_region tiles = {.counter = ll_index(&f, 0)};
   if (has_loop) tiles = ll_begin_loop(&f, LLVMGetParam(f.function, FIRST_TILE), NULL, 0);
-  for (size_t i = 0; i < kernel->stages.count; i++) {
-    ll_scope s = ll_stage_scope(&f, schedules[i].stage);
-    if (has_passes) {
-      emit_tile_of_pass(&s, schedules, description, tiles.counter);
-    } else if (is_alone) {
-      schedules[i].emit_tile(&s, schedules[i].plan, tiles.counter, ll_index(&f, 0));
-    } else {
-      emit_stage_of_part(&s, &schedules[i], tiles.counter);
-    }
+  ll_scope s = ll_stage_scope(&f, schedule.stage);
+  if (has_passes) {
+    emit_tile_of_pass(&s, &schedule, description, tiles.counter);
+  } else {
+    schedule.emit_tile(&s, schedule.plan, tiles.counter, ll_index(&f, 0));
   }
   if (has_loop) ll_end_loop(&f, &tiles, 1, LLVMGetParam(f.function, END_TILE));
   LLVMBuildRetVoid(f.builder);

@@ -17,10 +17,13 @@ enum {
   // slabs then outgrow the second-level cache and it takes longer than other tiles.
   LEAST_PRODUCT_ROWS = 32,
   PRODUCT_ALLOWANCE = 6,
+  // An array of this size, and so many times that of any input, is worth cutting up for the memory alone.
+  HUGE_BYTES = 32 << 20,
+  HUGE_GROWTH = 32,
   MOST_SEARCHED_ROWS = 1 << 15,  // For a divisor of the rows. A larger part would not be worth making.
 };
 // Nanoseconds, as kir_stage_cost counts them.
-static const double small_cost = 2000, part_cost = 20000, max_part_cost = 200000;
+static const double small_cost = 2000, part_cost = 20000, max_part_cost = 200000, max_huge_stage_cost = 4e6;
 
 // On a CPU a part is a tile and its slabs are in the cache. On a GPU it is a block and they are in shared memory.
 typedef struct budget {
@@ -49,7 +52,7 @@ typedef struct group {
   // The number of parts must divide `rows`, which is 1 if cutting is of no use, and be a multiple of `part_unit`.
   int64_t rows, part_unit;
   int64_t most_parts;  // Less than INT64_MAX only if the rows of a product are cut.
-  double cost;
+  double cost, costliest_stage;
   bool needs_parts;
 } group;
 
@@ -78,11 +81,33 @@ static bool is_by_rows(const kir_stage *stage, size_t depth, const kir_access *a
   return access->index->min >= 0 && rest < width;
 }
 
+static const kir_access *largest_access(kir_accesses accesses) {
+  const kir_access *largest = accesses.items;
+  for (size_t i = 1; i < accesses.count; i++) {
+    if (accesses.items[i].buffer->bytes > largest->buffer->bytes) largest = &accesses.items[i];
+  }
+  return largest;
+}
+
+static bool is_huge_beside(int64_t bytes, int64_t other_bytes) {
+  return bytes >= HUGE_BYTES && bytes / HUGE_GROWTH >= other_bytes;
+}
+
+// Whether one array is huge beside all the others.
+static bool has_huge_array(kir_accesses accesses) {
+  const kir_buffer *largest = largest_access(accesses)->buffer;
+  for (const kir_access *a = accesses.items; a < accesses.items + accesses.count; a++) {
+    if (a->buffer != largest && !is_huge_beside(largest->bytes, a->buffer->bytes)) return false;
+  }
+  return largest->bytes >= HUGE_BYTES;
+}
+
 // Cutting a loop short must not cost the stage its vectors or its reuse.
 static bool may_cut(const kir_stage *stage, size_t loop, kir_accesses accesses) {
   if (loop >= stage->loop_count || stage->loops[loop].kind != KIR_PARALLEL || stage->is_ordered) return false;
   kir_contraction product = kir_find_contraction(stage);
-  if (product.a && !(product.batch & (KIR_BIT(loop) | KIR_BIT(loop) >> 1))) return false;
+  bool follows_batch = product.batch & (KIR_BIT(loop) | KIR_BIT(loop) >> 1);
+  if (product.a && !follows_batch && !(loop == 0 && has_huge_array(accesses))) return false;
   for (size_t i = 0; i < accesses.count; i++) {
     const kir_node *index = accesses.items[i].index;
     if (llabs(kir_factor(index, loop)) == 1 && index->loops >> loop > 1) return false;
@@ -93,10 +118,7 @@ static bool may_cut(const kir_stage *stage, size_t loop, kir_accesses accesses) 
 // As few loops as make the rows of the largest array fit the cache.
 static size_t choose_depth(const budget *b, const kir_stage *stage, kir_accesses accesses) {
   if (!accesses.count || !may_cut(stage, 0, accesses)) return 0;
-  const kir_access *largest = accesses.items;
-  for (size_t i = 1; i < accesses.count; i++) {
-    if (accesses.items[i].buffer->bytes > largest->buffer->bytes) largest = &accesses.items[i];
-  }
+  const kir_access *largest = largest_access(accesses);
   size_t depth = 1;
   while (b->takes_any_stage && largest->buffer->bytes / count_rows(stage, depth) > LARGEST_ROW_BYTES &&
          may_cut(stage, depth, accesses) && is_by_rows(stage, depth + 1, largest)) {
@@ -133,6 +155,7 @@ static group group_of_step(td_arena *arena, const budget *b, td_step *step) {
              .part_unit = count_rows(stage, depth ? depth - 1 : 0),
              .most_parts = INT64_MAX,
              .cost = kir_stage_cost(stage)};
+  g.costliest_stage = g.cost;
   kir_contraction product = kir_find_contraction(stage);
   if (depth && product.a && !(product.batch & KIR_BIT(depth - 1)))
     g.most_parts = TD_MAX(g.rows / LEAST_PRODUCT_ROWS, g.part_unit);
@@ -148,6 +171,7 @@ static group group_of_step(td_arena *arena, const budget *b, td_step *step) {
 static group join(td_arena *arena, const group *a, const group *b) {
   group both = {
       .rows = kir_gcd(a->rows, b->rows), .cost = a->cost + b->cost, .needs_parts = a->needs_parts || b->needs_parts};
+  both.costliest_stage = TD_MAX(a->costliest_stage, b->costliest_stage);
   both.most_parts = TD_MIN(a->most_parts, b->most_parts);
   both.part_unit = TD_MAX(a->part_unit, b->part_unit);
   if (both.part_unit % a->part_unit || both.part_unit % b->part_unit || both.rows % both.part_unit)
@@ -185,6 +209,16 @@ static int allowance(const group *g) {
   return g->most_parts < INT64_MAX ? PRODUCT_ALLOWANCE : 1;
 }
 
+// Whether it cuts the rows of a product, and passes a huge array from stage to stage, as long attention does.
+static bool passes_on_huge_rows(const group *g) {
+  int64_t passed = 0, input = 0;
+  for (const touch *t = g->touches.items; t < g->touches.items + g->touches.count; t++) {
+    if (!t->is_written) input = TD_MAX(input, t->buffer->bytes);
+    if (t->is_written && t->access_count > 1) passed = TD_MAX(passed, t->buffer->bytes);
+  }
+  return g->most_parts < INT64_MAX && is_huge_beside(passed, input);
+}
+
 typedef struct relation {
   bool is_dependent;  // One writes what the other uses.
   bool shares_rows;   // They use an array that is worth keeping in cache.
@@ -216,6 +250,7 @@ static bool is_worth_joining(const budget *b, const group *both, relation r) {
   if (is_small(both)) return r.is_dependent;
   if (!r.shares_rows || !works_by_rows(both) || both->most_parts < both->part_unit) return false;
   int64_t parts = count_parts(b, both);
+  if (passes_on_huge_rows(both) && parts >= 8) return both->costliest_stage / (double)parts <= max_huge_stage_cost;
   double cost = both->cost / (double)parts;
   if (row_bytes(both) * (double)both->rows / (double)parts > b->max_part_bytes * allowance(both)) return false;
   return cost > 100 && cost <= max_part_cost * allowance(both) && (cost <= 2 * part_cost || parts >= 8);
@@ -271,7 +306,8 @@ static void close_group(fuser *f, group *g) {
   if (g->steps.count == 1) TD_PUSH(arena, &f->draft->steps, g->steps.items[0]);
   if (g->steps.count > 1) {
     td_step *merged = td_new_step(f->draft, TD__STEP__KIND__KERNEL);
-    int64_t parts = merged->kernel.part_count = count_parts(f->budget, g), room = f->budget->local_bytes * allowance(g);
+    int64_t parts = merged->kernel.part_count = count_parts(f->budget, g);
+    int64_t room = passes_on_huge_rows(g) ? INT64_MAX : f->budget->local_bytes * allowance(g);
     for (size_t i = 0; i < g->touches.count; i++) {
       const touch *t = &g->touches.items[i];
       bool fits = (parts == 1 || t->is_by_rows) && t->buffer->bytes / parts <= room;

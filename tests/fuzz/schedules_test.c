@@ -282,6 +282,40 @@ START_TEST(a_long_product_goes_on_where_its_last_pass_ended) {
   ck_assert_pstr_eq(run_plan(&t, executable), NULL);
 }
 
+// Rows of scores as attention has them, but in integers, and too large for the evaluator. They would take 46 MB.
+START_TEST(a_product_with_huge_rows_keeps_only_a_few_of_them) {
+  enum { QUERIES = 288, KEYS = 40001 };
+  static const char reducers[] = REDUCER("max", "s32", "s32[] maximum(x, y)") REDUCER("sum", "s32", "s32[] add(x, y)");
+  program p = sample_program(&arena, reducers,
+                             "q = s32[288,2] parameter(0)\n k = s32[2,40001] parameter(1)\n z = s32[] constant(0)\n"
+                             "s = s32[288,40001] dot(q, k), " ROWS_BY_COLUMNS
+                             "\n"
+                             "m = s32[288] reduce(s, z), dimensions={1}, to_apply=max\n"
+                             "b = s32[288,40001] broadcast(m), dimensions={0}\n w = s32[288,40001] xor(s, b)\n"
+                             "r = s32[288] reduce(w, z), dimensions={1}, to_apply=sum",
+                             STYLE_SMALL);
+  datum *sums = blank_datum(&arena, p.module->entry->root->shape);
+  const int32_t *q = p.arguments.items[0]->data, *k = p.arguments.items[1]->data;
+  int32_t *r = sums->data, *scores = TD_NEW(&arena, int32_t, KEYS);
+  for (int64_t i = 0; i < QUERIES; i++) {
+    int32_t most = 0;
+    for (int64_t j = 0; j < KEYS; j++) {
+      scores[j] = q[2 * i] * k[j] + q[2 * i + 1] * k[KEYS + j];
+      most = TD_MAX(most, scores[j]);
+    }
+    for (int64_t j = 0; j < KEYS; j++) r[i] += scores[j] ^ most;
+  }
+  trial t = {&arena, .arguments = p.arguments};
+  TD_PUSH(&arena, &t.results, sums);
+  td_compile_options options = cpu_options(&arena, NULL);
+  options.cpu.threads = 1;
+  Td__Executable *executable = NULL;
+  ASSERT_OK(td_compile(p.module, &options, &executable));
+  ck_assert_uint_gt(executable->plan->kernels[0]->state_bytes, 0);
+  ck_assert_uint_lt(executable->signature->temp_bytes, 16 << 20);
+  ck_assert_pstr_eq(run_plan(&t, executable), NULL);
+}
+
 // With NaNs, `<` is no order, and the tiles of one merge could disagree about whose an element is.
 START_TEST(a_sort_loses_nothing_whatever_its_comparison_answers) {
   const char *body = ARGSORT("f32", "1,20011") "\n p = s32[1,20011] get-tuple-element(s), index=1\n"
@@ -330,6 +364,7 @@ Suite *td_test_suite(void) {
   tcase_add_loop_test(tests, products_of_bf16_keep_subnormals, 0, 4);
   tcase_add_loop_test(tests, a_long_fold_goes_on_where_its_last_pass_ended, 0, 3);
   tcase_add_test(tests, a_long_product_goes_on_where_its_last_pass_ended);
+  tcase_add_test(tests, a_product_with_huge_rows_keeps_only_a_few_of_them);
   tcase_add_test(tests, a_sort_loses_nothing_whatever_its_comparison_answers);
   tcase_add_loop_test(tests, a_gradient_is_the_same_when_it_is_reordered_and_recomputed, 0, 2);
   tcase_add_test(tests, loop_state_is_not_copied_at_each_turn);
