@@ -19,6 +19,8 @@ BY_HAND = {
     "PYTHONPATH=build/client/python .venv/bin/python benchmarks/jax_steps.py": "a benchmark of minutes",
     "build/benchmarks/round_trips": "it judges times, so it needs a quiet machine",
     "build/benchmarks/sharing": "it judges times, so it needs a quiet machine",
+    "build/benchmarks/stopping": "it judges times, so it needs a quiet machine",
+    ".venv/bin/python benchmarks/cliffs.py": "it judges times, so it needs a quiet machine",
     "scripts/gpu-bundle": "it makes a second build, with LLVM linked in",
     "tar xf gpu-bundle.tar.xz": "it needs that build",
     **{
