@@ -69,7 +69,7 @@ static void add_kernel_state(td_arena *arena, Td__Executable *executable) {
 }
 
 static td_status generate_code(const td_code_request *request) {
-  if (request->options->target == TD_TARGET_CPU) return td_generate_cpu_code(request);
+  if (request->options->target.kind == TD_TARGET_CPU) return td_generate_cpu_code(request);
 #ifdef TD_HAS_CUDA
   return td_generate_cuda_code(request);
 #else
@@ -88,7 +88,7 @@ static td_status compile_plan(td_module *module, const td_compile_options *optio
   TD_TRY(td_assign_memory(&draft, module, td_pass_is_enabled(options, "buffer-reuse")));
   dump_draft(options, "buffer-reuse", &draft, true);
   // A profile times each step by itself.
-  if (options->target == TD_TARGET_CPU && !options->profiles && td_pass_is_enabled(options, "loop-nests")) {
+  if (options->target.kind == TD_TARGET_CPU && !options->profiles && td_pass_is_enabled(options, "loop-nests")) {
     td_compile_small_loops(&draft);
     dump_draft(options, "loop-nests", &draft, true);
   }
@@ -108,14 +108,14 @@ static td_status compile_plan(td_module *module, const td_compile_options *optio
 td_status td_compile(td_module *module, const td_compile_options *options, Td__Executable **executable) {
   td_arena *arena = module->arena;
   TD_TRY(td_check_pass_names(arena, options));
-  if (options->profiles && options->target == TD_TARGET_INTERPRETER)
+  if (options->profiles && options->target.kind == TD_TARGET_INTERPRETER)
     return td_error(TD_UNIMPLEMENTED, "only the cpu and cuda devices can profile a program");
   dump_input(options, module);
   // The interpreter is the check on the passes, so it gets the program as it came.
-  if (options->target != TD_TARGET_INTERPRETER) TD_TRY(td_run_hlo_passes(module, options));
+  if (options->target.kind != TD_TARGET_INTERPRETER) TD_TRY(td_run_hlo_passes(module, options));
   Td__Executable *result = *executable = td_message_new(arena, &td__executable__descriptor);
   result->signature = td_module_signature(module);
-  if (options->target != TD_TARGET_INTERPRETER) return compile_plan(module, options, result);
+  if (options->target.kind != TD_TARGET_INTERPRETER) return compile_plan(module, options, result);
 
   td_bytes bytes = td_serialize_module(arena, module, false);
   result->code_case = TD__EXECUTABLE__CODE_MODULE;

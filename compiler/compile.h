@@ -1,7 +1,6 @@
 // The compiler's front door. LLVM may end the process on an error, so the server calls this in a worker.
 #pragma once
 
-#include "compiler/cpu/model.h"
 #include "compiler/options.h"
 #include "core/hlo/graph.h"
 #include "proto/executable.pb-c.h"

@@ -26,9 +26,9 @@ static td_named_passes list_all(td_arena *arena) {
 
 td_named_passes td_list_passes(td_arena *arena, const td_compile_options *options) {
   td_named_passes all = list_all(arena), left = {0};
-  size_t count = options->target == TD_TARGET_INTERPRETER ? 1 : all.count;
+  size_t count = options->target.kind == TD_TARGET_INTERPRETER ? 1 : all.count;
   for (const td_named_pass *pass = all.items; pass < all.items + count; pass++) {
-    bool is_for_target = !pass->targets || pass->targets >> options->target & 1;
+    bool is_for_target = !pass->targets || pass->targets >> options->target.kind & 1;
     if (is_for_target && td_pass_is_enabled(options, pass->name)) TD_PUSH(arena, &left, *pass);
   }
   return left;

@@ -7,7 +7,7 @@ typedef struct td_named_pass {
   const char *name;
   const char *gives;  // What its dump is written in.
   bool is_optimization;
-  unsigned targets;  // A bit for each td_target that it is for, or 0 for all.
+  unsigned targets;  // A bit for each td_target_kind that it is for, or 0 for all.
 } td_named_pass;
 typedef TD_VECTOR(td_named_pass) td_named_passes;
 

@@ -78,25 +78,30 @@ static void open_gpus(td_service *service, td_arena *arena, const td_device_opti
       TD_LOG(TD_INFO, "no-gpu", TD_LOG_TEXT("device", name), TD_LOG_TEXT("message", service->gpu_refusals[i]));
       continue;
     }
+    const td_cuda_card *card = gpu->card;
     td_memory *memory = &service->memories[service->memory_count++];
-    *memory = (td_memory){.limit = TD_MIN(gpu->memory_limit, limit), .name = name};
-    add_place(service, (td_place){gpu->device, memory, name, TD_TARGET_CUDA, gpu->compute_capability}, i,
-              gpu->description);
-    TD_LOG(TD_INFO, "gpu", TD_LOG_TEXT("device", name), TD_LOG_TEXT("description", gpu->description),
+    *memory = (td_memory){.limit = TD_MIN(card->memory_limit, limit), .name = name};
+    td_target target =
+        td_describe_gpu((td_gpu_properties){card->compute_capability, card->multiprocessors, card->block_shared_bytes,
+                                            card->multiprocessor_shared_bytes, card->l2_bytes});
+    add_place(service, (td_place){gpu->device, memory, name, TD_COPY(arena, td_target, &target, 1)}, i,
+              card->description);
+    TD_LOG(TD_INFO, "gpu", TD_LOG_TEXT("device", name), TD_LOG_TEXT("description", card->description),
            TD_LOG_COUNT("memory_limit", memory->limit));
   }
 }
 
 td_status td_places_open(td_service *service, td_arena *arena, td_completions *completions, const td_options *options,
-                         const char *cpu_name) {
+                         const td_target *cpu) {
+  static const td_target interpreter = {TD_TARGET_INTERPRETER};
   td_memory *host = &service->memories[service->memory_count++];
   *host = (td_memory){.limit = options->memory_limit, .name = "host"};
   td_device_options shared = {completions, options->threads, host->limit / POOLED_SHARE, on_fault, on_notice, service};
   open_gpus(service, arena, &shared, options->gpu_memory_limit);
   td_device *device = NULL;
   TD_TRY(td_cpu_device_create(&shared, &device));
-  add_place(service, (td_place){device, host, device->kind, TD_TARGET_CPU}, 0, cpu_name);
+  add_place(service, (td_place){device, host, device->kind, cpu}, 0, cpu->processor);
   TD_TRY(td_interpreter_device_create(&shared, &device));
-  add_place(service, (td_place){device, host, device->kind, TD_TARGET_INTERPRETER}, 0, "reference evaluator");
+  add_place(service, (td_place){device, host, device->kind, &interpreter}, 0, "reference evaluator");
   return NULL;
 }

@@ -35,7 +35,7 @@ typedef struct server {
   td_loop loop;
   const td_options *options;
   td_arena arena;
-  td_cpu_model cpu;
+  td_target cpu;
   td_service service;
   td_access access;
   td_http http;
@@ -234,13 +234,12 @@ static td_status start(void *context) {
   uv_timer_init(&self->loop.uv, &self->stop_timer);
   TD_TRY(watch_signals(self));
   if (options->token_file) TD_TRY(td_tokens_read_shared(&self->service.tokens, options->token_file, true));
-  TD_TRY(td_find_cpu_model(&self->arena, options->cpu, &self->cpu));
-  self->cpu.threads = (int)options->threads;
-  TD_TRY(td_compiler_create(&self->loop.uv, options, self->cpu, &self->service.compiler));
-  TD_TRY(td_places_open(&self->service, &self->arena, &self->loop.completions, options, self->cpu.name));
+  TD_TRY(td_describe_cpu(options->cpu, (int)options->threads, &self->cpu));
+  TD_TRY(td_compiler_create(&self->loop.uv, options, &self->service.compiler));
+  TD_TRY(td_places_open(&self->service, &self->arena, &self->loop.completions, options, &self->cpu));
   TD_TRY(td_service_start(&self->service));
   TD_LOG(TD_INFO, "start", TD_LOG_TEXT("version", TD_VERSION), TD_LOG_COUNT("pid", (uint64_t)getpid()),
-         TD_LOG_TEXT("cpu", self->cpu.name), TD_LOG_COUNT("threads", options->threads),
+         TD_LOG_TEXT("cpu", self->cpu.processor), TD_LOG_COUNT("threads", options->threads),
          TD_LOG_COUNT("memory_limit", options->memory_limit), TD_LOG_COUNT("max_connections", options->max_connections),
          TD_LOG_TEXT("cache_dir", options->cache_dir));
   if (options->metrics_address) TD_TRY(td_http_start(&self->http, &self->service, options->metrics_address));

@@ -1,10 +1,11 @@
 #include "compiler/cpu/backend.h"
 
+#include <llvm-c/Target.h>
+
 #include "compiler/cpu/kernel.h"
 #include "compiler/cpu/loop_nest.h"
 #include "compiler/cpu/masked_load.h"
 #include "compiler/cpu/math.h"
-#include "compiler/cpu/target.h"
 
 // The fences keep LLVM from doing the arithmetic itself in f16, for which the CPU has no instructions.
 static ll_value convert_f16(ll_function *f, td_type to, td_type from, ll_value value) {
@@ -19,13 +20,17 @@ static ll_value convert_f16(ll_function *f, td_type to, td_type from, ll_value v
 }
 
 td_status td_generate_cpu_code(const td_code_request *request) {
-  cpu_target target = cpu_describe_target(request->arena, &request->options->cpu);
+  const td_target *target = &request->options->target;
+  LLVMInitializeNativeTarget();
+  LLVMInitializeNativeAsmPrinter();
+  char *triple = LLVMGetDefaultTargetTriple();
+  ll_machine_name machine = {td_arena_printf(request->arena, "%s", triple), target->processor, target->features};
+  LLVMDisposeMessage(triple);
   ll_backend backend = {
-      .machine = target.machine,
-      .function = {.target = &target,
+      .machine = machine,
+      .function = {.target = target,
                    .index_type = TD_S64,
                    .loads_spans = true,
-                   .instruction_set = {.converts_f16 = target.has_f16c},
                    .convert_narrow = convert_f16,
                    .math = cpu_math},
       .emit_kernel = cpu_emit_kernel,
@@ -33,9 +38,9 @@ td_status td_generate_cpu_code(const td_code_request *request) {
       // The emitters vectorize and block, so LLVM only has to tidy up.
       .passes = "function(sroa,early-cse,instcombine<no-verify-fixpoint>,simplifycfg,loop-mssa(licm))",
       .file_type = LLVMObjectFile,
-      .most_files = target.threads,
+      .most_files = target->cores,
   };
-  if (target.is_x86) backend.function.extreme = cpu_x86_extreme;
-  if (target.vector_bytes == 32) backend.function.masked_load = cpu_avx2_masked_load;
+  if (target->is_x86) backend.function.extreme = cpu_x86_extreme;
+  if (target->vector_bytes == 32) backend.function.masked_load = cpu_avx2_masked_load;
   return ll_generate(&backend, request);
 }

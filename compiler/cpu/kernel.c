@@ -31,9 +31,9 @@ static bool should_block(const kir_stage *stage) {
   return c.a && kir_trip_count(stage, c.rows | c.columns | c.broadcast | c.summed) > MOST_PLAIN_TERMS;
 }
 
-static cpu_schedule schedule_stage(const cpu_target *target, const kir_stage *stage, bool is_alone) {
-  if (stage->sort && stage->sort->positions) return cpu_schedule_sort(stage);
-  if (stage->sort) return stage->sort->key ? cpu_schedule_radix_sort(stage) : cpu_schedule_merge_sort(stage);
+static cpu_schedule schedule_stage(const td_target *target, const kir_stage *stage, bool is_alone) {
+  if (stage->sort && stage->sort->positions) return cpu_schedule_sort(target, stage);
+  if (stage->sort) return stage->sort->key ? cpu_schedule_radix_sort(stage) : cpu_schedule_merge_sort(target, stage);
   if (cpu_should_transpose(stage)) return cpu_schedule_transpose(target, stage);
   return (should_block(stage) ? cpu_schedule_product : cpu_schedule_nest)(target, stage, is_alone);
 }
@@ -50,11 +50,11 @@ static void emit_stage_of_part(ll_scope *s, const cpu_schedule *schedule, ll_val
 }
 
 // Tiles that keep their scratch go in waves of a few for each thread, so that there is little of it to keep.
-static td_status describe_passes(const cpu_target *target, const cpu_schedule *schedule, Td__Kernel *description) {
+static td_status describe_passes(const td_target *target, const cpu_schedule *schedule, Td__Kernel *description) {
   enum { WAVE_TILES_PER_THREAD = 2 };
   int64_t wave = schedule->tile_count, all = 0;
   if (schedule->keeps_scratch) {
-    wave = TD_MIN(wave, WAVE_TILES_PER_THREAD * TD_MAX(target->threads, 1));
+    wave = TD_MIN(wave, WAVE_TILES_PER_THREAD * target->cores);
     description->state_bytes = (uint64_t)(wave * TD_ROUND_UP(schedule->scratch_bytes, 64));
     description->scratch_bytes = 0;
   }
@@ -94,54 +94,35 @@ static void emit_tile_of_pass(ll_scope *s, const cpu_schedule *schedule, const T
   ll_end_if(f, &exists);
 }
 
-// A kernel of several stages has a tile for each part.
-typedef struct parts_plan {
-  cpu_schedule *stages;
-  bool has_pass_for_each_stage;
-} parts_plan;
-
 static int64_t local_bytes(const kir_kernel *kernel, size_t buffer) {
   return TD_ROUND_UP(kernel->buffers.items[buffer]->bytes, 64);
 }
 
 static void emit_part(ll_scope *outer, const void *plan, ll_value part, ll_value pass) {
-  const parts_plan *p = plan;
+  (void)pass;
+  const cpu_schedule *stages = plan;
   ll_function *f = outer->f;
   for (size_t i = f->kernel->argument_count; i < f->kernel->buffers.count; i++) {
     f->buffers[i] = f->scratch;
     f->scratch = ll_address(f, TD_U8, f->scratch, ll_index(f, local_bytes(f->kernel, i)));
   }
   for (size_t i = 0; i < f->kernel->stages.count; i++) {
-    ll_region is_due = {0};
-    if (p->has_pass_for_each_stage)
-      is_due = ll_begin_if(f, LLVMBuildICmp(f->builder, LLVMIntEQ, pass, ll_index(f, (int64_t)i), ""), NULL, 0);
-    ll_scope s = ll_stage_scope(f, p->stages[i].stage);
-    emit_stage_of_part(&s, &p->stages[i], part);
-    if (p->has_pass_for_each_stage) ll_end_if(f, &is_due);
+    ll_scope s = ll_stage_scope(f, stages[i].stage);
+    emit_stage_of_part(&s, &stages[i], part);
   }
 }
 
-// A part that is too long for one tile, or too large for a thread's scratch, keeps its slabs in working memory.
-static cpu_schedule schedule_parts(const ll_function *f, double cost) {
-  const double longest_part_cost = 2e6;
+// A kernel of several stages has a tile for each part.
+static cpu_schedule schedule_parts(const ll_function *f) {
   const kir_kernel *kernel = f->kernel;
-  parts_plan p = {TD_NEW(f->arena, cpu_schedule, kernel->stages.count)};
+  cpu_schedule *stages = TD_NEW(f->arena, cpu_schedule, kernel->stages.count);
   int64_t bytes = 0;
   for (size_t i = 0; i < kernel->stages.count; i++) {
-    p.stages[i] = schedule_stage(f->target, kernel->stages.items[i], false);
-    bytes = TD_MAX(bytes, p.stages[i].scratch_bytes);
+    stages[i] = schedule_stage(f->target, kernel->stages.items[i], false);
+    bytes = TD_MAX(bytes, stages[i].scratch_bytes);
   }
   for (size_t i = kernel->argument_count; i < kernel->buffers.count; i++) bytes += local_bytes(kernel, i);
-  p.has_pass_for_each_stage =
-      bytes > TD_MAX_KERNEL_SCRATCH_BYTES || cost / (double)kernel->part_count > longest_part_cost;
-  return (cpu_schedule){p.stages[0].stage,
-                        kernel->part_count,
-                        bytes,
-                        emit_part,
-                        TD_COPY(f->arena, parts_plan, &p, 1),
-                        p.has_pass_for_each_stage ? (int64_t)kernel->stages.count : 1,
-                        .keeps_scratch = true,
-                        .writes_in_order = true};
+  return (cpu_schedule){stages[0].stage, kernel->part_count, bytes, emit_part, stages, .writes_in_order = true};
 }
 
 td_status cpu_emit_kernel(ll_function f, Td__Kernel *description) {
@@ -150,9 +131,9 @@ td_status cpu_emit_kernel(ll_function f, Td__Kernel *description) {
   f.buffers = TD_NEW(f.arena, ll_value, kernel->buffers.count);
   for (size_t i = 0; i < kernel->argument_count; i++) f.buffers[i] = cpu_load_slice(&f, i);
   double cost = 0;
-  for (size_t i = 0; i < kernel->stages.count; i++) cost += kir_stage_cost(kernel->stages.items[i]);
+  for (size_t i = 0; i < kernel->stages.count; i++) cost += kir_stage_cost(f.target, kernel->stages.items[i]);
   cpu_schedule schedule =
-      kernel->stages.count == 1 ? schedule_stage(f.target, kernel->stages.items[0], true) : schedule_parts(&f, cost);
+      kernel->stages.count == 1 ? schedule_stage(f.target, kernel->stages.items[0], true) : schedule_parts(&f);
   description->tile_count = (uint64_t)schedule.tile_count;
   description->tile_cost = cost / (double)schedule.tile_count;
   description->ordered = kernel->stages.items[0]->is_ordered;

@@ -3,8 +3,6 @@
 
 #include <math.h>
 
-#include "compiler/cpu/target.h"
-
 typedef struct precision {
   td_type real, word;
   int exp_degree, log_terms;   // Where the series' error falls below a tenth of the last place.
@@ -95,7 +93,7 @@ static ll_value scale_by(math *m, ll_value x, ll_value n) {
 static ll_value exponential(math *m, base b, ll_value x) {
   double stretch = b == BASE_2 ? M_LOG2E : 1;
   reduced_exp e = reduce_exp(m, b, clamp(m, x, m->p->exp_least * stretch, m->p->exp_most * stretch));
-  if (((const cpu_target *)m->f->target)->has_avx512 && m->lanes * m->format->bytes >= 64)
+  if (m->f->target->has_avx512 && m->lanes * m->format->bytes >= 64)
     return scale_by(m, BUILD(m, FAdd, e.rest, real(m, 1)), e.real_n);
   // 2^n comes in two halves, so that subnormal and infinite results round as they should.
   ll_value half = BUILD(m, AShr, e.n, word(m, 1)), first = power_of_two(m, half);
@@ -156,8 +154,8 @@ static ll_value logarithm_plus_one(math *m, ll_value x) {
 
 // Halves a vector, or repeats its lanes, until it has the width that the library takes.
 static ll_value call_library(ll_function *f, const char *name, td_type type, size_t count, ll_value *arguments) {
-  const cpu_target *target = f->target;
-  int lanes = ll_lanes(arguments[0]), width = target->libmvec_isa ? target->vector_bytes / (int)td_type_size(type) : 1;
+  const td_target *target = f->target;
+  int lanes = ll_lanes(arguments[0]), width = target->is_x86 ? target->vector_bytes / (int)td_type_size(type) : 1;
   if (lanes == 1)
     return ll_call_by_name(f, td_arena_printf(f->arena, "%s%s", name, type == TD_F32 ? "f" : ""), count, arguments);
   int *picks = TD_NEW(f->arena, int, (size_t)TD_MAX(lanes, width));
@@ -165,8 +163,9 @@ static ll_value call_library(ll_function *f, const char *name, td_type type, siz
   ll_value pieces[2] = {0}, halves[2] = {0};
   if (lanes <= width) {
     for (size_t i = 0; i < count; i++) pieces[i] = ll_shuffle(f, arguments[i], arguments[i], width, picks);
-    const char *symbol = td_arena_printf(f->arena, "_ZGV%cN%d%s_%s%s", target->libmvec_isa, width,
-                                         count == 2 ? "vv" : "v", name, type == TD_F32 ? "f" : "");
+    char isa = target->vector_bytes == 64 ? 'e' : target->vector_bytes == 32 ? 'd' : 'b';
+    const char *symbol = td_arena_printf(f->arena, "_ZGV%cN%d%s_%s%s", isa, width, count == 2 ? "vv" : "v", name,
+                                         type == TD_F32 ? "f" : "");
     return ll_pick_lanes(f, ll_call_by_name(f, symbol, count, pieces), lanes, 0, 1);
   }
   for (int half = 0; half < 2; half++) {

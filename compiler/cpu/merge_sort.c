@@ -101,12 +101,12 @@ static void emit_tile(ll_scope *s, const void *plan, ll_value tile, ll_value pas
   cpu_walk_sort_tile(s, plan, tile, pass, pass, merge_chunk);
 }
 
-cpu_schedule cpu_schedule_merge_sort(const kir_stage *stage) {
+cpu_schedule cpu_schedule_merge_sort(const td_target *target, const kir_stage *stage) {
   enum { LEAST_CHUNK = 256 };  // Long beside the search for its bounds.
-  const double tile_cost = 4 * CPU_TILE_COST;
+  const double tile_cost = 4 * td_tile_cost(target);
   int passes = kir_sort_move_count(stage);
   double elements = kir_trip_count(stage, ~KIR_BIT(stage->loop_count - 1));
-  int64_t chunk = ll_power_of_two_above((int64_t)(tile_cost * passes * elements / kir_stage_cost(stage)));
+  int64_t chunk = ll_power_of_two_above((int64_t)(tile_cost * passes * elements / kir_stage_cost(target, stage)));
   cpu_sort_tiling tiling = cpu_tile_sort(stage, TD_MAX(chunk, LEAST_CHUNK));
   return (cpu_schedule){
       stage, cpu_sort_tile_count(&tiling), 0, emit_tile, TD_COPY(stage->arena, cpu_sort_tiling, &tiling, 1), passes};

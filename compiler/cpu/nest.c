@@ -164,7 +164,7 @@ static bool writes_in_order(const cpu_nest *n) {
   return true;
 }
 
-cpu_schedule cpu_schedule_nest(const cpu_target *target, const kir_stage *stage, bool is_alone) {
+cpu_schedule cpu_schedule_nest(const td_target *target, const kir_stage *stage, bool is_alone) {
   cpu_nest n = cpu_plan_nest(target, stage, is_alone);
   int64_t queue_bytes = n.reduction_lanes > 1 ? 2 * n.parallel_lanes * n.parallel_lanes * (int64_t)sizeof(uint64_t) : 0;
   int64_t scratch_bytes = n.reduction.tile_count > 1 ? kept_bytes(&n) * (int64_t)n.stage->accumulators.count

@@ -13,5 +13,5 @@ typedef struct cpu_nest {
 } cpu_nest;
 
 // nest_plan.c
-cpu_nest cpu_plan_nest(const cpu_target *target, const kir_stage *stage, bool is_alone);
+cpu_nest cpu_plan_nest(const td_target *target, const kir_stage *stage, bool is_alone);
 cpu_nest cpu_plan_scalars(const kir_stage *stage);

@@ -8,7 +8,7 @@
 static const double longest_tile_cost = 400e3, pass_cost = 100e3;
 
 // As many as fill a register with the widest values.
-static int native_lanes(const cpu_target *target, const kir_stage *stage) {
+static int native_lanes(const td_target *target, const kir_stage *stage) {
   size_t widest = 1;
   for (size_t i = 0; i < stage->live.count; i++) {
     const kir_node *node = stage->live.items[i];
@@ -97,7 +97,7 @@ static void choose_vector_loops(const kir_stage *stage, int lanes, choice *paral
 }
 
 // A reduction waits on its last step, and a long formula on itself. Several registers at a time keep the core busy.
-static int register_count(const cpu_target *target, const kir_stage *stage) {
+static int register_count(const td_target *target, const kir_stage *stage) {
   bool reduces = kir_loops_of_kind(stage, KIR_REDUCTION);
   int size = 0;
   for (size_t i = 0; i < stage->live.count; i++)
@@ -112,7 +112,7 @@ static int register_count(const cpu_target *target, const kir_stage *stage) {
   return size <= 24 ? 4 : size <= 48 ? 2 : 1;
 }
 
-static void widen(const cpu_target *target, const kir_stage *stage, choice *c) {
+static void widen(const td_target *target, const kir_stage *stage, choice *c) {
   if (c->worst_access >= 2 * LL_MAX_DENSE_STRIDE) {
     c->lanes = TD_MIN(c->lanes, target->vector_bytes / 4);
     return;
@@ -123,7 +123,7 @@ static void widen(const cpu_target *target, const kir_stage *stage, choice *c) {
 }
 
 // Where masks are free, one loop with a mask is half the code of a loop and its tail.
-static bool masks_all(const cpu_target *target, const kir_stage *stage, const choice *c) {
+static bool masks_all(const td_target *target, const kir_stage *stage, const choice *c) {
   return target->has_avx512 && c->worst_access <= 1 && share(stage, c) * c->lanes <= (c->lanes > 16 ? 1.15 : 2);
 }
 
@@ -143,7 +143,7 @@ cpu_nest cpu_plan_scalars(const kir_stage *stage) {
                     .reduction = ll_order_loops(stage, kir_loops_of_kind(stage, KIR_REDUCTION), LL_NO_LOOP)};
 }
 
-cpu_nest cpu_plan_nest(const cpu_target *target, const kir_stage *stage, bool is_alone) {
+cpu_nest cpu_plan_nest(const td_target *target, const kir_stage *stage, bool is_alone) {
   enum { WAYS = 4, MOST_SCALAR_OPS = 48 };
   // What counts in so small a stage is how soon a store reaches the next load. That takes a few cycles between scalars,
   // and several times as long if either is masked or they differ in width.
@@ -153,7 +153,7 @@ cpu_nest cpu_plan_nest(const cpu_target *target, const kir_stage *stage, bool is
   choose_vector_loops(stage, lanes, &parallel, &reduction);
   widen(target, stage, reduction.lanes > 1 ? &reduction : &parallel);
   parallel.lanes = reduction.lanes > 1 ? TD_MIN(parallel.lanes, reduction.lanes) : parallel.lanes;
-  double point_cost = kir_stage_cost(stage) / kir_trip_count(stage, ~kir_loops_of_kind(stage, KIR_REDUCTION));
+  double point_cost = kir_stage_cost(target, stage) / kir_trip_count(stage, ~kir_loops_of_kind(stage, KIR_REDUCTION));
   if (reduction.lanes > 1 && point_cost * parallel.lanes > longest_tile_cost) parallel = estimate(stage, LL_NO_LOOP, 1);
   cpu_nest n = {stage, .parallel_lanes = parallel.lanes, .reduction_lanes = reduction.lanes,
                 .masks_parallel = masks_all(target, stage, &parallel),
@@ -163,7 +163,7 @@ cpu_nest cpu_plan_nest(const cpu_target *target, const kir_stage *stage, bool is
   n.parallel = ll_order_loops(n.stage, kir_loops_of_kind(stage, KIR_PARALLEL), parallel.loop);
   n.reduction = ll_order_loops(n.stage, kir_loops_of_kind(stage, KIR_REDUCTION), reduction.loop);
   if (is_alone) {
-    double points = (double)n.parallel.tile_points * CPU_TILE_COST / kir_stage_cost(stage);
+    double points = (double)n.parallel.tile_points * td_tile_cost(target) / kir_stage_cost(target, stage);
     ll_cut_tiles(stage, &n.parallel, points, n.parallel_lanes);
     double tile_cost = point_cost * (double)n.parallel.tile_points;
     if (tile_cost > longest_tile_cost) {

@@ -212,7 +212,7 @@ static void emit_tile(ll_scope *s, const void *plan, ll_value number, ll_value p
   if (p->steps.tile_count > 1) ll_end_loop(f, &blocks, 1, end_block);
 }
 
-cpu_schedule cpu_schedule_product(const cpu_target *target, const kir_stage *stage, bool is_alone) {
+cpu_schedule cpu_schedule_product(const td_target *target, const kir_stage *stage, bool is_alone) {
   cpu_product p = cpu_plan_product(target, stage, is_alone);
   // A few rows of bf16 do not pay for the packing that its instruction needs.
   const kir_stage *gathered =

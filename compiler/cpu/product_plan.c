@@ -6,14 +6,11 @@
 #include "compiler/kernel/analysis.h"
 
 enum {
-  LEAST_STREAMED_BYTES = 2 << 20,
   MAX_LANES = 16,
   MAX_REGISTER_ROWS = 8,  // Each needs a general register for its address,
   MAX_INLINE_ROWS = 14,   // unless all rows fit at once, and lie at known distances.
   // A block of B and a tile of sums share the second-level cache; a few rows of A stay in the first.
   BLOCK_STEPS = 256,
-  TILE_COLUMN_BYTES = 1024,
-  TILE_ROWS = 384,
   // An inline B is read once, along few enough rows at a time for the prefetcher.
   INLINE_BLOCK_STEPS = 32,
   // Steps of B that lie further apart than this fall into too few of the cache's sets.
@@ -57,7 +54,7 @@ int64_t cpu_step_stride(const cpu_product *p, const kir_node *index) {
 }
 
 // Returns the cycles for one step of all rows and columns.
-static double choose_registers(const cpu_target *target, cpu_product *p, bool is_inline) {
+static double choose_registers(const td_target *target, cpu_product *p, bool is_inline) {
   int64_t rows = p->rows.tile_points, vectors = kir_ceil_div(p->columns, p->registers.lanes);
   double best = INFINITY;
   for (int width = target->vector_registers / 8; width >= 1; width--) {
@@ -97,7 +94,7 @@ static bool can_read_b_in_place(const cpu_product *p) {
 }
 
 // Returns the cycles for one step of one row. `step_share` is how much of its vectors the last reduction loop wastes.
-static double choose_a_packing(const kir_stage *stage, cpu_product *p, double step_share) {
+static double choose_a_packing(const td_target *target, const kir_stage *stage, cpu_product *p, double step_share) {
   const cpu_registers *r = &p->registers;
   size_t step_loop = stage->loop_count - 1, row_loop = p->rows.count ? p->rows.loops[p->rows.count - 1] : LL_NO_LOOP;
   bool may_go_across = p->b_packing != CPU_INLINE &&
@@ -111,11 +108,11 @@ static double choose_a_packing(const kir_stage *stage, cpu_product *p, double st
   if (across >= along || stride_bytes % CONFLICTING_STRIDE_BYTES || p->columns <= cpu_panel_width(p))
     p->a_packing = CPU_IN_PLACE;
   // A large one that is read across its rows comes from memory a line at a time, which nothing prefetches.
-  return across < along && p->a->buffer->bytes > CPU_CACHED_BYTES ? across : 0;
+  return across < along && p->a->buffer->bytes > td_cached_bytes(target) ? across : 0;
 }
 
 // Returns the stage's cycles with `loop` as the columns.
-static double try_columns(const cpu_target *target, const kir_stage *stage, size_t loop, cpu_product *p) {
+static double try_columns(const td_target *target, const kir_stage *stage, size_t loop, cpu_product *p) {
   const kir_node *term = stage->accumulators.items[0].term;
   kir_contraction c = kir_find_contraction(stage);
   if (c.rows & KIR_BIT(loop)) c = kir_swap_factors(c);
@@ -141,10 +138,11 @@ static double try_columns(const cpu_target *target, const kir_stage *stage, size
   ll_cut_tiles(stage, &p->steps, is_inline ? INLINE_BLOCK_STEPS : BLOCK_STEPS, lanes);
   p->b_packing = is_inline ? CPU_INLINE : transposed < straight ? CPU_TRANSPOSED : CPU_PACKED;
   if (p->b_packing == CPU_PACKED && !may_flush && can_read_b_in_place(p)) p->b_packing = CPU_IN_PLACE;
-  double each_row = choose_a_packing(stage, p, step_share);
+  double each_row = choose_a_packing(target, stage, p, step_share);
 
   double vectors = (double)kir_ceil_div(p->columns, lanes), row_count = (double)p->rows.tile_points;
-  each_step += vectors * TD_MIN(straight, transposed) * ceil(row_count / TILE_ROWS) + row_count * each_row;
+  each_step += vectors * TD_MIN(straight, transposed) * ceil(row_count / (double)td_product_tile_rows(target)) +
+               row_count * each_row;
   return (double)p->batch.tile_points *
          (each_step * kir_trip_count(stage, c.summed) + row_count * vectors * store_cost(stage, loop, lanes));
 }
@@ -161,7 +159,7 @@ int64_t cpu_product_tile_count(const cpu_product *p) {
 }
 
 // Cycles until the last thread is done. Fewer columns make A be read again, and fewer rows B.
-static double finishing_time(const cpu_target *target, const cpu_product *p) {
+static double finishing_time(const td_target *target, const cpu_product *p) {
   const double overhead = 400, unevenness = 0.3;
   double rows = (double)p->tile_rows, vectors = (double)p->tile_columns / p->registers.lanes;
   double steps = (double)p->steps.tile_count * (double)p->steps.tile_points;
@@ -172,11 +170,11 @@ static double finishing_time(const cpu_target *target, const cpu_product *p) {
                                                        : 8) /
                          p->registers.lanes;
   double tile = steps * each_step + 2 * rows * vectors + overhead;
-  double rounds = ceil((double)cpu_product_tile_count(p) / target->threads) + (target->threads > 1 ? unevenness : 0);
+  double rounds = ceil((double)cpu_product_tile_count(p) / target->cores) + (target->cores > 1 ? unevenness : 0);
   return rounds * tile;
 }
 
-static void share_between_threads(const cpu_target *target, cpu_product *p) {
+static void share_between_threads(const td_target *target, cpu_product *p) {
   cpu_product best = *p, candidate = *p;
   for (int64_t columns = p->tile_columns; columns > 0; columns -= cpu_panel_width(p)) {
     candidate.tile_columns = even_size(p->columns, columns, cpu_panel_width(p));
@@ -188,21 +186,22 @@ static void share_between_threads(const cpu_target *target, cpu_product *p) {
   *p = best;
 }
 
-static int64_t count_pass_blocks(const cpu_product *p) {
+static int64_t count_pass_blocks(const td_target *target, const cpu_product *p) {
   const double longest_pass_cost = 3e6, b_element_cost = 0.2;
   double blocks = (double)p->steps.tile_count, rows = (double)TD_MIN(p->tile_rows, p->rows.tile_points);
   double b_elements = (double)TD_MIN(p->tile_columns, p->columns) * (double)p->steps.tile_points * blocks;
   double cost =
-      b_elements * (b_element_cost + rows * p->registers.steps_per_word * kir_product_cost(p->registers.type));
+      b_elements * (b_element_cost + rows * p->registers.steps_per_word * td_product_cost(target, p->registers.type));
   return (int64_t)ceil(blocks / ceil(cost / longest_pass_cost));
 }
 
-static const kir_node *find_streamed(const cpu_product *p) {
+static const kir_node *find_streamed(const td_target *target, const cpu_product *p) {
   const kir_stage *stage = p->b->stage;
   uint64_t loops = kir_loops_of_kind(stage, KIR_REDUCTION) | KIR_BIT(p->column_loop);
   for (size_t i = 0; i < stage->live.count && p->b_packing != CPU_INLINE; i++) {
     const kir_node *load = stage->live.items[i];
-    if (load->kind != KIR_LOAD || (load->loops & ~p->b->loops) || load->buffer->bytes < LEAST_STREAMED_BYTES) continue;
+    if (load->kind != KIR_LOAD || (load->loops & ~p->b->loops) || load->buffer->bytes < 2 * target->core_cache_bytes)
+      continue;
     const kir_node *index = load->operands[0];
     int64_t step = cpu_step_stride(p, index), column = kir_factor(index, p->column_loop);
     if (is_linear_in(index, loops) && TD_MIN(step, column) == 1 && step != column) return load;
@@ -226,7 +225,7 @@ static void lay_out_scratch(cpu_product *p) {
   p->scratch_bytes = p->sums_offset + (p->steps.tile_count > 1 ? p->tile_rows : r->rows) * p->tile_columns * size;
 }
 
-cpu_product cpu_plan_product(const cpu_target *target, const kir_stage *stage, bool is_alone) {
+cpu_product cpu_plan_product(const td_target *target, const kir_stage *stage, bool is_alone) {
   cpu_product p = {0};
   double best = INFINITY;
   for (size_t loop = stage->loop_count; loop--;) {
@@ -236,13 +235,13 @@ cpu_product cpu_plan_product(const cpu_target *target, const kir_stage *stage, b
     best = cycles;
     p = candidate;
   }
-  int64_t column_bytes = (p.b_packing == CPU_INLINE ? 8 : 1) * TILE_COLUMN_BYTES;
-  p.tile_rows = even_size(p.rows.tile_points, TILE_ROWS, p.registers.rows);
+  int64_t column_bytes = (p.b_packing == CPU_INLINE ? 8 : 1) * td_product_tile_columns(target) * 4;
+  p.tile_rows = even_size(p.rows.tile_points, td_product_tile_rows(target), p.registers.rows);
   p.tile_columns =
       even_size(p.columns, column_bytes / TD_MAX((int64_t)td_type_size(p.registers.type), 4), cpu_panel_width(&p));
   if (is_alone) share_between_threads(target, &p);
-  p.pass_blocks = is_alone ? count_pass_blocks(&p) : p.steps.tile_count;
-  p.streamed = find_streamed(&p);
+  p.pass_blocks = is_alone ? count_pass_blocks(target, &p) : p.steps.tile_count;
+  p.streamed = find_streamed(target, &p);
   lay_out_scratch(&p);
   return p;
 }

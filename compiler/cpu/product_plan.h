@@ -39,7 +39,7 @@ static inline int cpu_across_lanes(const cpu_product *p) {
   return ll_power_of_two_above(TD_MAX(p->registers.rows, 2));
 }
 
-cpu_product cpu_plan_product(const cpu_target *target, const kir_stage *stage, bool is_alone);
+cpu_product cpu_plan_product(const td_target *target, const kir_stage *stage, bool is_alone);
 int64_t cpu_product_tile_count(const cpu_product *p);
 // How far an index moves from one step to the next. 0 unless that is the same throughout a block.
 int64_t cpu_step_stride(const cpu_product *p, const kir_node *index);

@@ -59,12 +59,12 @@ static void want_b(list *l, runs r, ll_value *runs_done) {
   *runs_done = ll_offset(f, *runs_done, r.share);
 }
 
-static kir_accesses list_streams(const cpu_product *p, const kir_stage *stage) {
+static kir_accesses list_streams(const td_target *target, const cpu_product *p, const kir_stage *stage) {
   kir_accesses accesses = kir_list_accesses(stage), streams = {accesses.items};
   uint64_t later = kir_loops_of_kind(stage, KIR_REDUCTION) | KIR_AFTER_REDUCTION;
   for (size_t i = 0; i < accesses.count; i++) {
     uint64_t loops = accesses.items[i].index->loops;
-    if (accesses.items[i].buffer->bytes > CPU_CACHED_BYTES && !(loops & later) && (loops & ~p->b->loops))
+    if (accesses.items[i].buffer->bytes > td_cached_bytes(target) && !(loops & later) && (loops & ~p->b->loops))
       streams.items[streams.count++] = accesses.items[i];
   }
   // The processor follows one stream well enough by itself.
@@ -95,7 +95,7 @@ static void want_streams(list *l, const ll_scope *outer, kir_accesses streams) {
 void cpu_list_wanted(const cpu_tile *t, const ll_scope *s, ll_value *runs_done) {
   const cpu_product *p = t->p;
   runs r = find_runs(p);
-  kir_accesses streams = list_streams(p, s->stage);
+  kir_accesses streams = list_streams(t->f->target, p, s->stage);
   int64_t count =
       r.share * kir_ceil_div(r.bytes, LINE_BYTES) + (int64_t)streams.count * p->registers.rows * p->registers.vectors;
   list l = {t, TD_MAX(p->steps.tile_points / TD_MAX(count, 1), 1), ll_index(t->f, 0)};

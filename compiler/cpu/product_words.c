@@ -49,7 +49,7 @@ static kir_node *make_word(kir_rewriter *steps, int count, const kir_node *narro
   return word;
 }
 
-const kir_stage *cpu_gather_steps(const cpu_target *target, const kir_stage *stage) {
+const kir_stage *cpu_gather_steps(const td_target *target, const kir_stage *stage) {
   kir_accumulator sum = stage->accumulators.items[0];
   td_type type = sum.term->type;
   size_t last = stage->loop_count - 1;

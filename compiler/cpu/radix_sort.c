@@ -9,7 +9,7 @@ enum { COUNT_PASS, SUM_PASS, MOVE_PASS, PASSES_PER_DIGIT };
 static void store_digits(ll_scope *outer, const cpu_sort_tile *t, ll_value digit_number, ll_value length) {
   ll_function *f = outer->f;
   LLVMBuilderRef b = f->builder;
-  int lanes = ((const cpu_target *)f->target)->vector_bytes / 4;
+  int lanes = ((const td_target *)f->target)->vector_bytes / 4;
   ll_value shift = LLVMBuildTrunc(b, ll_scale_add(f, digit_number, 8, ll_index(f, 0)),
                                   ll_type(f, outer->stage->sort->key->type, 1), "");
   ll_region vectors = ll_begin_loop(f, ll_index(f, 0), NULL, 0);

@@ -1,7 +1,7 @@
 // The ways to run a stage on a CPU. Each plans first, and emits one tile of that plan later.
 #pragma once
 
-#include "compiler/cpu/target.h"
+#include "compiler/kernel/cost.h"
 #include "compiler/llvm/walk.h"
 
 typedef struct cpu_schedule {
@@ -19,21 +19,16 @@ typedef struct cpu_schedule {
 // `is_alone`: the stage's tiles are the kernel's, to be shared between threads. Only then may it have passes.
 
 // nest.c: any stage but a sort.
-cpu_schedule cpu_schedule_nest(const cpu_target *target, const kir_stage *stage, bool is_alone);
+cpu_schedule cpu_schedule_nest(const td_target *target, const kir_stage *stage, bool is_alone);
 // The same with every loop written out.
 cpu_schedule cpu_schedule_scalars(const kir_stage *stage);
 // product.c: register and cache blocking, for a stage that kir_is_matrix_product accepts.
-cpu_schedule cpu_schedule_product(const cpu_target *target, const kir_stage *stage, bool is_alone);
+cpu_schedule cpu_schedule_product(const td_target *target, const kir_stage *stage, bool is_alone);
 // transpose.c
 bool cpu_should_transpose(const kir_stage *stage);
-cpu_schedule cpu_schedule_transpose(const cpu_target *target, const kir_stage *stage);
+cpu_schedule cpu_schedule_transpose(const td_target *target, const kir_stage *stage);
 // sort.c: finds positions, by a key.
-cpu_schedule cpu_schedule_sort(const kir_stage *stage);
+cpu_schedule cpu_schedule_sort(const td_target *target, const kir_stage *stage);
 // radix_sort.c and merge_sort.c: move the arrays, by a key and by any comparison.
 cpu_schedule cpu_schedule_radix_sort(const kir_stage *stage);
-cpu_schedule cpu_schedule_merge_sort(const kir_stage *stage);
-
-// Nanoseconds for which tiles aim: long beside the cost of handing one out.
-#define CPU_TILE_COST 8000.0
-// A buffer of up to this size is likely to be in the second-level cache.
-#define CPU_CACHED_BYTES (512 << 10)
+cpu_schedule cpu_schedule_merge_sort(const td_target *target, const kir_stage *stage);

@@ -18,7 +18,7 @@ static void sort_row(ll_scope *s, const ll_walk *outer) {
   ll_value row = ll_emit(s, sort->row);
   ll_tiling elements = ll_order_loops(s->stage, KIR_BIT(loop), LL_NO_LOOP);
   ll_walk walk = ll_enter_tile(s, &elements, NULL);
-  walk.lanes = ((const cpu_target *)f->target)->vector_bytes / 8;
+  walk.lanes = ((const td_target *)f->target)->vector_bytes / 8;
   walk.body = store_keys;
   ll_emit_walk(s, &walk);
   ll_call_routine(f, (ll_routine){"td_sort_keys", "ppi"},
@@ -33,9 +33,9 @@ static void emit_tile(ll_scope *s, const void *plan, ll_value tile, ll_value pas
   ll_emit_walk(s, &walk);
 }
 
-cpu_schedule cpu_schedule_sort(const kir_stage *stage) {
+cpu_schedule cpu_schedule_sort(const td_target *target, const kir_stage *stage) {
   ll_tiling rows = ll_order_loops(stage, kir_loops_of_kind(stage, KIR_PARALLEL), LL_NO_LOOP);
-  ll_cut_tiles(stage, &rows, (double)rows.tile_points * CPU_TILE_COST / kir_stage_cost(stage), 1);
+  ll_cut_tiles(stage, &rows, (double)rows.tile_points * td_tile_cost(target) / kir_stage_cost(target, stage), 1);
   int64_t scratch_bytes = stage->loops[stage->loop_count - 1].extent * ROOM_FOR_EACH_KEY;
   return (cpu_schedule){stage, rows.tile_count, scratch_bytes, emit_tile, TD_COPY(stage->arena, ll_tiling, &rows, 1)};
 }

@@ -43,7 +43,8 @@ static void bind_vector(ll_scope *s, const plan *p, size_t loop, ll_value first,
 }
 
 static void prefetch_ahead(ll_scope *s, const kir_access *access, size_t loop, int64_t distance) {
-  ll_value address = access->buffer->bytes > CPU_CACHED_BYTES ? ll_address_ahead(s, access, loop, distance) : NULL;
+  ll_value address =
+      access->buffer->bytes > td_cached_bytes(s->f->target) ? ll_address_ahead(s, access, loop, distance) : NULL;
   if (address) ll_prefetch(s->f, address);
 }
 
@@ -109,7 +110,7 @@ bool cpu_should_transpose(const kir_stage *stage) {
          kir_trip_count(stage, UINT64_MAX) >= 1024;
 }
 
-cpu_schedule cpu_schedule_transpose(const cpu_target *target, const kir_stage *stage) {
+cpu_schedule cpu_schedule_transpose(const td_target *target, const kir_stage *stage) {
   plan p = {kir_find_transpose(stage), .lanes = TD_MIN(target->vector_bytes / 4, MAX_LANES)};
   for (size_t i = 0; i < p.transpose.count; i++)
     p.lanes = TD_MIN(p.lanes, target->vector_bytes / (int)td_type_size(p.transpose.loads[i]->type));

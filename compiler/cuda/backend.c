@@ -5,15 +5,6 @@
 #include "compiler/cuda/kernel.h"
 #include "compiler/cuda/libdevice.h"
 
-// The newest that LLVM 19 knows and that is no later than the GPU. The driver compiles its PTX for later ones.
-static int choose_architecture(int compute_capability) {
-  static const int known[] = {90, 89, 87, 86, 80, 75};
-  for (size_t i = 0; i < TD_COUNT(known); i++) {
-    if (known[i] <= compute_capability) return known[i];
-  }
-  return 0;
-}
-
 // As assembly, since LLVM would go on to do the arithmetic in f16, and there fuse what must be rounded in between.
 static ll_value convert_narrow(ll_function *f, td_type to, td_type from, ll_value value) {
   const char *text =
@@ -36,19 +27,15 @@ static ll_value convert_narrow(ll_function *f, td_type to, td_type from, ll_valu
 }
 
 td_status td_generate_cuda_code(const td_code_request *request) {
-  int architecture = choose_architecture(request->options->compute_capability);
-  if (!architecture) return td_error(TD_UNIMPLEMENTED, "a GPU needs compute capability 7.5 or later");
+  const td_target *target = &request->options->target;
+  if (target->compute_capability < 75) return td_error(TD_UNIMPLEMENTED, "a GPU needs compute capability 7.5 or later");
   LLVMInitializeNVPTXTargetInfo();
   LLVMInitializeNVPTXTarget();
   LLVMInitializeNVPTXTargetMC();
   LLVMInitializeNVPTXAsmPrinter();
   ll_backend backend = {
-      // PTX 8.1 lets a kernel have over 4 KiB of parameters.
-      .machine = {"nvptx64-nvidia-cuda", td_arena_printf(request->arena, "sm_%d", architecture), "+ptx81"},
-      .function = {.buffer_alignment = 16,
-                   .instruction_set = {.converts_f16 = true, .rounds_to_bf16 = architecture >= 80},
-                   .convert_narrow = convert_narrow,
-                   .math = gpu_math},
+      .machine = {"nvptx64-nvidia-cuda", target->processor, target->features},
+      .function = {.target = target, .buffer_alignment = 16, .convert_narrow = convert_narrow, .math = gpu_math},
       .emit_kernel = gpu_emit_kernel,
       .link = gpu_link_libdevice,
       .passes = "globaldce,default<O2>",

@@ -4,6 +4,7 @@
 
 #include "compiler/cuda/block.h"
 #include "compiler/kernel/analysis.h"
+#include "compiler/kernel/cost.h"
 
 // CUDA allows 32,764 bytes of parameters.
 enum { MAX_ARGUMENTS = 4094 };
@@ -112,7 +113,7 @@ td_status gpu_emit_kernel(ll_function f, Td__Kernel *description) {
   double cost = 0, serial = 0;
   for (size_t i = 0; i < kernel->stages.count; i++) {
     if (!fits_32_bits(kernel->stages.items[i])) f.index_type = TD_S64;
-    cost += kir_stage_cost(kernel->stages.items[i]);
+    cost += kir_stage_cost(f.target, kernel->stages.items[i]);
     serial += serial_cost(kernel->stages.items[i]);
   }
   gpu_place place = begin_function(&f, description->symbol);

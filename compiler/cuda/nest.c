@@ -169,7 +169,7 @@ static void emit_column_team(const ll_scope *outer, const gpu_nest *n, const gpu
 
 gpu_launch gpu_emit_nest(ll_scope *s, const gpu_place *place, bool is_alone) {
   ll_function *f = s->f;
-  gpu_nest n = gpu_plan_nest(s->stage, is_alone);
+  gpu_nest n = gpu_plan_nest(s->f->target, s->stage, is_alone);
   int64_t rounds = kir_ceil_div(n.units.count * n.team, GPU_BLOCK_THREADS);
   bool loops = !is_alone && rounds > 1;
   ll_region round = {.counter = is_alone ? place->block : ll_index(f, 0)};

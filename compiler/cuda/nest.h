@@ -19,8 +19,8 @@ typedef struct gpu_nest {
   bool reads_columns;
 } gpu_nest;
 
-gpu_nest gpu_plan_nest(const kir_stage *stage, bool is_alone);
-gpu_nest gpu_plan_scan(const kir_stage *stage);
+gpu_nest gpu_plan_nest(const td_target *target, const kir_stage *stage, bool is_alone);
+gpu_nest gpu_plan_scan(const td_target *target, const kir_stage *stage);
 
 // Binds the space's loops to its point or vector of this number. `mask` may be NULL.
 void gpu_bind_number(ll_scope *s, const gpu_space *among, ll_value number, ll_value mask);

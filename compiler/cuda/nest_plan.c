@@ -3,11 +3,10 @@
 
 #include "compiler/cuda/nest.h"
 #include "compiler/kernel/analysis.h"
+#include "compiler/target/cost.h"
 
 enum {
   ACCESS_BYTES = 16,
-  // Enough to keep a large GPU busy.
-  PLENTY_OF_THREADS = 1 << 16,
   // A thread of a team sums at least this much on its own, if the GPU is busy anyway.
   STEPS_PER_MEMBER = 16,
   // Teams of several warps keep a value of each accumulator in shared memory.
@@ -19,6 +18,11 @@ enum {
   LEAST_COLUMN_STEPS = 4,
   MAX_VECTOR_NODES = 2048,
 };
+
+// Enough to keep the GPU busy.
+static int64_t plenty_of_threads(const td_target *target) {
+  return (int64_t)td_busy_tiles(target) * GPU_BLOCK_THREADS / 2;
+}
 
 static bool is_dense(const kir_node *index, size_t loop) {
   return llabs(kir_factor(index, loop)) == 1 && kir_is_linear(index, loop);
@@ -74,17 +78,20 @@ static int widest_lanes(const kir_stage *stage, size_t loop) {
   return lanes;
 }
 
-static gpu_space make_space(const kir_stage *stage, kir_loop_kind kind, size_t innermost, int lanes) {
+static gpu_space make_space(const td_target *target, const kir_stage *stage, kir_loop_kind kind, size_t innermost,
+                            int lanes) {
   gpu_space result = {ll_order_loops(stage, kir_loops_of_kind(stage, kind), innermost), lanes};
   // A single long loop may end in a short vector. Others would lose their alignment from row to row.
-  bool may_end_short = kind == KIR_PARALLEL && stage->loop_count == 1 && result.order.tile_points >= PLENTY_OF_THREADS;
+  bool may_end_short =
+      kind == KIR_PARALLEL && stage->loop_count == 1 && result.order.tile_points >= plenty_of_threads(target);
   while (result.lanes > 1 && !may_end_short && stage->loops[innermost].extent % result.lanes) result.lanes /= 2;
   result.count = kir_ceil_div(result.order.tile_points, result.lanes);
   return result;
 }
 
-static void share_rows(const kir_stage *stage, size_t along, int64_t wanted, gpu_nest *n) {
-  n->steps = make_space(stage, KIR_REDUCTION, along, n->steps.count >= 4 * GPU_WARP ? widest_lanes(stage, along) : 1);
+static void share_rows(const td_target *target, const kir_stage *stage, size_t along, int64_t wanted, gpu_nest *n) {
+  n->steps =
+      make_space(target, stage, KIR_REDUCTION, along, n->steps.count >= 4 * GPU_WARP ? widest_lanes(stage, along) : 1);
   int most = stage->accumulators.count <= MAX_SHARED_ACCUMULATORS ? GPU_BLOCK_THREADS : GPU_WARP;
   for (; 2 * n->team <= TD_MIN(most, n->steps.count); n->team *= 2) {
     bool is_narrow = n->team < 8 || (n->team < GPU_WARP && n->steps.count >= n->team * STEPS_PER_MEMBER);
@@ -92,49 +99,51 @@ static void share_rows(const kir_stage *stage, size_t along, int64_t wanted, gpu
   }
 }
 
-static void share_columns(const kir_stage *stage, size_t across, gpu_nest *n) {
+static void share_columns(const td_target *target, const kir_stage *stage, size_t across, gpu_nest *n) {
   size_t bytes = 0;
   for (size_t i = 0; i < stage->accumulators.count; i++) bytes += td_type_size(stage->accumulators.items[i].term->type);
   if (bytes > MAX_SHARED_BYTES_PER_THREAD) return;
   int lanes = widest_lanes(stage, across);
   while ((size_t)lanes * bytes > MAX_SHARED_BYTES_PER_THREAD) lanes /= 2;
-  n->units = make_space(stage, KIR_PARALLEL, across, lanes);
+  n->units = make_space(target, stage, KIR_PARALLEL, across, lanes);
   int most = n->units.count < LEAST_COLUMNS ? MAX_COLUMN_TEAM : GPU_BLOCK_THREADS / LEAST_COLUMNS;
   while (2 * n->team <= TD_MIN(most, n->steps.count / LEAST_COLUMN_STEPS) &&
-         n->units.count * n->team < PLENTY_OF_THREADS) {
+         n->units.count * n->team < plenty_of_threads(target)) {
     n->team *= 2;
   }
   n->reads_columns = n->team > 1;
 }
 
-gpu_nest gpu_plan_nest(const kir_stage *stage, bool is_alone) {
+gpu_nest gpu_plan_nest(const td_target *target, const kir_stage *stage, bool is_alone) {
   size_t across = densest_loop(stage, KIR_PARALLEL);
   size_t along = kir_is_reorderable(stage) ? densest_loop(stage, KIR_REDUCTION) : LL_NO_LOOP;
-  int64_t wanted = is_alone ? PLENTY_OF_THREADS : GPU_BLOCK_THREADS;
-  gpu_nest n = {make_space(stage, KIR_PARALLEL, across, 1), make_space(stage, KIR_REDUCTION, along, 1), 1};
+  int64_t wanted = is_alone ? plenty_of_threads(target) : GPU_BLOCK_THREADS;
+  gpu_nest n = {make_space(target, stage, KIR_PARALLEL, across, 1), make_space(target, stage, KIR_REDUCTION, along, 1),
+                1};
   bool may_share = along != LL_NO_LOOP;
   bool reads_rows = may_share && stage->loops[along].extent >= 8 &&
                     (across == LL_NO_LOOP || dense_accesses(stage, along) > dense_accesses(stage, across));
   // The stages of a part have no shared memory to spare for columns.
   bool may_share_columns = may_share && is_alone && across != LL_NO_LOOP && n.steps.count >= GPU_WARP;
   if (!reads_rows && may_share_columns) {
-    share_columns(stage, across, &n);
+    share_columns(target, stage, across, &n);
   } else if (reads_rows || (may_share && n.units.count * 4 <= wanted && n.steps.count >= GPU_WARP)) {
-    share_rows(stage, along, wanted, &n);
+    share_rows(target, stage, along, wanted, &n);
   } else if (n.steps.count == 1 || n.units.count >= wanted) {  // Otherwise threads matter more than wide loads.
-    n.units = make_space(stage, KIR_PARALLEL, across, widest_lanes(stage, across));
+    n.units = make_space(target, stage, KIR_PARALLEL, across, widest_lanes(stage, across));
   }
   return n;
 }
 
-gpu_nest gpu_plan_scan(const kir_stage *stage) {
+gpu_nest gpu_plan_scan(const td_target *target, const kir_stage *stage) {
   size_t along = stage->loop_count - 1;
-  gpu_nest n = {make_space(stage, KIR_PARALLEL, LL_NO_LOOP, 1), make_space(stage, KIR_REDUCTION, LL_NO_LOOP, 1), 1};
+  gpu_nest n = {make_space(target, stage, KIR_PARALLEL, LL_NO_LOOP, 1),
+                make_space(target, stage, KIR_REDUCTION, LL_NO_LOOP, 1), 1};
   bool reads_rows = n.steps.count > 1 && is_dense(stage->stores.items[0].index, along);
-  if (n.steps.count == 1 || (!reads_rows && n.units.count >= PLENTY_OF_THREADS / STEPS_PER_MEMBER)) return n;
-  if (reads_rows) n.steps = make_space(stage, KIR_REDUCTION, along, widest_lanes(stage, along));
+  if (n.steps.count == 1 || (!reads_rows && n.units.count >= plenty_of_threads(target) / STEPS_PER_MEMBER)) return n;
+  if (reads_rows) n.steps = make_space(target, stage, KIR_REDUCTION, along, widest_lanes(stage, along));
   while (n.team < TD_MIN(GPU_BLOCK_THREADS, n.steps.count) &&
-         (n.team < GPU_WARP || n.units.count * n.team < PLENTY_OF_THREADS)) {
+         (n.team < GPU_WARP || n.units.count * n.team < plenty_of_threads(target))) {
     n.team *= 2;
   }
   return n;

@@ -74,7 +74,7 @@ static sums scan_team(const scanner *c, ll_value own) {
 gpu_launch gpu_emit_scan(ll_scope *s, const gpu_place *place) {
   ll_function *f = s->f;
   if (!s->stage->is_scan) return (gpu_launch){0};
-  gpu_nest n = gpu_plan_scan(s->stage);
+  gpu_nest n = gpu_plan_scan(s->f->target, s->stage);
   const kir_accumulator *accumulator = s->stage->accumulators.items;
   scanner c = {f, accumulator, accumulator->term->type, n.team, place->thread, ll_emit(s, accumulator->start)};
   ll_value slot = ll_scale_add(f, place->block, GPU_BLOCK_THREADS, place->thread), carry = c.neutral;

@@ -1,6 +1,5 @@
 #include "compiler/kernel/analysis.h"
 
-#include <math.h>
 #include <stdlib.h>
 
 static void list_sort_accesses(const kir_stage *stage, kir_accesses *accesses) {
@@ -123,79 +122,7 @@ kir_transpose kir_find_transpose(const kir_stage *stage) {
   return t;
 }
 
-// The integer ops that a conversion of a narrow float may become. 1 for any other node.
-static int legalized_size(const kir_node *node) {
-  if (node->kind != KIR_APPLY || node->opcode != TD_OP_CONVERT) return 1;
-  td_type from = node->operands[0]->type, to = node->type;
-  if (kir_is_narrow_float(from)) return from == TD_F16 ? 1 : from == TD_BF16 ? 3 : 14;
-  return !kir_is_narrow_float(to) || (to == TD_F16 && from == TD_F32) ? 1 : to == TD_BF16 ? 10 : 20;
-}
-
-size_t kir_stage_size(const kir_stage *stage) {
-  size_t size = 0;
-  for (size_t i = 0; i < stage->live.count; i++) size += (size_t)legalized_size(stage->live.items[i]);
-  return size;
-}
-
-int kir_op_count(const kir_node *node) {
-  if (node->kind != KIR_APPLY) return node->kind == KIR_LOAD;
-  if (td_op_is(node->opcode, TD_IS_TRANSCENDENTAL)) return 16;
-  return node->opcode == TD_OP_DIVIDE || node->opcode == TD_OP_SQRT ? 8 : legalized_size(node);
-}
-
-double kir_scalar_op_count(const kir_stage *stage) {
-  if (stage->sort || kir_loops_of_kind(stage, KIR_PART)) return INFINITY;
-  double ops = 0;
-  for (size_t i = 0; i < stage->live.count; i++)
-    ops += kir_op_count(stage->live.items[i]) * kir_trip_count(stage, stage->live.items[i]->loops);
-  return TD_MAX(ops, kir_trip_count(stage, UINT64_MAX));
-}
-
-// For one element.
-static double node_cost(const kir_node *node) {
-  const double simple = 0.01;
-  if (node->kind == KIR_LOAD) {
-    const kir_node *index = node->operands[0];
-    size_t last = node->stage->loop_count ? node->stage->loop_count - 1 : 0;
-    return kir_is_linear(index, last) ? 0.015 * (double)td_type_size(node->type) : 0.5;
-  }
-  if (node->kind != KIR_APPLY) return node->kind == KIR_IN_RANGE ? simple : 0;
-  bool is_float = td_type_is(node->type, TD_CLASS_FLOAT);
-  if (node->opcode == TD_OP_DIVIDE) return is_float ? 6 * simple : 2;
-  if (node->opcode == TD_OP_REMAINDER) return is_float ? 20 : 2;  // fmod is a call, with a loop over the exponent.
-  return td_op_is(node->opcode, TD_IS_TRANSCENDENTAL) ? 20 * simple : legalized_size(node) * simple;
-}
-
 int kir_sort_move_count(const kir_stage *stage) {
   if (stage->sort->key) return (int)td_type_size(stage->sort->key->type);
   return 64 - __builtin_clzll((uint64_t)stage->loops[stage->loop_count - 1].extent - 1);
-}
-
-// For one element. A merge works in scalars, and each step waits for the one before.
-static double sort_cost(const kir_stage *stage) {
-  const double scalar_slowdown = 16;
-  double each_move = stage->sort->key ? 1.25 : 3;
-  for (size_t i = 0; i < stage->live.count; i++)
-    each_move += node_cost(stage->live.items[i]) * (stage->sort->key ? 1 : scalar_slowdown);
-  return each_move * kir_sort_move_count(stage);
-}
-
-double kir_product_cost(td_type type) {
-  return td_type_size(type) < 8 ? 0.01 : type == TD_F64 ? 0.02 : 0.08;
-}
-
-double kir_stage_cost(const kir_stage *stage) {
-  uint64_t reduction = kir_loops_of_kind(stage, KIR_REDUCTION);
-  double points = kir_trip_count(stage, ~reduction), steps = kir_trip_count(stage, reduction);
-  if (stage->sort) return points * (double)stage->loops[stage->loop_count - 1].extent * sort_cost(stage);
-  double each_point = 0.08 * (double)stage->stores.count, each_step = 0.01;
-  if (stage->is_scan) each_step += each_point;
-  for (size_t i = 0; i < stage->live.count; i++) {
-    const kir_node *node = stage->live.items[i];
-    if (node->loops) *(node->loops & (reduction | KIR_EACH_TIME) ? &each_step : &each_point) += node_cost(node);
-  }
-  if (kir_is_matrix_product(stage)) each_step = kir_product_cost(stage->accumulators.items[0].term->type);
-  // Stages that cannot use vectors.
-  double slowdown = stage->is_ordered || (stage->accumulators.count && !kir_is_reorderable(stage)) ? 8 : 1;
-  return points * (each_point + steps * each_step) * slowdown;
 }

@@ -49,15 +49,3 @@ kir_transpose kir_find_transpose(const kir_stage *stage);
 
 // How often a sort moves its arrays: once for each byte of its key, or else for each doubling of the merged runs.
 int kir_sort_move_count(const kir_stage *stage);
-
-// About how many nodes it has once it is legalized.
-size_t kir_stage_size(const kir_stage *stage);
-// About how many instructions a node takes, and a whole stage with its loops written out. That is infinite for a sort,
-// and for a stage of a kernel with parts.
-int kir_op_count(const kir_node *node);
-double kir_scalar_op_count(const kir_stage *stage);
-
-// Rough nanoseconds on one core with wide vectors. Good for sizing tiles, not for predicting.
-double kir_stage_cost(const kir_stage *stage);
-// The same for one multiplication and addition in a blocked product.
-double kir_product_cost(td_type type);

@@ -3,13 +3,13 @@
 #include "compiler/kernel/narrow_float.h"
 #include "compiler/kernel/rewriter.h"
 
-static kir_node *legalize_conversion(const kir_node *node, kir_node *operand, kir_instruction_set target) {
+static kir_node *legalize_conversion(const kir_node *node, kir_node *operand, const td_target *target) {
   td_type from = node->operands[0]->type, to = node->type;
   if (kir_is_narrow_float(from)) {
-    bool is_native = from == TD_F16 && target.converts_f16;
+    bool is_native = from == TD_F16 && target->converts_f16;
     return is_native ? kir_convert(TD_F32, kir_bitcast(from, operand)) : kir_decode_narrow_float(from, operand);
   }
-  bool is_native = from == TD_F32 && (to == TD_F16 ? target.converts_f16 : to == TD_BF16 && target.rounds_to_bf16);
+  bool is_native = from == TD_F32 && (to == TD_F16 ? target->converts_f16 : to == TD_BF16 && target->rounds_to_bf16);
   return is_native ? kir_bitcast(kir_word_type(to), kir_convert(to, operand)) : kir_encode_narrow_float(to, operand);
 }
 
@@ -17,7 +17,7 @@ static bool is_narrow(const kir_node *node) {
   return kir_is_narrow_float(node->type) || (node->count && kir_is_narrow_float(node->operands[0]->type));
 }
 
-static kir_node *legalize_node(kir_rewriter *r, const kir_node *node, kir_instruction_set target) {
+static kir_node *legalize_node(kir_rewriter *r, const kir_node *node, const td_target *target) {
   kir_node legal = *node;
   if (kir_is_narrow_float(node->type)) legal.type = kir_word_type(node->type);
   if (node->kind != KIR_APPLY || node->opcode == TD_OP_SELECT) return kir_translate(r, &legal);
@@ -25,7 +25,7 @@ static kir_node *legalize_node(kir_rewriter *r, const kir_node *node, kir_instru
   return node->opcode == TD_OP_CONVERT ? legalize_conversion(node, operand, target) : kir_bitcast(legal.type, operand);
 }
 
-kir_stage *kir_legalize(kir_stage *stage, kir_instruction_set target) {
+kir_stage *kir_legalize(kir_stage *stage, const td_target *target) {
   size_t first = 0;
   while (first < stage->live.count && !is_narrow(stage->live.items[first])) first++;
   if (first == stage->live.count) return stage;

@@ -2,12 +2,8 @@
 #pragma once
 
 #include "compiler/kernel/ir.h"
-
-typedef struct kir_instruction_set {
-  bool converts_f16;    // To and from f32.
-  bool rounds_to_bf16;  // From f32, with subnormals.
-} kir_instruction_set;
+#include "compiler/target/target.h"
 
 // Each narrow float becomes the integer of its code. Only a conversion that the target has still names such a type,
 // with a bitcast on that side.
-kir_stage *kir_legalize(kir_stage *stage, kir_instruction_set target);
+kir_stage *kir_legalize(kir_stage *stage, const td_target *target);

@@ -7,7 +7,7 @@ void ll_set_kernel(ll_function *f, const kir_kernel *kernel) {
   kir_kernel *legal = TD_COPY(f->arena, kir_kernel, kernel, 1);
   legal->stages.items = TD_NEW(f->arena, kir_stage *, kernel->stages.count);
   for (size_t i = 0; i < kernel->stages.count; i++)
-    legal->stages.items[i] = kir_legalize(kernel->stages.items[i], f->instruction_set);
+    legal->stages.items[i] = kir_legalize(kernel->stages.items[i], f->target);
   f->kernel = legal;
 }
 

@@ -19,11 +19,10 @@ typedef struct ll_function {
   ll_value scratch;   // Fast memory for a stage's own use.
 
   // What the target decides.
-  const void *target;
+  const td_target *target;
   td_type index_type;    // Of counters and scalar indices: s64, or s32 if that holds them all.
   int buffer_alignment;  // Beyond that of the elements. The vector loop then starts at a multiple of its lanes.
   bool loads_spans;      // Lanes a few elements apart are picked from one wider access.
-  kir_instruction_set instruction_set;
   // The conversions of narrow floats that it has. Their codes are integers.
   ll_value (*convert_narrow)(struct ll_function *f, td_type to, td_type from, ll_value value);
   // The transcendental functions and the remainder, on f32 or f64.

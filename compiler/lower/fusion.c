@@ -1,22 +1,18 @@
-// Users are decided before their operands, so each instruction knows every way in which it is read. It is fused if
-// that repeats no real work, and each stage takes in at most one reduction.
+// Users are decided before their operands, so each instruction knows every way in which it is read. It is then either
+// stored once and loaded for each reading, or computed for each. The cheaper wins. A stage takes in one reduction.
 #include "compiler/lower/fusion.h"
+
+#include <math.h>
 
 #include "compiler/library/calls.h"
 #include "compiler/lower/stages.h"
+#include "compiler/rewrite/emit.h"
+#include "compiler/target/cost.h"
 
 enum {
   MAX_GROUP_WEIGHT = 400,  // LLVM's time grows faster than the size of a loop's body.
   MAX_CHAIN_WEIGHT = 200,  // Lowering recurses along a chain.
-  MAX_FREE_WEIGHT = 12,    // What is made from no memory in so few ops is cheaper to repeat than to load.
-  TRANSCENDENTAL_WEIGHT = 8,
-  MOST_PROLOGUE_USES = 128,
-  LEAST_PROLOGUE_ELEMENTS = 1 << 17,
-  // An array that no cache holds is computed anew by each of a few reductions, if its ops weigh little.
-  LEAST_STREAMED_ELEMENTS = 1 << 21,
-  MOST_STREAMS = 4,
-  MAX_STREAMED_WEIGHT = 64,
-  LARGEST_CACHED_ROW_BYTES = 256 << 10,
+  MAX_FREE_WEIGHT = 12,    // What is made from no memory in so few ops is always repeated.
 };
 
 // What will be one stage.
@@ -28,10 +24,10 @@ typedef struct group {
 
 enum {
   NEEDS_MEMORY = 1,
-  SEVERAL = 2,    // Read by several groups, or at several places for one point.
-  REPEATED = 4,   // Each element is read at many points.
-  PARTIAL = 8,    // Elements and the stage's points are not one to one.
-  PROLOGUE = 16,  // Read by a product, which has room for cheap ops only.
+  PARTIAL = 2,      // Elements and the stage's points are not one to one.
+  PROLOGUE = 4,     // A product would compute it while it packs a factor.
+  LEFT_FACTOR = 8,  // Such a factor needs no packing if it is in memory.
+  NEARBY = 16,      // Some reader can share a kernel with the store, and then finds the array in cache.
 };
 
 typedef struct reading {
@@ -39,14 +35,25 @@ typedef struct reading {
   size_t path;   // Equal for readings of one group at the same index.
   unsigned flags;
   int chain_weight;
-  int streams;  // How many reductions read it that cannot share its rows in cache. Over MOST_STREAMS if any other does.
+  double copies;       // Of its code, if it is fused.
+  double evaluations;  // Of each element, if it is fused.
 } reading;
+
+// An instruction with the pointwise ops that only it uses, which would be fused with it. For one element.
+typedef struct cone {
+  double cost, loaded_bytes;
+  double weight;
+  bool has_reduction;  // Whose result is stored if the instruction's is not.
+} cone;
 
 typedef struct fuser {
   td_arena *arena;
-  td_target target;
+  const td_target *target;
+  // By id.
   reading *readings;
-  int *free_weights, *cone_weights;
+  cone *cones;
+  int *free_weights;
+  const td_instruction **only_users;  // The instruction itself if it has several.
   size_t path_count;
 } fuser;
 
@@ -84,10 +91,20 @@ static bool is_scalar_constant(const td_instruction *instruction) {
   return instruction->opcode == TD_OP_CONSTANT && td_shape_element_count(instruction->shape) == 1;
 }
 
-int td_fusion_weight(const td_instruction *instruction) {
-  int weight = td_op_is(instruction->opcode, TD_IS_TRANSCENDENTAL) ? TRANSCENDENTAL_WEIGHT : 1;
-  td_type type = instruction->shape->type;
+// The length of an op's code, with a polynomial as half of its instructions.
+static int weight_of(const td_instruction *x) {
+  int weight = td_op_is(x->opcode, TD_IS_TRANSCENDENTAL) ? 8 : 1;
+  td_type type = x->shape->type;
   return td_type_is(type, TD_CLASS_INEXACT) && type != TD_F32 && type != TD_F64 ? 4 * weight : weight;
+}
+
+double td_element_cost(const td_target *target, const td_instruction *x) {
+  if (td_op_is(x->opcode, TD_IS_VIEW)) return 0;
+  td_type type = x->shape->type, working = td_working_type(type);
+  td_type from = x->operand_count ? x->operands[x->operand_count - 1]->shape->type : type;
+  int conversions = (td_working_type(from) == from ? 0 : td_conversion_instructions(from, TD_F32)) +
+                    (working == type ? 0 : td_conversion_instructions(working, type));
+  return td_op_cost(target, x->opcode, working) + conversions * td_instruction_cost(target);
 }
 
 static int free_weight(const fuser *f, const td_instruction *instruction) {
@@ -95,25 +112,47 @@ static int free_weight(const fuser *f, const td_instruction *instruction) {
   bool is_view = td_op_is(instruction->opcode, TD_IS_VIEW);
   if (!is_view && !td_op_is(instruction->opcode, TD_IS_ELEMENTWISE) && instruction->opcode != TD_OP_IOTA)
     return MAX_FREE_WEIGHT + 1;
-  int weight = is_view ? 0 : td_fusion_weight(instruction);
+  int weight = is_view ? 0 : weight_of(instruction);
   for (size_t i = 0; i < instruction->operand_count; i++) weight += f->free_weights[instruction->operands[i]->id];
   return TD_MIN(weight, MAX_FREE_WEIGHT + 1);
 }
 
-// Of the ops that make each element from arrays in memory, if all of them are fused.
-static int cone_weight(const fuser *f, const td_instruction *instruction) {
-  bool is_view = td_op_is(instruction->opcode, TD_IS_VIEW);
-  if (instruction->opcode == TD_OP_BROADCAST || (!is_view && !is_pointwise(instruction))) return 0;
-  int weight = is_view ? 0 : td_fusion_weight(instruction);
-  for (size_t i = 0; i < instruction->operand_count; i++) weight += f->cone_weights[instruction->operands[i]->id];
-  return TD_MIN(weight, MAX_STREAMED_WEIGHT + 1);
+static cone find_cone(const fuser *f, const td_instruction *x) {
+  if (!td_shape_is_array(x->shape) || x->opcode == TD_OP_BROADCAST || x->opcode == TD_OP_IOTA) return (cone){0};
+  bool is_view = td_op_is(x->opcode, TD_IS_VIEW);
+  if (!is_view && !is_pointwise(x)) return (cone){0, (double)td_type_size(x->shape->type), 0, is_reduction(x->opcode)};
+  cone c = {td_element_cost(f->target, x), 0, is_view ? 0 : weight_of(x)};
+  for (size_t i = 0; i < x->operand_count; i++) {
+    const td_instruction *operand = x->operands[i];
+    if (i && operand == x->operands[i - 1]) continue;
+    cone part = f->cones[operand->id];
+    if (f->only_users[operand->id] != x && part.loaded_bytes > 0)
+      part = (cone){0, (double)td_type_size(operand->shape->type)};
+    c = (cone){c.cost + part.cost, c.loaded_bytes + part.loaded_bytes, c.weight + part.weight,
+               c.has_reduction || part.has_reduction};
+  }
+  return c;
 }
 
-static bool is_streamed(const fuser *f, const td_instruction *instruction) {
-  const reading *r = &f->readings[instruction->id];
-  return r->streams <= MOST_STREAMS && !(r->flags & REPEATED) && is_pointwise(instruction) &&
-         td_shape_element_count(instruction->shape) >= LEAST_STREAMED_ELEMENTS &&
-         f->cone_weights[instruction->id] <= MAX_STREAMED_WEIGHT;
+// Both costs leave out what they share: computing each element once.
+static bool is_cheaper_fused(const fuser *f, const td_instruction *x) {
+  const reading *r = &f->readings[x->id];
+  const cone *c = &f->cones[x->id];
+  bool is_prologue = r->flags & PROLOGUE;
+  if (r->copies == 1 && r->evaluations <= 1 && !is_prologue) return true;
+  // What moves data in other ways than a view has costs of its own.
+  if (isinf(r->evaluations) || (!is_pointwise(x) && x->opcode != TD_OP_DYNAMIC_SLICE && r->copies * r->evaluations > 1))
+    return false;
+  double count = (double)td_count_of(x), size = (double)td_type_size(x->shape->type), distance = 2 * count * size;
+  double byte =
+      td_traffic_cost(f->target, r->flags & NEARBY ? TD_MIN(distance, (double)f->target->local_bytes) : distance);
+  double stored = (r->evaluations - 1 + (c->has_reduction ? 0 : 2)) * size * byte;
+  double fused = (r->evaluations - 1) * (c->cost + c->loaded_bytes * byte);
+  // Threads may cut a product into more tiles than its size suggests.
+  if (is_prologue) fused += c->cost;
+  if (r->flags & LEFT_FACTOR) fused += r->evaluations * td_packing_cost(f->target);
+  double code = (r->copies - 1 + is_prologue) * TD_MAX(c->weight, 1) * td_code_cost(f->target);
+  return count * fused + code < count * stored;
 }
 
 // Whether running it early frees much memory.
@@ -132,100 +171,114 @@ static bool should_fuse(const fuser *f, const td_instruction *instruction) {
   if (td_is_native_scan(instruction, f->target)) return false;
   if (!r->group || (r->flags & NEEDS_MEMORY) || r->chain_weight > MAX_CHAIN_WEIGHT) return false;
   if (td_op_is(instruction->opcode, TD_IS_VIEW) || f->free_weights[instruction->id] <= MAX_FREE_WEIGHT) return true;
-  if (is_streamed(f, instruction)) return true;
-  if (r->flags & SEVERAL || r->group->weight > MAX_GROUP_WEIGHT) return false;
-  if (is_reduction(instruction->opcode))
-    return !r->flags && !r->group->has_reduction && !(r->group->is_piece && shrinks_much(instruction));
-  if ((r->flags & PROLOGUE) && td_op_is(instruction->opcode, TD_IS_TRANSCENDENTAL)) return false;
-  // A single element is hoisted out of the loops that repeat it.
-  return !(r->flags & REPEATED) || instruction->opcode == TD_OP_DYNAMIC_SLICE ||
-         td_shape_element_count(instruction->shape) == 1;
+  if (r->group->weight > MAX_GROUP_WEIGHT) return false;
+  if (is_reduction(instruction->opcode)) {
+    bool is_one_to_one = r->copies == 1 && r->evaluations == 1 && !(r->flags & PARTIAL);
+    return is_one_to_one && !r->group->has_reduction && !(r->group->is_piece && shrinks_much(instruction));
+  }
+  // A single element is hoisted out of the loops that repeat it, and a dynamic slice only moves an address.
+  bool repeats_nothing = instruction->opcode == TD_OP_DYNAMIC_SLICE || td_count_of(instruction) == 1;
+  return (repeats_nothing && r->copies == 1) || is_cheaper_fused(f, instruction);
 }
 
-static unsigned window_flags(const td_window *window) {
+// How an op that is not pointwise reads an operand.
+typedef struct access {
+  unsigned flags;
+  double evaluations;  // Of each element. Infinite where only a plain load is fast.
+} access;
+
+static access window_access(const td_window *window) {
   for (size_t i = 0; i < window->size.count; i++) {
-    if (window->size.items[i] > window->stride.items[i] ||
-        (window->size.items[i] > 1 && window->window_dilation.items[i] > 1)) {
-      return REPEATED | PARTIAL;
-    }
+    bool is_dilated = window->size.items[i] > 1 && window->window_dilation.items[i] > 1;
+    if (window->size.items[i] > window->stride.items[i] || is_dilated) return (access){PARTIAL, INFINITY};
   }
-  return PARTIAL;
+  return (access){PARTIAL, 1};
 }
 
-// A CPU computes a large operand of a product once, as it packs it, if few rows or columns use each element.
-static unsigned dot_flags(const fuser *f, const td_instruction *dot, size_t number) {
+// The points of an operand's dimensions that the other operand does not have.
+static double free_count(const td_instruction *dot, size_t side) {
   const td_dot_dims *dims = &dot->attributes->dot;
-  const td_shape *other = dot->operands[!number]->shape;
-  double uses = 1;
-  for (int64_t d = 0; d < (int64_t)other->rank; d++) {
-    bool is_shared = td_ints_contain(number ? dims->lhs_batch : dims->rhs_batch, d) ||
-                     td_ints_contain(number ? dims->lhs_contracting : dims->rhs_contracting, d);
-    uses *= is_shared ? 1 : (double)other->dims[d];
+  const td_shape *shape = dot->operands[side]->shape;
+  double count = 1;
+  for (int64_t d = 0; d < (int64_t)shape->rank; d++) {
+    bool is_shared = td_ints_contain(side ? dims->rhs_batch : dims->lhs_batch, d) ||
+                     td_ints_contain(side ? dims->rhs_contracting : dims->lhs_contracting, d);
+    count *= is_shared ? 1 : (double)shape->dims[d];
   }
-  bool is_packed_once = f->target == TD_TARGET_CPU && uses <= MOST_PROLOGUE_USES &&
-                        td_shape_element_count(dot->operands[number]->shape) >= LEAST_PROLOGUE_ELEMENTS;
-  return is_packed_once ? PROLOGUE | PARTIAL : REPEATED | PARTIAL;
+  return count;
 }
 
-// How an instruction that is not elementwise reads one operand.
-static unsigned operand_flags(const fuser *f, const td_instruction *user, size_t number) {
-  int64_t count = td_shape_element_count(user->operands[number]->shape),
-          result_count = td_shape_element_count(user->shape);
+// A matrix is computed once for each tile that packs it, and a vector once for each row that it meets.
+static access dot_access(const fuser *f, const td_instruction *dot, size_t side) {
+  double tile = (double)(side ? td_product_tile_rows : td_product_tile_columns)(f->target);
+  return (access){PROLOGUE | PARTIAL | (side ? 0 : LEFT_FACTOR),
+                  ceil(free_count(dot, !side) / (free_count(dot, side) > 1 ? tile : 1))};
+}
+
+static access access_of(const fuser *f, const td_instruction *user, size_t number) {
+  const access one_to_one = {0, 1}, partial = {PARTIAL, 1}, load_only = {PARTIAL, INFINITY},
+               in_memory = {NEEDS_MEMORY, 1};
+  double growth =
+      td_shape_is_array(user->shape)
+          ? (double)td_count_of(user) / TD_MAX((double)td_shape_element_count(user->operands[number]->shape), 1)
+          : 1;
   bool is_first_half = number < user->operand_count / 2;
   switch (user->opcode) {
   case TD_OP_RESHAPE:
   case TD_OP_REVERSE:
   case TD_OP_TRANSPOSE:
-  case TD_OP_CONCATENATE: return 0;
+  case TD_OP_CONCATENATE: return one_to_one;
   case TD_OP_BROADCAST:
-  case TD_OP_BITCAST_CONVERT: return count == result_count ? 0 : count < result_count ? REPEATED | PARTIAL : SEVERAL;
-  case TD_OP_SLICE: return PARTIAL;
-  case TD_OP_PAD:
-  case TD_OP_DYNAMIC_SLICE: return number == 0 ? PARTIAL : REPEATED | PARTIAL;
-  case TD_OP_DYNAMIC_UPDATE_SLICE: return number == 0 ? NEEDS_MEMORY : number == 1 ? 0 : REPEATED | PARTIAL;
-  case TD_OP_SCATTER: return is_first_half ? NEEDS_MEMORY : number == user->operand_count / 2 ? SEVERAL : PARTIAL;
-  case TD_OP_GATHER: return number == 0 ? REPEATED | PARTIAL : SEVERAL;
-  case TD_OP_REDUCE: return is_first_half ? PARTIAL : REPEATED | PARTIAL;
+  case TD_OP_BITCAST_CONVERT: return growth == 1 ? one_to_one : load_only;
+  case TD_OP_SLICE:
+  case TD_OP_DYNAMIC_SLICE:
+  case TD_OP_GATHER: return number == 0 ? (access){PARTIAL, growth} : load_only;
+  case TD_OP_PAD: return number == 0 ? partial : load_only;
+  case TD_OP_DYNAMIC_UPDATE_SLICE: return number == 0 ? in_memory : number == 1 ? one_to_one : load_only;
+  case TD_OP_SCATTER: return is_first_half ? in_memory : number == user->operand_count / 2 ? load_only : partial;
+  case TD_OP_REDUCE: return is_first_half ? partial : load_only;
   case TD_OP_REDUCE_WINDOW:
-    if (!is_first_half) return REPEATED | PARTIAL;
-    return td_is_native_scan(user, f->target) ? PARTIAL : window_flags(&user->attributes->window);
-  case TD_OP_SORT: return SEVERAL | REPEATED | PARTIAL;
-  case TD_OP_DOT: return dot_flags(f, user, number);
-  case TD_OP_CONVOLUTION: return REPEATED | PARTIAL;
-  default: return NEEDS_MEMORY;
+    if (!is_first_half) return load_only;
+    return td_is_native_scan(user, f->target) ? partial : window_access(&user->attributes->window);
+  case TD_OP_DOT: return dot_access(f, user, number);
+  case TD_OP_SORT:
+  case TD_OP_CONVOLUTION: return load_only;
+  default: return in_memory;
   }
 }
 
 // Whether all that lies from the first reduced dimension on is too much to keep while several stages use it.
-static bool has_long_rows(const td_instruction *reduce) {
+static bool has_long_rows(const fuser *f, const td_instruction *reduce) {
   const td_shape *shape = reduce->operands[0]->shape;
   size_t bytes = td_shape_bytes(shape);
   for (size_t d = 0; bytes && d < shape->rank && !td_ints_contain(reduce->attributes->dimensions, (int64_t)d); d++)
     bytes /= (size_t)shape->dims[d];
-  return bytes > LARGEST_CACHED_ROW_BYTES;
+  return bytes > (size_t)td_cached_bytes(f->target) / 2;
 }
 
 static void add_reading(reading *known, reading another) {
   bool is_another = known->group && (known->group != another.group || known->path != another.path);
-  if (is_another) another.flags |= SEVERAL;
-  another.streams =
-      is_another ? TD_MIN(known->streams + another.streams, MOST_STREAMS + 1) : TD_MAX(known->streams, another.streams);
+  another.copies = is_another ? known->copies + another.copies : TD_MAX(known->copies, another.copies);
+  another.evaluations =
+      is_another ? known->evaluations + another.evaluations : TD_MAX(known->evaluations, another.evaluations);
   another.flags |= known->flags;
   another.chain_weight = TD_MAX(another.chain_weight, known->chain_weight);
   *known = another;
 }
 
 static void read_operands(fuser *f, const td_instruction *user, reading own) {
-  own.group->weight += td_fusion_weight(user);
+  own.group->weight += weight_of(user);
   own.group->has_reduction |= is_reduction(user->opcode);
-  own.chain_weight += td_fusion_weight(user);
+  own.chain_weight += weight_of(user);
   for (size_t i = 0; i < user->operand_count; i++) {
     reading passed = own;
     if (!is_pointwise(user)) {
       passed.path = ++f->path_count;
-      passed.flags |= operand_flags(f, user, i);
-      if (!td_op_is(user->opcode, TD_IS_VIEW))
-        passed.streams = user->opcode == TD_OP_REDUCE && has_long_rows(user) ? 1 : MOST_STREAMS + 1;
+      access a = access_of(f, user, i);
+      passed.flags |= a.flags;
+      passed.evaluations = isinf(a.evaluations) || isinf(own.evaluations) ? INFINITY : own.evaluations * a.evaluations;
+      if (user->opcode == TD_OP_DOT || (user->opcode == TD_OP_REDUCE && has_long_rows(f, user)))
+        passed.flags &= ~(unsigned)NEARBY;
     }
     if (user->opcode == TD_OP_CONCATENATE) passed.group = TD_COPY(f->arena, group, &(group){.is_piece = true}, 1);
     add_reading(&f->readings[user->operands[i]->id], passed);
@@ -235,25 +288,42 @@ static void read_operands(fuser *f, const td_instruction *user, reading own) {
   }
 }
 
-bool *td_choose_fused(const td_computation *computation, bool enabled, td_target target) {
+static void find_only_users(fuser *f, const td_computation *computation) {
+  for (size_t id = 0; id < computation->instructions.count; id++) {
+    const td_instruction *user = computation->instructions.items[id];
+    for (size_t i = 0; i < user->operand_count; i++) {
+      const td_instruction **only = &f->only_users[user->operands[i]->id];
+      *only = !*only || *only == user ? user : user->operands[i];
+    }
+  }
+}
+
+bool *td_choose_fused(const td_computation *computation, bool enabled, const td_target *target) {
   td_arena *arena = computation->module->arena;
   size_t count = computation->instructions.count;
-  fuser f = {arena, target, TD_NEW(arena, reading, count), TD_NEW(arena, int, count), TD_NEW(arena, int, count)};
+  fuser f = {arena,
+             target,
+             TD_NEW(arena, reading, count),
+             TD_NEW(arena, cone, count),
+             TD_NEW(arena, int, count),
+             TD_NEW(arena, const td_instruction *, count)};
+  find_only_users(&f, computation);
   bool *fused = TD_NEW(arena, bool, count);
   for (size_t id = 0; id < count; id++) {
     f.free_weights[id] = free_weight(&f, computation->instructions.items[id]);
-    f.cone_weights[id] = cone_weight(&f, computation->instructions.items[id]);
+    f.cones[id] = find_cone(&f, computation->instructions.items[id]);
   }
   f.readings[computation->root->id].flags = NEEDS_MEMORY;
   for (size_t id = count; id--;) {
     const td_instruction *instruction = computation->instructions.items[id];
-    bool stands_alone = target == TD_TARGET_CUDA && td_describe_library_call(arena, instruction);
+    bool stands_alone = target->kind == TD_TARGET_CUDA && td_describe_library_call(arena, instruction);
     for (size_t i = 0; stands_alone && i < instruction->operand_count; i++)
       f.readings[instruction->operands[i]->id].flags |= NEEDS_MEMORY;
     fused[id] = enabled && !stands_alone && should_fuse(&f, instruction);
-    read_operands(
-        &f, instruction,
-        fused[id] ? f.readings[id] : (reading){TD_NEW(arena, group, 1), ++f.path_count, .streams = MOST_STREAMS + 1});
+    read_operands(&f, instruction,
+                  fused[id]
+                      ? f.readings[id]
+                      : (reading){TD_NEW(arena, group, 1), ++f.path_count, NEARBY, .copies = 1, .evaluations = 1});
   }
   return fused;
 }

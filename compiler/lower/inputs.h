@@ -3,6 +3,7 @@
 
 #include "compiler/kernel/ir.h"
 #include "compiler/options.h"
+#include "compiler/target/target.h"
 
 // Where an instruction's result is: a tree like its shape.
 typedef struct td_storage {
@@ -13,5 +14,5 @@ typedef struct td_storage {
 typedef struct td_stage_inputs {
   td_arena *arena;
   td_storage *storage;  // By instruction id. An array without a buffer is fused.
-  td_target target;
+  const td_target *target;
 } td_stage_inputs;

@@ -115,8 +115,8 @@ void td_compute_reduce(td_lowering *l, const td_instruction *instruction, kir_no
   }
 }
 
-bool td_is_native_scan(const td_instruction *instruction, td_target target) {
-  return target != TD_TARGET_INTERPRETER && td_simple_scan_dimension(instruction) >= 0;
+bool td_is_native_scan(const td_instruction *instruction, const td_target *target) {
+  return target->kind != TD_TARGET_INTERPRETER && td_simple_scan_dimension(instruction) >= 0;
 }
 
 kir_stage *td_lower_scan(td_lowering *l, const td_instruction *scan, kir_buffer *result) {

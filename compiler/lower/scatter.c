@@ -20,7 +20,7 @@ static void apply_update(td_lowering *l, const td_instruction *scatter, kir_node
                          kir_buffer **results) {
   size_t count = scatter->operand_count / 2;
   kir_node *fits = NULL, *target = find_target(l, scatter, place, &fits), *source = target;
-  if (l->inputs->target == TD_TARGET_CUDA) {
+  if (l->inputs->target->kind == TD_TARGET_CUDA) {
     // An update that is dropped loads from before the array, and not what another thread may be storing.
     kir_node *misses = kir_select(fits, kir_integer(l->stage, TD_S64, 0), kir_integer(l->stage, TD_S64, 1));
     source = kir_scale_add(kir_clamp(misses, 1), -td_shape_element_count(scatter->operands[0]->shape), target);

@@ -5,7 +5,7 @@
 #include "core/hlo/graph.h"
 
 // Whether this is a cumulative sum, or the like, that becomes one stage of linear work. It is then fused into nothing.
-bool td_is_native_scan(const td_instruction *instruction, td_target target);
+bool td_is_native_scan(const td_instruction *instruction, const td_target *target);
 
 // Any instruction whose elements are independent. `results` has a buffer for each leaf.
 kir_stage *td_lower_whole(const td_stage_inputs *inputs, const td_instruction *instruction, kir_buffer **results);

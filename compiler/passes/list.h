@@ -3,6 +3,7 @@
 
 #include "compiler/options.h"
 #include "compiler/rewrite/emit.h"
+#include "compiler/target/target.h"
 
 td_status td_resolve_bitcasts(td_module *module);
 td_status td_inline_calls(td_module *module);
@@ -11,9 +12,7 @@ td_status td_canonicalize(td_module *module);
 td_status td_simplify(td_module *module);
 td_status td_fold_constants(td_module *module);
 td_status td_optimize_loops(td_module *module);
-td_status td_block_scans(td_module *module);
-td_status td_block_scans_for_cpu(td_module *module);
-td_status td_block_scans_for_gpu(td_module *module);
+td_status td_block_scans(td_module *module, const td_target *target);
 td_status td_unroll_loops(td_module *module);
 td_status td_add_sparsely(td_module *module);
 td_status td_turn_weights(td_module *module);
@@ -25,8 +24,8 @@ td_status td_arrange_for_libraries(td_module *module);
 td_status td_merge_duplicates(td_module *module);
 td_status td_remove_dead_code(td_module *module);
 td_status td_narrow_barriers(td_module *module);
-td_status td_order_for_memory(td_module *module, td_target target);
-td_status td_recompute(td_module *module, td_target target);
+td_status td_order_for_memory(td_module *module, const td_target *target);
+td_status td_recompute(td_module *module, const td_target *target);
 
 // The rule of td_pad_convolutions.
 hlo_value td_pad_convolution(td_rewriter *r, td_instruction *convolution);

@@ -249,7 +249,7 @@ static void order_computation(td_computation *computation, const td_stored *stor
   }
 }
 
-td_status td_order_for_memory(td_module *module, td_target target) {
+td_status td_order_for_memory(td_module *module, const td_target *target) {
   const bool *effects = td_module_effects(module);
   for (size_t id = 0; id < module->computations.count; id++) {
     const td_stored *stored = td_find_stored(module->computations.items[id], target);

@@ -5,9 +5,22 @@
 #include "compiler/expand/expand.h"
 #include "compiler/passes/list.h"
 #include "compiler/rewrite/match.h"
+#include "compiler/stream/stream.h"
 #include "core/base/limits.h"
 #include "core/formats/text.h"
 #include "core/verify/verify.h"
+
+// Attention takes a round each for its batch, its heads and its queries.
+static td_status stream(td_module *module, const td_target *target) {
+  enum { MOST_ROUNDS = 6 };
+  for (int round = 0; round < MOST_ROUNDS; round++) {
+    bool changes = false;
+    TD_TRY(td_stream_once(module, target, &changes));
+    if (!changes) break;
+    TD_TRY(td_remove_dead_code(module));
+  }
+  return NULL;
+}
 
 const td_pass td_hlo_passes[] = {
     {"bitcast", td_resolve_bitcasts, false},  // First, since no other pass keeps layouts.
@@ -22,10 +35,9 @@ const td_pass td_hlo_passes[] = {
     {"sparse-adds", td_add_sparsely, true},
     {"turn-weights", td_turn_weights, true, 1U << TD_TARGET_CPU},
     {"dce", td_remove_dead_code, true},  // So that the next sees which results of a loop are used.
+    {"stream", .is_optimization = true, .run_for = stream},
     {"loops", td_optimize_loops, true},
-    {"scan", td_block_scans_for_cpu, true, 1U << TD_TARGET_CPU},
-    {"scan", td_block_scans_for_gpu, true, 1U << TD_TARGET_CUDA},
-    {"scan", td_block_scans, true, 1U << TD_TARGET_INTERPRETER},
+    {"scan", .is_optimization = true, .run_for = td_block_scans},
     {"phases", td_split_phases, true, 1U << TD_TARGET_CPU | 1U << TD_TARGET_CUDA},
     {"fold", td_fold_constants, true},
     {"simplify", td_simplify, true},
@@ -119,8 +131,8 @@ td_status td_run_hlo_passes(td_module *module, const td_compile_options *options
   const td_shape *result_shape = module->entry->root->shape;
   for (const td_pass *pass = td_hlo_passes; pass < td_hlo_passes + td_hlo_pass_count; pass++) {
     if (pass->is_optimization && !td_pass_is_enabled(options, pass->name)) continue;
-    if (pass->targets && !(pass->targets & (1U << options->target))) continue;
-    TD_TRY(pass->run ? pass->run(module) : pass->run_for(module, options->target));
+    if (pass->targets && !(pass->targets & (1U << options->target.kind))) continue;
+    TD_TRY(pass->run ? pass->run(module) : pass->run_for(module, &options->target));
     if (td_pass_is_dumped(options, pass->name)) {
       td_text text = {0};
       td_print_module(module->arena, &text, module);

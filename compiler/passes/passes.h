@@ -7,9 +7,9 @@
 typedef struct td_pass {
   const char *name;
   td_status (*run)(td_module *module);
-  bool is_optimization;                                       // May be switched off.
-  unsigned targets;                                           // A bit for each td_target that it is for, or 0 for all.
-  td_status (*run_for)(td_module *module, td_target target);  // In place of `run`.
+  bool is_optimization;  // May be switched off.
+  unsigned targets;      // A bit for each td_target_kind that it is for, or 0 for all.
+  td_status (*run_for)(td_module *module, const td_target *target);  // In place of `run`.
 } td_pass;
 
 // In the order in which they run. A name may occur more than once.

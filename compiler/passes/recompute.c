@@ -1,14 +1,15 @@
 // An array that waits long for a reader is not kept, if a few elementwise ops make it from arrays that are kept until
 // then anyway. The reader gets a copy of those ops. That saves time too, as the array would have left the cache.
 // A gradient thus keeps the input of an activation, and none of the values inside it.
+#include <math.h>
+
 #include "compiler/lower/fusion.h"
 #include "compiler/passes/list.h"
 #include "compiler/passes/stored.h"
+#include "compiler/target/cost.h"
 
 enum {
-  LEAST_BYTES = 128 << 10,
-  LEAST_UNCACHED_BYTES = 2 << 20,
-  MOST_WEIGHT = 32,  // Of the ops that one reader repeats, as fusion weighs them: about the cost of a trip to memory.
+  MOST_DEPTH = 256,
   MOST_LATE_READERS = 4,
   SMALLER_SHARE = 16,  // An input that is so much smaller is not worth counting.
 };
@@ -25,6 +26,7 @@ typedef struct note {
 
 typedef struct recomputer {
   td_arena *arena;
+  const td_target *target;
   const td_stored *stored;
   note *notes;  // By id.
   size_t walk;
@@ -32,8 +34,6 @@ typedef struct recomputer {
 } recomputer;
 
 static bool may_repeat(const td_instruction *x) {
-  bool divides_integers = (x->opcode == TD_OP_DIVIDE && !td_type_is(x->shape->type, TD_CLASS_INEXACT));
-  if (divides_integers || x->opcode == TD_OP_REMAINDER) return false;  // Neither has vector instructions.
   return td_op_is(x->opcode, TD_IS_ELEMENTWISE) || td_op_is(x->opcode, TD_IS_VIEW) || x->opcode == TD_OP_IOTA;
 }
 
@@ -44,14 +44,15 @@ static bool is_repeated_for(const recomputer *r, const td_instruction *x, const 
 // ---- Choosing ----
 
 static bool is_far(const recomputer *r, const td_instruction *from, const td_instruction *to, double bytes) {
-  return td_is_far(r->notes[to->id].time - r->notes[from->id].time, bytes);
+  return td_is_far(r->target, r->notes[to->id].time - r->notes[from->id].time, bytes);
 }
 
 // One reader's copy of the ops that make one array.
 typedef struct repetition {
   const td_instruction *reader;
   double bytes;
-  bool is_far;  // Then it is worth keeping an input for a little longer.
+  bool is_far;          // Then it is worth keeping an input for a little longer.
+  double keeping_cost;  // For an element.
 } repetition;
 
 static bool is_kept(const recomputer *r, const td_instruction *input, const repetition *copy) {
@@ -62,43 +63,47 @@ static bool is_kept(const recomputer *r, const td_instruction *input, const repe
   return copy->is_far ? !is_far(r, last, copy->reader, copy->bytes) : last->id >= copy->reader->id;
 }
 
-// Of the ops that make `x`, without those that this walk has met. Over `room` if they cannot be repeated.
-static int weigh(recomputer *r, const td_instruction *x, const repetition *copy, int room) {
-  if (!may_repeat(x)) return room + 1;
-  int weight = td_op_is(x->opcode, TD_IS_VIEW) ? 0 : td_fusion_weight(x);
-  for (size_t i = 0; i < x->operand_count && weight <= room; i++) {
+// Of the ops that make an element of `x`, without those that this walk has met. Infinite if they cannot be repeated.
+static double repeated_cost(recomputer *r, const td_instruction *x, const repetition *copy, int depth) {
+  if (!may_repeat(x) || depth > MOST_DEPTH) return INFINITY;
+  double cost = td_element_cost(r->target, x);
+  for (size_t i = 0; i < x->operand_count && cost <= copy->keeping_cost; i++) {
     const td_instruction *operand = x->operands[i];
     if (r->notes[operand->id].walk == r->walk) continue;
     r->notes[operand->id].walk = r->walk;
     if (r->stored[operand->id].is_fused || is_repeated_for(r, operand, copy->reader)) {
-      weight += weigh(r, operand, copy, room - weight);
+      cost += repeated_cost(r, operand, copy, depth + 1);
     } else if (!is_kept(r, operand, copy)) {
-      return room + 1;
+      return INFINITY;
     }
   }
-  return weight;
+  return cost;
 }
 
 // A large array cannot stay in cache across a product either. Its reader is late if the copy can be fused into it.
 static bool is_late(const recomputer *r, const td_instruction *x, const td_instruction *previous,
                     const td_instruction *reader) {
   double bytes = r->stored[x->id].bytes;
-  return is_far(r, previous, reader, bytes) || (bytes >= LEAST_UNCACHED_BYTES && !r->notes[x->id].is_whole &&
-                                                r->notes[reader->id].products > r->notes[previous->id].products);
+  return is_far(r, previous, reader, bytes) ||
+         (2 * bytes >= (double)td_cache_share_bytes(r->target) && !r->notes[x->id].is_whole &&
+          r->notes[reader->id].products > r->notes[previous->id].products);
 }
 
 // Returns whether the array's late readers are to compute it again.
 static bool consider(recomputer *r, const td_instruction *x) {
   const td_stored *stored = &r->stored[x->id];
-  if (stored->bytes < LEAST_BYTES || !may_repeat(x)) return false;
+  if (!may_repeat(x)) return false;
+  // The trip to memory and back. A narrow element counts as a word, since freeing its memory is worth as much.
+  double keeping_cost = 2 * (double)TD_MAX(td_type_size(x->shape->type), 4) * td_traffic_cost(r->target, INFINITY);
+  if (4 * stored->bytes < (double)td_cached_bytes(r->target)) return false;
   td_instruction *const *late = stored->readers.items, *const *end = late + stored->readers.count;
   const td_instruction *last_early = x;
   while (late < end && !is_late(r, x, last_early, *late)) last_early = *late++;
   if (late == end || end - late > MOST_LATE_READERS) return false;
   for (; late < end; late++) {
     r->walk++;
-    repetition copy = {*late, stored->bytes, is_far(r, last_early, *late, stored->bytes)};
-    if (weigh(r, x, &copy, MOST_WEIGHT) > MOST_WEIGHT) return false;
+    repetition copy = {*late, stored->bytes, is_far(r, last_early, *late, stored->bytes), keeping_cost};
+    if (repeated_cost(r, x, &copy, 0) > keeping_cost) return false;
   }
   r->notes[x->id].first_late = last_early->id + 1;
   return true;
@@ -167,9 +172,9 @@ static void take_notes(recomputer *r, td_instructions all) {
   }
 }
 
-static bool recompute(td_computation *computation, const td_stored *stored) {
+static bool recompute(td_computation *computation, const td_target *target, const td_stored *stored) {
   td_instructions all = computation->instructions;
-  recomputer r = {computation->module->arena, stored, TD_NEW(computation->module->arena, note, all.count)};
+  recomputer r = {computation->module->arena, target, stored, TD_NEW(computation->module->arena, note, all.count)};
   take_notes(&r, all);
   bool changes = false;
   for (size_t id = 0; id < all.count; id++) changes |= consider(&r, all.items[id]);
@@ -177,11 +182,11 @@ static bool recompute(td_computation *computation, const td_stored *stored) {
   return changes;
 }
 
-td_status td_recompute(td_module *module, td_target target) {
+td_status td_recompute(td_module *module, const td_target *target) {
   bool changes = false;
   for (size_t id = 0; id < module->computations.count; id++) {
     const td_stored *stored = td_find_stored(module->computations.items[id], target);
-    changes |= stored && recompute(module->computations.items[id], stored);
+    changes |= stored && recompute(module->computations.items[id], target, stored);
   }
   return changes ? td_remove_dead_code(module) : NULL;
 }

@@ -16,8 +16,7 @@ enum {
   // On a GPU a block of threads takes a row, and in a scan down columns one thread may.
   GPU_ROW_BLOCK = 4096,
   GPU_COLUMN_BLOCK = 64,
-  GPU_PLENTY_OF_ROWS = 128,
-  GPU_PLENTY_OF_COLUMNS = 1 << 15,
+  GPU_BLOCK_THREADS = 256,
 };
 
 // The reducers that are known to be associative and commutative.
@@ -116,13 +115,13 @@ static hlo_value scan_in_blocks(td_rewriter *r, const scan *s, hlo_value x) {
 }
 
 // For a scan that the back end does itself: the length of its blocks, or 0 if it is left whole.
-static int64_t native_block(td_target target, const td_shape *shape, size_t dimension) {
+static int64_t native_block(const td_target *target, const td_shape *shape, size_t dimension) {
   int64_t n = shape->dims[dimension], scans = td_shape_element_count(shape) / n, inner = 1;
-  if (target == TD_TARGET_CPU) return n <= CPU_DIRECT_LENGTH ? 0 : CPU_BLOCK;
+  if (target->kind == TD_TARGET_CPU) return n <= CPU_DIRECT_LENGTH ? 0 : CPU_BLOCK;
   for (size_t d = dimension + 1; d < shape->rank; d++) inner *= shape->dims[d];
   bool is_rows = inner == 1;
   int64_t block = is_rows ? GPU_ROW_BLOCK : GPU_COLUMN_BLOCK;
-  bool is_busy = scans >= (is_rows ? GPU_PLENTY_OF_ROWS : GPU_PLENTY_OF_COLUMNS);
+  bool is_busy = scans >= (int64_t)target->cores * (is_rows ? 1 : GPU_BLOCK_THREADS);
   return n <= (is_busy ? 64 : 4) * block ? 0 : block;
 }
 
@@ -130,8 +129,8 @@ static hlo_value rewrite_scan(td_rewriter *r, td_instruction *instruction) {
   if (instruction->opcode != TD_OP_REDUCE_WINDOW || instruction->operand_count != 2) return NULL;
   if (!td_shape_is_array(instruction->shape) || !td_count_of(instruction)) return NULL;
   int64_t d = td_scanned_dimension(instruction), outer = 1;
-  td_target target = *(td_target *)r->pass->context;
-  bool is_native = target != TD_TARGET_INTERPRETER && td_simple_scan_dimension(instruction) >= 0;
+  const td_target *target = r->pass->context;
+  bool is_native = target->kind != TD_TARGET_INTERPRETER && td_simple_scan_dimension(instruction) >= 0;
   int64_t block = is_native ? native_block(target, instruction->shape, (size_t)d) : 0;
   if (d < 0 || (is_native ? !block : instruction->shape->dims[d] <= MAX_DIRECT_LENGTH)) return NULL;
   const reducer_form *form = find_form(r->arena, instruction->called[0]);
@@ -148,14 +147,6 @@ static hlo_value rewrite_scan(td_rewriter *r, td_instruction *instruction) {
   return td_emit_convert(r, td_emit_reshape(r, x, td_dims_of(instruction)), type);
 }
 
-td_status td_block_scans_for_cpu(td_module *module) {
-  return td_rewrite_module(module, rewrite_scan, &(td_target){TD_TARGET_CPU});
-}
-
-td_status td_block_scans_for_gpu(td_module *module) {
-  return td_rewrite_module(module, rewrite_scan, &(td_target){TD_TARGET_CUDA});
-}
-
-td_status td_block_scans(td_module *module) {
-  return td_rewrite_module(module, rewrite_scan, &(td_target){TD_TARGET_INTERPRETER});
+td_status td_block_scans(td_module *module, const td_target *target) {
+  return td_rewrite_module(module, rewrite_scan, (void *)target);
 }

@@ -1,16 +1,15 @@
 #include "compiler/passes/stored.h"
 
 #include "compiler/lower/fusion.h"
+#include "compiler/target/cost.h"
 
-enum { CACHED_BYTES = 2 << 20 };
-
-static bool is_large(const td_computation *computation) {
-  double bytes = 0;
-  for (size_t id = 0; id < computation->instructions.count && bytes <= CACHED_BYTES; id++) {
+static bool is_large(const td_computation *computation, const td_target *target) {
+  double bytes = 0, cached = (double)td_cache_share_bytes(target) / 2;
+  for (size_t id = 0; id < computation->instructions.count && bytes <= cached; id++) {
     const td_instruction *x = computation->instructions.items[id];
     if (x->operand_count && !td_renames(x)) bytes += (double)td_shape_bytes(x->shape);
   }
-  return bytes > CACHED_BYTES;
+  return bytes > cached;
 }
 
 // `seen` holds, for each instruction, the last reader that reached it.
@@ -29,8 +28,8 @@ static void list_inputs(td_arena *arena, td_stored *stored, const td_instruction
   }
 }
 
-td_stored *td_find_stored(const td_computation *computation, td_target target) {
-  if (!is_large(computation)) return NULL;
+td_stored *td_find_stored(const td_computation *computation, const td_target *target) {
+  if (!is_large(computation, target)) return NULL;
   td_arena *arena = computation->module->arena;
   size_t count = computation->instructions.count;
   const bool *fused = td_choose_fused(computation, true, target);

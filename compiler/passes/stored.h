@@ -2,6 +2,7 @@
 #pragma once
 
 #include "compiler/options.h"
+#include "compiler/target/target.h"
 #include "core/hlo/graph.h"
 
 typedef struct td_stored {
@@ -13,7 +14,7 @@ typedef struct td_stored {
 } td_stored;
 
 // By id. NULL if all that the computation makes would fit in a cache together.
-td_stored *td_find_stored(const td_computation *computation, td_target target);
+td_stored *td_find_stored(const td_computation *computation, const td_target *target);
 
 // Whether the instruction only gives another name to its operands' memory.
 static inline bool td_renames(const td_instruction *x) {

@@ -6,6 +6,7 @@
 #include "compiler/kernel/analysis.h"
 #include "compiler/kernel/loops.h"
 #include "compiler/plan/gpu_splits.h"
+#include "compiler/target/cost.h"
 
 td_step *td_add_copy(td_plan_draft *draft, kir_buffer *to, kir_buffer *from) {
   if (!to->bytes) return NULL;
@@ -48,8 +49,8 @@ static bool reduces_columns(const kir_stage *stage) {
 
 // Long sums are done in blocks: that bounds the rounding error, and gives threads work when there are few results.
 // Columns take short blocks, so that memory is read along a few rows at a time. 0 means not at all.
-static int64_t reduction_block(const kir_stage *stage) {
-  enum { LONG_BLOCK = 4096, PRODUCT_BLOCK = 1024, COLUMN_BLOCK = 32, MANY_ROWS = 32, CACHED_ELEMENTS = 1 << 16 };
+static int64_t reduction_block(const td_target *target, const kir_stage *stage) {
+  enum { LONG_BLOCK = 4096, PRODUCT_BLOCK = 1024, COLUMN_BLOCK = 32, MANY_ROWS = 32 };
   if (!kir_is_reorderable(stage) || stage->is_scan) return 0;
   uint64_t reduction = kir_loops_of_kind(stage, KIR_REDUCTION);
   double steps = kir_trip_count(stage, reduction);
@@ -58,8 +59,8 @@ static int64_t reduction_block(const kir_stage *stage) {
     bool is_deep = steps >= 4 * PRODUCT_BLOCK && kir_trip_count(stage, ~reduction) <= 4 * steps;
     return is_deep ? (int64_t)TD_MAX(PRODUCT_BLOCK, TD_MAX(steps / 256, kir_trip_count(stage, ~reduction) / 16)) : 0;
   }
-  if (steps >= 4 * COLUMN_BLOCK && kir_trip_count(stage, UINT64_MAX) > CACHED_ELEMENTS && reduces_columns(stage))
-    return COLUMN_BLOCK;
+  bool is_cached = 8 * kir_trip_count(stage, UINT64_MAX) <= (double)td_cached_bytes(target);
+  if (steps >= 4 * COLUMN_BLOCK && !is_cached && reduces_columns(stage)) return COLUMN_BLOCK;
   // Enough rows keep the threads busy, and the lanes of a vector are blocks of a kind.
   bool has_rows =
       kir_trip_count(stage, ~reduction) >= MANY_ROWS && stage->loops[stage->loop_count - 1].extent >= LONG_BLOCK;
@@ -86,7 +87,8 @@ static td_status check_stage(const kir_stage *stage) {
 
 static td_status add_finished_stage(td_plan_draft *draft, kir_stage *stage, td_usage writing) {
   TD_TRY(check_stage(stage));
-  int64_t block = draft->target == TD_TARGET_CUDA ? td_gpu_reduction_block(stage) : reduction_block(stage);
+  int64_t block = draft->target->kind == TD_TARGET_CUDA ? td_gpu_reduction_block(draft->target, stage)
+                                                        : reduction_block(draft->target, stage);
   if (!block) {
     add_kernel_step(draft, stage, writing);
     return NULL;
@@ -143,7 +145,7 @@ static td_status add_scatter(td_plan_draft *draft, const td_stage_inputs *inputs
   if (td_shape_element_count(scatter->operands[scatter->operand_count - 1]->shape) == 0) return NULL;
   int64_t rows = td_scatter_row_count(scatter);
   bool is_independent = rows == 1 || scatter->attributes->unique_indices;
-  if (draft->target != TD_TARGET_CUDA || is_independent) {
+  if (draft->target->kind != TD_TARGET_CUDA || is_independent) {
     kir_stage *stage = td_lower_scatter(inputs, scatter, results);
     stage->is_ordered = !is_independent;
     return add_stage(draft, stage, TD_UPDATE);
@@ -200,7 +202,7 @@ static td_status add_sort(td_plan_draft *draft, const td_stage_inputs *inputs, c
   const td_shape *shape = sort->operands[0]->shape;
   int64_t length = shape->dims[sort->attributes->dimensions.items[0]];
   kir_stage *stage = length > 1 ? td_lower_sort(inputs, sort, NULL) : NULL;
-  if (stage && draft->target == TD_TARGET_CPU && (!stage->sort->key || length > KIR_LOCAL_SORT_LENGTH))
+  if (stage && draft->target->kind == TD_TARGET_CPU && (!stage->sort->key || length > KIR_LOCAL_SORT_LENGTH))
     return add_moving_sort(draft, inputs, sort, results);
   kir_buffer *positions = new_positions(draft, length, td_shape_element_count(shape));
   if (stage) {
@@ -214,7 +216,8 @@ static td_status add_sort(td_plan_draft *draft, const td_stage_inputs *inputs, c
 static td_status add_whole(td_plan_draft *draft, const td_stage_inputs *inputs, const td_instruction *instruction,
                            kir_buffer **results) {
   kir_stage *stage = td_lower_whole(inputs, instruction, results);
-  td_library_call *call = draft->target == TD_TARGET_CUDA ? td_describe_library_call(draft->arena, instruction) : NULL;
+  td_library_call *call =
+      draft->target->kind == TD_TARGET_CUDA ? td_describe_library_call(draft->arena, instruction) : NULL;
   if (!call) return add_stage(draft, stage, TD_WRITE);
   TD_TRY(check_stage(stage));
   kir_finish(stage);

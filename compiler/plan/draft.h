@@ -62,7 +62,7 @@ typedef struct td_compiled_loop {
 
 typedef struct td_plan_draft {
   td_arena *arena;
-  td_target target;
+  const td_target *target;
   td_steps steps;
   TD_VECTOR(td_planned_buffer *) buffers;  // By id. The entry's parameter leaves come first, then its result leaves.
   size_t parameter_count;

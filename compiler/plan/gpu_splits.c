@@ -4,15 +4,13 @@
 #include <stdlib.h>
 
 #include "compiler/kernel/analysis.h"
+#include "compiler/target/cost.h"
 
 enum {
   LEAST_SIDE = 16,
-  PLENTY_OF_TILES = 256,
   LEAST_TILE_STEPS = 128,
-  // A block of threads shares a row, and an eighth of one a column.
-  PLENTY_OF_ROWS = 512,
   ROW_STEPS = 8192,
-  PLENTY_OF_COLUMNS = 8192,
+  BLOCK_COLUMNS = 16,
   LEAST_COLUMN_STEPS = 512,
   // No thread adds up more than this, which bounds the rounding error.
   LONGEST_SUM = 8192,
@@ -39,17 +37,19 @@ static bool reduces_rows(const kir_stage *stage) {
   return along >= across;
 }
 
-int64_t td_gpu_reduction_block(const kir_stage *stage) {
+int64_t td_gpu_reduction_block(const td_target *target, const kir_stage *stage) {
   if (!kir_is_reorderable(stage) || stage->is_scan) return 0;
   uint64_t reduction = kir_loops_of_kind(stage, KIR_REDUCTION);
   double points = kir_trip_count(stage, ~reduction), steps = kir_trip_count(stage, reduction);
+  // A block of threads shares a row, or some columns. A product's blocks take twice the registers.
+  double blocks = td_busy_tiles(target);
   double tiles = td_gpu_product_tiles(stage), block = 0;
   if (tiles) {
-    block = TD_MAX(steps * tiles / PLENTY_OF_TILES, LEAST_TILE_STEPS);
+    block = TD_MAX(steps * tiles / (blocks / 2), LEAST_TILE_STEPS);
   } else if (reduces_rows(stage)) {
-    block = TD_MIN(TD_MAX(steps * points / PLENTY_OF_ROWS, ROW_STEPS), 32 * LONGEST_SUM);
+    block = TD_MIN(TD_MAX(steps * points / blocks, ROW_STEPS), 32 * LONGEST_SUM);
   } else {
-    block = TD_MIN(TD_MAX(steps * points / PLENTY_OF_COLUMNS, LEAST_COLUMN_STEPS), LONGEST_SUM);
+    block = TD_MIN(TD_MAX(steps * points / (blocks * BLOCK_COLUMNS), LEAST_COLUMN_STEPS), LONGEST_SUM);
   }
   // A power of two keeps vectors aligned.
   return steps > 2 * block ? INT64_C(1) << (int)ceil(log2(block)) : 0;

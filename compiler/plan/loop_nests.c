@@ -1,10 +1,10 @@
 // Finds the loops whose steps are so small that going from one to the next would cost more than they do.
 #include "compiler/kernel/analysis.h"
+#include "compiler/kernel/cost.h"
 #include "compiler/plan/liveness.h"
 
 enum { MOST_STATEMENTS = 256 };
-// Nanoseconds. A step that costs more would be shared between threads.
-static const double longest_step_cost = 8000, longest_mean_cost = 200;
+static const double longest_mean_cost = 200;
 
 // Between steps a vector goes through memory, so scalars win even over a few more ops, unless the vectors would be
 // full.
@@ -22,7 +22,7 @@ static bool is_inline(const kir_kernel *kernel) {
   return true;
 }
 
-static double step_cost(const td_step *step) {
+static double step_cost(const td_target *target, const td_step *step) {
   const double call = 5, byte = 0.03, scalar_op = 0.5;
   if (step->is_void) return 0;
   if (step->kind == TD__STEP__KIND__COPY) return 1 + byte * (double)step->operands.items[0].buffer->bytes;
@@ -31,7 +31,7 @@ static double step_cost(const td_step *step) {
   double cost = in_scalars ? 0 : call;
   for (size_t i = 0; i < step->kernel.stages.count; i++) {
     const kir_stage *stage = step->kernel.stages.items[i];
-    cost += in_scalars ? scalar_op * kir_scalar_op_count(stage) : call + kir_stage_cost(stage);
+    cost += in_scalars ? scalar_op * kir_scalar_op_count(stage) : call + kir_stage_cost(target, stage);
   }
   return cost;
 }
@@ -45,13 +45,13 @@ static bool closes(const td_step *step, const td_step *head) {
 }
 
 // The position after the loop's last step, or 0 if the loop is to stay steps of the plan.
-static size_t find_end(td_steps steps, size_t head) {
+static size_t find_end(const td_target *target, td_steps steps, size_t head) {
   double cost = 0, count = 0;
   for (size_t t = head; count <= MOST_STATEMENTS; t++) {
     const td_step *step = steps.items[t];
     if (step->kind == TD__STEP__KIND__FEED || step->kind == TD__STEP__KIND__RANDOM_SEED) return 0;
-    double own = step_cost(step);
-    if (own > longest_step_cost) return 0;
+    double own = step_cost(target, step);
+    if (own > td_tile_cost(target)) return 0;  // It would be shared between threads.
     cost += own;
     count += !step->is_void;
     if (closes(step, steps.items[head])) return cost <= longest_mean_cost * count ? t + 1 : 0;
@@ -132,7 +132,7 @@ static void add_stops(builder *b) {
   for (size_t head = b->first; head < b->end; head++) {
     if (!is_head(steps[head])) continue;
     double cost = 1;
-    for (size_t t = head; !closes(steps[t], steps[head]); t++) cost += step_cost(steps[t]);
+    for (size_t t = head; !closes(steps[t], steps[head]); t++) cost += step_cost(b->draft->target, steps[t]);
     add_stop(b, steps[head], b->statement_at[head - b->first], cost);
   }
 }
@@ -168,7 +168,7 @@ void td_compile_small_loops(td_plan_draft *draft) {
   int64_t progress_offset = draft->temp_bytes;
   for (size_t t = 0; t < draft->steps.count; t++) draft->steps.items[t]->position = t;
   for (size_t t = 0; t < draft->steps.count;) {
-    size_t end = is_head(draft->steps.items[t]) ? find_end(draft->steps, t) : 0;
+    size_t end = is_head(draft->steps.items[t]) ? find_end(draft->target, draft->steps, t) : 0;
     if (end) compile_loop(draft, t, end, progress_offset);
     t = end ? end : t + 1;
   }

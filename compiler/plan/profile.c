@@ -79,7 +79,7 @@ static void add_clock(td_plan_draft *draft, kir_buffer *const *tables, uint64_t 
 const char *td_add_clocks(td_plan_draft *draft, const td_module *module, Td__Signature *signature) {
   td_arena *arena = draft->arena;
   td_steps steps = draft->steps;
-  bool is_gpu = draft->target == TD_TARGET_CUDA;
+  bool is_gpu = draft->target->kind == TD_TARGET_CUDA;
   int64_t row_counts[] = {1, MOST_EVENTS}, column_counts[] = {is_gpu ? 3 : 2, 2};
   for (size_t t = 0; t < steps.count; t++) row_counts[0] += is_timed(steps.items[t]);
   const td_shape *results[3] = {module->entry->root->shape};

@@ -5,39 +5,15 @@
 #include <stdlib.h>
 
 #include "compiler/kernel/analysis.h"
+#include "compiler/kernel/cost.h"
 #include "compiler/kernel/loops.h"
 #include "compiler/plan/draft.h"
+#include "core/base/limits.h"
 
-enum {
-  MAX_STAGES = 16,
-  MAX_BUFFERS = 256,
-  SMALL_BYTES = 8 << 10,
-  LARGEST_ROW_BYTES = 256 << 10,
-  // A part of a product's rows goes through all of the other operand, as in attention. So it takes many, even if its
-  // slabs then outgrow the second-level cache and it takes longer than other tiles.
-  LEAST_PRODUCT_ROWS = 32,
-  PRODUCT_ALLOWANCE = 6,
-  // An array of this size, and so many times that of any input, is worth cutting up for the memory alone.
-  HUGE_BYTES = 32 << 20,
-  HUGE_GROWTH = 32,
-  MOST_SEARCHED_ROWS = 1 << 15,  // For a divisor of the rows. A larger part would not be worth making.
-};
-// Nanoseconds, as kir_stage_cost counts them.
-static const double small_cost = 2000, part_cost = 20000, max_part_cost = 200000, max_huge_stage_cost = 4e6;
-
-// On a CPU a part is a tile and its slabs are in the cache. On a GPU it is a block and they are in shared memory.
-typedef struct budget {
-  double part_bytes, max_part_bytes;
-  int64_t local_bytes;
-  double wanted_parts;
-  double small_steps;    // The most that a stage may have to be left to one part.
-  bool takes_any_stage;  // Products, scans and ordered stages too.
-} budget;
-
-static const budget budgets[] = {
-    [TD_TARGET_CPU] = {32 << 10, 512 << 10, 512 << 10, 1, INFINITY, true},
-    [TD_TARGET_CUDA] = {48 << 10, 128 << 10, 40 << 10, 512, 8192, false},
-};
+enum { MAX_STAGES = 16, MAX_BUFFERS = 256 };
+static const double small_stage_cost = 2000, small_kernel_cost = 20000;
+// A part cannot be interrupted. The cost of a product is known well, and others can be far above their estimate.
+static const double longest_part_cost = 200e3, longest_product_part_cost = 1.2e6;
 
 // How a group uses one buffer.
 typedef struct touch {
@@ -51,16 +27,24 @@ typedef struct group {
   TD_VECTOR(touch) touches;
   // The number of parts must divide `rows`, which is 1 if cutting is of no use, and be a multiple of `part_unit`.
   int64_t rows, part_unit;
-  int64_t most_parts;  // Less than INT64_MAX only if the rows of a product are cut.
-  double cost, costliest_stage;
+  double cost;
   bool needs_parts;
+  // Products whose rows are cut pack their other factor anew for each part. This is that of all of them, for one part.
+  double repacking_cost;
+  bool has_product;
+  // The best way to cut it, and what that saves over running its stages one by one.
+  int64_t parts;
+  double gain;
 } group;
 
 typedef struct fuser {
   td_plan_draft *draft;
-  const budget *budget;
+  const td_target *target;
+  bool is_gpu;            // A part is then a block, and its slabs are in shared memory.
   size_t *access_counts;  // By buffer id.
 } fuser;
+
+// ---- What can be cut ----
 
 // A row is one point of a stage's first `depth` loops.
 static int64_t count_rows(const kir_stage *stage, size_t depth) {
@@ -89,25 +73,12 @@ static const kir_access *largest_access(kir_accesses accesses) {
   return largest;
 }
 
-static bool is_huge_beside(int64_t bytes, int64_t other_bytes) {
-  return bytes >= HUGE_BYTES && bytes / HUGE_GROWTH >= other_bytes;
-}
-
-// Whether one array is huge beside all the others.
-static bool has_huge_array(kir_accesses accesses) {
-  const kir_buffer *largest = largest_access(accesses)->buffer;
-  for (const kir_access *a = accesses.items; a < accesses.items + accesses.count; a++) {
-    if (a->buffer != largest && !is_huge_beside(largest->bytes, a->buffer->bytes)) return false;
-  }
-  return largest->bytes >= HUGE_BYTES;
-}
-
-// Cutting a loop short must not cost the stage its vectors or its reuse.
+// Cutting a loop short must not cost the stage its vectors.
 static bool may_cut(const kir_stage *stage, size_t loop, kir_accesses accesses) {
   if (loop >= stage->loop_count || stage->loops[loop].kind != KIR_PARALLEL || stage->is_ordered) return false;
   kir_contraction product = kir_find_contraction(stage);
   bool follows_batch = product.batch & (KIR_BIT(loop) | KIR_BIT(loop) >> 1);
-  if (product.a && !follows_batch && !(loop == 0 && has_huge_array(accesses))) return false;
+  if (product.a && !follows_batch && loop > 0) return false;
   for (size_t i = 0; i < accesses.count; i++) {
     const kir_node *index = accesses.items[i].index;
     if (llabs(kir_factor(index, loop)) == 1 && index->loops >> loop > 1) return false;
@@ -116,11 +87,11 @@ static bool may_cut(const kir_stage *stage, size_t loop, kir_accesses accesses) 
 }
 
 // As few loops as make the rows of the largest array fit the cache.
-static size_t choose_depth(const budget *b, const kir_stage *stage, kir_accesses accesses) {
+static size_t choose_depth(const fuser *f, const kir_stage *stage, kir_accesses accesses) {
   if (!accesses.count || !may_cut(stage, 0, accesses)) return 0;
   const kir_access *largest = largest_access(accesses);
   size_t depth = 1;
-  while (b->takes_any_stage && largest->buffer->bytes / count_rows(stage, depth) > LARGEST_ROW_BYTES &&
+  while (!f->is_gpu && largest->buffer->bytes / count_rows(stage, depth) > td_cached_bytes(f->target) / 2 &&
          may_cut(stage, depth, accesses) && is_by_rows(stage, depth + 1, largest)) {
     depth++;
   }
@@ -145,21 +116,28 @@ static void add_touch(td_arena *arena, group *g, touch another) {
   known->access_count += another.access_count;
 }
 
-static group group_of_step(td_arena *arena, const budget *b, td_step *step) {
+static double repacking_cost(const fuser *f, const kir_stage *stage, size_t cut_loop) {
+  kir_contraction c = kir_find_contraction(stage);
+  if (!c.a || (c.batch & KIR_BIT(cut_loop))) return 0;
+  const kir_node *other = c.rows & KIR_BIT(cut_loop) ? c.b : c.a;
+  double count = kir_trip_count(stage, other->loops & ~c.batch), size = (double)td_type_size(other->type);
+  return count * (td_packing_cost(f->target) + size * td_traffic_cost(f->target, 2 * count * size));
+}
+
+static group group_of_step(const fuser *f, td_step *step) {
+  enum { MOST_STEPS_OF_ONE_BLOCK = 8192 };
+  td_arena *arena = f->draft->arena;
   kir_stage **only = step->kernel.stages.items;
   if (kir_is_matrix_product(*only)) *only = kir_put_loops_first(*only, kir_find_contraction(*only).batch);
   const kir_stage *stage = *only;
   kir_accesses accesses = kir_list_accesses(stage);
-  size_t depth = choose_depth(b, stage, accesses);
+  size_t depth = choose_depth(f, stage, accesses);
   group g = {.rows = count_rows(stage, depth),
              .part_unit = count_rows(stage, depth ? depth - 1 : 0),
-             .most_parts = INT64_MAX,
-             .cost = kir_stage_cost(stage)};
-  g.costliest_stage = g.cost;
-  kir_contraction product = kir_find_contraction(stage);
-  if (depth && product.a && !(product.batch & KIR_BIT(depth - 1)))
-    g.most_parts = TD_MAX(g.rows / LEAST_PRODUCT_ROWS, g.part_unit);
-  g.needs_parts = kir_trip_count(stage, UINT64_MAX) > b->small_steps;
+             .cost = kir_stage_cost(f->target, stage),
+             .needs_parts = f->is_gpu && kir_trip_count(stage, UINT64_MAX) > MOST_STEPS_OF_ONE_BLOCK,
+             .repacking_cost = depth ? repacking_cost(f, stage, depth - 1) : 0,
+             .has_product = kir_is_matrix_product(stage)};
   TD_PUSH(arena, &g.steps, step);
   for (size_t i = 0; i < accesses.count; i++) {
     const kir_access *access = &accesses.items[i];
@@ -171,8 +149,8 @@ static group group_of_step(td_arena *arena, const budget *b, td_step *step) {
 static group join(td_arena *arena, const group *a, const group *b) {
   group both = {
       .rows = kir_gcd(a->rows, b->rows), .cost = a->cost + b->cost, .needs_parts = a->needs_parts || b->needs_parts};
-  both.costliest_stage = TD_MAX(a->costliest_stage, b->costliest_stage);
-  both.most_parts = TD_MIN(a->most_parts, b->most_parts);
+  both.repacking_cost = a->repacking_cost + b->repacking_cost;
+  both.has_product = a->has_product || b->has_product;
   both.part_unit = TD_MAX(a->part_unit, b->part_unit);
   if (both.part_unit % a->part_unit || both.part_unit % b->part_unit || both.rows % both.part_unit)
     both.rows = both.part_unit = 1;
@@ -183,45 +161,9 @@ static group join(td_arena *arena, const group *a, const group *b) {
   return both;
 }
 
-static double row_bytes(const group *g) {
-  double bytes = 0;
-  for (size_t i = 0; i < g->touches.count; i++) {
-    if (g->touches.items[i].is_by_rows) bytes += (double)g->touches.items[i].buffer->bytes / (double)g->rows;
-  }
-  return bytes;
-}
-
-static bool is_small(const group *g) {
-  return !g->needs_parts && g->cost <= small_cost * (double)g->steps.count && g->cost <= part_cost;
-}
-
-// As few parts as keep each within the cache and the time of a tile.
-static int64_t count_parts(const budget *b, const group *g) {
-  if (is_small(g)) return 1;
-  double fitting = TD_MIN(b->part_bytes / TD_MAX(row_bytes(g), 1), part_cost / g->cost * (double)g->rows);
-  int64_t whole = g->rows / g->part_unit, rows = (int64_t)TD_MAX(1, TD_MIN(fitting, (double)whole / b->wanted_parts));
-  while (whole % rows) rows--;
-  while (whole % rows || g->rows / rows > g->most_parts) rows = rows < MOST_SEARCHED_ROWS ? rows + 1 : whole;
-  return g->rows / rows;
-}
-
-static int allowance(const group *g) {
-  return g->most_parts < INT64_MAX ? PRODUCT_ALLOWANCE : 1;
-}
-
-// Whether it cuts the rows of a product, and passes a huge array from stage to stage, as long attention does.
-static bool passes_on_huge_rows(const group *g) {
-  int64_t passed = 0, input = 0;
-  for (const touch *t = g->touches.items; t < g->touches.items + g->touches.count; t++) {
-    if (!t->is_written) input = TD_MAX(input, t->buffer->bytes);
-    if (t->is_written && t->access_count > 1) passed = TD_MAX(passed, t->buffer->bytes);
-  }
-  return g->most_parts < INT64_MAX && is_huge_beside(passed, input);
-}
-
 typedef struct relation {
   bool is_dependent;  // One writes what the other uses.
-  bool shares_rows;   // They use an array that is worth keeping in cache.
+  bool shares_rows;   // They use an array by rows.
 } relation;
 
 static relation relate(const group *a, const group *b) {
@@ -231,7 +173,7 @@ static relation relate(const group *a, const group *b) {
     if (!first) continue;
     bool depends = first->is_written || second->is_written, by_rows = first->is_by_rows && second->is_by_rows;
     r.is_dependent |= depends;
-    r.shares_rows |= by_rows && (depends || second->buffer->bytes > SMALL_BYTES);
+    r.shares_rows |= by_rows;
   }
   return r;
 }
@@ -245,16 +187,79 @@ static bool works_by_rows(const group *g) {
   return g->rows > 1;
 }
 
-static bool is_worth_joining(const budget *b, const group *both, relation r) {
-  if (both->steps.count > MAX_STAGES || both->touches.count > MAX_BUFFERS) return false;
-  if (is_small(both)) return r.is_dependent;
-  if (!r.shares_rows || !works_by_rows(both) || both->most_parts < both->part_unit) return false;
-  int64_t parts = count_parts(b, both);
-  if (passes_on_huge_rows(both) && parts >= 8) return both->costliest_stage / (double)parts <= max_huge_stage_cost;
-  double cost = both->cost / (double)parts;
-  if (row_bytes(both) * (double)both->rows / (double)parts > b->max_part_bytes * allowance(both)) return false;
-  return cost > 100 && cost <= max_part_cost * allowance(both) && (cost <= 2 * part_cost || parts >= 8);
+// ---- The number of parts ----
+
+static bool is_small(const group *g) {
+  return !g->needs_parts && g->cost <= small_stage_cost * (double)g->steps.count && g->cost <= small_kernel_cost;
 }
+
+static bool is_internal(const fuser *f, const touch *t) {
+  return t->is_written && t->access_count == f->access_counts[t->buffer->id];
+}
+
+// For the slabs. The rest of a thread's scratch, or of a block's shared memory, is the stages' own.
+static int64_t local_room(const fuser *f) {
+  return f->is_gpu ? f->target->local_bytes * 5 / 6
+                   : TD_MIN(f->target->core_cache_bytes * 3, TD_MAX_KERNEL_SCRATCH_BYTES * 3 / 4);
+}
+
+// Of the arrays that are used by rows.
+typedef struct traffic {
+  double bytes;
+  double reused_bytes;  // Of the accesses that find their rows as the same part has left them.
+} traffic;
+
+static traffic count_traffic(const fuser *f, const group *g) {
+  traffic sum = {0};
+  for (const touch *t = g->touches.items; t < g->touches.items + g->touches.count; t++) {
+    if (!t->is_by_rows) continue;
+    sum.bytes += (double)t->buffer->bytes;
+    sum.reused_bytes += (double)t->buffer->bytes * (double)(t->access_count - !is_internal(f, t));
+  }
+  return sum;
+}
+
+static double gain_with(const fuser *f, const group *g, traffic t, int64_t part_count) {
+  const double stage_entry_cost = 25;
+  double parts = (double)part_count, stages = (double)g->steps.count, part_cost = g->cost / parts;
+  if (part_cost > (g->has_product ? longest_product_part_cost : longest_part_cost)) return -INFINITY;
+  if (t.bytes / parts > (double)(f->is_gpu ? td_cached_bytes(f->target) : local_room(f))) return -INFINITY;
+  double saved = t.reused_bytes * (td_traffic_cost(f->target, t.bytes) - td_traffic_cost(f->target, t.bytes / parts));
+  // Alone, the stages would be shared by as many cores as their work is worth.
+  double sharers = TD_MIN(td_busy_tiles(f->target), g->cost / stages / td_tile_cost(f->target));
+  saved += (stages - 1) * td_step_cost(f->target) * sharers / td_busy_tiles(f->target);
+  double idle = part_cost * (TD_MAX(sharers - parts, 0) + 0.5);
+  return saved - idle - parts * stages * stage_entry_cost - (parts - (double)g->part_unit) * g->repacking_cost;
+}
+
+// Parts are equal, so the choices are the divisors of the rows.
+static void choose_parts(const fuser *f, group *g) {
+  enum { MOST_TRIED_DIVISOR = 1 << 12 };
+  traffic t = count_traffic(f, g);
+  int64_t whole = g->rows / g->part_unit;
+  g->gain = -INFINITY;
+  for (int64_t divisor = 1; divisor <= MOST_TRIED_DIVISOR && divisor * divisor <= whole; divisor++) {
+    for (int side = 0; side < 2 && whole % divisor == 0; side++) {
+      int64_t parts = g->part_unit * (side ? whole / divisor : divisor);
+      double gain = gain_with(f, g, t, parts);
+      if (gain <= g->gain) continue;
+      g->gain = gain;
+      g->parts = parts;
+    }
+  }
+}
+
+// Sets the parts of `both`. `old_gain` is that of the group that would grow.
+static bool is_worth_joining(const fuser *f, group *both, relation r, double old_gain) {
+  if (both->steps.count > MAX_STAGES || both->touches.count > MAX_BUFFERS) return false;
+  both->parts = 1;
+  if (is_small(both)) return r.is_dependent;
+  if (!r.shares_rows || !works_by_rows(both)) return false;
+  choose_parts(f, both);
+  return both->gain > old_gain;
+}
+
+// ---- Making the kernels ----
 
 // Stage s reads in place at moment 2s, and does all else at 2s + 1.
 typedef struct usage_span {
@@ -306,12 +311,11 @@ static void close_group(fuser *f, group *g) {
   if (g->steps.count == 1) TD_PUSH(arena, &f->draft->steps, g->steps.items[0]);
   if (g->steps.count > 1) {
     td_step *merged = td_new_step(f->draft, TD__STEP__KIND__KERNEL);
-    int64_t parts = merged->kernel.part_count = count_parts(f->budget, g);
-    int64_t room = passes_on_huge_rows(g) ? INT64_MAX : f->budget->local_bytes * allowance(g);
+    int64_t parts = merged->kernel.part_count = g->parts, room = local_room(f);
     for (size_t i = 0; i < g->touches.count; i++) {
       const touch *t = &g->touches.items[i];
       bool fits = (parts == 1 || t->is_by_rows) && t->buffer->bytes / parts <= room;
-      if (!t->is_written || t->access_count != f->access_counts[t->buffer->id] || !fits) continue;
+      if (!is_internal(f, t) || !fits) continue;
       room -= t->buffer->bytes / parts;
       t->buffer->slab = TD_COPY(arena, kir_buffer, (&(kir_buffer){t->buffer->id, t->buffer->bytes / parts, true}), 1);
     }
@@ -324,32 +328,54 @@ static void close_group(fuser *f, group *g) {
   *g = (group){0};
 }
 
+// The largest array that the group makes by rows for a later step.
+static int64_t pending_bytes(const fuser *f, const group *g) {
+  int64_t bytes = 0;
+  for (const touch *t = g->touches.items; t < g->touches.items + g->touches.count; t++) {
+    if (t->is_written && t->is_by_rows && !is_internal(f, t)) bytes = TD_MAX(bytes, t->buffer->bytes);
+  }
+  return bytes;
+}
+
+// A lesser step that stands between two large ones goes first, so that those can be joined.
+static bool steps_aside(const fuser *f, const group *open, const group *next) {
+  enum { SMALLER_SHARE = 16 };
+  if (!open->steps.count || is_small(open)) return false;
+  int64_t largest = 0;
+  for (size_t i = 0; i < next->touches.count; i++) largest = TD_MAX(largest, next->touches.items[i].buffer->bytes);
+  return is_small(next) || largest <= pending_bytes(f, open) / SMALLER_SHARE;
+}
+
 static void add_kernel_step(fuser *f, group *open, td_step *step) {
-  td_arena *arena = f->draft->arena;
-  group next = group_of_step(arena, f->budget, step);
+  group next = group_of_step(f, step);
   relation r = relate(open, &next);
   if (r.is_dependent || r.shares_rows) {
-    group both = join(arena, open, &next);
-    if (is_worth_joining(f->budget, &both, r)) {
+    group both = join(f->draft->arena, open, &next);
+    if (is_worth_joining(f, &both, r, open->gain)) {
       *open = both;
       return;
     }
   }
-  // A small step that stands between two large ones steps aside.
-  bool steps_aside = open->steps.count && !r.is_dependent && is_small(&next) && !is_small(open);
-  close_group(f, steps_aside ? &next : open);
-  if (!steps_aside) *open = next;
+  bool goes_first = !r.is_dependent && steps_aside(f, open, &next);
+  close_group(f, goes_first ? &next : open);
+  if (!goes_first) *open = next;
 }
 
 static bool may_join(const fuser *f, const td_step *step) {
   if (step->kind != TD__STEP__KIND__KERNEL || step->library_call) return false;
   const kir_stage *stage = step->kernel.stages.items[0];
-  return !stage->sort &&
-         (f->budget->takes_any_stage || !(stage->is_ordered || stage->is_scan || kir_is_matrix_product(stage)));
+  return !stage->sort && !(f->is_gpu && (stage->is_ordered || stage->is_scan || kir_is_matrix_product(stage)));
+}
+
+// Such as the copy that starts an update, which memory assignment then removes.
+static bool is_unrelated_copy(const group *open, const td_step *step) {
+  return step->kind == TD__STEP__KIND__COPY && !find_touch(open, step->operands.items[0].buffer) &&
+         !find_touch(open, step->operands.items[1].buffer);
 }
 
 void td_fuse_rows(td_plan_draft *draft) {
-  fuser f = {draft, &budgets[draft->target], TD_NEW(draft->arena, size_t, draft->buffers.count)};
+  fuser f = {draft, draft->target, draft->target->kind == TD_TARGET_CUDA,
+             TD_NEW(draft->arena, size_t, draft->buffers.count)};
   td_steps steps = draft->steps;
   for (size_t s = 0; s < steps.count; s++) {
     for (size_t i = 0; i < steps.items[s]->operands.count; i++)
@@ -362,7 +388,7 @@ void td_fuse_rows(td_plan_draft *draft) {
     if (may_join(&f, step)) {
       add_kernel_step(&f, &open, step);
     } else {
-      close_group(&f, &open);
+      if (is_small(&open) || !is_unrelated_copy(&open, step)) close_group(&f, &open);
       TD_PUSH(draft->arena, &draft->steps, step);
     }
   }

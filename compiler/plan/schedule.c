@@ -126,7 +126,7 @@ static bool has_state_to_copy(const scheduler *s, const td_instruction *instruct
         td_changes_part(instruction, i))
       return true;
   }
-  return root->opcode != TD_OP_TUPLE || s->draft->target != TD_TARGET_CPU;
+  return root->opcode != TD_OP_TUPLE || s->draft->target->kind != TD_TARGET_CPU;
 }
 
 // A short body is written out twice. State that cannot be updated in place then goes back and forth between two
@@ -330,7 +330,7 @@ static void place_new_buffers(td_plan_draft *draft, size_t first, Td__Slice__Spa
 }
 
 td_status td_schedule(const td_module *module, const td_compile_options *options, td_plan_draft *draft) {
-  *draft = (td_plan_draft){module->arena, options->target};
+  *draft = (td_plan_draft){module->arena, &options->target};
   scheduler s = {draft, module->arena, td_pass_is_enabled(options, "fusion"),
                  options->profiles || td_plan_is_dumped(options), td_module_effects(module)};
   number_feeds(&s, module);

@@ -3,9 +3,9 @@
 // gradient.
 #include <string.h>
 
+#include "compiler/kernel/cost.h"
 #include "compiler/kernel/loops.h"
 #include "compiler/kernel/merge.h"
-#include "compiler/lower/fusion.h"
 #include "compiler/plan/compute_steps.h"
 
 enum {
@@ -178,7 +178,7 @@ static double bytes_written_by(const td_step *step) {
 static bool would_wait(const fuser *f, const td_step *earlier, const td_step *newest, double passed_bytes) {
   enum { SMALLER_SHARE = 16 };
   double bytes = bytes_written_by(newest);
-  return td_is_far(passed_bytes, 0) && bytes * SMALLER_SHARE > bytes_written_by(earlier) &&
+  return td_is_far(f->draft->target, passed_bytes, 0) && bytes * SMALLER_SHARE > bytes_written_by(earlier) &&
          !find_unneeded_stores(f, earlier, newest);
 }
 

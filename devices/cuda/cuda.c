@@ -129,9 +129,7 @@ static size_t await_gpu(td_cuda_gpu *gpu) {
   size_t count = link->gpu_count;
   const td_cuda_card *card = &link->card;
   if (refusal) destroy(gpu->device);
-  *gpu = refusal
-             ? (td_cuda_gpu){.refusal = refusal}
-             : (td_cuda_gpu){gpu->device, NULL, card->description, (int)card->compute_capability, card->memory_limit};
+  *gpu = refusal ? (td_cuda_gpu){.refusal = refusal} : (td_cuda_gpu){gpu->device, NULL, card};
   return count;
 }
 

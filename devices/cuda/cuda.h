@@ -2,14 +2,13 @@
 #pragma once
 
 #include "core/base/limits.h"
+#include "devices/cuda/card.h"
 #include "devices/device.h"
 
 typedef struct td_cuda_gpu {
   td_device *device;  // NULL if it cannot be used, and then `refusal` is for the caller to free.
   td_status refusal;
-  const char *description;  // The device's.
-  int compute_capability;
-  uint64_t memory_limit;  // What the card had free, less a reserve for the driver and the libraries.
+  const td_cuda_card *card;  // The device's.
 } td_cuda_gpu;
 
 // Starts the workers and waits for them. Returns how many entries were filled, which are in CUDA's order. If no GPU

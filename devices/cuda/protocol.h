@@ -6,6 +6,7 @@
 #include <stdint.h>
 
 #include "core/base/clock.h"
+#include "devices/cuda/card.h"
 #include "devices/device.h"
 
 // The command line is: tensord-cuda VERSION ORDINAL. The worker ends when the server shuts the socket.
@@ -61,11 +62,6 @@ typedef struct td_cuda_range {
 typedef struct td_cuda_run {
   uint64_t program, user;
 } td_cuda_run;
-
-typedef struct td_cuda_card {
-  char description[320];
-  uint64_t compute_capability, memory_limit;
-} td_cuda_card;
 
 // A message from the worker has no more bytes than this.
 enum { TD_CUDA_MOST_REPLY_BYTES = 1024 };

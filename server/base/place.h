@@ -1,7 +1,7 @@
 // Where values and executables are.
 #pragma once
 
-#include "compiler/options.h"
+#include "compiler/target/target.h"
 #include "devices/cuda/cuda.h"
 #include "server/base/memory.h"
 
@@ -14,6 +14,5 @@ typedef struct td_place {
   td_device *device;
   td_memory *memory;
   const char *name;
-  td_target target;
-  int compute_capability;
+  const td_target *target;
 } td_place;

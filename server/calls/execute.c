@@ -15,8 +15,8 @@ static td_status check_call(const td_request *request) {
   const td_executable *executable = request->inputs[0]->executable;
   const td_program *program = executable->program;
   const td_place *place = td_request_place(request);
-  if (executable->place->target != place->target ||
-      executable->place->compute_capability != place->compute_capability) {
+  if (executable->place->target->kind != place->target->kind ||
+      executable->place->target->compute_capability != place->target->compute_capability) {
     return td_invalid("the executable was compiled for %s, not %s", executable->place->name, place->name);
   }
   size_t count = request->input_count - 1, leaf_handles = request->output_count - 1;

@@ -10,7 +10,7 @@ static const td_device_calls *calls_of(const td_request *request) {
 
 // The interpreter takes its working memory from malloc, a value at a time.
 static bool has_temp_buffer(const td_request *request) {
-  return td_request_place(request)->target != TD_TARGET_INTERPRETER;
+  return td_request_place(request)->target->kind != TD_TARGET_INTERPRETER;
 }
 
 // ---- Feeds ----

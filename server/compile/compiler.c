@@ -12,7 +12,7 @@ struct td_compiler {
   td_pool *pool;
   td_disk *disk;  // May be NULL.
   td_cache cache;
-  td_key setup;                      // Of this build and the CPU.
+  td_key build;
   struct td_compile_job *shareable;  // By first key.
   size_t job_count;
   uint64_t compiles, cache_hits;
@@ -291,33 +291,29 @@ static td_status prepare_job(job *self, const Td__Compile *call, size_t program_
   options.n_dumped_passes = call->n_dumped_passes;
   options.dumped_passes = call->dumped_passes;
   options.dumped_capability = call->n_dumped_passes ? call->dumped_capability : 0;
-  size_t option_bytes = td__compile__get_packed_size(&options);
+  const td_place *place = self->place;
+  size_t option_bytes = sizeof(td_target) + td__compile__get_packed_size(&options);
   self->uses_cache = !options.bypass_cache;
 
-  uint8_t *packed = malloc(option_bytes + 1);
+  uint8_t *packed = malloc(option_bytes);
   self->work.options = (td_bytes){packed, option_bytes};
   self->work.program.size = program_bytes;
   if (!packed) return td_out_of_memory();
   charge(self->wishes, option_bytes);
-  td__compile__pack(&options, packed);
+  memcpy(packed, place->target, sizeof(td_target));
+  td__compile__pack(&options, packed + sizeof(td_target));
   self->hash = EVP_MD_CTX_new();
   if (!self->hash || !EVP_DigestInit(self->hash, EVP_sha256())) return td_out_of_memory();
   // An executable is loaded on one device, so two GPUs of one kind have different keys.
-  const td_place *place = self->place;
-  return TD_KEY_OF(&self->settings, {&self->compiler->setup, sizeof(td_key)}, {place->name, strlen(place->name)},
-                   {&place->compute_capability, sizeof place->compute_capability}, self->work.options);
+  return TD_KEY_OF(&self->settings, {&self->compiler->build, sizeof(td_key)}, {place->name, strlen(place->name)},
+                   self->work.options);
 }
 
 td_status td_compilation_open(td_compilation *compilation, td_compiler *compiler, const td_place *place,
                               const Td__Compile *call, size_t program_bytes) {
   job *self = compilation->job = malloc(sizeof *self);
   if (!self) return td_out_of_memory();
-  *self = (job){.compiler = compiler,
-                .place = place,
-                .work = {.target = place->target,
-                         .compute_capability = place->compute_capability,
-                         .on_note = on_note,
-                         .on_failure = on_failure}};
+  *self = (job){.compiler = compiler, .place = place, .work = {.on_note = on_note, .on_failure = on_failure}};
   compiler->job_count++;
   DL_APPEND(self->wishes, compilation);
   compilation->asker.user = compilation->account;
@@ -397,20 +393,17 @@ void td_compilation_close(td_compilation *compilation) {
 
 // ---- The compiler ----
 
-td_status td_compiler_create(uv_loop_t *loop, const td_options *options, td_cpu_model cpu, td_compiler **compiler) {
+td_status td_compiler_create(uv_loop_t *loop, const td_options *options, td_compiler **compiler) {
   td_compiler *self = *compiler = calloc(1, sizeof *self);
   if (!self) return td_out_of_memory();
   self->cache.limit = options->cache_limit;
-  TD_TRY(td_pool_create(loop, options, cpu, &self->pool));
+  TD_TRY(td_pool_create(loop, options, &self->pool));
   td_status status =
       options->cache_dir ? td_disk_open(loop, options->cache_dir, options->cache_dir_limit, &self->disk) : NULL;
   if (status && !options->is_cache_dir_default) return status;
   if (status) TD_LOG(TD_WARNING, "cache", TD_LOG_TEXT("message", td_status_message(status)));
   td_status_free(status);
-  td_key build;
-  TD_TRY(td_key_of_build(&build));
-  return TD_KEY_OF(&self->setup, {&build, sizeof build}, {cpu.name, strlen(cpu.name)},
-                   {cpu.features, strlen(cpu.features)}, {&cpu.threads, sizeof cpu.threads});
+  return td_key_of_build(&self->build);
 }
 
 bool td_compiler_is_idle(const td_compiler *compiler) {

@@ -36,7 +36,6 @@ typedef struct td_pool_worker {
 struct td_pool {
   uv_loop_t *loop;
   const td_options *options;
-  td_cpu_model cpu;
   worker *workers;
   td_work *queue;
 };
@@ -181,13 +180,13 @@ static void on_sent(uv_write_t *write, int result) {
 }
 
 // Takes the body.
-static void send_note(worker *self, td_note_kind kind, uint32_t number, td_bytes *body) {
+static void send_note(worker *self, td_note_kind kind, td_bytes *body) {
   outgoing *sent = malloc(sizeof *sent);
   if (!sent) {
     put_down(self);
     return;
   }
-  *sent = (outgoing){.note = {kind, number, body->size}, .body = (void *)body->data};
+  *sent = (outgoing){.note = {kind, 0, body->size}, .body = (void *)body->data};
   body->data = NULL;
   uv_buf_t parts[] = {{(char *)&sent->note, sizeof sent->note}, {sent->body, body->size}};
   if (uv_write(&sent->write, (uv_stream_t *)&self->pipe, parts, body->size ? 2 : 1, on_sent) < 0) {
@@ -201,11 +200,12 @@ static void send_note(worker *self, td_note_kind kind, uint32_t number, td_bytes
 static int start_process(worker *self, int socket) {
   const td_pool *pool = self->pool;
   char server_pid[24], memory_limit[24], threads[24];
-  snprintf(threads, sizeof threads, "%d", pool->cpu.threads);
+  snprintf(threads, sizeof threads, "%d", (int)pool->options->threads);
   snprintf(server_pid, sizeof server_pid, "%d", getpid());
   snprintf(memory_limit, sizeof memory_limit, "%" PRIu64, pool->options->compile_memory_limit);
   char *arguments[TD_WORKER_ARGUMENT_COUNT + 1] = {
-      "tensord", TD_WORKER_FLAG, server_pid, memory_limit, (char *)pool->cpu.name, (char *)pool->cpu.features, threads};
+      "tensord", TD_WORKER_FLAG, server_pid, memory_limit, pool->options->cpu ? (char *)pool->options->cpu : "",
+      threads};
   posix_spawnattr_t attributes;
   posix_spawn_file_actions_t actions;
   sigset_t blocked = td_job_signals();
@@ -273,8 +273,8 @@ static void assign(worker *self, td_work *work) {
   self->has_had_work = true;
   work->worker = self;
   uv_timer_start(&self->deadline, on_deadline, self->pool->options->compile_timeout * 1000, 0);
-  send_note(self, TD_NOTE_OPTIONS, work->target, &work->options);
-  send_note(self, TD_NOTE_PROGRAM, (uint32_t)work->compute_capability, &work->program);
+  send_note(self, TD_NOTE_OPTIONS, &work->options);
+  send_note(self, TD_NOTE_PROGRAM, &work->program);
 }
 
 static size_t count_workers_of(const td_pool *pool, const void *user) {
@@ -343,7 +343,7 @@ void td_pool_submit(td_pool *pool, td_work *work) {
 
 void td_pool_go_on(td_work *work) {
   work->worker->awaits_verdict = false;
-  send_note(work->worker, TD_NOTE_GO_ON, 0, &(td_bytes){0});
+  send_note(work->worker, TD_NOTE_GO_ON, &(td_bytes){0});
 }
 
 void td_pool_withdraw(td_pool *pool, td_work *work) {
@@ -351,7 +351,7 @@ void td_pool_withdraw(td_pool *pool, td_work *work) {
   worker *self = work->worker;
   if (!self) return;
   if (self->awaits_verdict) {
-    send_note(self, TD_NOTE_STOP, 0, &(td_bytes){0});
+    send_note(self, TD_NOTE_STOP, &(td_bytes){0});
   } else {
     put_down(self);
   }
@@ -359,10 +359,10 @@ void td_pool_withdraw(td_pool *pool, td_work *work) {
   dispatch(pool);
 }
 
-td_status td_pool_create(uv_loop_t *loop, const td_options *options, td_cpu_model cpu, td_pool **pool) {
+td_status td_pool_create(uv_loop_t *loop, const td_options *options, td_pool **pool) {
   *pool = malloc(sizeof **pool);
   if (!*pool) return td_out_of_memory();
-  **pool = (td_pool){.loop = loop, .options = options, .cpu = cpu};
+  **pool = (td_pool){.loop = loop, .options = options};
   TD_TRY(spawn(*pool));
   // So that a server that answers also compiles at full speed.
   struct pollfd first = {.events = POLLIN};

@@ -18,8 +18,6 @@ typedef struct td_asker {
 typedef struct td_work {
   td_asker *askers;       // It starts on the first turn of any of them,
   const td_asker *payer;  // and its worker counts as that one's.
-  td_target target;
-  int compute_capability;
   // From malloc. The pool takes each, and sets it to NULL, when it sends it.
   td_bytes options, program;
   // Gets KEY, DUMP and EXECUTABLE. `bytes` is from malloc, ends in an extra NUL, and is for this to free.
@@ -31,8 +29,8 @@ typedef struct td_work {
   struct td_work *prev, *next;  // In the queue, if `prev` is set.
 } td_work;
 
-// Waits for the first worker to warm up. The options and the CPU's strings must outlive the pool.
-TD_MUST_USE td_status td_pool_create(uv_loop_t *loop, const td_options *options, td_cpu_model cpu, td_pool **pool);
+// Waits for the first worker to warm up. The options must outlive the pool.
+TD_MUST_USE td_status td_pool_create(uv_loop_t *loop, const td_options *options, td_pool **pool);
 // Kills the workers. Free the pool with free() once the loop has run dry.
 void td_pool_stop(td_pool *pool);
 

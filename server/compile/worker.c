@@ -23,11 +23,9 @@ enum { MOST_MESSAGE_BYTES = 8 << 10, TRIM_ABOVE_BYTES = 64 << 20 };
 
 typedef struct worker {
   FILE *input, *output;
-  td_cpu_model cpu;
+  td_target cpu;  // For warming up.
   // The present job.
   td_arena arena;
-  td_target target;
-  int compute_capability;
   td_bytes options, program;
 } worker;
 
@@ -63,8 +61,7 @@ static void send_dump(void *context, const char *pass, const char *text) {
 
 // Compiling changes a module, so this reads its own.
 static td_status dump_for_gpu(worker *self, td_compile_options options, uint32_t capability) {
-  options.target = TD_TARGET_CUDA;
-  options.compute_capability = (int)TD_MIN(capability, INT32_MAX);
+  options.target = td_typical_gpu((int)TD_MIN(capability, INT32_MAX));
   td_module *module = NULL;
   TD_TRY(td_load_program(&self->arena, self->program, &module));
   return td_compile(module, &options, &(Td__Executable *){NULL});
@@ -73,8 +70,10 @@ static td_status dump_for_gpu(worker *self, td_compile_options options, uint32_t
 static td_status do_job(void *context) {
   worker *self = context;
   if (!self->options.data || !self->program.data) return td_out_of_memory();
+  const td_target *target = self->options.data;
+  td_bytes packed_call = {target + 1, self->options.size - sizeof *target};
   ProtobufCMessage *message = NULL;
-  TD_TRY(td_message_unpack(&self->arena, &td__compile__descriptor, self->options, &message));
+  TD_TRY(td_message_unpack(&self->arena, &td__compile__descriptor, packed_call, &message));
   const Td__Compile *call = (const Td__Compile *)message;
   td_module *module = NULL;
   TD_TRY(td_load_program(&self->arena, self->program, &module));
@@ -86,9 +85,7 @@ static td_status do_job(void *context) {
     if (receive_note(self, NULL).kind == TD_NOTE_STOP) return NULL;
   }
   td_compile_options options = {
-      .target = self->target,
-      .cpu = self->cpu,
-      .compute_capability = self->compute_capability,
+      .target = *target,
       .disabled_pass_count = call->n_disabled_passes,
       .disabled_passes = (const char *const *)call->disabled_passes,
       .dumped_pass_count = call->n_dumped_passes,
@@ -112,8 +109,8 @@ static td_status do_job(void *context) {
 }
 
 static void serve_job(worker *self) {
-  self->target = (td_target)receive_note(self, &self->options).number;
-  self->compute_capability = (int)receive_note(self, &self->program).number;
+  receive_note(self, &self->options);
+  receive_note(self, &self->program);
   // What is written to standard error explains a crash to this job's client, so it must not be another's.
   if (ftruncate(STDERR_FILENO, 0) == 0) lseek(STDERR_FILENO, 0, SEEK_SET);
   td_status status = td_arena_guard(&self->arena, do_job, self);
@@ -142,7 +139,7 @@ static td_status warm_up(void *context) {
   td_module *module = NULL;
   Td__Executable *executable = NULL;
   TD_TRY(td_read_program(&self->arena, (td_bytes){program, sizeof program - 1}, &module));
-  return td_compile(module, &(td_compile_options){.target = TD_TARGET_CPU, .cpu = self->cpu}, &executable);
+  return td_compile(module, &(td_compile_options){self->cpu}, &executable);
 }
 
 static void limit_memory(rlim_t bytes) {
@@ -171,11 +168,11 @@ int td_worker_main(char **arguments) {
   mallopt(M_MMAP_THRESHOLD, TRIM_ABOVE_BYTES / 4);
   limit_memory(strtoull(arguments[3], NULL, 10));
 
-  worker self = {.input = stdin,
-                 .output = fdopen(STDIN_FILENO, "w"),
-                 .cpu = {arguments[4], arguments[5], (int)strtol(arguments[6], NULL, 10)}};
+  worker self = {.input = stdin, .output = fdopen(STDIN_FILENO, "w")};
   if (!self.output) return EXIT_FAILURE;
-  td_status status = confine();
+  td_status status =
+      td_describe_cpu(*arguments[4] ? arguments[4] : NULL, (int)strtol(arguments[5], NULL, 10), &self.cpu);
+  if (!status) status = confine();
   if (status) {
     fputs(td_status_message(status), stderr);
     _exit(EXIT_FAILURE);

@@ -3,17 +3,17 @@
 
 #include <stdint.h>
 
-// Its command line: tensord FLAG SERVER_PID MEMORY_LIMIT CPU_NAME CPU_FEATURES THREADS. Standard input is a socket to
-// the server.
+// Its command line: tensord FLAG SERVER_PID MEMORY_LIMIT CPU_LEVEL THREADS. It warms up for the last two. Standard
+// input is a socket to the server.
 #define TD_WORKER_FLAG "--compile-worker"
-#define TD_WORKER_ARGUMENT_COUNT 7
+#define TD_WORKER_ARGUMENT_COUNT 6
 
 // The worker first says READY. A job is OPTIONS and PROGRAM. If it uses the cache, the worker answers KEY, and the
 // server GO_ON or STOP. The worker then sends any DUMPs, and the EXECUTABLE. An ERROR ends the job at any point.
 typedef enum td_note_kind {
   TD_NOTE_READY,       // No bytes.
-  TD_NOTE_OPTIONS,     // A Compile message. The number is the td_target.
-  TD_NOTE_PROGRAM,     // As the client sent it. The number is the GPU's compute capability.
+  TD_NOTE_OPTIONS,     // A td_target, and then a Compile message.
+  TD_NOTE_PROGRAM,     // As the client sent it.
   TD_NOTE_KEY,         // A td_key of the module without its names.
   TD_NOTE_GO_ON,       // No bytes.
   TD_NOTE_STOP,        // No bytes.

@@ -66,10 +66,10 @@ START_TEST(only_conversions_that_the_target_lacks_become_arithmetic) {
   sample s = make_sample(0);
   size_t size = s.stage->live.count;
   kir_stage **stage = s.kernel.stages.items;
-  *stage = kir_legalize(s.stage, (kir_instruction_set){.converts_f16 = true});
+  *stage = kir_legalize(s.stage, &(td_target){.converts_f16 = true});
   ASSERT_OK(kir_verify(&s.kernel));
   ck_assert_uint_eq((*stage)->live.count, size + 2);  // The bitcasts.
-  *stage = kir_legalize(s.stage, (kir_instruction_set){0});
+  *stage = kir_legalize(s.stage, &(td_target){0});
   ASSERT_OK(kir_verify(&s.kernel));
   for (size_t i = 0; i < (*stage)->live.count; i++) ck_assert(!kir_is_narrow_float((*stage)->live.items[i]->type));
 }

@@ -2,6 +2,7 @@
 #include "core/base/limits.h"
 #include "tests/compiler/rewriting.h"
 #include "tests/support/argmax.h"
+#include "tests/support/targets.h"
 
 static td_arena arena;
 
@@ -15,7 +16,8 @@ static void record_dump(void *context, const char *pass, const char *text) {
 
 START_TEST(dumps_and_skips_by_name) {
   td_text dumps = {0};
-  td_compile_options options = {.disabled_pass_count = 1,
+  td_compile_options options = {passes_alone(),
+                                .disabled_pass_count = 1,
                                 .disabled_passes = (const char *[]){"dce"},
                                 .dumped_pass_count = 4,
                                 .dumped_passes = (const char *[]){"inline", "expand", "dce", "cse"},

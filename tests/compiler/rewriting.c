@@ -5,6 +5,7 @@
 
 #include "core/evaluator/evaluator.h"
 #include "core/formats/serialize.h"
+#include "tests/support/targets.h"
 
 td_module *parse_module(td_arena *arena, const char *text) {
   td_module *module = NULL;
@@ -19,7 +20,8 @@ td_status run_passes(td_module *module, bool optimize) {
     if (pass->is_optimization && (!optimize || strcmp(pass->name, "unroll") == 0))
       TD_PUSH(module->arena, &disabled, pass->name);
   }
-  td_compile_options options = {.disabled_pass_count = disabled.count, .disabled_passes = disabled.items};
+  td_compile_options options = {passes_alone(), .disabled_pass_count = disabled.count,
+                                .disabled_passes = disabled.items};
   return td_run_hlo_passes(module, &options);
 }
 

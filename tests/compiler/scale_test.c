@@ -47,8 +47,8 @@ static step_writer *const writers[] = {elementwise, products, long_lived, parame
 
 // Frees the arena.
 static size_t bytes_to_compile_text(td_arena *arena, const char *text) {
-  td_compile_options options = {TD_TARGET_CPU};
-  ASSERT_OK(td_find_cpu_model(arena, NULL, &options.cpu));
+  td_compile_options options = {0};
+  ASSERT_OK(td_describe_cpu(NULL, 1, &options.target));
   Td__Executable *executable = NULL;
   ASSERT_OK(td_compile(parse_module(arena, text), &options, &executable));
   size_t bytes = arena->bytes;

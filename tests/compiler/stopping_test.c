@@ -1,7 +1,6 @@
 // A run can stop only between tiles, so no tile may grow with the arrays. benchmarks/stopping.c times the same
 // programs.
 #include "compiler/compile.h"
-#include "compiler/cpu/model.h"
 #include "tests/compiler/rewriting.h"
 #include "tests/support/op_cases.h"
 
@@ -11,9 +10,8 @@ static const double longest_tile_cost = 5e6;
 
 static void check_tiles(const td_op_case *c) {
   td_arena arena = {0};
-  td_compile_options options = {TD_TARGET_CPU};
-  ASSERT_OK(td_find_cpu_model(&arena, NULL, &options.cpu));
-  options.cpu.threads = 1;  // So that tiles are as large as they get.
+  td_compile_options options = {0};
+  ASSERT_OK(td_describe_cpu(NULL, 1, &options.target));  // With one thread, tiles are as large as they get.
   Td__Executable *executable = NULL;
   ASSERT_OK(td_status_prefix(td_compile(parse_module(&arena, c->text), &options, &executable), "%s", c->name));
   for (size_t k = 0; k < executable->plan->n_kernels; k++) {

@@ -1,11 +1,11 @@
 // How much working memory programs take. tests/fuzz/schedules_test.c checks the results of the same rewrites.
 #include "compiler/compile.h"
-#include "compiler/cpu/model.h"
 #include "tests/compiler/rewriting.h"
 #include "tests/support/argmax.h"
 #include "tests/support/networks.h"
+#include "tests/support/targets.h"
 
-static const td_target targets[] = {
+static const td_target_kind targets[] = {
     TD_TARGET_CPU,
 #ifdef TD_HAS_CUDA
     TD_TARGET_CUDA,
@@ -18,16 +18,16 @@ static void free_arena(void) {
   td_arena_free(&arena);
 }
 
-static const Td__Signature *signature_of(const char *text, td_target target) {
-  td_compile_options options = {target, .compute_capability = 80};
-  ASSERT_OK(td_find_cpu_model(&arena, NULL, &options.cpu));
+static const Td__Signature *signature_of(const char *text, td_target_kind target) {
+  td_compile_options options = {td_typical_gpu(80)};
+  if (target == TD_TARGET_CPU) options.target = cpu_with_typical_caches(NULL);
   Td__Executable *executable = NULL;
   ASSERT_OK(td_compile(parse_module(&arena, text), &options, &executable));
   return executable->signature;
 }
 
 // In arrays of the size of a layer's activations.
-static double gradient_memory(td_network network, td_target target) {
+static double gradient_memory(td_network network, td_target_kind target) {
   const char *text = td_arena_printf(&arena, PROGRAM("", "%s"), td_write_gradient(&arena, network));
   return (double)signature_of(text, target)->temp_bytes / (4.0 * (double)(network.rows * network.hidden));
 }

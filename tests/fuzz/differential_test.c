@@ -13,7 +13,7 @@ static program program_of(const char *body, style kind) {
 }
 
 static void assert_agrees(program p, const char *cpu) {
-  assert_agreement(p, cpu_options(&arena, cpu));
+  assert_agreement(p, cpu_options(cpu));
 }
 
 typedef struct sample {

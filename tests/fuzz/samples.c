@@ -2,6 +2,7 @@
 
 #include "compiler/compile.h"
 #include "core/formats/serialize.h"
+#include "tests/support/targets.h"
 #include "tests/support/testing.h"
 
 program sample_program(td_arena *arena, const char *callees, const char *body, style kind) {
@@ -19,12 +20,14 @@ program sample_program(td_arena *arena, const char *callees, const char *body, s
   return p;
 }
 
-td_compile_options cpu_options(td_arena *arena, const char *cpu) {
-  td_compile_options target = {TD_TARGET_CPU};
-  td_status status = td_find_cpu_model(arena, cpu, &target.cpu);
-  if (status) ASSERT_OK(td_find_cpu_model(arena, NULL, &target.cpu));
-  td_status_free(status);
-  return target;
+td_compile_options cpu_options(const char *level) {
+  return (td_compile_options){cpu_with_typical_caches(level)};
+}
+
+void disable_optimization(program *p, const char *name) {
+  size_t number = 0;
+  while (strcmp(optimization_name(number), name) != 0) number++;
+  p->disabled |= UINT64_C(1) << number;
 }
 
 void assert_agreement(program p, td_compile_options target) {

@@ -6,5 +6,6 @@
 // `body` has the entry's instructions, which may call `callees` and `add`, for f32.
 program sample_program(td_arena *arena, const char *callees, const char *body, style kind);
 // `cpu` may be NULL. A machine that cannot run its code uses its own.
-td_compile_options cpu_options(td_arena *arena, const char *cpu);
+td_compile_options cpu_options(const char *level);
+void disable_optimization(program *p, const char *name);
 void assert_agreement(program p, td_compile_options target);

@@ -81,7 +81,7 @@ static const schedule_case cases[] = {
      "b = f32[2,320,400] broadcast(m), dimensions={0,1}\n p = f32[2,320,400] subtract(s, b)\n"
      "o = f32[2,320,3] dot(p, v), lhs_batch_dims={0}, rhs_batch_dims={0}, lhs_contracting_dims={2}, "
      "rhs_contracting_dims={1}\n r = f32[320,2,3] transpose(o), dimensions={1,0,2}",
-     "part i0<20", 1, REDUCER("max", "f32", "f32[] maximum(x, y)")},
+     "stage part", 1, REDUCER("max", "f32", "f32[] maximum(x, y)")},
     // Two or four steps at a time.
     {DOT("s8", "s32", "23,600", "600,37", "23,37", ROWS_BY_COLUMNS), "@multiply_s32_by2", 1, .kind = STYLE_BITS},
     {DOT("s8", "s32", "21,1100", "40,1100", "21,40", ROWS_BY_ROWS), "@multiply_s32_by2", 1, .kind = STYLE_BITS},
@@ -187,7 +187,7 @@ static int count_occurrences(const char *text, const char *word) {
 
 static const char *agree_and_dump(program p, const char *cpu) {
   td_text dumps = {0};
-  td_compile_options options = cpu_options(&arena, cpu);
+  td_compile_options options = cpu_options(cpu);
   options.dumped_pass_count = 3;
   options.dumped_passes = (const char *[]){"phases", "buffer-reuse", "llvm"};
   options.dump = keep_dump;
@@ -205,8 +205,8 @@ START_TEST(takes_the_way_that_was_meant) {
 START_TEST(agrees_on_this_machine_with_many_threads) {
   program p = program_of(&cases[_i]);
   p.donates = true;
-  td_compile_options options = cpu_options(&arena, NULL);
-  options.cpu.threads = 3 + _i % 2 * 61;
+  td_compile_options options = cpu_options(NULL);
+  options.target.cores = 3 + _i % 2 * 61;
   assert_agreement(p, options);
 }
 
@@ -223,7 +223,7 @@ START_TEST(products_of_bf16_keep_subnormals) {
   for (size_t i = 0; i < 40 * 40; i++) ((float *)sums->data)[i] = (float)(64 * factors[_i][0] * factors[_i][1]);
   trial t = {&arena, .arguments = p.arguments};
   TD_PUSH(&arena, &t.results, sums);
-  td_compile_options options = cpu_options(&arena, NULL);
+  td_compile_options options = cpu_options(NULL);
   Td__Executable *executable = NULL;
   ASSERT_OK(td_compile(p.module, &options, &executable));
   ck_assert_pstr_eq(run_plan(&t, executable), NULL);
@@ -231,8 +231,8 @@ START_TEST(products_of_bf16_keep_subnormals) {
 
 // Returns the most passes that one of its kernels has.
 static uint64_t agree_in_passes(const char *callees, const char *body, style kind, int threads) {
-  td_compile_options options = cpu_options(&arena, NULL);
-  options.cpu.threads = threads;
+  td_compile_options options = cpu_options(NULL);
+  options.target.cores = threads;
   assert_agreement(sample_program(&arena, callees, body, kind), options);
   Td__Executable *executable = NULL;
   ASSERT_OK(td_compile(sample_program(&arena, callees, body, kind).module, &options, &executable));
@@ -274,8 +274,8 @@ START_TEST(a_long_product_goes_on_where_its_last_pass_ended) {
   }
   trial t = {&arena, .arguments = p.arguments};
   TD_PUSH(&arena, &t.results, sums);
-  td_compile_options options = cpu_options(&arena, NULL);
-  options.cpu.threads = 1;
+  td_compile_options options = cpu_options(NULL);
+  options.target.cores = 1;
   Td__Executable *executable = NULL;
   ASSERT_OK(td_compile(p.module, &options, &executable));
   ck_assert_uint_gt(executable->plan->kernels[0]->state_bytes, 0);
@@ -307,11 +307,10 @@ START_TEST(a_product_with_huge_rows_keeps_only_a_few_of_them) {
   }
   trial t = {&arena, .arguments = p.arguments};
   TD_PUSH(&arena, &t.results, sums);
-  td_compile_options options = cpu_options(&arena, NULL);
-  options.cpu.threads = 1;
+  td_compile_options options = cpu_options(NULL);
+  options.target.cores = 1;
   Td__Executable *executable = NULL;
   ASSERT_OK(td_compile(p.module, &options, &executable));
-  ck_assert_uint_gt(executable->plan->kernels[0]->state_bytes, 0);
   ck_assert_uint_lt(executable->signature->temp_bytes, 16 << 20);
   ck_assert_pstr_eq(run_plan(&t, executable), NULL);
 }
@@ -326,7 +325,7 @@ START_TEST(a_sort_loses_nothing_whatever_its_comparison_answers) {
   for (int32_t i = 0; i < 20011; i++) ((int32_t *)positions->data)[i] = i;
   trial t = {&arena, .arguments = p.arguments};
   TD_PUSH(&arena, &t.results, positions);
-  td_compile_options options = cpu_options(&arena, NULL);
+  td_compile_options options = cpu_options(NULL);
   Td__Executable *executable = NULL;
   ASSERT_OK(td_compile(p.module, &options, &executable));
   ck_assert_pstr_eq(run_plan(&t, executable), NULL);
@@ -335,12 +334,14 @@ START_TEST(a_sort_loses_nothing_whatever_its_comparison_answers) {
 START_TEST(a_gradient_is_the_same_when_it_is_reordered_and_recomputed) {
   td_network network = {.layers = 2, .rows = 1024, .width = 1, .hidden = 520, .has_checkpoints = _i};
   td_text dumps = {0};
-  td_compile_options options = cpu_options(&arena, NULL);
+  td_compile_options options = cpu_options(NULL);
   options.dumped_pass_count = 1;
   options.dumped_passes = (const char *[]){"recompute"};
   options.dump = keep_dump;
   options.dump_context = &dumps;
-  assert_agreement(sample_program(&arena, "", td_write_gradient(&arena, network), STYLE_SMALL), options);
+  program p = sample_program(&arena, "", td_write_gradient(&arena, network), STYLE_SMALL);
+  disable_optimization(&p, "stream");
+  assert_agreement(p, options);
   ck_assert_int_gt(count_occurrences(dumps.items, " multiply("), 3 * network.layers - !_i * network.layers);
 }
 

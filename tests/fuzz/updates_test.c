@@ -78,7 +78,7 @@ static const char *agree_and_dump(const char *loops) {
       "p = f32[1000] parameter(0)\n a = f32[1000] negate(p)\n b = f32[100] parameter(1)\n"
       "i = s32[] constant(0)\n s = " STATE " tuple(i, a, b)\n r = " STATE " while(s), condition=test, body=turn";
   td_text dump = {0};
-  td_compile_options options = cpu_options(&arena, NULL);
+  td_compile_options options = cpu_options(NULL);
   options.dumped_pass_count = 1;
   options.dumped_passes = (const char *[]){"buffer-reuse"};
   options.dump = keep_dump;
@@ -122,7 +122,7 @@ START_TEST(a_compiled_nest_goes_on_where_it_stopped) {
   trial t = {&arena, .arguments = p.arguments};
   TD_PUSH(&arena, &t.results, blank_datum(&arena, p.module->entry->root->shape));
   *(uint32_t *)t.results.items[0]->data = x;
-  td_compile_options options = cpu_options(&arena, NULL);
+  td_compile_options options = cpu_options(NULL);
   Td__Executable *executable = NULL;
   ASSERT_OK(td_compile(p.module, &options, &executable));
   ck_assert_uint_eq(executable->plan->n_kernels, 1);

@@ -43,7 +43,12 @@ static void open_gpu(int ordinal) {
   td_gpu_load_copy_kernel();
   size_t free_bytes = 0, total_bytes = 0;
   td_gpu_require(cudaMemGetInfo(&free_bytes, &total_bytes), "cannot measure the GPU's memory");
-  td_cuda_card card = {.compute_capability = (uint64_t)capability, .memory_limit = free_bytes - RESERVE_OF(free_bytes)};
+  td_cuda_card card = {.memory_limit = free_bytes - RESERVE_OF(free_bytes),
+                       .compute_capability = capability,
+                       .multiprocessors = gpu.multiProcessorCount,
+                       .block_shared_bytes = (int64_t)gpu.sharedMemPerBlock,
+                       .multiprocessor_shared_bytes = (int64_t)gpu.sharedMemPerMultiprocessor,
+                       .l2_bytes = gpu.l2CacheSize};
   snprintf(card.description, sizeof card.description, "%s (sm_%d%s)", gpu.name, capability,
            is_pinned ? "" : ", staging not pinned");
   td_gpu_reply((td_cuda_message){TD_CUDA_READY, .bytes = sizeof card}, &card);

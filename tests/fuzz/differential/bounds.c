@@ -169,9 +169,22 @@ static double own_error(td_opcode opcode, datum *const *operands, const datum *r
   return may_fuse && !multiplies_exactly(operands, result) ? error_of(type, 1) : 0;
 }
 
+static bool has_signalling_nan(const datum *array) {
+  td_type type = array->shape->type;
+  const td_type_info *info = td_type_of(type);
+  if (info->type_class != TD_CLASS_FLOAT || info->encoding != TD_ENCODING_IEEE) return false;
+  for (int64_t i = 0; i < td_shape_element_count(array->shape); i++) {
+    uint64_t code = td_load_bits(type, array->data, (size_t)i);
+    if (isnan(td_float_decode(type, code)) && !(code >> (info->mantissa_bits - 1) & 1)) return true;
+  }
+  return false;
+}
+
 static bool shows_nan_bits(const td_instruction *instruction, datum *const *operands, datum *result) {
   td_opcode opcode = instruction->opcode;
   if (instruction->attributes->total_order) return !has_known_bits(operands[0]) || !has_known_bits(operands[1]);
+  // C leaves open whether a signalling NaN to the power 0 is 1.
+  if (opcode == TD_OP_POWER && (has_signalling_nan(operands[0]) || has_signalling_nan(operands[1]))) return true;
   if (td_type_of(result->shape->type)->encoding != TD_ENCODING_NO_NAN) return false;
   // Here a NaN becomes a zero that has its sign.
   if (opcode == TD_OP_CONVERT) return summarize(1, operands).has_nan;

@@ -74,6 +74,17 @@ static void ask_for_aliases(td_module *module, const trial *t) {
   }
 }
 
+// On a device with tiny caches and quick launches, small programs are cut up as large ones are on a real one.
+static void vary_size(td_target *target, uint64_t seed) {
+  static const int shifts[] = {0, 0, 4, 8, 11};
+  int shift = shifts[seed % TD_COUNT(shifts)];
+  target->cores = 1 << seed % 8;
+  if (target->kind != TD_TARGET_CUDA) target->local_bytes >>= shift;
+  target->launch_ns >>= shift;
+  target->core_cache_bytes >>= shift;
+  target->shared_cache_bytes >>= shift;
+}
+
 verdict check(program *p, const td_compile_options *target, const char **fault) {
   td_module *module = p->module;
   td_arena *arena = module->arena;
@@ -91,14 +102,14 @@ verdict check(program *p, const td_compile_options *target, const char **fault) 
     if (p->disabled >> i & 1) TD_PUSH(arena, &disabled, optimization_name(i));
   }
   td_compile_options options = *target;
-  if (!options.cpu.threads) options.cpu.threads = 1 << p->seed % 7;
   options.verifies = true;
   options.disabled_pass_count = disabled.count;
   options.disabled_passes = disabled.items;
 
   Td__Executable *executable = NULL;
-  bool compiles = options.target != TD_TARGET_INTERPRETER, is_for_gpu = options.target == TD_TARGET_CUDA;
-  if (!status && is_for_gpu) status = open_gpu(&options.compute_capability);
+  bool compiles = options.target.kind != TD_TARGET_INTERPRETER, is_for_gpu = options.target.kind == TD_TARGET_CUDA;
+  if (!status && is_for_gpu) status = open_gpu(&options.target);
+  if (!target->target.cores) vary_size(&options.target, p->seed);
   if (!status) status = compiles ? td_compile(module, &options, &executable) : td_run_hlo_passes(module, &options);
   if (status) {
     *fault = td_arena_printf(arena, "%s: %s", td_code_name(td_status_code(status)), td_status_message(status));

@@ -28,11 +28,11 @@ typedef enum verdict {
 } verdict;
 
 // Compiles the program, which changes it, and runs it. `*fault` says what went wrong. With the interpreter as the
-// target, this tests the passes alone.
+// target, this tests the passes alone. A target with no cores gets its cores and caches from the program's seed.
 verdict check(program *p, const td_compile_options *target, const char **fault);
 
 // Once in a process. The GPU does not survive a fork.
-TD_MUST_USE td_status open_gpu(int *compute_capability);
+TD_MUST_USE td_status open_gpu(td_target *target);
 
 // One run of a compiled program, and what it must give.
 typedef struct trial {

@@ -197,6 +197,7 @@ static const struct {
     {make_topk, 2},
     {make_dot, 18},
     {make_attention, 4},
+    {make_pairs, 6},
     {make_select_and_scatter, 3},
     {make_convolution, 12},
     {make_ragged_dot, 2},

@@ -157,8 +157,8 @@ static bool read_options(int argc, char **argv, session *s, const char **cpu) {
   for (int option = 0; (option = getopt_long(argc, argv, "", options, NULL)) != -1;) {
     switch (option) {
     case 'c': *cpu = optarg; break;
-    case 'p': s->target.target = TD_TARGET_INTERPRETER; break;
-    case 'g': s->target.target = TD_TARGET_CUDA; break;
+    case 'p': s->target.target.kind = TD_TARGET_INTERPRETER; break;
+    case 'g': s->target.target.kind = TD_TARGET_CUDA; break;
     case 'P': s->only_prints = true; break;
     default:
       if (option >= (int)TD_COUNT(numbers) || !read_number(optarg, numbers[option])) return false;
@@ -170,7 +170,7 @@ static bool read_options(int argc, char **argv, session *s, const char **cpu) {
 }
 
 int main(int argc, char **argv) {
-  session s = {.target = {TD_TARGET_CPU}, .most_failures = 5};
+  session s = {.target = {{TD_TARGET_CPU}}, .most_failures = 5};
   s.shared = mmap(NULL, sizeof *s.shared, PROT_READ | PROT_WRITE, MAP_SHARED | MAP_ANONYMOUS, -1, 0);
   if (s.shared == MAP_FAILED) abort();
   s.shared->seed = 1;
@@ -179,8 +179,9 @@ int main(int argc, char **argv) {
     fputs(usage, stderr);
     return 2;
   }
-  static td_arena arena;
-  td_status status = td_find_cpu_model(&arena, cpu, &s.target.cpu);
+  td_target_kind kind = s.target.target.kind;
+  td_status status = td_describe_cpu(cpu, 0, &s.target.target);
+  s.target.target.kind = kind;
   if (status) {
     fprintf(stderr, "differential: %s\n", td_status_message(status));
     td_status_free(status);

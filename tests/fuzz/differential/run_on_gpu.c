@@ -18,7 +18,7 @@ static void note_post(td_completions *unused) {
   sem_post(&posted);
 }
 
-td_status open_gpu(int *compute_capability) {
+td_status open_gpu(td_target *target) {
   static char worker[2 * PATH_MAX];
   static td_cuda_gpu gpus[TD_MAX_GPUS];
   if (!gpu) {
@@ -29,7 +29,7 @@ td_status open_gpu(int *compute_capability) {
     td_cuda_devices_create(&(td_device_options){&completions}, worker, gpus);
     gpu = gpus[0].device;
   }
-  *compute_capability = gpus[0].compute_capability;
+  if (gpu) *target = td_typical_gpu(gpus[0].card->compute_capability);
   return gpus[0].refusal;
 }
 
@@ -121,7 +121,7 @@ static void run_program(job *j, td_stream *stream) {
 
 const char *run_on_gpu(trial *t, const Td__Executable *executable) {
   job j = {t};
-  if (!succeeds(&j, open_gpu(&(int){0}))) return j.fault;
+  if (!succeeds(&j, open_gpu(&(td_target){0}))) return j.fault;
   td_load load = {{mark_done}, td_message_pack(t->arena, &executable->base)};
   gpu->calls->load(gpu, &load);
   if (!succeeds(&j, await(&load.command))) return j.fault;

@@ -2,7 +2,7 @@
 
 #include "tests/simulator/runtime/runtime.h"
 
-enum { MULTIPROCESSORS = 4 };
+enum { MULTIPROCESSORS = 128 };
 
 static cudaError_t check_device(int device) {
   return device >= 0 && device < sim_setting.device_count ? cudaSuccess : cudaErrorInvalidDevice;
@@ -25,6 +25,8 @@ static cudaError_t get_properties(struct cudaDeviceProp *properties, int device)
   *properties = (struct cudaDeviceProp){
       .totalGlobalMem = sim_setting.memory_bytes,
       .sharedMemPerBlock = SIM_MAX_SHARED_BYTES,
+      .sharedMemPerMultiprocessor = 228 << 10,
+      .l2CacheSize = 40 << 20,
       .warpSize = SIM_LANES,
       .maxThreadsPerBlock = SIM_MAX_BLOCK_THREADS,
       .maxThreadsDim = {SIM_MAX_BLOCK_THREADS, 1, 1},

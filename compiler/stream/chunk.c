@@ -1,0 +1,104 @@
+// Chooses how much of a region's axis each turn does.
+#include <math.h>
+
+#include "compiler/rewrite/emit.h"
+#include "compiler/stream/region.h"
+#include "compiler/target/cost.h"
+#include "compiler/lower/fusion.h"
+
+// Memory has a price too. Holding as much again as a region's inputs and results is worth this share of its time.
+static const double memory_price = 0.05;
+
+// A region's costs and bytes, summed by how they change with the chunk.
+typedef struct totals {
+  double cut_work;     // Is shared out between the turns.
+  double vector_work;  // The same, but a chunk of it takes whole vectors.
+  double whole_work;   // Each turn does all of it.
+  double copied_work;  // Is also done outside the region.
+  double packed_elements;  // Of factors that each turn multiplies whole.
+  double cut_bytes, whole_bytes;  // Of the stored arrays.
+  double reread_bytes;            // Each turn loads or stores all of them.
+  double outer_bytes;             // Of the inputs and the results.
+  double steps;
+} totals;
+
+static double work_of(const td_target *target, const td_instruction *x) {
+  double count = (double)td_count_of(x);
+  if (x->opcode == TD_OP_REDUCE) return (double)td_count_of(x->operands[0]) * td_instruction_cost(target);
+  if (x->opcode != TD_OP_DOT) return count * td_element_cost(target, x);
+  td_ints summed = x->attributes->dot.lhs_contracting;
+  for (size_t i = 0; i < summed.count; i++) count *= (double)x->operands[0]->shape->dims[summed.items[i]];
+  return count * td_product_cost(target, x->shape->type);
+}
+
+static bool is_cut_within_vectors(const td_region_node *node) {
+  if (node->x->opcode == TD_OP_DOT) return node->axis >= (int64_t)node->x->attributes->dot.lhs_batch.count;
+  return node->axis + 1 >= (int64_t)node->x->shape->rank && node->x->opcode != TD_OP_REDUCE;
+}
+
+static void add_op(const td_target *target, const td_region *region, const td_region_node *node, totals *t) {
+  double work = work_of(target, node->x), bytes = (double)td_shape_bytes(node->x->shape);
+  bool is_whole = node->axis == TD_WHOLE;
+  *(is_whole ? &t->whole_work : is_cut_within_vectors(node) ? &t->vector_work : &t->cut_work) += work;
+  if (node->is_stored) *(is_whole ? &t->whole_bytes : &t->cut_bytes) += bytes;
+  if (node->is_needed) *(node->is_sink ? &t->outer_bytes : &t->copied_work) += node->is_sink ? bytes : work;
+  if (td_is_accumulated(node)) t->reread_bytes += 2 * bytes;
+  t->steps += node->is_stored || node->is_sink;
+  for (size_t i = 0; node->x->opcode == TD_OP_DOT && !is_whole && i < 2; i++) {
+    if (region->nodes.items[node->operands[i]].axis != TD_WHOLE) continue;
+    t->packed_elements += (double)td_count_of(node->x->operands[i]);
+    t->reread_bytes += (double)td_shape_bytes(node->x->operands[i]->shape);
+  }
+}
+
+static totals add_up(const td_target *target, const td_region *region) {
+  totals t = {0};
+  for (const td_region_node *n = region->nodes.items; n < region->nodes.items + region->nodes.count; n++) {
+    if (n->operands) {
+      add_op(target, region, n, &t);
+    } else {
+      t.outer_bytes += (double)td_shape_bytes(n->x->shape);
+    }
+  }
+  return t;
+}
+
+static double cost_with(const td_target *target, const totals *t, int64_t extent, int64_t chunk) {
+  enum { ACCESSES = 3, INSTRUCTIONS_OF_A_STEP = 20 };
+  double turns = ceil((double)extent / (double)chunk), lanes = target->vector_bytes / 4.0;
+  double held = t->whole_bytes + t->cut_bytes * (double)chunk / (double)extent;
+  double byte = td_traffic_cost(target, held + t->reread_bytes);
+  // A product goes through its other factor once for each tile of rows in any case.
+  double rereads = turns * ceil((double)chunk / (double)td_product_tile_rows(target));
+  double cost = t->cut_work + t->vector_work * turns * ceil((double)chunk / lanes) * lanes / (double)extent;
+  cost += ACCESSES * t->cut_bytes * byte + rereads * (t->packed_elements * td_packing_cost(target) + t->reread_bytes * byte);
+  cost += turns * (t->whole_work + ACCESSES * t->whole_bytes * byte + t->steps * td_step_cost(target));
+  if (chunk < extent) cost += t->copied_work;
+  if (extent % chunk) cost += t->steps * INSTRUCTIONS_OF_A_STEP * td_code_cost(target);
+  return cost * (1 + memory_price * held / TD_MAX(t->outer_bytes, (double)td_cache_share_bytes(target)));
+}
+
+double td_choose_chunk(const td_target *target, td_region *region) {
+  totals t = add_up(target, region);
+  int64_t extent = region->extent;
+  double direct = cost_with(target, &t, extent, extent), best = INFINITY;
+  // Sizes a few percent apart: in whole vectors, and as near as leaves no short chunk at the end.
+  for (int64_t size = 1; size <= extent / 2; size += 1 + size / 16) {
+    int64_t choices[] = {size, TD_ROUND_UP(size, target->vector_bytes / 4), extent / (extent / size)};
+    for (size_t i = 0; i < TD_COUNT(choices); i++) {
+      double cost = choices[i] <= extent / 2 ? cost_with(target, &t, extent, choices[i]) : INFINITY;
+      if (cost >= best) continue;
+      best = cost;
+      region->chunk = choices[i];
+    }
+  }
+  return best / direct;
+}
+
+bool td_chunks_are_independent(const td_region *region) {
+  for (const td_region_node *n = region->nodes.items; n < region->nodes.items + region->nodes.count; n++) {
+    if (n->operands && n->x->opcode == TD_OP_DOT && n->axis >= (int64_t)n->x->attributes->dot.lhs_batch.count)
+      return false;
+  }
+  return true;
+}

@@ -1,0 +1,1 @@
+compiler_sources += files('chunk.c', 'loop.c', 'stream.c')
