@@ -19,6 +19,17 @@ static ll_value convert_f16(ll_function *f, td_type to, td_type from, ll_value v
   return LLVMBuildBitCast(f->builder, value, result, "");
 }
 
+// The emitters vectorize and block, so LLVM only has to tidy up. In a compiled loop, the ranges of its counters also
+// remove the clamping of indices.
+static const char *choose_passes(td_steps kernels) {
+  for (size_t i = 0; i < kernels.count; i++) {
+    if (kernels.items[i]->kind == TD__STEP__KIND__KERNEL) continue;
+    return "function(sroa,early-cse,simplifycfg,correlated-propagation,instcombine<no-verify-fixpoint>,"
+           "loop-mssa(loop-rotate,licm),simplifycfg)";
+  }
+  return "function(sroa,early-cse,instcombine<no-verify-fixpoint>,simplifycfg,loop-mssa(licm))";
+}
+
 td_status td_generate_cpu_code(const td_code_request *request) {
   const td_target *target = &request->options->target;
   LLVMInitializeNativeTarget();
@@ -35,8 +46,7 @@ td_status td_generate_cpu_code(const td_code_request *request) {
                    .math = cpu_math},
       .emit_kernel = cpu_emit_kernel,
       .emit_loop_nest = cpu_emit_loop_nest,
-      // The emitters vectorize and block, so LLVM only has to tidy up.
-      .passes = "function(sroa,early-cse,instcombine<no-verify-fixpoint>,simplifycfg,loop-mssa(licm))",
+      .passes = choose_passes(request->kernels),
       .file_type = LLVMObjectFile,
       .most_files = target->cores,
   };

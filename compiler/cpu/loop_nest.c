@@ -17,6 +17,7 @@ typedef struct emitter {
   ll_value *slices, *arrays;  // By array: where it is between calls, and where it is meanwhile.
   ll_value progress, *counters, budget;
   size_t repeats_done;
+  LLVMBasicBlockRef inner_test;  // Of the innermost counted loop that is being emitted, or NULL.
 } emitter;
 
 static LLVMBasicBlockRef new_block(const emitter *e) {
@@ -95,15 +96,31 @@ static void emit_entry(emitter *e) {
     LLVMAddCase(choice, ll_index(f, (int64_t)i), emit_resumption(e, &nest->stops.items[i]));
 }
 
-static void emit_next_turn(const emitter *e, size_t head) {
+static size_t stop_at(const emitter *e, size_t head) {
   size_t stop = e->nest->exit_count;
   while (e->nest->stops.items[stop].target != head) stop++;
-  ll_value left = ll_offset(e->f, load_word(e, e->budget), -(int64_t)ceil(e->nest->stops.items[stop].turn_cost));
+  return stop;
+}
+
+static int64_t turn_cost(const emitter *e, size_t head) {
+  return (int64_t)ceil(e->nest->stops.items[stop_at(e, head)].turn_cost);
+}
+
+// Goes on in a new block if the condition holds. Returns the block for when it does not.
+static LLVMBasicBlockRef go_on_if(const emitter *e, ll_value condition) {
+  LLVMBasicBlockRef taken = new_block(e), other = new_block(e);
+  LLVMBuildCondBr(e->builder, condition, taken, other);
+  LLVMPositionBuilderAtEnd(e->builder, taken);
+  return other;
+}
+
+static void emit_next_turn(const emitter *e, size_t head) {
+  ll_value left = ll_offset(e->f, load_word(e, e->budget), -turn_cost(e, head));
   store_word(e, e->budget, left);
-  LLVMBasicBlockRef spent = new_block(e);
-  LLVMBuildCondBr(e->builder, ll_less(e->f, left, ll_index(e->f, 0)), spent, e->blocks[head]);
-  LLVMPositionBuilderAtEnd(e->builder, spent);
-  emit_return(e, stop);
+  LLVMBasicBlockRef has_time = go_on_if(e, ll_less(e->f, left, ll_index(e->f, 0)));
+  emit_return(e, stop_at(e, head));
+  LLVMPositionBuilderAtEnd(e->builder, has_time);
+  LLVMBuildBr(e->builder, e->blocks[head]);
 }
 
 // ---- Statements ----
@@ -138,14 +155,58 @@ static void emit_switch(const emitter *e, const kir_statement *statement) {
     LLVMAddCase(choice, ll_integer_like(e->f, index, (int64_t)i), e->blocks[targets.items[i]]);
 }
 
-static void emit_repeat(emitter *e, const kir_statement *statement) {
-  ll_value counter = e->counters[e->repeats_done++], turns = load_word(e, counter);
-  ll_value is_done = LLVMBuildICmp(e->builder, LLVMIntEQ, turns, ll_index(e->f, (int64_t)statement->count), "");
-  store_word(e, counter, ll_offset(e->f, turns, 1));
-  LLVMBasicBlockRef done = new_block(e);
-  LLVMBuildCondBr(e->builder, is_done, done, e->blocks[statement->targets.items[0]]);
-  LLVMPositionBuilderAtEnd(e->builder, done);
-  store_word(e, counter, ll_index(e->f, 0));
+static void set_induction(const emitter *e, const kir_statement *repeat, ll_value turn) {
+  kir_induction induction = repeat->induction;
+  if (!induction.type) return;
+  ll_value value = LLVMBuildMul(e->builder, turn, ll_index(e->f, (int64_t)induction.step), "");
+  value = LLVMBuildAdd(e->builder, value, ll_index(e->f, (int64_t)induction.start), "");
+  value = LLVMBuildTrunc(e->builder, value, ll_type(e->f, induction.type, 1), "");
+  ll_store(e->f, induction.type, value, e->arrays[repeat->arrays.items[0]], NULL);
+}
+
+static bool is_innermost(const emitter *e, size_t head) {
+  for (size_t i = head + 1;; i++) {
+    const kir_statement *statement = &e->nest->statements.items[i];
+    if (statement->kind == KIR_JUMP && statement->targets.items[0] <= i) return statement->targets.items[0] == head;
+  }
+}
+
+static ll_value is_below(const emitter *e, ll_value a, ll_value b) {
+  return LLVMBuildICmp(e->builder, LLVMIntULT, a, b, "");
+}
+
+// An innermost loop works out beforehand how many turns the budget allows, so that each turn has only one test.
+static void emit_repeat(emitter *e, const kir_statement *statement, size_t head) {
+  ll_function *f = e->f;
+  ll_value counter = e->counters[e->repeats_done++], first = load_word(e, counter), zero = ll_index(f, 0);
+  ll_value count = ll_index(f, (int64_t)statement->count), limit = count;
+  if (is_innermost(e, head)) {
+    ll_value budget = LL_CALL(f, "llvm.smax", load_word(e, e->budget), zero);
+    ll_value allowed = ll_offset(f, LLVMBuildUDiv(e->builder, budget, ll_index(f, turn_cost(e, head)), ""), 1);
+    // From a plain minimum LLVM would drop the assumption below as implied, and then not know the turn's range.
+    allowed = LL_CALL(f, "llvm.umin", allowed, LLVMBuildSub(e->builder, count, first, ""));
+    limit = LLVMBuildAdd(e->builder, first, allowed, "");
+    e->inner_test = new_block(e);
+    LLVMBuildBr(e->builder, e->inner_test);
+    LLVMPositionBuilderAtEnd(e->builder, e->inner_test);
+  }
+  ll_value turn = load_word(e, counter);
+  LLVMBasicBlockRef ended = go_on_if(e, is_below(e, turn, limit));
+  ll_intrinsic(f, "llvm.assume", 0, NULL, 1, (ll_value[]){is_below(e, turn, count)});
+  set_induction(e, statement, turn);
+  store_word(e, counter, LLVMBuildAdd(e->builder, turn, ll_index(f, 1), ""));
+  LLVMBuildBr(e->builder, e->blocks[statement->targets.items[0]]);
+
+  LLVMPositionBuilderAtEnd(e->builder, ended);
+  set_induction(e, statement, turn);
+  if (e->inner_test) {
+    ll_value turns = LLVMBuildSub(e->builder, turn, first, "");
+    store_word(e, e->budget, ll_scale_add(f, turns, -turn_cost(e, head), load_word(e, e->budget)));
+    ended = go_on_if(e, is_below(e, turn, count));
+    emit_return(e, stop_at(e, head));
+    LLVMPositionBuilderAtEnd(e->builder, ended);
+  }
+  store_word(e, counter, zero);
   LLVMBuildBr(e->builder, e->blocks[statement->targets.items[1]]);
 }
 
@@ -161,13 +222,16 @@ static void emit_statement(emitter *e, size_t number) {
   size_t next = number + 1;
   switch (statement->kind) {
   case KIR_SWITCH: emit_switch(e, statement); return;
-  case KIR_REPEAT: emit_repeat(e, statement); return;
+  case KIR_REPEAT: emit_repeat(e, statement, number); return;
   case KIR_BRANCH: emit_branch(e, statement); return;
   case KIR_KERNEL: (statement->is_inline ? emit_inline : emit_call)(e, statement); break;
   case KIR_COPY: copy(e, e->arrays[arrays[0]], e->arrays[arrays[1]], e->nest->arrays.items[arrays[0]].bytes); break;
   case KIR_JUMP: next = statement->targets.items[0]; break;
   }
-  if (next <= number) {
+  if (next <= number && e->inner_test) {
+    LLVMBuildBr(e->builder, e->inner_test);
+    e->inner_test = NULL;
+  } else if (next <= number) {
     emit_next_turn(e, next);
   } else {
     LLVMBuildBr(e->builder, e->blocks[next]);

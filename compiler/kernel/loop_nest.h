@@ -16,11 +16,18 @@ typedef enum kir_statement_kind {
 
 typedef TD_VECTOR(size_t) kir_numbers;
 
+// An integer that a counted loop steps evenly. The loop sets it from its turn, so that its range is known.
+typedef struct kir_induction {
+  td_type type;  // TD_INVALID_TYPE if there is none.
+  uint64_t start, step;
+} kir_induction;
+
 typedef struct kir_statement {
   kir_statement_kind kind;
-  kir_numbers arrays;   // For a kernel, its arguments.
-  kir_numbers targets;  // Statements. The numbers after the last statement's stand for the exits.
-  uint64_t count;       // Of a REPEAT.
+  kir_numbers arrays;       // For a kernel, its arguments.
+  kir_numbers targets;      // Statements. The numbers after the last statement's stand for the exits.
+  uint64_t count;           // Of a REPEAT.
+  kir_induction induction;  // Of a REPEAT, in its one array.
   const kir_kernel *kernel;
   bool is_inline;   // Otherwise the kernel is compiled by itself, and called.
   uint32_t callee;  // Its number in the plan.

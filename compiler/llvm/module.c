@@ -137,12 +137,14 @@ static td_status emit_functions(ll_job *j) {
 // ---- Compiling ----
 
 // LLVM has these only as settings of the whole process. The emitters' own order of instructions is as good as a
-// scheduler's on a core that runs them out of order, and ptxas schedules again.
+// scheduler's on a core that runs them out of order, and ptxas schedules again. A load that is merged with its
+// neighbours must wait until the stores that it overlaps have reached the cache.
 static void set_llvm_options(const ll_backend *backend) {
   const char *const options[] = {"tensord",
                                  "-enable-misched=false",
                                  "-disable-post-ra",
                                  "-disable-copyprop",
+                                 "-combiner-store-merging=false",
                                  "-disable-x86-domain-reassignment",
                                  backend->reduces_strength ? "-disable-lsr=false" : "-disable-lsr"};
   LLVMParseCommandLineOptions(TD_COUNT(options), options, NULL);

@@ -93,11 +93,12 @@ static void add_statement(builder *b, td_step *step) {
       [TD__STEP__KIND__JUMP] = KIR_JUMP,     [TD__STEP__KIND__BRANCH] = KIR_BRANCH,
       [TD__STEP__KIND__SWITCH] = KIR_SWITCH, [TD__STEP__KIND__REPEAT] = KIR_REPEAT};
   td_arena *arena = b->draft->arena;
-  kir_statement statement = {kinds[step->kind], .count = step->count};
+  kir_statement statement = {kinds[step->kind], .count = step->count, .induction = step->induction};
   for (const td_step_operand *o = step->operands.items; o < step->operands.items + step->operands.count; o++) {
     size_t number = number_array(b, o->buffer, o->usage == TD_WRITE || o->usage == TD_UPDATE);
     if (statement.kind != KIR_KERNEL) TD_PUSH(arena, &statement.arrays, number);
   }
+  if (step->counter) TD_PUSH(arena, &statement.arrays, number_array(b, step->counter, true));
   if (statement.kind == KIR_KERNEL) {
     if (!step->kernel.buffers.count) kir_list_buffers(arena, &step->kernel);
     statement.kernel = &step->kernel;

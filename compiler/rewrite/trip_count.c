@@ -61,7 +61,7 @@ static wide count_steps(td_direction direction, wide gap, wide step) {
   }
 }
 
-static bool count_with(const td_instruction *loop, size_t counter_side, uint64_t *count) {
+static bool count_with(const td_instruction *loop, size_t counter_side, td_loop_counter *found) {
   const td_instruction *test = loop->called[0]->root;
   int64_t counter = part_read_by(test->operands[counter_side]);
   wide start = 0, step = 0, bound = 0;
@@ -75,11 +75,11 @@ static bool count_with(const td_instruction *loop, size_t counter_side, uint64_t
   wide span = (wide)1 << type->bits, lowest = type->type_class == TD_CLASS_SIGNED ? -span / 2 : 0;
   wide last = start + steps * step;
   if (steps < 0 || last < lowest || last >= lowest + span) return false;
-  *count = (uint64_t)steps;
+  *found = (td_loop_counter){(uint64_t)start, (uint64_t)step, (uint64_t)steps, counter};
   return true;
 }
 
-bool td_trip_count(const td_instruction *loop, uint64_t *count) {
+bool td_find_loop_counter(const td_instruction *loop, td_loop_counter *counter) {
   const td_computation *condition = loop->called[0];
   for (size_t i = 0; i < condition->instructions.count; i++) {
     const td_instruction *instruction = condition->instructions.items[i];
@@ -87,5 +87,12 @@ bool td_trip_count(const td_instruction *loop, uint64_t *count) {
   }
   const td_instruction *test = condition->root;
   if (test->opcode != TD_OP_COMPARE || !td_type_is(test->operands[0]->shape->type, TD_CLASS_INTEGER)) return false;
-  return count_with(loop, 0, count) || count_with(loop, 1, count);
+  return count_with(loop, 0, counter) || count_with(loop, 1, counter);
+}
+
+bool td_trip_count(const td_instruction *loop, uint64_t *count) {
+  td_loop_counter counter = {.count = *count};
+  bool is_counted = td_find_loop_counter(loop, &counter);
+  *count = counter.count;
+  return is_counted;
 }

@@ -1,21 +1,21 @@
 // Chooses how much of a region's axis each turn does.
 #include <math.h>
 
+#include "compiler/lower/fusion.h"
 #include "compiler/rewrite/emit.h"
 #include "compiler/stream/region.h"
 #include "compiler/target/cost.h"
-#include "compiler/lower/fusion.h"
 
 // Memory has a price too. Holding as much again as a region's inputs and results is worth this share of its time.
 static const double memory_price = 0.05;
 
 // A region's costs and bytes, summed by how they change with the chunk.
 typedef struct totals {
-  double cut_work;     // Is shared out between the turns.
-  double vector_work;  // The same, but a chunk of it takes whole vectors.
-  double whole_work;   // Each turn does all of it.
-  double copied_work;  // Is also done outside the region.
-  double packed_elements;  // Of factors that each turn multiplies whole.
+  double cut_work;                // Is shared out between the turns.
+  double vector_work;             // The same, but a chunk of it takes whole vectors.
+  double whole_work;              // Each turn does all of it.
+  double copied_work;             // Is also done outside the region.
+  double packed_elements;         // Of factors that each turn multiplies whole.
   double cut_bytes, whole_bytes;  // Of the stored arrays.
   double reread_bytes;            // Each turn loads or stores all of them.
   double outer_bytes;             // Of the inputs and the results.
@@ -71,7 +71,8 @@ static double cost_with(const td_target *target, const totals *t, int64_t extent
   // A product goes through its other factor once for each tile of rows in any case.
   double rereads = turns * ceil((double)chunk / (double)td_product_tile_rows(target));
   double cost = t->cut_work + t->vector_work * turns * ceil((double)chunk / lanes) * lanes / (double)extent;
-  cost += ACCESSES * t->cut_bytes * byte + rereads * (t->packed_elements * td_packing_cost(target) + t->reread_bytes * byte);
+  cost += ACCESSES * t->cut_bytes * byte +
+          rereads * (t->packed_elements * td_packing_cost(target) + t->reread_bytes * byte);
   cost += turns * (t->whole_work + ACCESSES * t->whole_bytes * byte + t->steps * td_step_cost(target));
   if (chunk < extent) cost += t->copied_work;
   if (extent % chunk) cost += t->steps * INSTRUCTIONS_OF_A_STEP * td_code_cost(target);

@@ -1,5 +1,5 @@
-// Streaming. Some programs make arrays that are far larger than their inputs and results, as attention makes its scores.
-// The ops around such arrays become a loop, each turn of which does one chunk of an axis.
+// Streaming. Some programs make arrays that are far larger than their inputs and results, as attention makes its
+// scores. The ops around such arrays become a loop, each turn of which does one chunk of an axis.
 //
 // A "large" array is such an intermediate one. A "sink" is an op that reads a large array and makes one that is not. A
 // region is some sinks, with a copy of all that makes their large operands. So a gradient computes the scores again.

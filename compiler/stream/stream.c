@@ -161,7 +161,8 @@ static void add_later_sinks(streamer *s, const td_instruction *first) {
     td_instruction *x = s->order.items[t];
     note *n = &s->notes[x->id];
     // Effects, and loops that may never end, keep their order.
-    bool is_ordered = x->opcode == TD_OP_WHILE || x->opcode == TD_OP_CONDITIONAL || td_instruction_has_effect(x, s->effects);
+    bool is_ordered =
+        x->opcode == TD_OP_WHILE || x->opcode == TD_OP_CONDITIONAL || td_instruction_has_effect(x, s->effects);
     is_ordered &= s->effects[s->computation->id];
     n->depends |= any_operand(s, x, depends) || (n->region && any_input_depends(s, n->region)) ||
                   (is_ordered && has_delayed_effect);
@@ -269,7 +270,8 @@ static hlo_value replace_sink(td_rewriter *r, td_instruction *x) {
   td_map *regions = r->pass->context;
   td_region *region = td_map_get(regions, &x, sizeof x);
   if (!region) return NULL;
-  for (td_region_node *n = region->nodes.items; !region->is_emitted && n < region->nodes.items + region->nodes.count; n++) {
+  for (td_region_node *n = region->nodes.items; !region->is_emitted && n < region->nodes.items + region->nodes.count;
+       n++) {
     if (n->operands) continue;
     hlo_value replaced = result_of(regions, n->x);
     n->result = replaced ? replaced : n->x;

@@ -18,12 +18,17 @@ static void free_arena(void) {
   td_arena_free(&arena);
 }
 
-static const Td__Signature *signature_of(const char *text, td_target_kind target) {
-  td_compile_options options = {td_typical_gpu(80)};
-  if (target == TD_TARGET_CPU) options.target = cpu_with_typical_caches(NULL);
+static const Td__Signature *signature_with(const char *text, td_target_kind target, bool streams) {
+  td_compile_options options = {target == TD_TARGET_CPU ? cpu_with_typical_caches(NULL) : td_typical_gpu(80),
+                                .disabled_pass_count = !streams, .disabled_passes = (const char *[]){"stream"}};
   Td__Executable *executable = NULL;
   ASSERT_OK(td_compile(parse_module(&arena, text), &options, &executable));
   return executable->signature;
+}
+
+// Streaming would hide what the other passes do.
+static const Td__Signature *signature_of(const char *text, td_target_kind target) {
+  return signature_with(text, target, false);
 }
 
 // In arrays of the size of a layer's activations.
@@ -98,6 +103,36 @@ START_TEST(sums_over_all_pairs_take_linear_memory) {
   ck_assert_uint_lt(signature_of(text, targets[_i])->temp_bytes, 150 * sizeof(float[8000000]));
 }
 
+// The scores would take 8 GB. Both products with them sum along the queries or the keys.
+START_TEST(attention_takes_linear_memory) {
+  const char *text =
+      PROGRAM("add {\n a = f32[] parameter(0)\n b = f32[] parameter(1)\n r = f32[] add(a, b)\n}\n",
+              "q = f32[45007,64] parameter(0)\n k = f32[45007,64] parameter(1)\n z = f32[] constant(0)\n"
+              "s = f32[45007,45007] dot(q, k), lhs_contracting_dims={1}, rhs_contracting_dims={1}\n"
+              "e = f32[45007,45007] exponential(s)\n t = f32[45007] reduce(e, z), dimensions={1}, to_apply=add\n"
+              "b = f32[45007,45007] broadcast(t), dimensions={0}\n p = f32[45007,45007] divide(e, b)\n"
+              "o = f32[45007,64] dot(p, k), lhs_contracting_dims={1}, rhs_contracting_dims={0}\n"
+              "g = f32[45007,64] dot(p, o), lhs_contracting_dims={0}, rhs_contracting_dims={0}");
+  ck_assert_uint_lt(signature_with(text, targets[_i], true)->temp_bytes, 40 * sizeof(float[45007][64]));
+}
+
+START_TEST(narrow_weights_are_widened_in_flight_for_any_number_of_rows) {
+  const char *text = td_arena_printf(
+      &arena,
+      ENTRY("x = f32[%d,2048] parameter(0)\n w = s8[2048,2048] parameter(1)\n f = f32[2048,2048] convert(w)\n"
+            "r = f32[%d,2048] dot(x, f), lhs_contracting_dims={1}, rhs_contracting_dims={0}"),
+      1 << 3 * _i, 1 << 3 * _i);
+  ck_assert_uint_lt(signature_of(text, TD_TARGET_CPU)->temp_bytes, sizeof(float[1024][2048]));
+}
+
+START_TEST(a_gather_converts_only_the_rows_that_it_takes) {
+  const char *text = ENTRY(
+      "t = bf16[50000,256] parameter(0)\n f = f32[50000,256] convert(t)\n i = s32[64] parameter(1)\n"
+      "r = f32[64,256] gather(f, i), offset_dims={1}, collapsed_slice_dims={0}, start_index_map={0}, "
+      "index_vector_dim=1, slice_sizes={1,256}");
+  ck_assert_uint_eq(signature_of(text, targets[_i])->temp_bytes, 0);
+}
+
 #define SORT(order)                                                                                              \
   PROGRAM("less {\n a = f32[] parameter(0)\n b = f32[] parameter(1)\n r = pred[] compare(a, b), " order "\n}\n", \
           "x = f32[10000000] parameter(0)\n r = f32[10000000] sort(x), dimensions={0}, to_apply=less")
@@ -136,6 +171,9 @@ Suite *td_test_suite(void) {
   tcase_add_loop_test(tests, branches_are_finished_one_at_a_time, 0, TD_COUNT(targets));
   tcase_add_loop_test(tests, argmax_does_not_write_out_its_operand, 0, TD_COUNT(targets));
   tcase_add_loop_test(tests, sums_over_all_pairs_take_linear_memory, 0, TD_COUNT(targets));
+  tcase_add_loop_test(tests, attention_takes_linear_memory, 0, TD_COUNT(targets));
+  tcase_add_loop_test(tests, narrow_weights_are_widened_in_flight_for_any_number_of_rows, 0, 5);
+  tcase_add_loop_test(tests, a_gather_converts_only_the_rows_that_it_takes, 0, TD_COUNT(targets));
   tcase_add_loop_test(tests, a_sort_takes_one_more_array, 0, TD_COUNT(targets));
   tcase_add_test(tests, a_result_is_working_memory_until_it_is_written);
   tcase_add_test(tests, the_signature_names_the_largest_temporaries);

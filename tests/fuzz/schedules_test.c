@@ -342,7 +342,8 @@ START_TEST(a_gradient_is_the_same_when_it_is_reordered_and_recomputed) {
   program p = sample_program(&arena, "", td_write_gradient(&arena, network), STYLE_SMALL);
   disable_optimization(&p, "stream");
   assert_agreement(p, options);
-  ck_assert_int_gt(count_occurrences(dumps.items, " multiply("), 3 * network.layers - !_i * network.layers);
+  // The program has two for each layer. Another is the pass's copy, or the checkpoint's, which must not be merged.
+  ck_assert_int_gt(count_occurrences(dumps.items, " multiply("), 2 * network.layers + _i);
 }
 
 START_TEST(loop_state_is_not_copied_at_each_turn) {
