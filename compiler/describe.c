@@ -10,6 +10,7 @@
 #include "compiler/pass_list.h"
 #include "compiler/plan/flow.h"
 #include "compiler/plan/sources.h"
+#include "core/base/nibbles.h"
 #include "core/hlo/names.h"
 
 // Each value joins `root` as soon as it is made, so none is lost if the arena runs out.
@@ -159,12 +160,12 @@ static void put_signature(writer *w) {
     json_t *object = put(w, parameters, NULL, json_object());
     put_text(w, object, "name", parameter->name);
     put_shape(w, object, "shape", parameter->shape);
-    if (__builtin_add_overflow(bytes, td_shape_total_bytes(parameter->shape), &bytes)) bytes = UINT64_MAX;
+    if (__builtin_add_overflow(bytes, td_shape_total_device_bytes(parameter->shape), &bytes)) bytes = UINT64_MAX;
   }
   put_shape(w, w->root, "result", entry->root->shape);
   put(w, w->root, "flops", json_real(fmin(w->executable->signature->flops, DBL_MAX)));
   put_count(w, w->root, "argument_bytes", bytes);
-  put_count(w, w->root, "result_bytes", td_shape_total_bytes(entry->root->shape));
+  put_count(w, w->root, "result_bytes", td_shape_total_device_bytes(entry->root->shape));
   put_count(w, w->root, "temp_bytes", w->executable->signature->temp_bytes);
 }
 

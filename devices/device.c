@@ -2,6 +2,7 @@
 
 #include "core/base/limits.h"
 #include "core/base/message.h"
+#include "core/base/nibbles.h"
 
 void td_completions_post(td_completions *completions, td_command *command, td_status status) {
   command->status = status;
@@ -71,7 +72,8 @@ static td_status pair_buffers(td_program *program, const Td__Plan *plan) {
   for (size_t i = 0; plan && i < plan->n_reusable; i++) {
     size_t result = plan->reusable[i]->result_leaf, parameter = plan->reusable[i]->parameter_leaf;
     if (result >= program->result_leaf_count || parameter >= program->parameter_leaf_count ||
-        td_shape_bytes(program->result_leaves[result]) != td_shape_bytes(program->parameter_leaves[parameter])) {
+        td_shape_device_bytes(program->result_leaves[result]) !=
+            td_shape_device_bytes(program->parameter_leaves[parameter])) {
       return td_error(TD_INTERNAL, "the plan pairs result leaf %zu with parameter leaf %zu", result, parameter);
     }
     if (is_paired[parameter] || program->reusable[result] >= 0) continue;

@@ -1,4 +1,5 @@
 #include "devices/plan.h"
+#include "core/base/nibbles.h"
 
 #include <stdlib.h>
 
@@ -15,12 +16,12 @@ static bool decode_slice(const td_plan *plan, const Td__Plan *source, const Td__
   case TD__SLICE__SPACE__PARAMETER:
     if (index >= program->parameter_leaf_count) return false;
     decoded->base = FIRST_LEAF_BASE + index;
-    room = td_shape_bytes(program->parameter_leaves[index]);
+    room = td_shape_device_bytes(program->parameter_leaves[index]);
     break;
   case TD__SLICE__SPACE__RESULT:
     if (index >= program->result_leaf_count) return false;
     decoded->base = FIRST_LEAF_BASE + program->parameter_leaf_count + index;
-    room = td_shape_bytes(program->result_leaves[index]);
+    room = td_shape_device_bytes(program->result_leaves[index]);
     break;
   case TD__SLICE__SPACE__CONSTANT:
     if (index >= source->n_constants) return false;
@@ -42,7 +43,7 @@ static bool fits_feed(td_program *program, const td_plan_step *step) {
   const td_shape **leaves = TD_NEW(&program->arena, const td_shape *, step->slice_count);
   td_shape_leaves(shape, leaves);
   for (size_t i = 0; i < step->slice_count; i++) {
-    if (step->slices[i].bytes != td_shape_bytes(leaves[i])) return false;
+    if (step->slices[i].bytes != td_shape_device_bytes(leaves[i])) return false;
   }
   return true;
 }

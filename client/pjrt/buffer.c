@@ -4,6 +4,7 @@
 
 #include "client/pjrt/calls.h"
 #include "client/pjrt/types.h"
+#include "core/base/nibbles.h"
 
 // The answer to a smaller upload would be a fair part of its cost.
 enum { LEAST_ASKED_BYTES = 64 << 10 };
@@ -29,7 +30,7 @@ void pjrt_buffer_fill(pjrt_buffer *buffer, td_handle handle) {
   buffer->handle = handle;
   if (buffer->memory->kind != PJRT_DEVICE_MEMORY) return;
   pthread_mutex_lock(&device->client->lock);
-  pjrt_charge_add(&buffer->maker->charge, &device->usage, (int64_t)td_shape_bytes(&buffer->shape));
+  pjrt_charge_add(&buffer->maker->charge, &device->usage, (int64_t)td_shape_device_bytes(&buffer->shape));
   pthread_mutex_unlock(&device->client->lock);
 }
 
@@ -49,7 +50,7 @@ void pjrt_buffer_fill_moved(pjrt_buffer *buffer, td_handle handle) {
   pjrt_device *device = buffer->device;
   pjrt_buffer_fill(buffer, handle);
   pthread_mutex_lock(&device->client->lock);
-  bool is_trusted = td_shape_bytes(&buffer->shape) < LEAST_ASKED_BYTES &&
+  bool is_trusted = td_shape_device_bytes(&buffer->shape) < LEAST_ASKED_BYTES &&
                     (uint64_t)device->usage.bytes < device->described->memory_limit / 2;
   if (is_trusted) pjrt_charge_settle(&buffer->maker->charge, true);
   pthread_mutex_unlock(&device->client->lock);
@@ -60,7 +61,7 @@ void pjrt_buffer_fill_moved(pjrt_buffer *buffer, td_handle handle) {
 void pjrt_buffer_count_freed(const pjrt_buffer *buffer) {
   if (buffer->memory->kind != PJRT_DEVICE_MEMORY) return;
   pthread_mutex_lock(&buffer->device->client->lock);
-  pjrt_charge_remove(&buffer->maker->charge, (int64_t)td_shape_bytes(&buffer->shape));
+  pjrt_charge_remove(&buffer->maker->charge, (int64_t)td_shape_device_bytes(&buffer->shape));
   pthread_mutex_unlock(&buffer->device->client->lock);
 }
 
@@ -121,7 +122,7 @@ td_status pjrt_buffer_dims(pjrt_list_args *args) {
 }
 
 td_status pjrt_buffer_bytes(pjrt_size_args *args) {
-  args->out = td_shape_bytes(&((pjrt_buffer *)args->self)->shape);
+  args->out = td_shape_device_bytes(&((pjrt_buffer *)args->self)->shape);
   return NULL;
 }
 

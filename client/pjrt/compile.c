@@ -85,7 +85,7 @@ static td_status describe_parameters(pjrt_executable *executable) {
   for (size_t i = 0; i < info->parameter_count; i++) {
     if (info->parameters[i].type == TD_TUPLE)
       return td_error(TD_UNIMPLEMENTED, "PJRT cannot pass a tuple to a program");
-    executable->parameter_layouts[i] = pjrt_layout_of_rank(info->parameters[i].rank);
+    executable->parameter_layouts[i] = pjrt_layout_of(&info->parameters[i]);
   }
   for (size_t i = 0; i < info->alias_count; i++) {
     if (info->aliases[i].parameter_leaf >= info->parameter_count)
@@ -107,7 +107,7 @@ static void describe_results(pjrt_executable *executable) {
     for (size_t j = 0; j < dims.count; j++) TD_PUSH(arena, &all_dims, dims.items[j]);
     ranks[i] = dims.count;
     types[i] = pjrt_type_number(executable->results[i]->type);
-    executable->result_layouts[i] = pjrt_layout_of_rank(dims.count);
+    executable->result_layouts[i] = pjrt_layout_of(executable->results[i]);
   }
   executable->result_types = types;
   executable->result_dims = all_dims.items;

@@ -3,6 +3,7 @@
 #include <stdlib.h>
 
 #include "client/pjrt/calls.h"
+#include "core/base/nibbles.h"
 
 static void delete_executable(pjrt_executable *executable) {
   pjrt_client *client = executable->device->client;
@@ -148,13 +149,13 @@ td_status pjrt_executable_memory(pjrt_compiled_memory_args *args) {
   pjrt_program_memory device = {.temp = (int64_t)info->temp_bytes}, host = {0};
   for (size_t i = 0; i < info->parameter_count; i++) {
     pjrt_program_memory *memory = executable->parameter_memories.kinds[i] == PJRT_DEVICE_MEMORY ? &device : &host;
-    int64_t bytes = (int64_t)td_shape_bytes(&info->parameters[i]);
+    int64_t bytes = (int64_t)td_shape_device_bytes(&info->parameters[i]);
     memory->arguments += bytes;
     if (executable->is_donated[i]) memory->aliased += bytes;
   }
   for (size_t i = 0; i < executable->result_count; i++) {
     pjrt_program_memory *memory = executable->result_memories.kinds[i] == PJRT_DEVICE_MEMORY ? &device : &host;
-    memory->results += (int64_t)td_shape_bytes(executable->results[i]);
+    memory->results += (int64_t)td_shape_device_bytes(executable->results[i]);
   }
   memset(&args->device, 0, args->head.size - offsetof(pjrt_compiled_memory_args, device));
   args->device = device;

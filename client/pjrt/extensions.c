@@ -1,17 +1,21 @@
 #include "client/pjrt/extensions.h"
 
 #include <stdio.h>
+#include <string.h>
 
 #include "client/pjrt/buffer.h"
 #include "client/pjrt/calls.h"
 #include "client/pjrt/error.h"
 #include "client/pjrt/executable.h"
+#include "client/pjrt/types.h"
 #include "core/base/limits.h"
+#include "core/base/nibbles.h"
 
-static const char ranks[TD_MAX_RANK + 1];
+// Only the addresses count: twice the rank, plus one if the array is packed.
+static const char layouts[2 * (TD_MAX_RANK + 1)];
 
-const void *pjrt_layout_of_rank(size_t rank) {
-  return &ranks[rank];
+const void *pjrt_layout_of(const td_shape *array) {
+  return &layouts[2 * array->rank + td_type_is_packed(array->type)];
 }
 
 static pjrt_error *destroy(void *context) {
@@ -19,15 +23,16 @@ static pjrt_error *destroy(void *context) {
   return NULL;
 }
 
-// As HLO text spells it: {2,1,0}. XLA aborts if this fails, so it allocates nothing; XLA copies the text at once.
+// As HLO text spells it: {2,1,0}, or {1,0:E(4)} if packed. XLA aborts if this fails, so it allocates nothing; XLA
+// copies the text at once.
 static pjrt_error *serialize(void *context) {
-  static _Thread_local char text[3 * (size_t)TD_MAX_RANK + sizeof "{}"];
+  static _Thread_local char text[3 * (size_t)TD_MAX_RANK + sizeof "{:E(4)}"];
   pjrt_owned_args *args = context;
-  size_t rank = (size_t)((const char *)args->self - ranks);
+  size_t number = (size_t)((const char *)args->self - layouts);
   char *end = text;
   *end++ = '{';
-  for (size_t i = rank; i-- > 0;) end += sprintf(end, i ? "%zu," : "%zu", i);
-  *end++ = '}';
+  for (size_t i = number / 2; i-- > 0;) end += sprintf(end, i ? "%zu," : "%zu", i);
+  end = stpcpy(end, number % 2 ? ":E(4)}" : "}");
   args->out = (pjrt_list){text, (size_t)(end - text)};
   args->owner = pjrt_no_owner();
   return NULL;
@@ -38,13 +43,13 @@ static pjrt_error *default_layout(void *context) {
   if (args->dims.count > TD_MAX_RANK) {
     return pjrt_error_from(td_invalid("an array has at most %d dimensions, not %zu", TD_MAX_RANK, args->dims.count));
   }
-  args->out = pjrt_layout_of_rank(args->dims.count);
+  args->out = pjrt_layout_of(&(td_shape){pjrt_type_from(args->type), args->dims.count});
   return NULL;
 }
 
 static pjrt_error *buffer_layout(void *context) {
   pjrt_pointer_args *args = context;
-  args->out = (void *)pjrt_layout_of_rank(((pjrt_buffer *)args->self)->shape.rank);
+  args->out = (void *)pjrt_layout_of(&((pjrt_buffer *)args->self)->shape);
   return NULL;
 }
 

@@ -3,7 +3,8 @@
 #pragma once
 
 #include "client/pjrt/abi.h"
+#include "tensord.h"
 
-// Every array is row-major, so a layout stands for a rank.
-const void *pjrt_layout_of_rank(size_t rank);
+// Every array is row-major, so a layout stands for a rank and a width of elements. JAX works out sizes from it.
+const void *pjrt_layout_of(const td_shape *array);
 extern const pjrt_extension pjrt_extensions;

@@ -5,6 +5,7 @@
 #include "client/pjrt/buffer.h"
 #include "client/pjrt/calls.h"
 #include "client/pjrt/types.h"
+#include "core/base/nibbles.h"
 
 // ---- To the server ----
 
@@ -131,7 +132,7 @@ static td_status copy_buffer(const pjrt_buffer *from, pjrt_memory *memory, pjrt_
     pjrt_buffer_free(buffer);
     return status;
   }
-  if (memory->number != from->memory->number) device->client->uploaded_since_run += td_shape_bytes(&from->shape);
+  if (memory->number != from->memory->number) device->client->uploaded_since_run += td_shape_device_bytes(&from->shape);
   buffer->is_copy = true;
   pjrt_buffer_fill_moved(buffer, handle);
   *copy = buffer;

@@ -1,4 +1,5 @@
 #include "client/session/answers.h"
+#include "core/base/nibbles.h"
 
 #include <string.h>
 
@@ -43,8 +44,9 @@ bool td_place_literal(td_future *future, td_literal literal) {
   for (size_t i = 0; i < count; i++) {
     if (!td_shape_is_row_major(leaves[i])) return false;
   }
+  future->placed = literal;
   for (size_t i = 0; i < count; i++) {
-    td_add_piece(&future->arena, &future->pieces, literal.leaves[i], td_shape_bytes(leaves[i]));
+    td_add_piece(&future->arena, &future->pieces, literal.leaves[i], td_shape_device_bytes(leaves[i]));
   }
   return true;
 }

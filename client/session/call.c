@@ -11,6 +11,7 @@
 #include "client/session/threads.h"
 #include "client/session/wait.h"
 #include "core/base/message.h"
+#include "core/base/nibbles.h"
 #include "core/base/plain_text.h"
 
 typedef struct packed_call {
@@ -35,10 +36,10 @@ static td_status pack_call(void *context) {
     const td_shape **leaves = td_list_leaves(arena, shape, &count);
     for (size_t i = 0; i < count; i++) {
       const void *data = td_row_major(arena, leaves[i], call->literal->leaves[i]);
-      td_add_piece(arena, &packed->data, data, td_shape_bytes(leaves[i]));
+      td_add_piece(arena, &packed->data, td_device_form(arena, leaves[i], data), td_shape_device_bytes(leaves[i]));
     }
     *call->shape_field = td_shape_to_proto(arena, shape);
-    call->request.data_bytes = td_shape_total_bytes(shape);
+    call->request.data_bytes = td_shape_total_device_bytes(shape);
   }
   packed->message = td_message_pack(arena, &call->request.base);
   if (packed->message.size <= TD_MAX_MESSAGE_BYTES) return NULL;

@@ -25,6 +25,7 @@ struct td_future {
   td_arena arena;
   Td__Response *response;
   td_pieces pieces;
+  td_literal placed;    // What `pieces` lie in, if that is a literal. Its arrays come as a device holds them.
   td_literal *literal;  // Being received.
   void *partial;        // Any other result that is being received, in the arena.
   td_loan *loan;        // Of a TransferFromOutfeed, until the caller has seen that it is ready.

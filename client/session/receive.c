@@ -7,6 +7,7 @@
 #include "client/session/infeeds.h"
 #include "client/session/socket.h"
 #include "core/base/message.h"
+#include "core/base/nibbles.h"
 #include "core/wire/frame.h"
 
 // A piece of at least DIRECT_BYTES is read straight to its place.
@@ -25,8 +26,15 @@ static bool wants_data(const td_future *future) {
   return td_pieces_are_left(&future->pieces);
 }
 
+static void unpack_arrays(td_future *future) {
+  size_t count = 0;
+  const td_shape **leaves = td_list_leaves(&future->arena, &future->placed.shape, &count);
+  for (size_t i = 0; i < count; i++) td_to_literal_form(leaves[i], future->placed.leaves[i]);
+}
+
 static td_status deliver(void *context) {
   td_future *future = context;
+  if (future->placed.leaves) unpack_arrays(future);
   return future->type->deliver ? future->type->deliver(future) : NULL;
 }
 

@@ -6,6 +6,7 @@
 #pragma once
 
 #include "core/base/map.h"
+#include "core/base/nibbles.h"
 #include "core/hlo/attributes.h"
 
 typedef struct kir_stage kir_stage;
@@ -15,6 +16,7 @@ typedef struct kir_buffer {
   int64_t bytes;
   bool is_local;            // Lives for one part of one kernel, in memory that the emitter provides.
   struct kir_buffer *slab;  // The local buffer that a rewrite puts in this one's place, or NULL.
+  bool is_packed;           // Tells the lowering that it holds s4 or u4 with two elements in each byte.
 } kir_buffer;
 
 typedef enum kir_kind {
@@ -46,7 +48,8 @@ typedef struct kir_node {
   kir_kind kind;
   td_opcode opcode;
   // pred, an integer of 8 to 64 bits, or a float. Memory holds no pred. A float narrower than f32 is only loaded,
-  // stored, selected, bitcast, and converted to f32 or from f32 or f64.
+  // stored, selected, bitcast, and converted to f32 or from f32 or f64. An s4 or u4 is only loaded, from half a
+  // byte, and converted to the integer of 8 bits with its sign.
   td_type type;
   int64_t value;
   kir_buffer *buffer;
@@ -229,7 +232,7 @@ static inline td_type kir_word_type(td_type type) {
 }
 
 static inline int64_t kir_element_count(const kir_buffer *buffer, td_type type) {
-  return buffer->bytes / (int64_t)td_type_size(type);
+  return td_type_is_packed(type) ? 2 * buffer->bytes : buffer->bytes / (int64_t)td_type_size(type);
 }
 
 static inline int64_t kir_ceil_div(int64_t a, int64_t b) {

@@ -67,6 +67,8 @@ static const char *check_atom(const kir_stage *stage, const kir_node *atom) {
 }
 
 static const char *check_conversion(td_type to, td_type from) {
+  REQUIRE(!td_type_is_packed(from) || to == (from == TD_S4 ? TD_S8 : TD_U8),
+          "an integer of 4 bits is converted only to that of 8 bits with its sign");
   REQUIRE(!kir_is_narrow_float(from) || to == TD_F32, "a narrow float is converted only to f32");
   REQUIRE(!kir_is_narrow_float(to) || from == TD_F32 || from == TD_F64, "a narrow float is made only from f32 or f64");
   return NULL;
@@ -76,7 +78,9 @@ static const char *check_apply(const kir_node *node) {
   kir_node *const *operands = node->operands;
   REQUIRE(node->count == (size_t)td_op_of(node->opcode)->arity, "an op has as many operands as it takes");
   td_type type = operands[node->count - 1]->type;
+  REQUIRE(!td_type_is_packed(node->type), "no op gives an integer of 4 bits");
   if (node->opcode == TD_OP_CONVERT) return check_conversion(node->type, type);
+  REQUIRE(!td_type_is_packed(type), "an integer of 4 bits takes no op but a conversion");
   if (node->opcode == TD_OP_BITCAST_CONVERT) {
     REQUIRE(type != TD_PRED && td_type_size(type) == td_type_size(node->type), "a bitcast keeps the size");
     return NULL;
@@ -144,6 +148,7 @@ static const char *check_stage(const kir_kernel *kernel, const kir_stage *stage)
   uint64_t outside = stage->is_scan ? 0 : kir_loops_of_kind(stage, KIR_REDUCTION);
   for (size_t i = 0; i < stage->stores.count; i++) {
     const kir_store *store = &stage->stores.items[i];
+    REQUIRE(!td_type_is_packed(store->value->type), "a store writes whole bytes");
     CHECK(check_access(store->buffer, store->value->type, store->index, store->guard));
     REQUIRE(!((store->index->loops | store->value->loops) & outside), "a store comes after the reduction");
   }

@@ -18,7 +18,8 @@ LLVMTypeRef ll_vector_of(LLVMTypeRef element, int lanes) {
 LLVMTypeRef ll_type(ll_function *f, td_type type, int lanes) {
   if (type == TD_F32) return ll_vector_of(LLVMFloatTypeInContext(f->context), lanes);
   if (type == TD_F64) return ll_vector_of(LLVMDoubleTypeInContext(f->context), lanes);
-  return ll_vector_of(LLVMIntTypeInContext(f->context, (unsigned)td_type_of(type)->bits), lanes);
+  unsigned bits = td_type_is_packed(type) ? 8 : (unsigned)td_type_of(type)->bits;
+  return ll_vector_of(LLVMIntTypeInContext(f->context, bits), lanes);
 }
 
 int ll_lanes(ll_value value) {

@@ -36,7 +36,7 @@ typedef struct ll_function {
 // Sets `f->kernel` to a copy with legalized stages.
 void ll_set_kernel(ll_function *f, const kir_kernel *kernel);
 
-// One lane means a scalar.
+// One lane means a scalar. An s4 or u4 is held extended to a byte, in registers and in scratch memory.
 LLVMTypeRef ll_type(ll_function *f, td_type type, int lanes);
 LLVMTypeRef ll_vector_of(LLVMTypeRef element, int lanes);
 int ll_lanes(ll_value value);

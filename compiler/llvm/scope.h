@@ -39,6 +39,8 @@ ll_value ll_emit_lanes(ll_scope *s, const kir_node *node);
 void ll_hoist(ll_scope *s);
 void ll_emit_stores(ll_scope *s);
 ll_value ll_buffer(const ll_scope *s, const kir_buffer *buffer);
+// The address of an element, or of the byte that holds it.
+ll_value ll_element_address(const ll_scope *s, const kir_buffer *buffer, td_type type, ll_value index);
 
 // Where the scope's vector will be once `loop` is `distance` further on. NULL unless its lanes are neighbours, and
 // it moves evenly with the loop.

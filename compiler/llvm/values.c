@@ -109,6 +109,11 @@ static ll_value emit_on_index(ll_scope *s, const kir_node *node) {
 
 // ---- Memory ----
 
+ll_value ll_element_address(const ll_scope *s, const kir_buffer *buffer, td_type type, ll_value index) {
+  if (td_type_is_packed(type)) index = LLVMBuildAShr(s->f->builder, index, ll_integer_like(s->f, index, 1), "");
+  return ll_address(s->f, type, ll_buffer(s, buffer), index);
+}
+
 // 0 if the lanes are too far apart, or not evenly so.
 static int dense_stride(const kir_node *index, size_t loop) {
   int64_t stride = kir_is_linear(index, loop) ? kir_factor(index, loop) : 0;
@@ -155,15 +160,26 @@ static ll_value spread(ll_scope *s, const span *run, ll_value lanes) {
   return ll_shuffle(s->f, lanes, LLVMConstNull(LLVMTypeOf(lanes)), run->length, picks);
 }
 
-static span find_span(ll_scope *s, const kir_buffer *buffer, td_type type, const kir_node *index, ll_value mask) {
+// 0 if each lane needs an address of its own.
+static int span_stride(const ll_scope *s, const kir_node *index) {
   int stride = dense_stride(index, s->vector_loop);
-  if (!stride || (abs(stride) > 1 && !s->f->loads_spans))
-    return (span){ll_address(s->f, type, ll_buffer(s, buffer), ll_emit(s, index)), mask, s->lanes, 0, 1};
+  return abs(stride) > 1 && !s->f->loads_spans ? 0 : stride;
+}
+
+// Without its address.
+static span lay_out_span(ll_scope *s, int stride, ll_value mask) {
   span run = {NULL, mask, s->lanes * (abs(stride) == 3 ? 4 : abs(stride)), stride < 0 ? -stride * (s->lanes - 1) : 0,
               stride};
-  run.address = ll_address(s->f, type, ll_buffer(s, buffer), ll_offset(s->f, scalar_terms(s, index), -run.first));
   if (!mask && run.length > s->lanes) mask = LLVMConstAllOnes(ll_type(s->f, TD_PRED, s->lanes));
   if (mask && stride != 1) run.mask = spread(s, &run, ll_splat(s->f, mask, s->lanes));
+  return run;
+}
+
+static span find_span(ll_scope *s, const kir_buffer *buffer, td_type type, const kir_node *index, ll_value mask) {
+  int stride = span_stride(s, index);
+  if (!stride) return (span){ll_element_address(s, buffer, type, ll_emit(s, index)), mask, s->lanes, 0, 1};
+  span run = lay_out_span(s, stride, mask);
+  run.address = ll_element_address(s, buffer, type, ll_offset(s->f, scalar_terms(s, index), -run.first));
   return run;
 }
 
@@ -173,6 +189,7 @@ static ll_value with_alignment(const ll_scope *s, ll_value access, td_type type,
   int64_t multiple = llabs(index->value - run->first);
   for (size_t i = 0; i < index->count; i++)
     multiple = kir_gcd(multiple, llabs(index->factors[i]) * (varies(s, index->operands[i]) ? s->lanes : 1));
+  if (td_type_is_packed(type)) multiple = multiple % 2 ? 1 : multiple / 2;
   LLVMSetAlignment(access, (unsigned)kir_gcd(multiple % s->f->buffer_alignment * (int64_t)td_type_size(type),
                                              s->f->buffer_alignment));
   return access;
@@ -192,9 +209,81 @@ static bool has_uniform_guard(const ll_scope *s, const kir_node *load) {
          ll_is_aligned(guard->operands[0], s->vector_loop, s->lanes);
 }
 
+// ---- Loads from packed arrays ----
+
+static ll_value is_odd(ll_function *f, ll_value index) {
+  return LLVMBuildTrunc(f->builder, index, ll_type(f, TD_PRED, ll_lanes(index)), "");
+}
+
+// The top four bits of each word, extended to a byte.
+static ll_value take_top_nibbles(ll_function *f, td_type type, ll_value words, int bits) {
+  words = (type == TD_S4 ? LLVMBuildAShr : LLVMBuildLShr)(f->builder, words, ll_integer_like(f, words, bits - 4), "");
+  return LLVMBuildTrunc(f->builder, words, ll_type(f, type, ll_lanes(words)), "");
+}
+
+// Each lane has a byte of its own. With an even stride, those are a span of half that stride.
+static ll_value load_by_bytes(ll_scope *s, const kir_node *load, int stride, ll_value mask) {
+  ll_function *f = s->f;
+  ll_value index = stride ? scalar_terms(s, load->operands[0]) : ll_emit(s, load->operands[0]);
+  span run = stride ? lay_out_span(s, stride / 2, mask) : (span){NULL, mask, ll_lanes(index), 0, 1};
+  ll_value first = ll_scale_add(f, index, 1, ll_integer_like(f, index, -2 * run.first));
+  ll_value bytes = ll_load(f, TD_U8, run.length, ll_element_address(s, load->buffer, load->type, first), run.mask);
+  if (stride) bytes = ll_pick_lanes(f, bytes, s->lanes, run.first, run.stride);
+  ll_value raised = LLVMBuildShl(f->builder, bytes, ll_integer_like(f, bytes, 4), "");
+  return take_top_nibbles(f, load->type, LLVMBuildSelect(f->builder, is_odd(f, index), bytes, raised, ""), 8);
+}
+
+// The elements of a span, two to a byte. If it starts in the middle of a byte, they come from two loads a byte apart.
+// LLVM mostly knows that it does not, and then one load remains.
+static ll_value load_pairs(ll_scope *s, const kir_node *load, const span *run) {
+  ll_function *f = s->f;
+  LLVMBuilderRef b = f->builder;
+  int count = run->length / 2;
+  ll_value start = ll_offset(f, scalar_terms(s, load->operands[0]), -run->first), is_skewed = is_odd(f, start);
+  ll_value masks[2] = {run->mask, run->mask}, bytes[2];
+  if (run->mask && ll_lanes(run->mask) > 1) {
+    ll_value evens = ll_pick_lanes(f, run->mask, count, 0, 2);
+    masks[1] = ll_pick_lanes(f, run->mask, count, 1, 2);
+    masks[0] = LLVMBuildSelect(b, is_skewed, evens, LLVMBuildOr(b, evens, masks[1], ""), "");
+  }
+  for (int i = 0; i < 2; i++) {
+    ll_value address = ll_element_address(s, load->buffer, load->type, ll_offset(f, start, i));
+    bytes[i] = with_alignment(s, ll_load(f, TD_U8, count, address, masks[i]), load->type, load->operands[0], run);
+  }
+  ll_value shifted = LL_CALL(f, "llvm.fshl", bytes[1], bytes[0], ll_integer_like(f, bytes[0], 4));
+  return LLVMBuildSelect(b, is_skewed, shifted, bytes[0], "");
+}
+
+// Each lane takes the word of 32 bits that holds its element, as narrower ones have no shifts by the lane.
+static ll_value load_by_words(ll_scope *s, const kir_node *load, int stride, ll_value mask) {
+  enum { WORD_ELEMENTS = 8 };
+  ll_function *f = s->f;
+  span run = lay_out_span(s, stride, mask);
+  int count = (int)kir_ceil_div(run.length, WORD_ELEMENTS), *picks = TD_NEW(f->arena, int, (size_t)s->lanes);
+  LLVMTypeRef word = LLVMIntTypeInContext(f->context, (unsigned)(4 * run.length / count));
+  ll_value words = LLVMBuildBitCast(f->builder, load_pairs(s, load, &run), ll_vector_of(word, count), "");
+  words = resized(s, words, TD_S32);
+  ll_value *shifts = TD_NEW(f->arena, ll_value, (size_t)s->lanes);
+  for (int i = 0, element = run.first; i < s->lanes; i++, element += stride) {
+    picks[i] = element / WORD_ELEMENTS;
+    shifts[i] = LLVMConstInt(ll_type(f, TD_S32, 1), (uint64_t)(28 - element % WORD_ELEMENTS * 4), false);
+  }
+  words = count > 1 ? ll_shuffle(f, words, words, s->lanes, picks) : ll_splat(f, words, s->lanes);
+  return take_top_nibbles(f, load->type,
+                          LLVMBuildShl(f->builder, words, LLVMConstVector(shifts, (unsigned)s->lanes), ""), 32);
+}
+
+static ll_value emit_packed_load(ll_scope *s, const kir_node *load, ll_value mask) {
+  int stride = varies(s, load->operands[0]) ? span_stride(s, load->operands[0]) : 0;
+  return stride % 2 ? load_by_words(s, load, stride, mask) : load_by_bytes(s, load, stride, mask);
+}
+
+// ---- Loads and stores ----
+
 static ll_value emit_load(ll_scope *s, const kir_node *load) {
   const kir_node *index = load->operands[0];
   ll_value mask = access_mask(s, index, load->count > 1 ? load->operands[1] : NULL);
+  if (td_type_is_packed(load->type)) return emit_packed_load(s, load, mask);
   if (!varies(s, index))
     return ll_load(s->f, load->type, 1, ll_address(s->f, load->type, ll_buffer(s, load->buffer), ll_emit(s, index)),
                    mask);
@@ -228,7 +317,7 @@ ll_value ll_address_ahead(ll_scope *s, const kir_access *access, size_t loop, in
   if (s->lanes == 1 || dense_stride(index, s->vector_loop) != 1) return NULL;
   if (!kir_is_linear(index, loop) || !kir_factor(index, loop)) return NULL;
   ll_value ahead = ll_offset(s->f, scalar_terms(s, index), distance * kir_factor(index, loop));
-  return ll_address(s->f, access->type, ll_buffer(s, access->buffer), ahead);
+  return ll_element_address(s, access->buffer, access->type, ahead);
 }
 
 // ---- Expressions ----
@@ -248,7 +337,7 @@ static ll_value emit_node(ll_scope *s, const kir_node *node) {
   case KIR_LOAD: return emit_load(s, node);
   case KIR_APPLY: return emit_apply(s, node);
   case KIR_CONSTANT: {
-    LLVMTypeRef word = LLVMIntTypeInContext(s->f->context, (unsigned)td_type_of(node->type)->bits);
+    LLVMTypeRef word = ll_type(s->f, node->type == TD_PRED ? TD_PRED : kir_word_type(node->type), 1);
     return LLVMConstBitCast(LLVMConstInt(word, (uint64_t)node->value, false), ll_type(s->f, node->type, 1));
   }
   default: return emit_on_index(s, node);

@@ -20,7 +20,10 @@ td_element td_element_zero(kir_stage *stage, td_type type);
 // `load` is kir_load or kir_reload.
 td_element td_element_load(kir_node *(*load)(kir_buffer *, td_type, kir_node *), kir_buffer *buffer, td_type type,
                            kir_node *index);
+// The buffer must not be packed.
 void td_element_store(kir_buffer *buffer, kir_node *index, td_element element, kir_node *guard);
+// One byte of a packed buffer.
+void td_element_store_pair(kir_buffer *buffer, kir_node *byte, const td_element pair[2], kir_node *guard);
 td_element td_element_select(kir_node *condition, td_element a, td_element b);
 // The bits of a type that is not complex, in the low end of an unsigned integer. Higher bits are ignored, or zero.
 kir_node *td_element_to_bits(td_element element);

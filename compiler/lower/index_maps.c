@@ -15,7 +15,7 @@ kir_node *td_flat_index(td_lowering *l, const td_shape *shape, kir_node **place)
   return index;
 }
 
-static kir_node **place_of_index(td_lowering *l, const td_shape *shape, kir_node *index) {
+kir_node **td_place_of_index(td_lowering *l, const td_shape *shape, kir_node *index) {
   kir_node **place = td_new_place(l, shape->rank);
   size_t first = 0;
   while (first < shape->rank && shape->dims[first] == 1) first++;
@@ -54,6 +54,20 @@ static kir_node *as_s64(td_element index) {
 
 kir_node *td_read_start(td_lowering *l, const td_instruction *operand, int64_t max) {
   return kir_clamp(as_s64(td_read(l, operand, td_new_place(l, operand->shape->rank))), max);
+}
+
+kir_node *td_updated_index(td_lowering *l, const td_instruction *update, kir_node **place) {
+  const td_shape *shape = update->shape, *window = update->operands[1]->shape;
+  kir_node **target = td_new_place(l, shape->rank);
+  for (size_t d = 0; d < shape->rank; d++)
+    target[d] = kir_scale_add(place[d], 1, td_read_start(l, update->operands[2 + d], shape->dims[d] - window->dims[d]));
+  return td_flat_index(l, shape, target);
+}
+
+kir_node *td_index_or_outside(td_lowering *l, kir_node *index, kir_node *stores, int64_t count) {
+  if (l->inputs->target->kind != TD_TARGET_CUDA) return index;
+  kir_node *misses = kir_select(stores, kir_integer(l->stage, TD_S64, 0), kir_integer(l->stage, TD_S64, 1));
+  return kir_scale_add(kir_clamp(misses, 1), -count, index);
 }
 
 kir_node *td_undilate(kir_node *position, int64_t dilation, int64_t size, kir_node **inside) {
@@ -104,7 +118,7 @@ kir_node **td_indexed_place(td_lowering *l, const td_instruction *instruction, c
 static kir_node **source_place(td_lowering *l, const td_instruction *instruction, kir_node **place) {
   const td_attributes *a = instruction->attributes;
   const td_shape *from = instruction->operands[0]->shape, *to = instruction->shape;
-  if (instruction->opcode == TD_OP_RESHAPE) return place_of_index(l, from, td_flat_index(l, to, place));
+  if (instruction->opcode == TD_OP_RESHAPE) return td_place_of_index(l, from, td_flat_index(l, to, place));
   if (instruction->opcode == TD_OP_GATHER) return td_indexed_place(l, instruction, to, place, &(kir_node *){NULL});
   kir_node **source = td_new_place(l, from->rank);
   for (size_t d = 0; d < from->rank; d++) {

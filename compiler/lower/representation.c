@@ -50,6 +50,7 @@ static bool fills_its_bytes(td_type type) {
 td_element td_element_load(kir_node *(*load)(kir_buffer *, td_type, kir_node *), kir_buffer *buffer, td_type type,
                            kir_node *index) {
   td_type holder = td_holder_type(type);
+  if (buffer->is_packed) return (td_element){type, kir_convert(holder, load(buffer, type, index))};
   if (!fills_its_bytes(type)) return td_element_from_bits(type, load(buffer, TD_U8, index));
   if (!td_type_is(type, TD_CLASS_COMPLEX)) return (td_element){type, load(buffer, holder, index)};
   kir_node *real = load(buffer, holder, kir_scale_offset(index, 2, 0));
@@ -64,6 +65,11 @@ void td_element_store(kir_buffer *buffer, kir_node *index, td_element element, k
     kir_add_store(index->stage, buffer, index,
                   fills_its_bytes(element.type) ? element.value : td_element_to_bits(element), guard);
   }
+}
+
+void td_element_store_pair(kir_buffer *buffer, kir_node *byte, const td_element pair[2], kir_node *guard) {
+  kir_node *high = kir_shift_left(kir_bitcast(TD_U8, pair[1].value), 4);
+  kir_add_store(byte->stage, buffer, byte, kir_or(td_element_to_bits(pair[0]), high), guard);
 }
 
 td_element td_element_select(kir_node *condition, td_element a, td_element b) {

@@ -15,31 +15,54 @@ static kir_node *find_target(td_lowering *l, const td_instruction *scatter, kir_
                        td_indexed_place(l, scatter, update_shape(scatter), place, fits));
 }
 
+// The updates' dimension that runs along the window's last one.
+static size_t last_window_dimension(const td_instruction *scatter) {
+  td_ints window = scatter->attributes->index_dims.window_dims;
+  return (size_t)window.items[window.count - 1];
+}
+
+typedef struct combination {
+  kir_node *target, *fits;
+  td_element *combined;  // For each result.
+} combination;
+
 // `folded` takes the place of the one update, unless it is NULL.
-static void apply_update(td_lowering *l, const td_instruction *scatter, kir_node **place, const td_element *folded,
-                         kir_buffer **results) {
+static combination combine(td_lowering *l, const td_instruction *scatter, kir_node **place, const td_element *folded,
+                           kir_buffer **results) {
   size_t count = scatter->operand_count / 2;
-  kir_node *fits = NULL, *target = find_target(l, scatter, place, &fits), *source = target;
-  if (l->inputs->target->kind == TD_TARGET_CUDA) {
-    // An update that is dropped loads from before the array, and not what another thread may be storing.
-    kir_node *misses = kir_select(fits, kir_integer(l->stage, TD_S64, 0), kir_integer(l->stage, TD_S64, 1));
-    source = kir_scale_add(kir_clamp(misses, 1), -td_shape_element_count(scatter->operands[0]->shape), target);
-  }
-  td_element *arguments = TD_NEW(l->stage->arena, td_element, 2 * count),
-             *combined = TD_NEW(l->stage->arena, td_element, count);
+  combination u = {.combined = TD_NEW(l->stage->arena, td_element, count)};
+  u.target = find_target(l, scatter, place, &u.fits);
+  kir_node *source = td_index_or_outside(l, u.target, u.fits, td_shape_element_count(scatter->operands[0]->shape));
+  td_element *arguments = TD_NEW(l->stage->arena, td_element, 2 * count);
   for (size_t i = 0; i < count; i++) {
     arguments[i] = td_element_load(kir_reload, results[i], scatter->operands[i]->shape->type, source);
     arguments[count + i] = folded ? *folded : td_read(l, scatter->operands[count + 1 + i], place);
   }
-  td_lower_scalar_call(scatter->called[0], arguments, combined);
-  for (size_t i = 0; i < count; i++) td_element_store(results[i], target, combined[i], fits);
-  l->stage->is_ordered = true;
+  td_lower_scalar_call(scatter->called[0], arguments, u.combined);
+  return u;
 }
 
-static void add_loops(td_lowering *l, const td_instruction *scatter, bool over_window, kir_node **place) {
+static void apply_update(td_lowering *l, const td_instruction *scatter, kir_node **place, const td_element *folded,
+                         kir_buffer **results) {
+  l->stage->is_ordered = true;
+  combination u = combine(l, scatter, place, folded, results);
+  if (!results[0]->is_packed) {
+    for (size_t i = 0; i < scatter->operand_count / 2; i++)
+      td_element_store(results[i], u.target, u.combined[i], u.fits);
+    return;
+  }
+  size_t last = last_window_dimension(scatter);
+  place[last] = kir_scale_offset(place[last], 1, 1);
+  td_element pair[] = {u.combined[0], combine(l, scatter, place, NULL, results).combined[0]};
+  td_element_store_pair(results[0], kir_quotient(u.target, 2), pair, u.fits);
+}
+
+static void add_window_loops(td_lowering *l, const td_instruction *scatter, bool in_pairs, kir_node **place) {
   const td_shape *shape = update_shape(scatter);
   for (size_t d = 0; d < shape->rank; d++) {
-    if (is_window(scatter, d) == over_window) place[d] = kir_add_loop(l->stage, KIR_PARALLEL, shape->dims[d]);
+    if (!is_window(scatter, d)) continue;
+    int64_t step = in_pairs && d == last_window_dimension(scatter) ? 2 : 1;
+    place[d] = kir_scale_offset(kir_add_loop(l->stage, KIR_PARALLEL, shape->dims[d] / step), step, 0);
   }
 }
 
@@ -47,8 +70,10 @@ static void add_loops(td_lowering *l, const td_instruction *scatter, bool over_w
 kir_stage *td_lower_scatter(const td_stage_inputs *inputs, const td_instruction *scatter, kir_buffer **results) {
   td_lowering l = td_begin_stage(inputs);
   kir_node **place = td_new_place(&l, update_shape(scatter)->rank);
-  add_loops(&l, scatter, false, place);
-  add_loops(&l, scatter, true, place);
+  for (size_t d = 0; d < update_shape(scatter)->rank; d++) {
+    if (!is_window(scatter, d)) place[d] = kir_add_loop(l.stage, KIR_PARALLEL, update_shape(scatter)->dims[d]);
+  }
+  add_window_loops(&l, scatter, results[0]->is_packed, place);
   apply_update(&l, scatter, place, NULL, results);
   return l.stage;
 }
@@ -75,6 +100,19 @@ static int64_t window_count(const td_instruction *scatter) {
 int64_t td_scatter_row_count(const td_instruction *scatter) {
   int64_t windows = window_count(scatter);
   return windows > 1 && rows_are_elements(scatter) ? td_shape_element_count(update_shape(scatter)) : windows;
+}
+
+bool td_scatter_writes_pairs(const td_stage_inputs *inputs, const td_instruction *scatter) {
+  const td_index_dims *dims = &scatter->attributes->index_dims;
+  const td_shape *operand = scatter->operands[0]->shape;
+  int64_t last = (int64_t)operand->rank - 1;
+  if (scatter->operand_count != 3 || td_ints_contain(dims->collapsed_dims, last) ||
+      td_ints_contain(dims->operand_batching_dims, last))
+    return false;
+  if (inputs->target->kind == TD_TARGET_CUDA && (rows_are_elements(scatter) || td_scatter_fold_bytes(scatter, 0) >= 0))
+    return false;
+  return operand->dims[last] % 2 == 0 &&
+         update_shape(scatter)->dims[last_window_dimension(scatter)] == operand->dims[last];
 }
 
 // Rows are numbered in the order in which they apply.
@@ -133,12 +171,12 @@ typedef struct row_loops {
   kir_node **place, *offset;
 } row_loops;
 
-static row_loops add_row_loops(td_lowering *l, const td_instruction *scatter) {
+static row_loops add_row_loops(td_lowering *l, const td_instruction *scatter, bool in_pairs) {
   const td_shape *shape = update_shape(scatter);
   row_loops loops = {NULL, kir_index(l->stage, 0)};
   if (rows_are_elements(scatter)) return loops;
   loops.place = td_new_place(l, shape->rank);
-  add_loops(l, scatter, true, loops.place);
+  add_window_loops(l, scatter, in_pairs, loops.place);
   for (size_t d = 0; d < shape->rank; d++) {
     if (is_window(scatter, d)) loops.offset = kir_scale_add(loops.offset, shape->dims[d], loops.place[d]);
   }
@@ -164,7 +202,7 @@ kir_stage *td_lower_scatter_fold(const td_stage_inputs *inputs, const td_instruc
   td_lowering l = td_begin_stage(inputs);
   size_t level = rows->level_count - 1;
   kir_node *number = kir_add_loop(l.stage, KIR_PARALLEL, td_scatter_row_count(scatter) / rows_per_fold(level));
-  row_loops loops = add_row_loops(&l, scatter);
+  row_loops loops = add_row_loops(&l, scatter, false);
   kir_node *part = kir_scale_add(number, TD_SCATTER_FOLD, kir_add_loop(l.stage, KIR_REDUCTION, TD_SCATTER_FOLD));
   td_element term = level ? load_fold(scatter, rows->folds[level - 1], part, loops)
                           : td_read(&l, scatter->operands[2], place_at(&l, scatter, rows->order, part, loops));
@@ -206,7 +244,7 @@ kir_stage *td_lower_scatter_runs(const td_stage_inputs *inputs, const td_instruc
                                  const td_scatter_rows *rows, kir_buffer **results) {
   td_lowering l = td_begin_stage(inputs);
   kir_node *position = kir_add_loop(l.stage, KIR_PARALLEL, td_scatter_row_count(scatter));
-  row_loops loops = add_row_loops(&l, scatter);
+  row_loops loops = add_row_loops(&l, scatter, results[0]->is_packed);
   td_element folded = rows->level_count ? take_largest_fold(&l, scatter, rows, position, loops) : (td_element){0};
   apply_update(&l, scatter, place_at(&l, scatter, rows->order, position, loops), rows->level_count ? &folded : NULL,
                results);

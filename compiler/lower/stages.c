@@ -10,6 +10,7 @@ kir_node **td_loop_over(td_lowering *l, const td_shape *shape) {
 
 kir_stage *td_lower_whole(const td_stage_inputs *inputs, const td_instruction *instruction, kir_buffer **results) {
   td_lowering l = td_begin_stage(inputs);
+  if (results[0]->is_packed) return td_lower_packed(&l, instruction, results[0]);
   if (td_is_native_scan(instruction, inputs->target)) return td_lower_scan(&l, instruction, results[0]);
   bool is_tuple = instruction->shape->type == TD_TUPLE;
   const td_shape *shape = is_tuple ? &instruction->shape->elements[0] : instruction->shape;
@@ -39,13 +40,10 @@ kir_stage *td_lower_piece(const td_stage_inputs *inputs, const td_instruction *c
 
 kir_stage *td_lower_update(const td_stage_inputs *inputs, const td_instruction *update, kir_buffer *result) {
   td_lowering l = td_begin_stage(inputs);
+  if (result->is_packed) return td_lower_packed_update(&l, update, result);
   const td_shape *window = update->operands[1]->shape;
   kir_node **place = td_loop_over(&l, window);
   td_element element = td_read(&l, update->operands[1], place);
-  for (size_t d = 0; d < window->rank; d++) {
-    place[d] = kir_scale_add(place[d], 1,
-                             td_read_start(&l, update->operands[2 + d], update->shape->dims[d] - window->dims[d]));
-  }
-  td_element_store(result, td_flat_index(&l, update->shape, place), element, NULL);
+  td_element_store(result, td_updated_index(&l, update, place), element, NULL);
   return l.stage;
 }

@@ -30,7 +30,7 @@ static double count_bytes(td_arena *arena, kir_kernel kernel) {
     kir_accesses accesses = kir_list_accesses(stage);
     for (const kir_access *access = accesses.items; access < accesses.items + accesses.count; access++) {
       touched[kir_buffer_slot(&kernel, access->buffer)] +=
-          kir_trip_count(stage, access->index ? access->index->loops : UINT64_MAX) * (double)td_type_size(access->type);
+          kir_trip_count(stage, access->index ? access->index->loops : UINT64_MAX) * td_type_of(access->type)->bits / 8;
     }
   }
   for (size_t i = 0; i < kernel.argument_count; i++)

@@ -1,10 +1,11 @@
 // Turns a module into steps. Tuples vanish, control flow becomes jumps, and every value that changes hands is copied;
 // memory assignment removes the copies that were not needed.
 #include "compiler/lower/fusion.h"
-#include "compiler/plan/compute_steps.h"
+#include "compiler/plan/packed_steps.h"
 #include "compiler/plan/updates.h"
 #include "compiler/rewrite/trip_count.h"
 #include "core/base/limits.h"
+#include "core/base/nibbles.h"
 
 typedef struct scheduler {
   td_plan_draft *draft;
@@ -19,8 +20,10 @@ typedef struct scheduler {
 typedef TD_VECTOR(kir_buffer *) leaves;
 
 static kir_buffer *new_array(scheduler *s, const td_shape *shape) {
-  kir_buffer *buffer = td_new_buffer(s->draft, (int64_t)td_shape_bytes(shape));
+  kir_buffer *buffer = td_new_buffer(s->draft, (int64_t)td_shape_device_bytes(shape));
   td_planned(buffer)->shape = shape;
+  buffer->is_packed =
+      td_shape_device_bytes(shape) < td_shape_bytes(shape);  // A single element is the same in both forms.
   return buffer;
 }
 
@@ -122,7 +125,7 @@ static bool has_state_to_copy(const scheduler *s, const td_instruction *instruct
   for (size_t i = 0; root->opcode == TD_OP_TUPLE && i < root->operand_count; i++) {
     td_opcode opcode = root->operands[i]->opcode;
     bool is_updated = opcode == TD_OP_DYNAMIC_UPDATE_SLICE || opcode == TD_OP_SCATTER;
-    if (td_shape_bytes(root->operands[i]->shape) > KIR_MOST_PRIVATE_BYTES && !is_updated &&
+    if (td_shape_device_bytes(root->operands[i]->shape) > KIR_MOST_PRIVATE_BYTES && !is_updated &&
         td_changes_part(instruction, i))
       return true;
   }
@@ -204,13 +207,13 @@ static td_status schedule_conditional(scheduler *s, const td_instruction *condit
   return NULL;
 }
 
-static td_storage constant_storage(scheduler *s, const td_instruction *instruction, td_bytes literal) {
+static td_storage constant_storage(scheduler *s, const td_instruction *instruction, const td_shape *shape,
+                                   const void *data) {
   void **slot = td_map_slot(s->arena, &s->constants, &instruction, sizeof instruction);
   if (!*slot) {
-    td_planned_buffer *constant = *slot = td_planned(td_new_buffer(s->draft, (int64_t)literal.size));
+    td_planned_buffer *constant = *slot = td_planned(new_array(s, shape));
     constant->space = TD__SLICE__SPACE__CONSTANT;
-    constant->literal = literal;
-    if (instruction->opcode == TD_OP_CONSTANT) constant->shape = instruction->shape;
+    constant->literal = (td_bytes){td_device_form(s->arena, shape, data), (size_t)constant->buffer.bytes};
   }
   return (td_storage){*slot};
 }
@@ -225,7 +228,7 @@ static td_storage schedule_feed(scheduler *s, const td_instruction *feed, const 
   step->feed = *(size_t *)td_map_get(&s->feed_numbers, &feed, sizeof feed);
   if (feed->opcode == TD_OP_SEND || feed->opcode == TD_OP_RECV) {
     result.elements[0] = data;
-    result.elements[1] = constant_storage(s, feed, (td_bytes){&context, sizeof context});
+    result.elements[1] = constant_storage(s, feed, &feed->shape->elements[1], &context);
   }
   return result;
 }
@@ -255,7 +258,7 @@ static td_status schedule_computed(scheduler *s, const td_stage_inputs *inputs, 
   }
   td_storage fresh = new_storage(s, instruction->shape);
   size_t first_step = s->draft->steps.count;
-  td_status status = td_add_compute_steps(s->draft, inputs, instruction, leaves_of(s, instruction->shape, fresh).items);
+  td_status status = td_add_packed_steps(s->draft, inputs, instruction, leaves_of(s, instruction->shape, fresh).items);
   td_sources sources = s->keeps_sources ? list_sources(inputs, instruction) : (td_sources){0};
   for (size_t t = first_step; t < s->draft->steps.count; t++) {
     if (s->draft->steps.items[t]->kind == TD__STEP__KIND__KERNEL)
@@ -271,7 +274,9 @@ static td_status schedule_instruction(scheduler *s, const td_stage_inputs *input
   td_storage first = instruction->operand_count ? storage[instruction->operands[0]->id] : (td_storage){0};
   switch (instruction->opcode) {
   case TD_OP_PARAMETER: *result = arguments[instruction->attributes->index]; return NULL;
-  case TD_OP_CONSTANT: *result = constant_storage(s, instruction, instruction->attributes->literal); return NULL;
+  case TD_OP_CONSTANT:
+    *result = constant_storage(s, instruction, instruction->shape, instruction->attributes->literal.data);
+    return NULL;
   case TD_OP_GET_TUPLE_ELEMENT: *result = first.elements[instruction->attributes->index]; return NULL;
   case TD_OP_TUPLE:
     result->elements = TD_NEW(s->arena, td_storage, instruction->operand_count);

@@ -3,6 +3,7 @@
 
 #include "compiler/stablehlo/import.h"
 #include "compiler/stablehlo/stablehlo.h"
+#include "core/base/nibbles.h"
 #include "core/formats/serialize.h"
 #include "core/hlo/names.h"
 #include "core/verify/verify.h"
@@ -56,8 +57,13 @@ static void declare_functions(shlo_importer *im, const mlir_region *body) {
 // ---- Donation ----
 
 typedef struct donor {
-  size_t leaf, bytes;
+  size_t leaf, size;
 } donor;
+
+// Equal for arrays whose sizes are equal both as literals and on a device.
+static size_t size_class(const td_shape *array) {
+  return 2 * td_shape_bytes(array) + td_type_is_packed(array->type);
+}
 
 // The results of one size that no argument has been given to yet.
 typedef struct free_results {
@@ -74,7 +80,7 @@ static td_map list_free_results(td_module *module) {
   td_map by_size = {0};
   for (size_t i = 0; i < count; i++) {
     if (!leaves[i] || !td_shape_is_array(leaves[i])) continue;
-    void **slot = td_map_slot(module->arena, &by_size, &(size_t){td_shape_bytes(leaves[i])}, sizeof(size_t));
+    void **slot = td_map_slot(module->arena, &by_size, &(size_t){size_class(leaves[i])}, sizeof(size_t));
     if (!*slot) *slot = TD_NEW(module->arena, free_results, 1);
     TD_PUSH(module->arena, &((free_results *)*slot)->leaves, i);
   }
@@ -114,12 +120,12 @@ static void add_aliases(shlo_importer *im, const shlo_function *entry) {
                    "tf.aliasing_output of argument %zu names no array of the result", i);
       TD_PUSH(module->arena, &module->aliases, {result_leaves[result], leaf});
     } else if (is_donor && mlir_integer(is_donor)) {
-      TD_PUSH(module->arena, &donors, {leaf, td_shape_bytes(shape)});
+      TD_PUSH(module->arena, &donors, {leaf, size_class(shape)});
     }
   }
   td_map by_size = donors.count ? list_free_results(module) : (td_map){0};
   for (size_t i = 0; i < donors.count; i++) {
-    free_results *left = td_map_get(&by_size, &donors.items[i].bytes, sizeof(size_t));
+    free_results *left = td_map_get(&by_size, &donors.items[i].size, sizeof(size_t));
     if (!left || left->taken == left->leaves.count) continue;
     TD_PUSH(module->arena, &module->aliases, {left->leaves.items[left->taken++], donors.items[i].leaf});
   }

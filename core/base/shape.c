@@ -151,12 +151,16 @@ size_t td_shape_leaves(const td_shape *shape, const td_shape **leaves) {
   return count;
 }
 
-size_t td_shape_total_bytes(const td_shape *shape) {
-  size_t bytes = td_shape_bytes(shape);
+size_t td_shape_sum_bytes(const td_shape *shape, size_t (*bytes_of)(const td_shape *leaf)) {
+  size_t bytes = shape->type == TD_TUPLE ? 0 : bytes_of(shape);
   for (size_t i = 0; i < shape->tuple_size; i++) {
-    if (__builtin_add_overflow(bytes, td_shape_total_bytes(&shape->elements[i]), &bytes)) return SIZE_MAX;
+    if (__builtin_add_overflow(bytes, td_shape_sum_bytes(&shape->elements[i], bytes_of), &bytes)) return SIZE_MAX;
   }
   return bytes;
+}
+
+size_t td_shape_total_bytes(const td_shape *shape) {
+  return td_shape_sum_bytes(shape, td_shape_bytes);
 }
 
 // Stops adding tuple elements once the text has `limit` bytes.

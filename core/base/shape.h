@@ -41,7 +41,8 @@ size_t td_shape_part_count(const td_shape *shape);
 size_t td_shape_leaf_count(const td_shape *shape);
 // Writes td_shape_leaf_count pointers and returns that number.
 size_t td_shape_leaves(const td_shape *shape, const td_shape **leaves);
-// Of all leaves; saturates at SIZE_MAX.
+// Of all leaves. These saturate at SIZE_MAX.
+size_t td_shape_sum_bytes(const td_shape *shape, size_t (*bytes_of)(const td_shape *leaf));
 size_t td_shape_total_bytes(const td_shape *shape);
 
 // As HLO text spells it.

@@ -6,6 +6,7 @@
 #include <utlist.h>
 
 #include "core/base/message.h"
+#include "core/base/nibbles.h"
 
 // ---- Buffers. A td_buffer is the address of its bytes. ----
 
@@ -139,7 +140,7 @@ static bool move_entry(entry_move *move, const td_shape *shape) {
     if (!move_entry(move, &shape->elements[i])) return false;
   }
   if (shape->type == TD_TUPLE) return true;
-  size_t end = move->position + td_shape_bytes(shape);
+  size_t end = move->position + td_shape_device_bytes(shape);
   while (stream->moved_bytes < end) {
     size_t offset = stream->moved_bytes - move->position, bytes = TD_MIN(end - stream->moved_bytes, PIECE_BYTES);
     memcpy((char *)*move->to + offset, (const char *)*move->from + offset, bytes);

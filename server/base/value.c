@@ -3,6 +3,7 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "core/base/nibbles.h"
 #include "devices/host/memory.h"
 
 // About what the records of an array or a tuple take, and each element or dimension adds.
@@ -21,7 +22,7 @@ uint64_t td_block_cost(size_t bytes) {
 }
 
 static uint64_t node_cost(const td_shape *shape) {
-  return overhead(shape) + (td_shape_is_array(shape) ? td_block_cost(td_shape_bytes(shape)) : 0);
+  return overhead(shape) + (td_shape_is_array(shape) ? td_block_cost(td_shape_device_bytes(shape)) : 0);
 }
 
 uint64_t td_value_cost(const td_shape *shape) {
@@ -70,7 +71,7 @@ static td_value *new_node(const td_place *place, const td_shape *shape) {
     value->elements = (td_value **)(value + 1);
     value->shape.elements = (td_shape *)(value->elements + shape->tuple_size);
   }
-  value->bytes = td_shape_bytes(shape);
+  value->bytes = td_shape_device_bytes(shape);
   value->cost = node_cost(shape);
   td_memory_charge(place->memory, TD_OVERHEAD, overhead(shape));
   return value;
@@ -93,7 +94,7 @@ static td_status create(const td_place *place, const td_shape *shape, td_block *
   if (td_shape_is_array(shape)) {
     value->block = given ? given[*leaf] : NULL;
     if (value->block) value->block->references++;
-    if (!value->block) status = create_block(place, td_shape_bytes(shape), &value->block);
+    if (!value->block) status = create_block(place, td_shape_device_bytes(shape), &value->block);
     if (value->block) value->block->values++;
   }
   *leaf += shape->type != TD_TUPLE;

@@ -1,6 +1,7 @@
 // Execute, until the run goes to its device: its checks, donation, and admission to memory.
 #include <string.h>
 
+#include "core/base/nibbles.h"
 #include "core/base/plain_text.h"
 #include "server/calls/calls.h"
 #include "server/calls/execution.h"
@@ -84,15 +85,15 @@ static void list_largest(td_arena *arena, td_text *text, const char *title, cons
   enum { LISTED = 3 };
   const td_shape *largest[LISTED + 1] = {0};
   for (size_t i = 0; i < count; i++) {
-    size_t place = LISTED, bytes = td_shape_bytes(shapes[i]);
-    for (; place && (!largest[place - 1] || td_shape_bytes(largest[place - 1]) < bytes); place--) {
+    size_t place = LISTED, bytes = td_shape_device_bytes(shapes[i]);
+    for (; place && (!largest[place - 1] || td_shape_device_bytes(largest[place - 1]) < bytes); place--) {
       largest[place] = largest[place - 1];
     }
     largest[place] = shapes[i];
   }
   for (size_t i = 0; i < LISTED && largest[i]; i++) {
     td_text_printf(arena, text, "%s %s (%s)", i ? "," : title, td_shape_brief(largest[i]).text,
-                   td_size(td_shape_bytes(largest[i])).text);
+                   td_size(td_shape_device_bytes(largest[i])).text);
   }
 }
 

@@ -1,5 +1,6 @@
 #include "server/calls/feeds.h"
 
+#include "core/base/nibbles.h"
 #include "server/calls/admission.h"
 #include "server/calls/calls.h"
 #include "server/calls/transfer.h"
@@ -159,7 +160,7 @@ static uint64_t outgoing_cost(const td_request *run, const td_queue *queue) {
 
 static td_status claim_outfeed(td_request *run, td_port *port, const td_shape *shape, td_value **value) {
   td_queue *queue = port->queue;
-  if (!td_feed_has_room(queue->out.cost, td_feed_cost(td_shape_total_bytes(shape)))) {
+  if (!td_feed_has_room(queue->out.cost, td_feed_cost(td_shape_total_device_bytes(shape)))) {
     td_request_wait(run, &queue->out.runs);
     return NULL;
   }

@@ -2,6 +2,7 @@
 
 #include <stdlib.h>
 
+#include "core/base/nibbles.h"
 #include "server/base/shape_message.h"
 #include "server/calls/admission.h"
 #include "server/calls/calls.h"
@@ -41,9 +42,9 @@ static td_status expect_value(td_transfer *transfer, const Td__ShapeProto *proto
   td_request *request = &transfer->request;
   TD_TRY(td_shape_from_proto(td_request_scratch(request), proto, &transfer->shape));
   const td_shape *shape = transfer->shape;
-  if (td_shape_total_bytes(shape) != request->data_bytes) {
+  if (td_shape_total_device_bytes(shape) != request->data_bytes) {
     return td_invalid("%s has %zu bytes, but the request states %" PRIu64, td_shape_brief(shape).text,
-                      td_shape_total_bytes(shape), request->data_bytes);
+                      td_shape_total_device_bytes(shape), request->data_bytes);
   }
   TD_TRY(td_check_new_parts(td_shape_part_count(shape), "the value"));
   td_need need = {td_request_place(request)->memory, td_value_cost(shape), "the value", create_value, is_entry};

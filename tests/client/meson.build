@@ -4,7 +4,7 @@ fixture = declare_dependency(
     includes: true, compile_args: true), check]),
   dependencies: [test_main, libtensord, libm, threads])
 
-foreach name : ['literal', 'npy', 'builder', 'ops', 'feed', 'session', 'lost_server']
+foreach name : ['literal', 'npy', 'builder', 'ops', 'feed', 'packed', 'session', 'lost_server']
   test(name, executable(name + '_test', name + '_test.c', dependencies: fixture),
     suite: 'client', env: test_environment, depends: tensord, timeout: 600)
 endforeach

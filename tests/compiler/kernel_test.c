@@ -50,6 +50,26 @@ START_TEST(the_verifier_names_the_broken_rule) {
   ASSERT_FAILS(kir_verify(&s.kernel), TD_INTERNAL, "a store comes after the reduction");
 }
 
+START_TEST(integers_of_4_bits_are_only_loaded_and_widened) {
+  sample s = make_sample(0);
+  kir_node *load = kir_load(s.load->buffer, TD_S4, kir_scale_offset(s.counter, 1, 30));
+  ck_assert_uint_eq(load->count, 1);  // Its 20 bytes hold 40 elements, so it needs no guard.
+  const struct {
+    kir_node *value;
+    const char *rule;
+  } cases[] = {{kir_convert(TD_S8, load), NULL},
+               {load, "a store writes whole bytes"},
+               {kir_convert(TD_U8, load), "converted only to that of 8 bits"},
+               {kir_bitcast(TD_S8, load), "takes no op but a conversion"},
+               {kir_convert(TD_S8, kir_add(load, load)), "no op gives an integer of 4 bits"}};
+  for (size_t i = 0; i < TD_COUNT(cases); i++) {
+    s.stage->stores.items[0].value = cases[i].value;
+    kir_finish(s.stage);
+    if (cases[i].rule) ASSERT_FAILS(kir_verify(&s.kernel), TD_INTERNAL, cases[i].rule);
+    if (!cases[i].rule) ASSERT_OK(kir_verify(&s.kernel));
+  }
+}
+
 static bool have_equal_keys(sample a, sample b) {
   td_text keys[2] = {0};
   kir_add_kernel_key(&arena, &keys[0], &a.kernel);
@@ -79,6 +99,7 @@ Suite *td_test_suite(void) {
   TCase *tests = tcase_create("kernel");
   tcase_add_checked_fixture(tests, NULL, free_arena);
   tcase_add_test(tests, the_verifier_names_the_broken_rule);
+  tcase_add_test(tests, integers_of_4_bits_are_only_loaded_and_widened);
   tcase_add_test(tests, keys_are_equal_if_only_the_buffers_differ);
   tcase_add_test(tests, only_conversions_that_the_target_lacks_become_arithmetic);
   suite_add_tcase(suite, tests);

@@ -71,7 +71,7 @@ uint64_t graph_launches(const char *outcome) {
 }
 
 const char *module_of(const char *lines) {
-  static const char *const types[] = {"f32", "f64", "bf16", "s32", "s8", "c64"};
+  static const char *const types[] = {"f32", "f64", "bf16", "s32", "s8", "s4", "c64"};
   static const char *const ops[] = {"add", "subtract", "multiply", "maximum"};
   td_text text = {0};
   td_text_printf(&arena, &text, "HloModule test\n");

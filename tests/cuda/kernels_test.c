@@ -25,6 +25,19 @@ static const struct {
     {"bytes, sixteen at a time", 1, "ld.global.v4", 0, "x = s8[48,32] parameter(0) ROOT y = s8[48,32] add(x, x)"},
     {"bytes that are not aligned", 1, "ld.global.nc", 0,
      "x = s8[17,19] parameter(0) ROOT y = s8[16,16] slice(x), slice={[1:17], [0:16]}"},
+    {"packed integers, a word at a time", 1, "ld.global.nc", 0,
+     "x = s4[48,32] parameter(0) ROOT y = s8[48,32] convert(x)"},
+    {"packed rows of odd length", 1, "st.global.u8", 0,
+     "x = u4[17,19] parameter(0) ROOT y = u4[19,17] transpose(x), dimensions={1,0}"},
+    {"a packed window that ends within bytes", 1, "st.global.u8", 0,
+     "x = s4[9,35] parameter(0) u = s4[7,34] parameter(1) i = s32[] parameter(2)\n"
+     "ROOT y = s4[9,35] dynamic-update-slice(x, u, i, i)"},
+    {"a packed window that ends with the array", 0, "st.global.u8", 0,
+     "x = s4[48,9] parameter(0) u = s4[48,8] parameter(1) i = s32[] parameter(2) k = s32[] constant(1)\n"
+     "j = s32[] maximum(i, k) ROOT y = s4[48,9] dynamic-update-slice(x, u, j, j)"},
+    {"a scatter of packed rows", 0, "st.global.u8", 0,
+     "x = s4[7,6] parameter(0) i = s32[50,1] parameter(1) u = s4[50,6] parameter(2)\n"
+     "ROOT y = s4[7,6] scatter(x, i, u), " ROW_SCATTER ", to_apply=add_s4"},
     {"reversed vectors", 1, WIDE_LOAD, 0, "x = f32[9,64] parameter(0) ROOT y = f32[9,64] reverse(x), dimensions={1}"},
     {"guarded vectors", 1, WIDE_LOAD, 0, "x = f32[9,64] parameter(0) ROOT y = f32[12,72] pad(x, low), padding=1_2x4_4"},
     {"guarded lanes", 1, "ld.global.v4", 0,

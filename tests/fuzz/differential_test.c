@@ -57,14 +57,15 @@ START_TEST(past_finds_stay_fixed) {
 }
 
 START_TEST(random_programs_agree) {
-  for (uint64_t seed = 1; seed <= 100; seed++) assert_agrees(generate(&arena, seed), seed % 2 ? NULL : "x86-64-v3");
+  for (uint64_t seed = 1; seed <= 100; seed++)
+    assert_agrees(generate(&arena, seed, TD_INVALID_TYPE), seed % 2 ? NULL : "x86-64-v3");
 }
 
 START_TEST(every_op_and_type_is_generated) {
   // The state that this op gives has no right answer.
   bool has_op[TD_OPCODE_COUNT] = {[TD_OP_RNG_STATE] = true}, has_type[TD_TYPE_LIMIT] = {false};
   for (uint64_t seed = 1; seed <= 1500; seed++, free_arena()) {
-    const td_module *module = generate(&arena, seed).module;
+    const td_module *module = generate(&arena, seed, TD_INVALID_TYPE).module;
     for (size_t c = 0; c < module->computations.count; c++) {
       const td_instructions *all = &module->computations.items[c]->instructions;
       for (size_t i = 0; i < all->count; i++)

@@ -41,8 +41,22 @@ def test_the_server_takes_each_type_for_what_it_is(name: str) -> None:
         assert_array_equal(array.astype(wide), values.astype(wide))
 
 
+@pytest.mark.parametrize("dtype", [ml_dtypes.int4, ml_dtypes.uint4])
+def test_integers_of_4_bits_take_half_a_byte(dtype: type) -> None:
+    values = (np.arange(33 * 35) % 8).reshape(33, 35).astype(dtype)
+    array = jax.device_put(values)
+    assert array.on_device_size_in_bytes() == 578
+    update = jax.jit(lambda x: x.at[3].set(x[4]), donate_argnums=0)
+    memory = update.lower(array).compile().memory_analysis()
+    assert memory.argument_size_in_bytes == memory.output_size_in_bytes == 578
+    result = update(array)
+    assert_array_equal(result, values[[0, 1, 2, 4, *range(4, 33)]], strict=True)
+
+
 @pytest.mark.parametrize("view", VIEWS)
-@pytest.mark.parametrize("dtype", [np.int8, ml_dtypes.bfloat16, np.float32, np.complex64, np.complex128])
+@pytest.mark.parametrize(
+    "dtype", [ml_dtypes.int4, np.int8, ml_dtypes.bfloat16, np.float32, np.complex64, np.complex128]
+)
 def test_an_array_may_have_any_strides(view: str, dtype: type) -> None:
     values = VIEWS[view](np.arange(60).reshape(3, 4, 5).astype(dtype))
     with jax.enable_x64(True):

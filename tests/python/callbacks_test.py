@@ -23,6 +23,13 @@ def forget_failures() -> Iterator[None]:
         jax.effects_barrier()
 
 
+@pytest.mark.parametrize("device", [0, 1])
+def test_a_callback_takes_and_gives_integers_of_4_bits(device: int) -> None:
+    values = np.arange(-8, 7).reshape(3, 5).astype(jnp.int4)
+    flip = jax.jit(lambda x: jax.pure_callback(lambda y: np.asarray(y)[::-1], x, x))
+    assert np.asarray(flip(jax.device_put(values, jax.devices()[device]))).tolist() == values[::-1].tolist()
+
+
 def test_prints_keep_their_order_within_and_across_runs(capsys: pytest.CaptureFixture[str]) -> None:
     @jax.jit
     def count(start: Array) -> None:

@@ -4,6 +4,7 @@
 #include <unistd.h>
 
 #include "client/session/socket.h"
+#include "core/base/nibbles.h"
 
 Td__Request *new_request(const char *call) {
   Td__Request *request = td_message_new(&arena, &td__request__descriptor);
@@ -18,7 +19,7 @@ Td__Request *upload_request(uint64_t handle, td_shape shape) {
   Td__Request *request = NEW_CALL(transfer_to_server);
   request->transfer_to_server->handle = handle;
   request->transfer_to_server->shape = td_shape_to_proto(&arena, &shape);
-  request->data_bytes = td_shape_total_bytes(&shape);
+  request->data_bytes = td_shape_total_device_bytes(&shape);
   return request;
 }
 

@@ -10,6 +10,7 @@
 #include "client/tensorctl/io/table.h"
 #include "client/tensorctl/io/text.h"
 #include "client/tensorctl/job/program.h"
+#include "core/base/nibbles.h"
 
 enum { MOST_OPS = 6, MOST_SHAPE_BYTES = 36, MOST_NAME_BYTES = 80 };
 
@@ -24,7 +25,7 @@ static const char *target_name(ctl_job *job) {
 static void add_arrays(td_arena *arena, ctl_table *table, const char *role, const char *name, const td_shape *shape) {
   for (size_t i = 0; i < shape->tuple_size; i++) add_arrays(arena, table, role, name, &shape->elements[i]);
   if (td_shape_is_array(shape))
-    CTL_ROW(arena, table, role, name, ctl_shape_text(arena, shape), td_size(td_shape_bytes(shape)).text);
+    CTL_ROW(arena, table, role, name, ctl_shape_text(arena, shape), td_size(td_shape_device_bytes(shape)).text);
 }
 
 static void print_signature(td_arena *arena, const td_program_info *info, const json_t *plan) {

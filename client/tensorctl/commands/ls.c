@@ -5,6 +5,7 @@
 #include "client/tensorctl/io/table.h"
 #include "client/tensorctl/io/text.h"
 #include "client/tensorctl/job/published.h"
+#include "core/base/nibbles.h"
 
 static td_status list_parts(ctl_job *job) {
   ctl_tensors tensors = {0};
@@ -15,9 +16,9 @@ static td_status list_parts(ctl_job *job) {
   for (size_t i = 0; i < tensors.count; i++) {
     const ctl_tensor *tensor = &tensors.items[i];
     const char *shape = ctl_shape_text(&job->arena, &tensor->shape);
-    CTL_ROW(&job->arena, &table, tensor->name, td_size(td_shape_bytes(&tensor->shape)).text, shape);
+    CTL_ROW(&job->arena, &table, tensor->name, td_size(td_shape_device_bytes(&tensor->shape)).text, shape);
     json_array_append_new(job->json, json_pack("{ss ss sI}", "name", td_plain_text(&job->arena, tensor->name), "shape",
-                                               shape, "bytes", (json_int_t)td_shape_bytes(&tensor->shape)));
+                                               shape, "bytes", (json_int_t)td_shape_device_bytes(&tensor->shape)));
   }
   if (job->options->json) return ctl_print_json(json_incref(job->json));
   ctl_print_table(&job->arena, &table);

@@ -6,6 +6,7 @@
 #include "client/tensorctl/io/progress.h"
 #include "client/tensorctl/io/values.h"
 #include "client/tensorctl/job/published.h"
+#include "core/base/nibbles.h"
 
 static td_handle *new_arguments(ctl_job *job) {
   td_handle *handles = TD_NEW(&job->arena, td_handle, job->info->parameter_count);
@@ -64,7 +65,8 @@ static void show_upload(ctl_job *job, const ctl_tensors *sources) {
   size_t count = 0, bytes = 0;
   const td_shape **leaves = td_list_leaves(&job->arena, &all, &count);
   for (size_t i = 0, next = 0; i < count; i++) {
-    if (td_shape_is_array(leaves[i]) && !(sources && sources->items[next++].handle)) bytes += td_shape_bytes(leaves[i]);
+    if (td_shape_is_array(leaves[i]) && !(sources && sources->items[next++].handle))
+      bytes += td_shape_device_bytes(leaves[i]);
   }
   ctl_show_transfer("uploading", job->session, bytes);
 }
@@ -113,7 +115,8 @@ static td_status check_room(const ctl_job *job) {
   size_t device_count = 0;
   uint64_t limit = td_list_devices(job->session, &device_count)[job->device].memory_limit;
   td_shape all = parameter_tuple(job->info);
-  uint64_t parts[] = {td_shape_total_bytes(&all), td_shape_total_bytes(&job->info->result), job->info->temp_bytes};
+  uint64_t parts[] = {td_shape_total_device_bytes(&all), td_shape_total_device_bytes(&job->info->result),
+                      job->info->temp_bytes};
   uint64_t needed = 0;
   for (size_t i = 0; i < TD_COUNT(parts); i++) {
     if (__builtin_add_overflow(needed, parts[i], &needed)) needed = UINT64_MAX;

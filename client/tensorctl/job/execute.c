@@ -5,6 +5,7 @@
 
 #include "client/tensorctl/io/progress.h"
 #include "client/tensorctl/io/values.h"
+#include "core/base/nibbles.h"
 
 typedef struct feeder {
   ctl_job *job;
@@ -109,7 +110,7 @@ td_status ctl_execute(ctl_job *job, bool keep_outfeed, td_handle *result) {
 }
 
 td_status ctl_output_result(ctl_job *job, td_handle result) {
-  ctl_show_transfer("downloading", job->session, td_shape_total_bytes(&job->info->result));
+  ctl_show_transfer("downloading", job->session, td_shape_total_device_bytes(&job->info->result));
   TD_TRY(ctl_end_progress(td_download(job->session, result, &job->literal, NULL)));
   if (!job->out.path) return td_literal_print(*job->literal, stdout);
   ctl_show_wait("writing");

@@ -4,9 +4,13 @@
 
 #include "compiler/compile.h"
 #include "compiler/passes/passes.h"
+#include "core/base/nibbles.h"
 #include "core/evaluator/evaluator.h"
 #include "core/verify/verify.h"
 #include "tests/fuzz/differential/fuzzer.h"
+
+// What an input has after its last element, if that ends in the middle of a byte. Junk in memory has other bits.
+enum { SPARE_BITS = 0x80 };
 
 const char *optimization_name(size_t number) {
   for (size_t i = 0; i < td_hlo_pass_count; i++) {
@@ -18,9 +22,28 @@ const char *optimization_name(size_t number) {
   return number < TD_COUNT(of_back_end) ? of_back_end[number] : NULL;
 }
 
+void put_array(const trial *t, const datum *array, void *to) {
+  size_t bytes = td_shape_bytes(array->shape);
+  if (!t->packs || !td_type_is_packed(array->shape->type)) {
+    if (bytes) memcpy(to, array->data, bytes);
+    return;
+  }
+  td_pack_nibbles(to, array->data, bytes);
+  if (bytes % 2) ((uint8_t *)to)[bytes / 2] |= SPARE_BITS;
+}
+
+static const char *compare_array(const trial *t, const datum *want, const void *got) {
+  if (!t->packs || !td_type_is_packed(want->shape->type)) return difference(t->arena, want, got);
+  size_t count = td_shape_bytes(want->shape);
+  if (count % 2 && ((const uint8_t *)got)[count / 2] & 0xf0 & ~SPARE_BITS) return "its spare bits are old memory";
+  void *elements = td_arena_alloc(t->arena, count, 1);
+  td_unpack_nibbles(elements, got, count);
+  return difference(t->arena, want, elements);
+}
+
 const char *check_results(const trial *t, void *const *results) {
   for (size_t i = 0; i < t->results.count; i++) {
-    const char *fault = difference(t->arena, t->results.items[i], results[i]);
+    const char *fault = compare_array(t, t->results.items[i], results[i]);
     if (fault) return td_arena_printf(t->arena, "result %zu: %s", i, fault);
   }
   return t->transfers_done == t->transfers.count ? NULL : "a transfer is missing";
@@ -33,9 +56,8 @@ const char *serve_feed(trial *t, const td_shape *shape, bool to_device, void *co
   data_list arrays = {0};
   append_leaves(t->arena, &arrays, moved);
   for (size_t i = 0; i < arrays.count; i++) {
-    size_t bytes = td_shape_bytes(arrays.items[i]->shape);
-    if (to_device && bytes) memcpy(leaves[i], arrays.items[i]->data, bytes);
-    const char *fault = to_device ? NULL : difference(t->arena, arrays.items[i], leaves[i]);
+    if (to_device) put_array(t, arrays.items[i], leaves[i]);
+    const char *fault = to_device ? NULL : compare_array(t, arrays.items[i], leaves[i]);
     if (fault) return td_arena_printf(t->arena, "transfer %zu: %s", t->transfers_done - 1, fault);
   }
   return NULL;
@@ -93,7 +115,7 @@ verdict check(program *p, const td_compile_options *target, const char **fault) 
   datum **values = status ? NULL : judge_computation(&oracle, module->entry, p->arguments.items);
   if (!status && !values) return VERDICT_TURNED_DOWN;
 
-  trial t = {arena, {p->seed}, .transfers = oracle.transfers};
+  trial t = {arena, {p->seed}, .transfers = oracle.transfers, .packs = target->target.kind != TD_TARGET_INTERPRETER};
   for (size_t i = 0; i < p->arguments.count; i++) append_leaves(arena, &t.arguments, p->arguments.items[i]);
   if (values) append_leaves(arena, &t.results, values[module->entry->root->id]);
   if (p->donates) ask_for_aliases(module, &t);

@@ -14,7 +14,8 @@ typedef struct program {
 } program;
 
 // The same seed gives the same program.
-program generate(td_arena *arena, uint64_t seed);
+// Many of its arrays have `usual_type`. The seed chooses that too, if it is TD_INVALID_TYPE.
+program generate(td_arena *arena, uint64_t seed, td_type usual_type);
 
 // NULL past the last.
 const char *optimization_name(size_t number);
@@ -41,7 +42,11 @@ typedef struct trial {
   data_list arguments, results;  // Leaves.
   data_list transfers;
   size_t transfers_done;
+  bool packs;  // Arrays are as a device holds them, and not as the evaluator does.
 } trial;
+
+// Writes an argument or an entry in the trial's form.
+void put_array(const trial *t, const datum *array, void *to);
 
 // These return NULL, or the fault.
 const char *run_plan(trial *t, const Td__Executable *executable);

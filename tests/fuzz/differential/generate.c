@@ -249,12 +249,13 @@ static void make_results(scope *s) {
   s->computation->root = count == 1 && chance(s->d, 70) ? results[0] : emit_tuple(s, count, results);
 }
 
-program generate(td_arena *arena, uint64_t seed) {
+program generate(td_arena *arena, uint64_t seed, td_type usual_type) {
   builder b = {.made = {seed, td_module_new(arena, "fuzz")}, .oracle = {arena, seed}, .choices = {roll(&(dice){seed})}};
   scope entry = open_scope(&b, NULL);
   dice *d = entry.d;
   b.most_elements = chance(d, 4) ? 150000 : ONE_OF(d, int64_t, 24, 24, 200, 200, 1200, 1200, 6000);
   b.usual_type = chance(d, 35) ? TD_F32 : random_type(&entry, TD_CLASS_ANY);
+  if (usual_type) b.usual_type = usual_type;
   b.usual_style = chance(d, 55) ? STYLE_SMALL : (style)between(d, STYLE_FRACTIONS, STYLE_BITS);
   for (size_t i = 0; i < TD_COUNT(b.themes); i++) b.themes[i] = random_maker(d);
   b.made.donates = chance(d, 40);

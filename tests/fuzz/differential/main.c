@@ -25,6 +25,7 @@ static const char usage[] =
     "  --seconds N   stop after N seconds\n"
     "  --failures N  stop after N failures (default: 5)\n"
     "  --cpu MODEL   compile for this CPU, by LLVM's name (default: this machine's)\n"
+    "  --type TYPE   give many arrays this element type (default: each program chooses)\n"
     "  --cuda        compile for the first GPU, and run there\n"
     "  --passes      run the evaluator on the output of the HLO passes, and no back end\n"
     "  --print       print each program whole, and run nothing\n";
@@ -39,6 +40,7 @@ typedef struct progress {
 
 typedef struct session {
   td_compile_options target;
+  td_type usual_type;
   uint64_t end_seed, most_failures;
   time_t deadline;  // 0 for none.
   bool only_prints;
@@ -110,7 +112,7 @@ static void check_batch(const session *s, const program *unused) {
   for (int i = 0; i < BATCH && has_work(s); i++, shared->seed++) {
     td_arena arena = {0};
     alarm(SECONDS_FOR_ONE);
-    program p = generate(&arena, shared->seed);
+    program p = generate(&arena, shared->seed, s->usual_type);
     if (s->only_prints) {
       print_program(&p);
     } else {
@@ -130,7 +132,7 @@ static bool fails_alike(const program *candidate, const void *context) {
 static void report(const session *s, const program *unused) {
   (void)unused;
   td_arena arena = {0};
-  program p = generate(&arena, s->shared->seed);
+  program p = generate(&arena, s->shared->seed, s->usual_type);
   if (fails_alike(&p, s)) p = shrink(p, fails_alike, s);
   printf("// %s\n", fails_alike(&p, s) ? s->shared->fault : "It does not fail again.");
   print_program(&p);
@@ -144,19 +146,20 @@ static bool read_number(const char *text, uint64_t *number) {
 
 // False for wrong usage.
 static bool read_options(int argc, char **argv, session *s, const char **cpu) {
-  static const struct option options[] = {{"seed", required_argument, NULL, 0},
-                                          {"count", required_argument, NULL, 1},
-                                          {"seconds", required_argument, NULL, 2},
-                                          {"failures", required_argument, NULL, 3},
-                                          {"cpu", required_argument, NULL, 'c'},
-                                          {"passes", no_argument, NULL, 'p'},
-                                          {"print", no_argument, NULL, 'P'},
-                                          {"cuda", no_argument, NULL, 'g'},
-                                          {0}};
+  static const struct option options[] = {
+      {"seed", required_argument, NULL, 0},    {"count", required_argument, NULL, 1},
+      {"seconds", required_argument, NULL, 2}, {"failures", required_argument, NULL, 3},
+      {"cpu", required_argument, NULL, 'c'},   {"type", required_argument, NULL, 't'},
+      {"passes", no_argument, NULL, 'p'},      {"print", no_argument, NULL, 'P'},
+      {"cuda", no_argument, NULL, 'g'},        {0}};
   uint64_t count = 0, seconds = 0, *const numbers[] = {&s->shared->seed, &count, &seconds, &s->most_failures};
   for (int option = 0; (option = getopt_long(argc, argv, "", options, NULL)) != -1;) {
     switch (option) {
     case 'c': *cpu = optarg; break;
+    case 't':
+      s->usual_type = td_type_by_name(optarg, strlen(optarg));
+      if (!td_type_is(s->usual_type, TD_CLASS_ANY)) return false;
+      break;
     case 'p': s->target.target.kind = TD_TARGET_INTERPRETER; break;
     case 'g': s->target.target.kind = TD_TARGET_CUDA; break;
     case 'P': s->only_prints = true; break;

@@ -5,6 +5,7 @@
 #include <sys/mman.h>
 #include <unistd.h>
 
+#include "core/base/nibbles.h"
 #include "devices/cpu/loader.h"
 #include "devices/plan.h"
 #include "tests/fuzz/differential/fuzzer.h"
@@ -109,7 +110,7 @@ static bool has_failed(void *context) {
 // Clients may leave anything in the bits that a narrow type does not use.
 static void add_junk(runner *r, td_type type, buffer array) {
   int bits = td_type_of(type)->bits;
-  if (bits >= 8 || chance(&r->t->choices, 50)) return;
+  if (bits >= 8 || td_type_is_packed(type) || chance(&r->t->choices, 50)) return;
   for (size_t i = 0; i < array.bytes; i++) {
     if (type != TD_PRED) array.data[i] = (char)(array.data[i] | roll(&r->t->choices) << bits);
     if (type == TD_PRED && array.data[i]) array.data[i] = (char)between(&r->t->choices, 1, 255);
@@ -118,7 +119,7 @@ static void add_junk(runner *r, td_type type, buffer array) {
 
 static buffer new_array(runner *r, const td_shape *shape) {
   td_type part = td_type_of(shape->type)->component;
-  return new_buffer(r, td_shape_bytes(shape), td_type_size(part ? part : shape->type));
+  return new_buffer(r, td_shape_device_bytes(shape), td_type_size(part ? part : shape->type));
 }
 
 static void run_decoded(runner *r, const td_plan *plan) {
@@ -128,7 +129,7 @@ static void run_decoded(runner *r, const td_plan *plan) {
   for (size_t i = 0; i < t->arguments.count; i++) {
     const datum *argument = t->arguments.items[i];
     buffer array = new_array(r, argument->shape);
-    arguments[i] = memcpy(array.data, argument->data, array.bytes);
+    put_array(t, argument, arguments[i] = array.data);
     add_junk(r, argument->shape->type, array);
     int64_t heir = td_ints_find((td_ints){t->results.count, plan->program->reusable}, (int64_t)i);
     if (heir >= 0 && chance(&t->choices, 80)) {

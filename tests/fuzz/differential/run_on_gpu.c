@@ -6,6 +6,7 @@
 #include <unistd.h>
 
 #include "core/base/message.h"
+#include "core/base/nibbles.h"
 #include "devices/cuda/cuda.h"
 #include "tests/fuzz/differential/fuzzer.h"
 
@@ -62,7 +63,7 @@ static bool succeeds(job *j, td_status status) {
 static td_buffer **new_buffers(job *j, const td_shape *const *leaves, size_t count, void *const *data) {
   td_buffer **made = TD_NEW(j->t->arena, td_buffer *, count);
   for (size_t i = 0; i < count; i++) {
-    size_t bytes = td_shape_bytes(leaves[i]);
+    size_t bytes = td_shape_device_bytes(leaves[i]);
     if (leaves[i]->type == TD_TOKEN || !succeeds(j, gpu->calls->allocate(gpu, bytes, &made[i]))) continue;
     TD_PUSH(j->t->arena, &j->buffers, made[i]);
     if (data) gpu->calls->write(gpu, made[i], 0, (td_bytes){data[i], bytes});
@@ -80,7 +81,7 @@ static void **download(job *j, const td_shape *const *leaves, size_t count, td_b
   void **data = new_arrays(j, leaves, count);
   for (size_t i = 0; i < count; i++) {
     if (!buffers[i]) continue;
-    td_read read = {{mark_done}, 1, &(td_buffer_range){buffers[i], 0, td_shape_bytes(leaves[i])}, data[i]};
+    td_read read = {{mark_done}, 1, &(td_buffer_range){buffers[i], 0, td_shape_device_bytes(leaves[i])}, data[i]};
     gpu->calls->read(gpu, &read);
     succeeds(j, await(&read.command));
   }
@@ -105,8 +106,9 @@ static void resume(job *j, td_stream *stream, td_run *run) {
 static void run_program(job *j, td_stream *stream) {
   const td_program *loaded = j->loaded;
   size_t count = loaded->result_leaf_count;
-  td_buffer **arguments =
-      new_buffers(j, loaded->parameter_leaves, loaded->parameter_leaf_count, leaf_data(j->t->arena, &j->t->arguments));
+  void **inputs = new_arrays(j, loaded->parameter_leaves, loaded->parameter_leaf_count);
+  for (size_t i = 0; i < loaded->parameter_leaf_count; i++) put_array(j->t, j->t->arguments.items[i], inputs[i]);
+  td_buffer **arguments = new_buffers(j, loaded->parameter_leaves, loaded->parameter_leaf_count, inputs);
   td_buffer **results = new_buffers(j, loaded->result_leaves, count, NULL);
   for (size_t i = 0; i < count; i++) {
     if (loaded->reusable[i] >= 0 && chance(&j->t->choices, 80)) results[i] = arguments[loaded->reusable[i]];
