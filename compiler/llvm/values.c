@@ -280,6 +280,17 @@ static ll_value emit_packed_load(ll_scope *s, const kir_node *load, ll_value mas
 
 // ---- Loads and stores ----
 
+// A span needs no mask if it always lies in the buffer. It starts as early as it can, so that the loads of the even and
+// the odd elements become one.
+static void load_gaps_too(ll_scope *s, const kir_node *load, span *run) {
+  const kir_node *index = load->operands[0];
+  int spare = run->length - 1 - run->stride * (s->lanes - 1), before = (int)TD_MIN(index->min, spare);
+  if (index->max + spare - before >= kir_element_count(load->buffer, load->type)) return;
+  run->address = ll_address(s->f, load->type, run->address, ll_index(s->f, -before));
+  run->first = before;
+  run->mask = NULL;
+}
+
 static ll_value emit_load(ll_scope *s, const kir_node *load) {
   const kir_node *index = load->operands[0];
   ll_value mask = access_mask(s, index, load->count > 1 ? load->operands[1] : NULL);
@@ -289,6 +300,7 @@ static ll_value emit_load(ll_scope *s, const kir_node *load) {
                    mask);
   bool branches = has_uniform_guard(s, load);
   span run = find_span(s, load->buffer, load->type, index, branches ? NULL : mask);
+  if (!mask && run.stride > 1) load_gaps_too(s, load, &run);
   ll_value loaded = LLVMConstNull(ll_type(s->f, load->type, run.length));
   ll_region inside = branches ? ll_begin_if(s->f, ll_pick_lanes(s->f, mask, 1, 0, 1), &loaded, 1) : (ll_region){0};
   loaded = with_alignment(s, ll_load(s->f, load->type, run.length, run.address, run.mask), load->type, index, &run);
