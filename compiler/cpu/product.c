@@ -87,8 +87,14 @@ static void multiply_step_inline(ll_scope *s, const ll_walk *walk) {
   const cpu_registers *r = &t->p->registers;
   ll_value step = ll_position_in_tile(s, walk), *b = TD_NEW(t->f->arena, ll_value, (size_t)r->vectors);
   for (int v = 0; v < r->vectors; v++) {
-    ll_scope vector =
-        tile_column_scope(t, s, ll_offset(t->f, t->column, v * r->lanes), r->lanes, cpu_panel_width(t->p));
+    ll_value column = ll_offset(t->f, t->column, v * r->lanes);
+    // A vector that lies wholly past the last column repeats the last one, which is cheaper than a mask.
+    bool repeats = t->p->columns % r->lanes == 0 && t->p->columns % cpu_panel_width(t->p);
+    if (repeats) {
+      column = ll_min(t->f, column, ll_offset(t->f, tile_column_count(t), -1));
+      column = LLVMBuildAnd(t->f->builder, column, ll_index(t->f, -r->lanes), "");
+    }
+    ll_scope vector = tile_column_scope(t, s, column, r->lanes, repeats ? r->lanes : cpu_panel_width(t->p));
     b[v] = ll_emit_lanes(&vector, t->p->b);
   }
   for (int row = 0; row < r->rows; row++) cpu_multiply_row(t->f, r, row, emit_a(t, s, row, step), b, walk->carried);

@@ -37,10 +37,10 @@ ll_value cpu_clear_wanted(const cpu_tile *t) {
 static runs find_runs(const cpu_product *p) {
   if (!p->streamed) return (runs){0};
   const kir_node *index = p->streamed->operands[0];
-  int64_t size = (int64_t)td_type_size(p->streamed->type);
-  int64_t step = cpu_step_stride(p, index) * size, column = kir_factor(index, p->column_loop) * size;
-  runs r = column < step ? (runs){p->steps.tile_points, p->tile_columns * column, step}
-                         : (runs){p->tile_columns, p->steps.tile_points * step, column};
+  int64_t bits = td_type_of(p->streamed->type)->bits;
+  int64_t step = cpu_step_stride(p, index) * bits, column = kir_factor(index, p->column_loop) * bits;
+  runs r = column < step ? (runs){p->steps.tile_points, p->tile_columns * column / 8, step / 8}
+                         : (runs){p->tile_columns, p->steps.tile_points * step / 8, column / 8};
   r.share = kir_ceil_div(r.count, p->tile_rows / p->registers.rows * (p->tile_columns / cpu_panel_width(p)));
   return r;
 }

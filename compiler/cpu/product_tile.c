@@ -54,7 +54,7 @@ void tile_walk_steps(const cpu_tile *t, const ll_scope *outer, int lanes, void (
 }
 
 ll_value tile_address_of(ll_scope *s, const kir_node *load) {
-  return ll_address(s->f, load->type, ll_buffer(s, load->buffer), ll_emit(s, load->operands[0]));
+  return ll_element_address(s, load->buffer, load->type, ll_emit(s, load->operands[0]));
 }
 
 ll_value tile_block_address(const cpu_tile *t, const ll_scope *outer, const kir_node *load) {

@@ -42,7 +42,8 @@ bool kir_is_read_in_place(const kir_stage *stage, const kir_access *access) {
   if (!stage->stores.count || stage->is_ordered || stage->is_scan) return false;
   for (size_t i = 0; i < stage->stores.count; i++) {
     const kir_store *store = &stage->stores.items[i];
-    if (access->index != store->index || td_type_size(access->type) != td_type_size(store->value->type)) return false;
+    if (access->index != store->index || td_type_of(access->type)->bits != td_type_of(store->value->type)->bits)
+      return false;
   }
   return !stage->accumulators.count || !is_in_terms(stage, access->load);
 }
