@@ -5,15 +5,14 @@
 
 // x / 0 is all ones and x % 0 is x. The one division that overflows wraps.
 static kir_node *divide_integers(td_opcode opcode, kir_node *a, kir_node *b) {
-  kir_node *by_zero = kir_is(b, TD_DIR_EQ, 0), *traps = by_zero;
-  if (td_type_is(a->type, TD_CLASS_SIGNED)) {
-    kir_node *least = kir_bits_like(a, KIR_BIT(td_type_of(a->type)->bits - 1));
-    traps = kir_or(traps, kir_and(kir_compare(a, TD_DIR_EQ, least), kir_is(b, TD_DIR_EQ, -1)));
-  }
-  // A plain constant divisor lets the back end multiply instead.
-  bool is_safe = b->kind == KIR_CONSTANT && b != kir_like(b, 0) && b != kir_like(b, -1);
-  kir_node *result = kir_binary(opcode, a, is_safe ? b : kir_select(traps, kir_like(b, 1), b));
-  return kir_select(by_zero, opcode == TD_OP_DIVIDE ? kir_like(a, -1) : a, result);
+  kir_node *by_zero = kir_is(b, TD_DIR_EQ, 0);
+  kir_node *negates =
+      td_type_is(a->type, TD_CLASS_SIGNED) ? kir_is(b, TD_DIR_EQ, -1) : kir_integer(a->stage, TD_PRED, 0);
+  // The choice depends on `b` alone, so a constant stays one. LLVM would drop a division by a choice between 1 and a
+  // constant vector that has a zero in any lane.
+  kir_node *result = kir_binary(opcode, a, kir_select(kir_or(by_zero, negates), kir_like(b, 1), b));
+  if (opcode != TD_OP_DIVIDE) return kir_select(by_zero, a, result);
+  return kir_select(by_zero, kir_like(a, -1), kir_select(negates, kir_negate(a), result));
 }
 
 static kir_node *integer_power(kir_node *base, kir_node *exponent, int bits) {

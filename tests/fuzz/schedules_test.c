@@ -355,6 +355,17 @@ START_TEST(loop_state_is_not_copied_at_each_turn) {
   ck_assert_ptr_null(memmem(loop, (size_t)(end - loop), ": COPY", 6));
 }
 
+// In one vector for each row, the divisor is a constant with lanes of -1 and 0.
+START_TEST(a_zero_among_constant_divisors_spares_the_other_lanes) {
+  const char *body =
+      "x = s32[16,8] parameter(0)\n i = s32[16,8] iota(), iota_dimension=1\n k = s32[] constant(3)\n"
+      "b = s32[16,8] broadcast(k), dimensions={}\n y = s32[16,8] subtract(i, b)\n"
+      "q = s32[16,8] divide(x, y)\n m = s32[16,8] remainder(x, y)\n r = (s32[16,8], s32[16,8]) tuple(q, m)";
+  program p = sample_program(&arena, "", body, STYLE_BITS);
+  disable_optimization(&p, "fold");
+  assert_agreement(p, cpu_options("x86-64-v3"));
+}
+
 Suite *td_test_suite(void) {
   Suite *suite = suite_create("schedules");
   TCase *tests = tcase_create("schedules");
@@ -370,6 +381,7 @@ Suite *td_test_suite(void) {
   tcase_add_test(tests, a_sort_loses_nothing_whatever_its_comparison_answers);
   tcase_add_loop_test(tests, a_gradient_is_the_same_when_it_is_reordered_and_recomputed, 0, 2);
   tcase_add_test(tests, loop_state_is_not_copied_at_each_turn);
+  tcase_add_test(tests, a_zero_among_constant_divisors_spares_the_other_lanes);
   suite_add_tcase(suite, tests);
   return suite;
 }
