@@ -1,5 +1,6 @@
 #include "compiler/cpu/kernel.h"
 
+#include "compiler/cpu/part_prefetch.h"
 #include "compiler/cpu/schedule.h"
 #include "compiler/kernel/analysis.h"
 #include "core/base/limits.h"
@@ -122,6 +123,7 @@ static cpu_schedule schedule_parts(const ll_function *f) {
     bytes = TD_MAX(bytes, stages[i].scratch_bytes);
   }
   for (size_t i = kernel->argument_count; i < kernel->buffers.count; i++) bytes += local_bytes(kernel, i);
+  cpu_plan_part_prefetches(f, stages);
   return (cpu_schedule){stages[0].stage, kernel->part_count, bytes, emit_part, stages, .writes_in_order = true};
 }
 

@@ -1,6 +1,7 @@
 #include "compiler/cpu/nest.h"
 
 #include <stdlib.h>
+#include "compiler/cpu/part_prefetch.h"
 
 typedef struct nest_pass {
   const cpu_nest *nest;
@@ -37,11 +38,18 @@ static ll_value *reduce(ll_scope *s, const nest_pass *pass, void (*body)(ll_scop
   walk.carried = ll_start_accumulators(&inner, walk.lanes * s->lanes);
   walk.carried_count = s->stage->accumulators.count;
   walk.body = body;
+  walk.context = (void *)n;
   if (has_passes) resume(s->f, pass, walk.carried, walk.carried_count);
   ll_emit_walk(&inner, &walk);
   for (size_t i = 0; has_passes && i < walk.carried_count; i++)
     LLVMSetAlignment(LLVMBuildStore(s->f->builder, walk.carried[i], kept_address(s->f, n, i)), sizeof(uint64_t));
   return walk.carried;
+}
+
+static void accumulate(ll_scope *s, const ll_walk *walk) {
+  const cpu_nest *n = walk->context;
+  cpu_prefetch_rows(s, n->prefetches, &n->parallel, &n->reduction);
+  ll_accumulate(s, walk);
 }
 
 // Combines each lane with all those before it.
@@ -89,7 +97,7 @@ static ll_value *reduce_each_lane(ll_scope *s, const nest_pass *pass) {
   ll_bind(&row, s->vector_loop, extent % s->lanes ? ll_min(f, number, ll_index(f, extent - 1)) : number);
   row.lanes = 1;
   row.mask = NULL;
-  ll_value *totals = reduce(&row, pass, ll_accumulate);
+  ll_value *totals = reduce(&row, pass, accumulate);
   for (size_t i = 0; i < count; i++) {
     ll_value partial = ll_fold_lanes(f, &accumulators[i], totals[i], s->lanes);
     ll_store(f, accumulators[i].term->type, partial, queue_slot(s, i, rows.counter), NULL);
@@ -115,7 +123,7 @@ static ll_value *reduce_each_lane(ll_scope *s, const nest_pass *pass) {
 
 static void reduce_and_store(ll_scope *s, const nest_pass *pass) {
   ll_function *f = s->f;
-  ll_value *totals = reduce(s, pass, ll_accumulate);
+  ll_value *totals = reduce(s, pass, accumulate);
   int64_t count = pass->nest->reduction.tile_count;
   ll_region last =
       count > 1 ? ll_begin_if(f, ll_less(f, ll_index(f, count - 2), pass->number), NULL, 0) : (ll_region){0};
@@ -136,6 +144,7 @@ static void emit_point(ll_scope *s, const ll_walk *outer) {
   } else if (s->stage->accumulators.count) {
     reduce_and_store(s, pass);
   } else {
+    cpu_prefetch_rows(s, pass->nest->prefetches, &pass->nest->parallel, &pass->nest->reduction);
     ll_emit_stores(s);
   }
 }
@@ -169,14 +178,16 @@ cpu_schedule cpu_schedule_nest(const td_target *target, const kir_stage *stage, 
   int64_t queue_bytes = n.reduction_lanes > 1 ? 2 * n.parallel_lanes * n.parallel_lanes * (int64_t)sizeof(uint64_t) : 0;
   int64_t scratch_bytes = n.reduction.tile_count > 1 ? kept_bytes(&n) * (int64_t)n.stage->accumulators.count
                                                      : queue_bytes * (int64_t)stage->accumulators.count;
+  cpu_nest *plan = TD_COPY(stage->arena, cpu_nest, &n, 1);
   return (cpu_schedule){n.stage,
                         n.parallel.tile_count,
                         scratch_bytes,
                         emit_tile,
-                        TD_COPY(stage->arena, cpu_nest, &n, 1),
+                        plan,
                         n.reduction.tile_count,
                         .keeps_scratch = true,
-                        .writes_in_order = writes_in_order(&n)};
+                        .writes_in_order = writes_in_order(&n),
+                        .prefetches = stage->is_scan ? NULL : &plan->prefetches};
 }
 
 cpu_schedule cpu_schedule_scalars(const kir_stage *stage) {

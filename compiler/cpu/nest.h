@@ -10,6 +10,7 @@ typedef struct cpu_nest {
   // its own, and the results are gathered into one vector.
   int parallel_lanes, reduction_lanes;
   bool masks_parallel, masks_reduction, unrolls;  // See ll_walk.masks_all.
+  cpu_prefetches prefetches;
 } cpu_nest;
 
 // nest_plan.c

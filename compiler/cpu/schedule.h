@@ -4,6 +4,14 @@
 #include "compiler/kernel/cost.h"
 #include "compiler/llvm/walk.h"
 
+// A part's rows of an array, which a stage fetches bit by bit as it works.
+typedef struct cpu_prefetch {
+  const kir_buffer *buffer;
+  bool is_for_next_part;
+} cpu_prefetch;
+
+typedef TD_VECTOR(cpu_prefetch) cpu_prefetches;
+
 typedef struct cpu_schedule {
   const kir_stage *stage;  // The one that was given, or a rewrite of it.
   int64_t tile_count, scratch_bytes;
@@ -13,7 +21,8 @@ typedef struct cpu_schedule {
   int64_t pass_count;
   // The passes only cut a long tile into pieces: it needs nothing of other tiles, and finds its scratch as it left it.
   bool keeps_scratch;
-  bool writes_in_order;  // A tile writes one short run of each array.
+  bool writes_in_order;        // A tile writes one short run of each array.
+  cpu_prefetches *prefetches;  // In the plan, if it can take any.
 } cpu_schedule;
 
 // `is_alone`: the stage's tiles are the kernel's, to be shared between threads. Only then may it have passes.
