@@ -39,7 +39,7 @@ void cpu_plan_part_prefetches(const ll_function *f, cpu_schedule *stages) {
     size_t best = 0;
     for (size_t s = 1; s < count; s++) best = spare[s] > spare[best] ? s : best;
     double cost = byte * (double)next->buffer->bytes;
-    if (spare[best] < cost / 4 || best == next->first_stage) continue;
+    if (spare[best] < cost || best == next->first_stage) continue;
     spare[best] -= cost;
     TD_PUSH(f->arena, stages[best].prefetches, (cpu_prefetch){next->buffer, best > next->first_stage});
   }
