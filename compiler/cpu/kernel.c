@@ -158,10 +158,14 @@ td_status cpu_emit_kernel(ll_function f, Td__Kernel *description) {
   return td_error(TD_INTERNAL, "a kernel needs too much scratch memory");
 }
 
-void cpu_emit_in_scalars(ll_function *f) {
+int64_t cpu_emit_inline(ll_function *f, bool in_scalars) {
+  int64_t scratch_bytes = 0;
   for (size_t i = 0; i < f->kernel->stages.count; i++) {
-    cpu_schedule schedule = cpu_schedule_scalars(f->kernel->stages.items[i]);
+    const kir_stage *stage = f->kernel->stages.items[i];
+    cpu_schedule schedule = in_scalars ? cpu_schedule_scalars(stage) : schedule_stage(f->target, stage, false);
     ll_scope s = ll_stage_scope(f, schedule.stage);
     emit_stage_of_part(&s, &schedule, NULL);
+    scratch_bytes = TD_MAX(scratch_bytes, schedule.scratch_bytes);
   }
+  return scratch_bytes;
 }

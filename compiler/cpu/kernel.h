@@ -9,5 +9,6 @@ TD_MUST_USE td_status cpu_emit_kernel(ll_function f, Td__Kernel *description);
 // Adds a function with a kernel's signature, and goes to its start.
 void cpu_begin_function(ll_function *f, const char *symbol);
 ll_value cpu_load_slice(ll_function *f, size_t number);
-// Writes out every point of a kernel that has one part, where the builder stands. `f` has its buffers.
-void cpu_emit_in_scalars(ll_function *f);
+// Emits a kernel that has one part where the builder stands, and returns the scratch that it needs. `f` has its
+// buffers.
+int64_t cpu_emit_inline(ll_function *f, bool in_scalars);

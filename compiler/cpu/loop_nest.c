@@ -3,6 +3,7 @@
 #include "compiler/cpu/loop_nest.h"
 
 #include <math.h>
+#include <string.h>
 
 #include "compiler/cpu/kernel.h"
 #include "compiler/llvm/module.h"
@@ -16,8 +17,11 @@ typedef struct emitter {
   LLVMBasicBlockRef *blocks;  // By target.
   ll_value *slices, *arrays;  // By array: where it is between calls, and where it is meanwhile.
   ll_value progress, *counters, budget;
+  int64_t scratch_bytes;
   size_t repeats_done;
-  LLVMBasicBlockRef inner_test;  // Of the innermost counted loop that is being emitted, or NULL.
+  // Of the innermost counted loop that is being emitted, or NULL.
+  LLVMBasicBlockRef inner_test;
+  ll_value inner_counter;
 } emitter;
 
 static LLVMBasicBlockRef new_block(const emitter *e) {
@@ -29,7 +33,7 @@ static ll_value allocate(const emitter *e, int64_t bytes) {
   LLVMBasicBlockRef present = LLVMGetInsertBlock(e->builder);
   LLVMPositionBuilderBefore(e->builder, LLVMGetFirstInstruction(e->entry));
   ll_value room = LLVMBuildAlloca(e->builder, LLVMArrayType2(ll_type(e->f, TD_U8, 1), (uint64_t)bytes), "");
-  LLVMSetAlignment(room, 16);
+  LLVMSetAlignment(room, bytes < 64 ? 16 : 64);
   LLVMPositionBuilderAtEnd(e->builder, present);
   return room;
 }
@@ -106,10 +110,18 @@ static int64_t turn_cost(const emitter *e, size_t head) {
   return (int64_t)ceil(e->nest->stops.items[stop_at(e, head)].turn_cost);
 }
 
-// Goes on in a new block if the condition holds. Returns the block for when it does not.
-static LLVMBasicBlockRef go_on_if(const emitter *e, ll_value condition) {
+// Goes on in a new block if the condition holds. Returns the block for when it does not. The likely way
+// gets the registers.
+static LLVMBasicBlockRef go_on_if(const emitter *e, ll_value condition, bool is_likely) {
   LLVMBasicBlockRef taken = new_block(e), other = new_block(e);
-  LLVMBuildCondBr(e->builder, condition, taken, other);
+  ll_value branch = LLVMBuildCondBr(e->builder, condition, taken, other);
+  LLVMContextRef context = e->f->context;
+  LLVMTypeRef weight = LLVMInt32TypeInContext(context);
+  LLVMMetadataRef weights[] = {LLVMMDStringInContext2(context, "branch_weights", strlen("branch_weights")),
+                               LLVMValueAsMetadata(LLVMConstInt(weight, is_likely ? 1000 : 1, false)),
+                               LLVMValueAsMetadata(LLVMConstInt(weight, is_likely ? 1 : 1000, false))};
+  LLVMSetMetadata(branch, LLVMGetMDKindIDInContext(context, "prof", strlen("prof")),
+                  LLVMMetadataAsValue(context, LLVMMDNodeInContext2(context, weights, TD_COUNT(weights))));
   LLVMPositionBuilderAtEnd(e->builder, taken);
   return other;
 }
@@ -117,7 +129,7 @@ static LLVMBasicBlockRef go_on_if(const emitter *e, ll_value condition) {
 static void emit_next_turn(const emitter *e, size_t head) {
   ll_value left = ll_offset(e->f, load_word(e, e->budget), -turn_cost(e, head));
   store_word(e, e->budget, left);
-  LLVMBasicBlockRef has_time = go_on_if(e, ll_less(e->f, left, ll_index(e->f, 0)));
+  LLVMBasicBlockRef has_time = go_on_if(e, ll_less(e->f, left, ll_index(e->f, 0)), false);
   emit_return(e, stop_at(e, head));
   LLVMPositionBuilderAtEnd(e->builder, has_time);
   LLVMBuildBr(e->builder, e->blocks[head]);
@@ -125,7 +137,7 @@ static void emit_next_turn(const emitter *e, size_t head) {
 
 // ---- Statements ----
 
-static void emit_inline(const emitter *e, const kir_statement *statement) {
+static void emit_inline(emitter *e, const kir_statement *statement) {
   ll_function f = *e->f;
   ll_set_kernel(&f, statement->kernel);
   f.buffers = TD_NEW(f.arena, ll_value, f.kernel->buffers.count);
@@ -133,10 +145,11 @@ static void emit_inline(const emitter *e, const kir_statement *statement) {
     f.buffers[i] = i < statement->arrays.count ? e->arrays[statement->arrays.items[i]]
                                                : allocate(e, f.kernel->buffers.items[i]->bytes);
   }
-  cpu_emit_in_scalars(&f);
+  int64_t scratch_bytes = cpu_emit_inline(&f, statement->is_in_scalars);
+  e->scratch_bytes = TD_MAX(e->scratch_bytes, scratch_bytes);
 }
 
-static void emit_call(const emitter *e, const kir_statement *statement) {
+static void emit_call(emitter *e, const kir_statement *statement) {
   ll_function *f = e->f;
   const Td__Kernel *callee = e->callees[statement->callee];
   ll_value slices = allocate(e, (int64_t)(statement->arrays.count * sizeof(void *)));
@@ -155,13 +168,14 @@ static void emit_switch(const emitter *e, const kir_statement *statement) {
     LLVMAddCase(choice, ll_integer_like(e->f, index, (int64_t)i), e->blocks[targets.items[i]]);
 }
 
-static void set_induction(const emitter *e, const kir_statement *repeat, ll_value turn) {
-  kir_induction induction = repeat->induction;
-  if (!induction.type) return;
-  ll_value value = LLVMBuildMul(e->builder, turn, ll_index(e->f, (int64_t)induction.step), "");
-  value = LLVMBuildAdd(e->builder, value, ll_index(e->f, (int64_t)induction.start), "");
-  value = LLVMBuildTrunc(e->builder, value, ll_type(e->f, induction.type, 1), "");
-  ll_store(e->f, induction.type, value, e->arrays[repeat->arrays.items[0]], NULL);
+static void set_inductions(const emitter *e, const kir_statement *repeat, ll_value turn) {
+  for (size_t i = 0; i < repeat->inductions.count; i++) {
+    kir_induction induction = repeat->inductions.items[i];
+    ll_value value = LLVMBuildMul(e->builder, turn, ll_index(e->f, (int64_t)induction.step), "");
+    value = LLVMBuildAdd(e->builder, value, ll_index(e->f, (int64_t)induction.start), "");
+    value = LLVMBuildTrunc(e->builder, value, ll_type(e->f, induction.type, 1), "");
+    ll_store(e->f, induction.type, value, e->arrays[repeat->arrays.items[i]], NULL);
+  }
 }
 
 static bool is_innermost(const emitter *e, size_t head) {
@@ -173,6 +187,10 @@ static bool is_innermost(const emitter *e, size_t head) {
 
 static ll_value is_below(const emitter *e, ll_value a, ll_value b) {
   return LLVMBuildICmp(e->builder, LLVMIntULT, a, b, "");
+}
+
+static void count_turn(const emitter *e, ll_value counter) {
+  store_word(e, counter, LLVMBuildAdd(e->builder, load_word(e, counter), ll_index(e->f, 1), ""));
 }
 
 // An innermost loop works out beforehand how many turns the budget allows, so that each turn has only one test.
@@ -187,22 +205,23 @@ static void emit_repeat(emitter *e, const kir_statement *statement, size_t head)
     allowed = LL_CALL(f, "llvm.umin", allowed, LLVMBuildSub(e->builder, count, first, ""));
     limit = LLVMBuildAdd(e->builder, first, allowed, "");
     e->inner_test = new_block(e);
+    e->inner_counter = counter;
     LLVMBuildBr(e->builder, e->inner_test);
     LLVMPositionBuilderAtEnd(e->builder, e->inner_test);
   }
   ll_value turn = load_word(e, counter);
-  LLVMBasicBlockRef ended = go_on_if(e, is_below(e, turn, limit));
+  LLVMBasicBlockRef ended = go_on_if(e, is_below(e, turn, limit), true);
   ll_intrinsic(f, "llvm.assume", 0, NULL, 1, (ll_value[]){is_below(e, turn, count)});
-  set_induction(e, statement, turn);
-  store_word(e, counter, LLVMBuildAdd(e->builder, turn, ll_index(f, 1), ""));
+  set_inductions(e, statement, turn);
+  if (!e->inner_test) count_turn(e, counter);
   LLVMBuildBr(e->builder, e->blocks[statement->targets.items[0]]);
 
   LLVMPositionBuilderAtEnd(e->builder, ended);
-  set_induction(e, statement, turn);
+  set_inductions(e, statement, turn);
   if (e->inner_test) {
     ll_value turns = LLVMBuildSub(e->builder, turn, first, "");
     store_word(e, e->budget, ll_scale_add(f, turns, -turn_cost(e, head), load_word(e, e->budget)));
-    ended = go_on_if(e, is_below(e, turn, count));
+    ended = go_on_if(e, is_below(e, turn, count), false);
     emit_return(e, stop_at(e, head));
     LLVMPositionBuilderAtEnd(e->builder, ended);
   }
@@ -229,6 +248,7 @@ static void emit_statement(emitter *e, size_t number) {
   case KIR_JUMP: next = statement->targets.items[0]; break;
   }
   if (next <= number && e->inner_test) {
+    count_turn(e, e->inner_counter);
     LLVMBuildBr(e->builder, e->inner_test);
     e->inner_test = NULL;
   } else if (next <= number) {
@@ -272,5 +292,6 @@ td_status cpu_emit_loop_nest(ll_function f, const kir_loop_nest *nest, Td__Kerne
       emit_return(&e, i - count);
     }
   }
+  description->scratch_bytes = (uint64_t)e.scratch_bytes;
   return describe(nest, callees, description);
 }

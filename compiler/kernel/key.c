@@ -82,8 +82,13 @@ void kir_add_loop_nest_key(td_arena *arena, td_text *key, const kir_loop_nest *n
   }
   for (size_t i = 0; i < nest->statements.count; i++) {
     const kir_statement *statement = &nest->statements.items[i];
-    WRITE(&w, statement->kind, (int64_t)statement->count, statement->is_inline, statement->callee);
-    WRITE(&w, statement->induction.type, (int64_t)statement->induction.start, (int64_t)statement->induction.step);
+    WRITE(&w, statement->kind, (int64_t)statement->count, statement->is_inline, statement->is_in_scalars,
+          statement->callee);
+    WRITE(&w, (int64_t)statement->inductions.count);
+    for (size_t k = 0; k < statement->inductions.count; k++) {
+      kir_induction induction = statement->inductions.items[k];
+      WRITE(&w, induction.type, (int64_t)induction.start, (int64_t)induction.step);
+    }
     write_numbers(&w, statement->arrays);
     write_numbers(&w, statement->targets);
     if (statement->is_inline) kir_add_kernel_key(arena, key, statement->kernel);

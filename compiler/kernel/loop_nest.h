@@ -18,19 +18,22 @@ typedef TD_VECTOR(size_t) kir_numbers;
 
 // An integer that a counted loop steps evenly. The loop sets it from its turn, so that its range is known.
 typedef struct kir_induction {
-  td_type type;  // TD_INVALID_TYPE if there is none.
+  td_type type;
   uint64_t start, step;
 } kir_induction;
 
+typedef TD_VECTOR(kir_induction) kir_inductions;
+
 typedef struct kir_statement {
   kir_statement_kind kind;
-  kir_numbers arrays;       // For a kernel, its arguments.
-  kir_numbers targets;      // Statements. The numbers after the last statement's stand for the exits.
-  uint64_t count;           // Of a REPEAT.
-  kir_induction induction;  // Of a REPEAT, in its one array.
+  kir_numbers arrays;         // For a kernel, its arguments.
+  kir_numbers targets;        // Statements. The numbers after the last statement's stand for the exits.
+  uint64_t count;             // Of a REPEAT.
+  kir_inductions inductions;  // Of a REPEAT: one for each of its arrays.
   const kir_kernel *kernel;
-  bool is_inline;   // Otherwise the kernel is compiled by itself, and called.
-  uint32_t callee;  // Its number in the plan.
+  bool is_in_scalars;  // All its loops are written out.
+  bool is_inline;      // Otherwise the kernel is compiled by itself, and called.
+  uint32_t callee;     // Its number in the plan.
 } kir_statement;
 
 typedef struct kir_carried_array {

@@ -140,6 +140,7 @@ kir_stage *kir_interleave_reduction(const kir_stage *stage, int ways) {
 typedef struct reduction_cut {
   size_t first, loop;
   int64_t run;
+  bool has_blocks_first;
 } reduction_cut;
 
 static reduction_cut choose_cut(const kir_stage *stage, int64_t block) {
@@ -166,9 +167,9 @@ static kir_node *add_block_loops(kir_rewriter *r, reduction_cut cut, kir_loop_ki
 }
 
 static kir_node *partial_index(const kir_rewriter *r, reduction_cut cut, kir_node *block_number) {
-  for (size_t i = 0; i < cut.first; i++)
-    block_number = kir_scale_add(block_number, r->from->loops[i].extent, r->counters[i]);
-  return block_number;
+  kir_node *point = cut.has_blocks_first ? block_number : kir_index(r->to, 0);
+  for (size_t i = 0; i < cut.first; i++) point = kir_scale_add(point, r->from->loops[i].extent, r->counters[i]);
+  return cut.has_blocks_first ? point : kir_scale_add(point, block_number->max + 1, block_number);
 }
 
 // Neutral where the last block is short. A matrix product stays one.
@@ -180,8 +181,9 @@ static kir_node *padded_term(kir_rewriter *r, kir_accumulator accumulator, kir_n
 
 static kir_stage *reduce_blocks(const kir_stage *stage, reduction_cut cut, kir_buffer **partials) {
   kir_rewriter r = kir_begin_rewrite(stage, NULL);
+  if (!cut.has_blocks_first) kir_keep_loops(&r, 0, cut.first);
   kir_node *block_number = add_block_loops(&r, cut, KIR_PARALLEL);
-  kir_keep_loops(&r, 0, cut.first);
+  if (cut.has_blocks_first) kir_keep_loops(&r, 0, cut.first);
   kir_node *index = partial_index(&r, cut, block_number);
   r.counters[cut.loop] = kir_scale_add(r.counters[cut.loop], cut.run, kir_add_loop(r.to, KIR_REDUCTION, cut.run));
   kir_keep_loops(&r, cut.loop + 1, stage->loop_count);
@@ -216,8 +218,10 @@ static kir_stage *reduce_partials(const kir_stage *stage, reduction_cut cut, kir
   return r.to;
 }
 
-void kir_split_reduction(kir_stage *stage, int64_t block, kir_buffer **partials, kir_stage *halves[2]) {
+void kir_split_reduction(kir_stage *stage, int64_t block, bool has_blocks_first, kir_buffer **partials,
+                         kir_stage *halves[2]) {
   reduction_cut cut = choose_cut(stage, block);
+  cut.has_blocks_first = has_blocks_first;
   halves[0] = kir_simplify_loops(reduce_blocks(stage, cut, partials));
   halves[1] = kir_simplify_loops(reduce_partials(stage, cut, partials));
 }

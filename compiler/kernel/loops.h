@@ -17,5 +17,7 @@ kir_stage *kir_put_loops_first(kir_stage *stage, uint64_t loops);
 kir_stage *kir_interleave_reduction(const kir_stage *stage, int ways);
 
 // For a reduction in any order: one stage that reduces blocks of about `block` terms into `partials`, whose size is
-// set here, and one that reduces those. `partials` has a buffer for each accumulator.
-void kir_split_reduction(kir_stage *stage, int64_t block, kir_buffer **partials, kir_stage *halves[2]);
+// set here, and one that reduces those. `partials` has a buffer for each accumulator. The loops over blocks go before
+// or after the parallel loops.
+void kir_split_reduction(kir_stage *stage, int64_t block, bool has_blocks_first, kir_buffer **partials,
+                         kir_stage *halves[2]);

@@ -253,7 +253,7 @@ static bool has_long_rows(const fuser *f, const td_instruction *reduce) {
   size_t bytes = td_shape_bytes(shape);
   for (size_t d = 0; bytes && d < shape->rank && !td_ints_contain(reduce->attributes->dimensions, (int64_t)d); d++)
     bytes /= (size_t)shape->dims[d];
-  return bytes > (size_t)td_cached_bytes(f->target) / 2;
+  return bytes > (size_t)td_cached_bytes(f->target);
 }
 
 static void add_reading(reading *known, reading another) {

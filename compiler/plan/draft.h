@@ -45,9 +45,9 @@ typedef struct td_step {
   bool is_doubled;              // Of a loop's label: the body is written out twice.
   size_t feed;
   uint64_t count;
-  kir_induction induction;        // Of a REPEAT,
-  kir_buffer *counter;            // and where it is.
-  struct td_compiled_loop *loop;  // That does this step, or NULL.
+  kir_inductions inductions;         // Of a REPEAT,
+  TD_VECTOR(kir_buffer *) counters;  // and where each is.
+  struct td_compiled_loop *loop;     // That does this step, or NULL.
   int loop_depth;
   size_t position;
 } td_step;

@@ -15,7 +15,7 @@ static bool suits_scalars(const kir_stage *stage) {
   return kir_scalar_op_count(stage) <= (longest < LONG_LOOP ? MOST_OPS : MOST_OPS_OF_A_LONG_LOOP);
 }
 
-static bool is_inline(const kir_kernel *kernel) {
+static bool is_in_scalars(const kir_kernel *kernel) {
   for (size_t i = 0; i < kernel->stages.count; i++) {
     if (!suits_scalars(kernel->stages.items[i])) return false;
   }
@@ -27,13 +27,23 @@ static double step_cost(const td_target *target, const td_step *step) {
   if (step->is_void) return 0;
   if (step->kind == TD__STEP__KIND__COPY) return 1 + byte * (double)step->operands.items[0].buffer->bytes;
   if (step->kind != TD__STEP__KIND__KERNEL) return 1;
-  bool in_scalars = is_inline(&step->kernel);
+  bool in_scalars = is_in_scalars(&step->kernel);
   double cost = in_scalars ? 0 : call;
   for (size_t i = 0; i < step->kernel.stages.count; i++) {
     const kir_stage *stage = step->kernel.stages.items[i];
     cost += in_scalars ? scalar_op * kir_scalar_op_count(stage) : call + kir_stage_cost(target, stage);
   }
   return cost;
+}
+
+// Then its constants are set up once for the loop, and the scalars that it reads stay in registers.
+static bool is_as_short_as_a_call(const td_target *target, const td_step *step) {
+  const double longest_cost = 250;
+  for (size_t i = 0; i < step->kernel.stages.count; i++) {
+    const kir_stage *stage = step->kernel.stages.items[i];
+    if (stage->sort || kir_is_matrix_product(stage)) return false;
+  }
+  return step->kernel.part_count == 1 && step_cost(target, step) <= longest_cost;
 }
 
 static bool is_head(const td_step *step) {
@@ -93,16 +103,18 @@ static void add_statement(builder *b, td_step *step) {
       [TD__STEP__KIND__JUMP] = KIR_JUMP,     [TD__STEP__KIND__BRANCH] = KIR_BRANCH,
       [TD__STEP__KIND__SWITCH] = KIR_SWITCH, [TD__STEP__KIND__REPEAT] = KIR_REPEAT};
   td_arena *arena = b->draft->arena;
-  kir_statement statement = {kinds[step->kind], .count = step->count, .induction = step->induction};
+  kir_statement statement = {kinds[step->kind], .count = step->count, .inductions = step->inductions};
   for (const td_step_operand *o = step->operands.items; o < step->operands.items + step->operands.count; o++) {
     size_t number = number_array(b, o->buffer, o->usage == TD_WRITE || o->usage == TD_UPDATE);
     if (statement.kind != KIR_KERNEL) TD_PUSH(arena, &statement.arrays, number);
   }
-  if (step->counter) TD_PUSH(arena, &statement.arrays, number_array(b, step->counter, true));
+  for (size_t i = 0; i < step->counters.count; i++)
+    TD_PUSH(arena, &statement.arrays, number_array(b, step->counters.items[i], true));
   if (statement.kind == KIR_KERNEL) {
     if (!step->kernel.buffers.count) kir_list_buffers(arena, &step->kernel);
     statement.kernel = &step->kernel;
-    statement.is_inline = is_inline(&step->kernel);
+    statement.is_in_scalars = is_in_scalars(&step->kernel);
+    statement.is_inline = statement.is_in_scalars || is_as_short_as_a_call(b->draft->target, step);
     for (size_t i = 0; i < step->kernel.argument_count; i++)
       TD_PUSH(arena, &statement.arrays, number_array(b, step->kernel.buffers.items[i], false));
   }

@@ -132,13 +132,16 @@ static bool has_state_to_copy(const scheduler *s, const td_instruction *instruct
   return root->opcode != TD_OP_TUPLE || s->draft->target->kind != TD_TARGET_CPU;
 }
 
-static void set_count(const loop *l, td_loop_counter counter, uint64_t bodies, td_step *repeat) {
-  repeat->count = counter.count / bodies;
+static void list_inductions(scheduler *s, const loop *l, uint64_t bodies, td_step *repeat) {
   const td_shape *state = l->instruction->shape;
-  td_type type = counter.part < 0 ? state->type : state->elements[counter.part].type;
-  if (td_type_of(type)->bits < 8 || !counter.step) return;
-  repeat->induction = (kir_induction){type, counter.start, counter.step * bodies};
-  repeat->counter = counter.part < 0 ? l->state.buffer : l->state.elements[counter.part].buffer;
+  for (size_t i = 0; i < state->tuple_size; i++) {
+    kir_induction induction = {state->elements[i].type};
+    if (!td_is_induction(l->instruction, i, &induction.start, &induction.step) || td_type_of(induction.type)->bits < 8)
+      continue;
+    induction.step *= bodies;
+    TD_PUSH(s->arena, &repeat->inductions, induction);
+    TD_PUSH(s->arena, &repeat->counters, l->state.elements[i].buffer);
+  }
 }
 
 // A short body is written out twice. State that cannot be updated in place then goes back and forth between two
@@ -146,8 +149,8 @@ static void set_count(const loop *l, td_loop_counter counter, uint64_t bodies, t
 static td_status schedule_while(scheduler *s, const td_instruction *instruction, td_storage operand,
                                 td_storage *result) {
   enum { MOST_DOUBLED_STEPS = 64 };
-  td_loop_counter counter = {0};
-  loop l = {instruction, new_storage(s, instruction->shape), td_find_loop_counter(instruction, &counter)};
+  uint64_t count = 0;
+  loop l = {instruction, new_storage(s, instruction->shape), td_trip_count(instruction, &count)};
   *result = l.state;
   leaves initial = leaves_of(s, instruction->shape, operand), state = leaves_of(s, instruction->shape, l.state);
   td_step **first_copies = TD_NEW(s->arena, td_step *, state.count);
@@ -164,7 +167,8 @@ static td_status schedule_while(scheduler *s, const td_instruction *instruction,
                  s->draft->steps.count - first_step <= MOST_DOUBLED_STEPS && has_state_to_copy(s, instruction);
   head->opens = instruction;
   head->is_doubled = doubles;
-  if (l.is_counted) set_count(&l, counter, doubles ? 2 : 1, test);
+  test->count = doubles ? count / 2 : count;
+  if (l.is_counted) list_inductions(s, &l, doubles ? 2 : 1, test);
   if (!doubles) {
     carry_state(s, &l, next);
   } else {
@@ -179,7 +183,7 @@ static td_status schedule_while(scheduler *s, const td_instruction *instruction,
     carry_state(s, &l, next);
   }
   TD_PUSH(s->arena, &test->targets, add_label(s));
-  if (!doubles || counter.count % 2 == 0) return NULL;
+  if (!doubles || count % 2 == 0) return NULL;
   TD_TRY(add_turn(s, &l, &l.state));
   add_label(s);
   return NULL;

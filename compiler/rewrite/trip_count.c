@@ -49,6 +49,16 @@ static bool read_step(const td_instruction *loop, int64_t counter, wide *step) {
   return true;
 }
 
+bool td_is_induction(const td_instruction *loop, size_t part, uint64_t *start, uint64_t *step) {
+  const td_instruction *initial = part_of(loop->operands[0], (int64_t)part);
+  if (!initial || initial->shape->rank || !td_type_is(initial->shape->type, TD_CLASS_INTEGER)) return false;
+  wide first = 0, change = 0;
+  if (!read_constant(initial, &first) || !read_step(loop, (int64_t)part, &change)) return false;
+  *start = (uint64_t)first;
+  *step = (uint64_t)change;
+  return true;
+}
+
 // For a counter that is `gap` below its bound and goes on while `counter DIRECTION bound`. Negative if it never stops.
 static wide count_steps(td_direction direction, wide gap, wide step) {
   switch (direction) {
@@ -61,7 +71,7 @@ static wide count_steps(td_direction direction, wide gap, wide step) {
   }
 }
 
-static bool count_with(const td_instruction *loop, size_t counter_side, td_loop_counter *found) {
+static bool count_with(const td_instruction *loop, size_t counter_side, uint64_t *count) {
   const td_instruction *test = loop->called[0]->root;
   int64_t counter = part_read_by(test->operands[counter_side]);
   wide start = 0, step = 0, bound = 0;
@@ -75,11 +85,11 @@ static bool count_with(const td_instruction *loop, size_t counter_side, td_loop_
   wide span = (wide)1 << type->bits, lowest = type->type_class == TD_CLASS_SIGNED ? -span / 2 : 0;
   wide last = start + steps * step;
   if (steps < 0 || last < lowest || last >= lowest + span) return false;
-  *found = (td_loop_counter){(uint64_t)start, (uint64_t)step, (uint64_t)steps, counter};
+  *count = (uint64_t)steps;
   return true;
 }
 
-bool td_find_loop_counter(const td_instruction *loop, td_loop_counter *counter) {
+bool td_trip_count(const td_instruction *loop, uint64_t *count) {
   const td_computation *condition = loop->called[0];
   for (size_t i = 0; i < condition->instructions.count; i++) {
     const td_instruction *instruction = condition->instructions.items[i];
@@ -87,12 +97,5 @@ bool td_find_loop_counter(const td_instruction *loop, td_loop_counter *counter) 
   }
   const td_instruction *test = condition->root;
   if (test->opcode != TD_OP_COMPARE || !td_type_is(test->operands[0]->shape->type, TD_CLASS_INTEGER)) return false;
-  return count_with(loop, 0, counter) || count_with(loop, 1, counter);
-}
-
-bool td_trip_count(const td_instruction *loop, uint64_t *count) {
-  td_loop_counter counter = {.count = *count};
-  bool is_counted = td_find_loop_counter(loop, &counter);
-  *count = counter.count;
-  return is_counted;
+  return count_with(loop, 0, count) || count_with(loop, 1, count);
 }
