@@ -25,7 +25,8 @@ static const char *choose_passes(td_steps kernels) {
   for (size_t i = 0; i < kernels.count; i++) {
     if (kernels.items[i]->kind == TD__STEP__KIND__KERNEL) continue;
     return "function(sroa,early-cse,simplifycfg,correlated-propagation,instcombine<no-verify-fixpoint>,"
-           "loop-mssa(loop-rotate,licm,simple-loop-unswitch<nontrivial>),simplifycfg,loop-simplify,loop-load-elim,"
+           "loop-mssa(loop-rotate,licm,simple-loop-unswitch<nontrivial>),simplifycfg,loop-simplify,loop-load-elim,loop-"
+           "unroll<O1;no-partial;no-runtime;no-peeling;full-unroll-max=0>,"
            "simplifycfg)";
   }
   return "function(sroa,early-cse,instcombine<no-verify-fixpoint>,simplifycfg,loop-mssa(licm))";

@@ -2,6 +2,7 @@
 // are in their slices only while the function is not running.
 #include "compiler/cpu/loop_nest.h"
 
+#include <llvm-c/DebugInfo.h>
 #include <math.h>
 #include <string.h>
 
@@ -235,6 +236,20 @@ static void emit_branch(const emitter *e, const kir_statement *statement) {
                   e->blocks[statement->targets.items[1]]);
 }
 
+enum { MOST_UNROLLED_COST = 16, UNROLLED_TURNS = 4 };
+
+// A loop's metadata starts with itself.
+static void ask_for_unrolling(ll_function *f, ll_value jump) {
+  static const char name[] = "llvm.loop.unroll.count";
+  LLVMMetadataRef count[] = {LLVMMDStringInContext2(f->context, name, strlen(name)),
+                             LLVMValueAsMetadata(LLVMConstInt(ll_type(f, TD_S32, 1), UNROLLED_TURNS, false))};
+  LLVMMetadataRef parts[] = {LLVMTemporaryMDNode(f->context, NULL, 0), LLVMMDNodeInContext2(f->context, count, 2)};
+  LLVMMetadataRef loop = LLVMMDNodeInContext2(f->context, parts, 2);
+  LLVMMetadataReplaceAllUsesWith(parts[0], loop);
+  LLVMSetMetadata(jump, LLVMGetMDKindIDInContext(f->context, "llvm.loop", strlen("llvm.loop")),
+                  LLVMMetadataAsValue(f->context, loop));
+}
+
 static void emit_statement(emitter *e, size_t number) {
   const kir_statement *statement = &e->nest->statements.items[number];
   const size_t *arrays = statement->arrays.items;
@@ -249,7 +264,8 @@ static void emit_statement(emitter *e, size_t number) {
   }
   if (next <= number && e->inner_test) {
     count_turn(e, e->inner_counter);
-    LLVMBuildBr(e->builder, e->inner_test);
+    ll_value jump = LLVMBuildBr(e->builder, e->inner_test);
+    if (turn_cost(e, next) <= MOST_UNROLLED_COST) ask_for_unrolling(e->f, jump);
     e->inner_test = NULL;
   } else if (next <= number) {
     emit_next_turn(e, next);
