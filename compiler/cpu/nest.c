@@ -2,6 +2,7 @@
 
 #include <stdlib.h>
 #include "compiler/cpu/part_prefetch.h"
+#include "compiler/cpu/shortcuts.h"
 
 typedef struct nest_pass {
   const cpu_nest *nest;
@@ -145,7 +146,7 @@ static void emit_point(ll_scope *s, const ll_walk *outer) {
     reduce_and_store(s, pass);
   } else {
     cpu_prefetch_rows(s, pass->nest->prefetches, &pass->nest->parallel, &pass->nest->reduction);
-    ll_emit_stores(s);
+    cpu_emit_stores_with_shortcut(s);
   }
 }
 

@@ -97,17 +97,14 @@ static void choose_vector_loops(const kir_stage *stage, int lanes, choice *paral
 }
 
 // A reduction waits on its last step, and a long formula on itself. Several registers at a time keep the core busy.
-static int register_count(const td_target *target, const kir_stage *stage) {
+static int register_count(const kir_stage *stage) {
   bool reduces = kir_loops_of_kind(stage, KIR_REDUCTION);
   int size = 0;
   for (size_t i = 0; i < stage->live.count; i++)
     size += !reduces || is_in_step(stage, stage->live.items[i]) ? kir_op_count(stage->live.items[i]) : 0;
   double trips = kir_trip_count(stage, UINT64_MAX);
   // More registers are more code, which only a long run pays for.
-  if (!reduces)
-    return size < 24 || size > 400 || trips < 1 << 15                         ? 1
-           : size >= 64 && trips >= 1 << 19 && target->vector_registers >= 32 ? 4
-                                                                              : 2;
+  if (!reduces) return size < 10 || size > 400 ? 1 : trips >= 1 << 18 ? 4 : size >= 24 && trips >= 1 << 15 ? 2 : 1;
   if (trips < 4096 || stage->is_scan) return 1;
   return size <= 24 ? 4 : size <= 48 ? 2 : 1;
 }
@@ -117,8 +114,8 @@ static void widen(const td_target *target, const kir_stage *stage, choice *c) {
     c->lanes = TD_MIN(c->lanes, target->vector_bytes / 4);
     return;
   }
-  for (int more = register_count(target, stage);
-       c->lanes > 1 && more > 1 && 2 * c->lanes <= stage->loops[c->loop].extent; more /= 2)
+  for (int more = register_count(stage); c->lanes > 1 && more > 1 && 2 * c->lanes <= stage->loops[c->loop].extent;
+       more /= 2)
     c->lanes *= 2;
 }
 

@@ -35,6 +35,8 @@ void ll_bind_accumulators(ll_scope *s, kir_kind kind, const ll_value *values);
 ll_value ll_emit(ll_scope *s, const kir_node *node);
 // With all the scope's lanes, even if it does not vary.
 ll_value ll_emit_lanes(ll_scope *s, const kir_node *node);
+// Of an index that moves evenly with the vector loop.
+ll_value ll_emit_first_lane(ll_scope *s, const kir_node *index);
 // Emits all that needs no further loop.
 void ll_hoist(ll_scope *s);
 void ll_emit_stores(ll_scope *s);

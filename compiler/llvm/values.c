@@ -365,6 +365,10 @@ ll_value ll_emit_lanes(ll_scope *s, const kir_node *node) {
   return ll_splat(s->f, emit_value_operand(s, node), s->lanes);
 }
 
+ll_value ll_emit_first_lane(ll_scope *s, const kir_node *index) {
+  return scalar_terms(s, index);
+}
+
 void ll_hoist(ll_scope *s) {
   for (size_t i = 0; i < s->stage->live.count; i++) {
     const kir_node *node = s->stage->live.items[i];
