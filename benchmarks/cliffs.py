@@ -9,6 +9,7 @@ import argparse
 import itertools
 import json
 import math
+import statistics
 import subprocess
 import sys
 import tempfile
@@ -28,6 +29,8 @@ CLIFF = 1.5
 LEAST_COUNTED_BYTES = 4 << 20
 # A size that needs more is not run.
 MOST_BYTES = 2 << 30
+# On a shared host the speed changes from second to second. So two sizes whose times jump are timed again, in turns.
+SECOND_TURNS = 7
 
 
 @dataclass
@@ -43,7 +46,8 @@ class Point:
     operations: int
     elements: int
     temp_bytes: int
-    run_ms: float | None
+    path: Path
+    run_ms: float | None = None
 
 
 def floats(*shape: int) -> ShapeDtypeStruct:
@@ -60,7 +64,8 @@ def attention(length: int) -> Program:
 
 def attention_gradient(length: int) -> Program:
     forward = attention(length)
-    gradient = jax.grad(lambda *arrays: jnp.square(attend(*arrays)).sum(), (0, 1, 2))
+    # As in a network, the backward pass cannot start before all of the forward pass has ended.
+    gradient = jax.grad(lambda *arrays: jnp.square(jnp.square(attend(*arrays)).sum()), (0, 1, 2))
     return Program(gradient, forward.arguments, 3 * forward.operations)
 
 
@@ -74,7 +79,9 @@ def quantized_product(weight_type: Any, rows: int) -> Program:
 
 
 def softmax(length: int) -> Program:
-    return Program(jax.nn.softmax, [floats(64, length)], 64 * length)
+    """About as many elements at each length, so that all are in the same level of cache."""
+    rows = (3 << 20) // length
+    return Program(jax.nn.softmax, [floats(rows, length)], rows * length)
 
 
 def convolution(side: int) -> Program:
@@ -97,23 +104,28 @@ SWEEPS: dict[str, tuple[Callable[[int], Program], list[int]]] = {
     "attention_gradient": (attention_gradient, sizes(256, 32768)),
     "int8_weights": (partial(quantized_product, jnp.int8), sizes(1, 1024)),
     "int4_weights": (partial(quantized_product, jnp.int4), sizes(1, 1024)),
-    "softmax": (softmax, sizes(1024, 1 << 20)),
+    "softmax": (softmax, sizes(64, 1 << 20)),
     "convolution": (convolution, sizes(8, 512)),
 }
 
 
-def measure(size: int, program: Program, path: Path, tensorctl: Path) -> Point:
-    def report(command: str, *options: str) -> Any:
-        return json.loads(subprocess.check_output([tensorctl, command, path, "--device", "cpu", "--json", *options]))
+def report(tensorctl: Path, command: str, path: Path, *options: str) -> Any:
+    return json.loads(subprocess.check_output([tensorctl, command, path, "--device", "cpu", "--json", *options]))
 
+
+def time_runs(tensorctl: Path, path: Path, count: int) -> float:
+    return float(min(report(tensorctl, "bench", path, "--runs", str(count))["run_ms"]))
+
+
+def measure(size: int, program: Program, path: Path, tensorctl: Path) -> Point:
     path.write_text(jax.jit(program.function).lower(*program.arguments).as_text("hlo"))
     elements = sum(math.prod(argument.shape) for argument in program.arguments)
-    point = Point(size, program.operations, elements, report("explain")["temp_bytes"], None)
+    point = Point(size, program.operations, elements, report(tensorctl, "explain", path)["temp_bytes"], path)
     if point.temp_bytes <= MOST_BYTES:
         # The first run also pays for touching its memory.
-        point.run_ms = warm_ms = min(report("bench", "--runs", "2")["run_ms"])
+        point.run_ms = warm_ms = time_runs(tensorctl, path, 2)
         if warm_ms < SECONDS_PER_TURN * 1e3:
-            point.run_ms = min(report("bench", "--runs", str(run_count(warm_ms)))["run_ms"])
+            point.run_ms = time_runs(tensorctl, path, run_count(warm_ms))
     return point
 
 
@@ -122,11 +134,23 @@ def jump(before: float, after: float, growth: float) -> float:
     return max(after / (before * growth), before / after, 1)
 
 
-def find_cliffs(before: Point, after: Point) -> list[str]:
+def time_jump(before: Point, after: Point, tensorctl: Path) -> float:
+    if not before.run_ms or not after.run_ms:
+        return 1
+    growth = after.operations / before.operations
+    if (first := jump(before.run_ms, after.run_ms, growth)) < CLIFF:
+        return first
+    count = max(run_count(after.run_ms) // 8, 2)
+    turns = [[time_runs(tensorctl, point.path, count) for point in (before, after)] for _ in range(SECOND_TURNS)]
+    return jump(1, statistics.median(later / earlier for earlier, later in turns), growth)
+
+
+def find_cliffs(before: Point, after: Point, tensorctl: Path) -> list[str]:
     temps = (max(point.temp_bytes, LEAST_COUNTED_BYTES) for point in (before, after))
-    jumps = {"memory": jump(next(temps), next(temps), after.elements / before.elements)}
-    if before.run_ms and after.run_ms:
-        jumps["time"] = jump(before.run_ms, after.run_ms, after.operations / before.operations)
+    jumps = {
+        "memory": jump(next(temps), next(temps), after.elements / before.elements),
+        "time": time_jump(before, after, tensorctl),
+    }
     return [f"{what} {factor:.1f}x" for what, factor in jumps.items() if factor >= CLIFF]
 
 
@@ -147,12 +171,12 @@ def main() -> None:
     print("| sweep | size | ms | operations a ns | working MiB | cliff |\n| --- | ---: | ---: | ---: | ---: | --- |")
     cliff_count = 0
     with tempfile.TemporaryDirectory() as folder:
-        path, tensorctl = Path(folder) / "program.hlo", options.build / "client" / "tensorctl"
+        tensorctl = options.build / "client" / "tensorctl"
         for name in options.names or SWEEPS:
             make, swept = SWEEPS[name]
-            points = [measure(size, make(size), path, tensorctl) for size in swept]
+            points = [measure(size, make(size), Path(folder) / f"{size}.hlo", tensorctl) for size in swept]
             for before, point in itertools.pairwise([points[0], *points]):
-                cliffs = find_cliffs(before, point)
+                cliffs = find_cliffs(before, point, tensorctl)
                 cliff_count += len(cliffs)
                 print(table_line(name, point, cliffs), flush=True)
     sys.exit(f"{cliff_count} cliffs" if cliff_count else 0)

@@ -1,6 +1,7 @@
 #include "compiler/cpu/shortcuts.h"
 
 #include <stdlib.h>
+#include <string.h>
 
 #include "compiler/kernel/cost.h"
 
@@ -93,6 +94,8 @@ void cpu_emit_stores_with_shortcut(ll_scope *s) {
           ll_splat(f, LLVMConstInt(ll_type(f, TD_PRED, 1), found.value, false), s->lanes);
     }
     ll_region taken = ll_begin_if(f, is_short ? found.test : LLVMBuildNot(f->builder, found.test, ""), NULL, 0);
+    if (is_short)
+      LLVMSetValueName2(LLVMBasicBlockAsValue(LLVMGetInsertBlock(f->builder)), "shortcut", strlen("shortcut"));
     ll_emit_stores(&version);
     ll_end_if(f, &taken);
   }

@@ -2,6 +2,7 @@
 #include <string.h>
 
 #include "compiler/passes/list.h"
+#include "compiler/rewrite/axes.h"
 #include "compiler/rewrite/match.h"
 
 static hlo_value splat_uniform_constant(td_rewriter *r, const td_instruction *constant) {
@@ -37,9 +38,51 @@ static bool absorb_transpose(td_rewriter *r, hlo_value *operand, td_ints *contra
   return true;
 }
 
+// Numbers the dimensions in a list anew, once another has been dropped.
+static td_ints close_gap(td_rewriter *r, td_ints list, int64_t dropped) {
+  int64_t *items = TD_NEW(r->arena, int64_t, list.count);
+  for (size_t i = 0; i < list.count; i++) items[i] = list.items[i] - (list.items[i] > dropped);
+  return (td_ints){list.count, items};
+}
+
+static td_ints all_but(td_rewriter *r, size_t count, size_t dropped) {
+  int64_t *items = td_sequence(r->arena, count);
+  for (size_t i = dropped; i < count; i++) items[i]++;
+  return (td_ints){count - 1, items};
+}
+
+// Rows that are all the same are multiplied once. The gradient of a sum starts with such rows.
+static hlo_value sink_repeated_rows(td_rewriter *r, const td_instruction *dot, size_t side) {
+  hlo_value rows = dot->operands[side];
+  for (size_t axis = 0; rows->opcode == TD_OP_BROADCAST && axis < dot->shape->rank; axis++) {
+    int64_t d = td_operand_dimension(dot, axis, side);
+    if (d < 0 || td_operand_dimension(dot, axis, !side) >= 0 || td_ints_contain(rows->attributes->dimensions, d))
+      continue;
+    td_attributes *a = TD_COPY(r->arena, td_attributes, dot->attributes, 1);
+    td_ints *summed = side ? &a->dot.rhs_contracting : &a->dot.lhs_contracting;
+    td_ints *batch = side ? &a->dot.rhs_batch : &a->dot.lhs_batch, kept = all_but(r, dot->shape->rank, axis);
+    *summed = close_gap(r, *summed, d);
+    *batch = close_gap(r, *batch, d);
+    td_instruction once = *dot;
+    once.attributes = a;
+    once.shape =
+        td_array_shape(r->arena, dot->shape->type, kept.count, td_pick(r->arena, dot->shape->dims, kept).items);
+    once.operands = TD_COPY(r->arena, hlo_value, dot->operands, 2);
+    once.operands[side] = td_emit_broadcast(
+        r, rows->operands[0], td_pick(r->arena, rows->shape->dims, all_but(r, rows->shape->rank, (size_t)d)),
+        close_gap(r, rows->attributes->dimensions, d));
+    return td_emit_broadcast(r, td_emit(r, once), td_dims_of(dot), kept);
+  }
+  return NULL;
+}
+
 static hlo_value simplify_dot(td_rewriter *r, const td_instruction *dot) {
   hlo_value operands[] = {dot->operands[0], dot->operands[1]};
   if (!td_count_of(operands[0])) return td_emit_splat(r, td_emit_number(r, dot->shape->type, 0), td_dims_of(dot));
+  for (size_t side = 0; side < 2; side++) {
+    hlo_value repeated = sink_repeated_rows(r, dot, side);
+    if (repeated) return repeated;
+  }
   td_attributes attributes = *dot->attributes;
   bool left = absorb_transpose(r, &operands[0], &attributes.dot.lhs_contracting, &attributes.dot.lhs_batch);
   bool right = absorb_transpose(r, &operands[1], &attributes.dot.rhs_contracting, &attributes.dot.rhs_batch);

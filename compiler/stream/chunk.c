@@ -7,7 +7,10 @@
 #include "compiler/target/cost.h"
 
 // Memory has a price too. Holding as much again as a region's inputs and results is worth this share of its time.
-static const double memory_price = 0.05;
+static const double memory_price = 0.2;
+// Work is done twice for the sake of memory only if an array is so many times larger than any input or result. That
+// leaves out the hidden layers of networks.
+static const double least_recomputed_growth = 10;
 
 // A region's costs and bytes, summed by how they change with the chunk.
 typedef struct totals {
@@ -17,9 +20,12 @@ typedef struct totals {
   double copied_work;             // Is also done outside the region.
   double packed_elements;         // Of factors that each turn multiplies whole.
   double cut_bytes, whole_bytes;  // Of the stored arrays.
+  double kept_bytes;              // Of those that are needed outside.
   double reread_bytes;            // Each turn loads or stores all of them.
   double outer_bytes;             // Of the inputs and the results.
   double steps;
+  double largest_stored, largest_outer;  // Elements.
+  double problems;                       // The points of the batch dimensions of its products.
 } totals;
 
 static double work_of(const td_target *target, const td_instruction *x) {
@@ -36,13 +42,22 @@ static bool is_cut_within_vectors(const td_region_node *node) {
   return node->axis + 1 >= (int64_t)node->x->shape->rank && node->x->opcode != TD_OP_REDUCE;
 }
 
+static double count_problems(const td_instruction *dot) {
+  double count = 1;
+  for (size_t d = 0; d < dot->attributes->dot.lhs_batch.count; d++) count *= (double)dot->shape->dims[d];
+  return count;
+}
+
 static void add_op(const td_target *target, const td_region *region, const td_region_node *node, totals *t) {
   double work = work_of(target, node->x), bytes = (double)td_shape_bytes(node->x->shape);
   bool is_whole = node->axis == TD_WHOLE;
   *(is_whole ? &t->whole_work : is_cut_within_vectors(node) ? &t->vector_work : &t->cut_work) += work;
   if (node->is_stored) *(is_whole ? &t->whole_bytes : &t->cut_bytes) += bytes;
-  if (node->is_needed) *(node->is_sink ? &t->outer_bytes : &t->copied_work) += node->is_sink ? bytes : work;
+  if (node->is_needed && !node->is_sink) t->copied_work += work;
+  if (node->is_needed && node->is_stored) t->kept_bytes += bytes;
   if (td_is_accumulated(node)) t->reread_bytes += 2 * bytes;
+  if (node->is_stored) t->largest_stored = TD_MAX(t->largest_stored, (double)td_count_of(node->x));
+  if (node->x->opcode == TD_OP_DOT) t->problems = TD_MIN(t->problems, count_problems(node->x));
   t->steps += node->is_stored || node->is_sink;
   for (size_t i = 0; node->x->opcode == TD_OP_DOT && !is_whole && i < 2; i++) {
     if (region->nodes.items[node->operands[i]].axis != TD_WHOLE) continue;
@@ -52,14 +67,14 @@ static void add_op(const td_target *target, const td_region *region, const td_re
 }
 
 static totals add_up(const td_target *target, const td_region *region) {
-  totals t = {0};
+  totals t = {.problems = INFINITY};
   for (const td_region_node *n = region->nodes.items; n < region->nodes.items + region->nodes.count; n++) {
-    if (n->operands) {
-      add_op(target, region, n, &t);
-    } else {
-      t.outer_bytes += (double)td_shape_bytes(n->x->shape);
-    }
+    if (n->operands) add_op(target, region, n, &t);
+    if (n->operands && !(n->is_sink && n->is_needed)) continue;
+    t.outer_bytes += (double)td_shape_bytes(n->x->shape);
+    t.largest_outer = TD_MAX(t.largest_outer, (double)td_count_of(n->x));
   }
+  if (isinf(t.problems) || !td_chunks_are_independent(region)) t.problems = 1;
   return t;
 }
 
@@ -67,7 +82,13 @@ static double cost_with(const td_target *target, const totals *t, int64_t extent
   enum { ACCESSES = 3, INSTRUCTIONS_OF_A_STEP = 20 };
   double turns = ceil((double)extent / (double)chunk), lanes = target->vector_bytes / 4.0;
   double held = t->whole_bytes + t->cut_bytes * (double)chunk / (double)extent;
-  double byte = td_traffic_cost(target, held + t->reread_bytes);
+  // Row fusion takes one problem at a time through the cache, if there are enough of them and one fits.
+  double problem_bytes = t->cut_bytes / t->problems;
+  bool is_fused = target->kind != TD_TARGET_CUDA &&
+                  t->problems * (double)chunk / (double)extent >= td_busy_tiles(target) &&
+                  problem_bytes <= 3 * (double)target->core_cache_bytes;
+  if (is_fused) held = t->whole_bytes + problem_bytes + (chunk == extent ? t->kept_bytes : 0);
+  double byte = td_traffic_cost(target, (is_fused ? problem_bytes : held) + t->reread_bytes);
   // A product goes through its other factor once for each tile of rows in any case.
   double rereads = turns * ceil((double)chunk / (double)td_product_tile_rows(target));
   double cost = t->cut_work + t->vector_work * turns * ceil((double)chunk / lanes) * lanes / (double)extent;
@@ -81,6 +102,8 @@ static double cost_with(const td_target *target, const totals *t, int64_t extent
 
 double td_choose_chunk(const td_target *target, td_region *region) {
   totals t = add_up(target, region);
+  if (t.largest_stored < (t.kept_bytes > 0 ? least_recomputed_growth : TD_LEAST_GROWTH) * t.largest_outer)
+    return INFINITY;
   int64_t extent = region->extent;
   double direct = cost_with(target, &t, extent, extent), best = INFINITY;
   // Sizes a few percent apart: in whole vectors, and as near as leaves no short chunk at the end.

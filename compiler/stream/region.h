@@ -8,6 +8,9 @@
 #include "compiler/rewrite/axes.h"
 #include "compiler/target/target.h"
 
+// Of a large array over the arrays that it is made from, and that are made from it.
+enum { TD_LEAST_GROWTH = 4 };
+
 typedef struct td_region_node {
   td_instruction *x;
   int64_t axis;      // Of `x`, along which it is cut, or TD_WHOLE.

@@ -9,7 +9,9 @@
 #include "core/base/map.h"
 
 enum {
-  LEAST_GROWTH = 4,  // Of a large array over each array that it is made from.
+  // An array with many readers, as in an iterative solver, is better kept than made anew for each.
+  MOST_COPIES = 3,
+  MOST_LATER_SINKS = 8,
   MOST_NODES = 1024,
   MOST_VISITS = 1 << 26,  // Each region looks at the whole computation, and that must not take quadratic time.
 };
@@ -19,9 +21,10 @@ typedef struct note {
   bool holds_memory;     // It is large, and it or a large array that it is made from is stored.
   int64_t source_count;  // The elements of the largest array that it is made from and that is not large.
   td_region *region;     // Of a sink, once it has one.
+  int copies;            // In regions.
   // For the region that is being tried.
   bool is_member, is_own_sink;
-  bool shares;   // It is made from a stored array of the region.
+  bool shares;   // It is made from a costly array of the region.
   bool depends;  // On a sink of the region.
   bool is_needed;
 } note;
@@ -60,40 +63,51 @@ static bool depends(const note *n) {
   return n->depends;
 }
 
+// A mask that is made from positions alone is not, and all layers may share it.
+static bool is_costly(const note *n) {
+  return n->is_stored && n->source_count > 1;
+}
+
 static bool is_free_sink(const streamer *s, const td_instruction *x) {
   const note *n = &s->notes[x->id];
   return !n->is_large && !n->region && any_operand(s, x, holds_memory) && td_axis_count(x);
 }
 
-// Returns whether there are any. An array that some reader needs whole is not one.
-static bool find_large_arrays(streamer *s) {
-  td_instructions all = s->computation->instructions;
-  s->notes[s->computation->root->id].is_needed = true;
-  for (size_t id = 0; id < all.count; id++) {
-    const td_instruction *x = all.items[id];
-    for (size_t i = 0; i < x->operand_count; i++) s->notes[x->operands[i]->id].is_needed |= !td_axis_count(x);
-  }
+// Returns whether there are any.
+static bool find_grown_arrays(streamer *s) {
   bool has_any = false;
-  for (size_t id = 0; id < all.count; id++) {
-    const td_instruction *x = all.items[id];
+  for (size_t id = 0; id < s->order.count; id++) {
+    const td_instruction *x = s->order.items[id];
     note *n = &s->notes[id];
     if (!td_shape_is_array(x->shape)) continue;
     for (size_t i = 0; i < x->operand_count; i++)
       n->source_count = TD_MAX(n->source_count, s->notes[x->operands[i]->id].source_count);
-    n->is_large = !n->is_needed && td_axis_count(x) && td_count_of(x) / LEAST_GROWTH >= n->source_count &&
-                  td_count_of(x) * 4 > td_cached_bytes(s->target);
+    n->is_large = x != s->computation->root && td_axis_count(x) &&
+                  td_count_of(x) / TD_LEAST_GROWTH >= n->source_count &&
+                  td_count_of(x) > td_cached_bytes(s->target) / 4;
     if (!n->is_large) n->source_count = td_count_of(x);
     has_any |= n->is_large && !td_op_is(x->opcode, TD_IS_VIEW);
   }
   return has_any;
 }
 
-static void find_stored(streamer *s) {
-  const bool *fused = td_choose_fused(s->computation, true, s->target);
+static void find_holders(streamer *s, const bool *fused) {
   for (size_t id = 0; id < s->order.count; id++) {
     note *n = &s->notes[id];
     n->is_stored = n->is_large && !fused[id];
     n->holds_memory = n->is_stored || (n->is_large && any_operand(s, s->order.items[id], holds_memory));
+  }
+}
+
+// An array is not worth streaming if a reader needs it whole, or makes one of about its size that is kept.
+static void drop_kept_arrays(streamer *s) {
+  for (size_t id = s->order.count; id--;) {
+    const td_instruction *x = s->order.items[id];
+    for (size_t i = 0; !s->notes[id].is_large && i < x->operand_count; i++) {
+      note *n = &s->notes[x->operands[i]->id];
+      if (n->holds_memory && (!td_axis_count(x) || td_count_of(x->operands[i]) / TD_LEAST_GROWTH < td_count_of(x)))
+        n->is_large = false;
+    }
   }
 }
 
@@ -155,7 +169,9 @@ static bool any_input_depends(const streamer *s, const td_region *region) {
   return false;
 }
 
-static void add_later_sinks(streamer *s, const td_instruction *first) {
+// Returns how many could not join.
+static size_t add_later_sinks(streamer *s, const td_instruction *first) {
+  size_t left_out = 0;
   bool is_later = false, has_delayed_effect = false;
   for (size_t t = 0; t < s->order.count; t++) {
     td_instruction *x = s->order.items[t];
@@ -167,11 +183,13 @@ static void add_later_sinks(streamer *s, const td_instruction *first) {
     n->depends |= any_operand(s, x, depends) || (n->region && any_input_depends(s, n->region)) ||
                   (is_ordered && has_delayed_effect);
     has_delayed_effect |= is_ordered && n->depends;
-    n->shares = n->is_large && ((n->is_member && n->is_stored) || any_operand(s, x, shares));
+    n->shares = n->is_large && ((n->is_member && is_costly(n)) || any_operand(s, x, shares));
     bool may_join = is_later && is_free_sink(s, x) && any_operand(s, x, shares);
     for (size_t axis = 0; may_join && axis < td_axis_count(x) && !add_sink(s, x, axis);) axis++;
+    left_out += may_join && !n->is_own_sink;
     is_later |= x == first;
   }
+  return left_out;
 }
 
 static void find_needed(streamer *s) {
@@ -196,9 +214,13 @@ static bool try_region(streamer *s, td_instruction *sink, size_t axis) {
   s->tried.nodes.count = 0;
   s->tried.extent = td_axis_extent(sink, axis);
   if (!add_sink(s, sink, axis)) return false;
-  add_later_sinks(s, sink);
+  size_t left_out = add_later_sinks(s, sink);
   find_needed(s);
-  return true;
+  for (const td_region_node *n = s->tried.nodes.items; n < s->tried.nodes.items + s->tried.nodes.count; n++) {
+    const note *own = &s->notes[n->x->id];
+    if (is_costly(own) && own->copies + 1 + n->is_needed > MOST_COPIES) return false;
+  }
+  return left_out <= MOST_LATER_SINKS;
 }
 
 // ---- Choosing ----
@@ -220,6 +242,7 @@ static void keep_region(streamer *s) {
   td_region *region = TD_COPY(s->arena, td_region, &s->tried, 1);
   region->nodes.items = TD_COPY(s->arena, td_region_node, region->nodes.items, region->nodes.count);
   for (const td_region_node *n = region->nodes.items; n < region->nodes.items + region->nodes.count; n++) {
+    s->notes[n->x->id].copies += n->operands != NULL;
     if (n->is_sink) *td_map_slot(s->arena, &s->regions, &n->x, sizeof n->x) = s->notes[n->x->id].region = region;
   }
   gather_sinks(s);
@@ -286,8 +309,11 @@ static td_status stream_computation(td_computation *computation, const td_target
   td_arena *arena = computation->module->arena;
   td_instructions all = computation->instructions;
   streamer s = {arena, target, computation, effects, TD_NEW(arena, note, all.count), all};
-  if (!find_large_arrays(&s)) return NULL;
-  find_stored(&s);
+  if (!find_grown_arrays(&s)) return NULL;
+  const bool *fused = td_choose_fused(computation, true, target);
+  find_holders(&s, fused);
+  drop_kept_arrays(&s);
+  find_holders(&s, fused);
   s.order.items = TD_COPY(arena, hlo_value, all.items, all.count);
   for (size_t id = 0; id < all.count && s.visits < MOST_VISITS; id++) {
     if (is_free_sink(&s, all.items[id])) consider(&s, all.items[id]);

@@ -137,6 +137,10 @@ static const rewrite_case others[] = {
     {ENTRY("c = f32[3] constant({2, 2, 2})"), "constant broadcast"},
     {ENTRY("c = f32[3] constant({0, 0, -0})"), "constant"},
     {ENTRY("x = f32[0,3] parameter(0)\n y = f32[0,3] tanh(x)"), "constant"},
+    {ENTRY("x = f32[2,3] parameter(0)\n w = f32[2,3,6] parameter(1)\n b = f32[4,2,5,3] broadcast(x), dimensions={1,3}\n"
+           "y = f32[2,4,5,6] dot(b, w), lhs_batch_dims={1}, rhs_batch_dims={0}, lhs_contracting_dims={3}, "
+           "rhs_contracting_dims={1}"),
+     "dot broadcast"},
     {ENTRY("x = f32[3,0] parameter(0)\n y = f32[3,3] dot(x, x), lhs_contracting_dims={1}, rhs_contracting_dims={1}"),
      "constant broadcast"},
     {PROGRAM(

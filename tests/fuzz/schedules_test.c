@@ -104,6 +104,21 @@ static const schedule_case cases[] = {
     {DOT("f32", "f32", "401,5", "5,333", "401,333",
          ROWS_BY_COLUMNS) "m = f32[401,333] parameter(2)\n r = f32[401,333] add(m, d)",
      "llvm.prefetch", 1},
+    // Shortcuts for the interior of a stencil, with a short last vector, and for the part of an array that is masked
+    // out.
+    {"a = f32[400,701] parameter(0)\n" ZERO "u = f32[400,701] pad(a, z), padding=1_-1x3_-3\n"
+     "v = f32[400,701] pad(a, z), padding=-2_2x-40_40\n f = f32[400,701] reverse(v), dimensions={1}\n"
+     "r = f32[400,701] subtract(u, f)",
+     "shortcut", 1},
+    {"a = f32[600,700] parameter(0)\n" ZERO "i = s32[600,700] iota(), iota_dimension=0\n"
+     "j = s32[600,700] iota(), iota_dimension=1\n m = pred[600,700] compare(i, j), direction=GE\n"
+     "b = f32[600,700] broadcast(z), dimensions={}\n r = f32[600,700] select(m, b, a)",
+     "shortcut", 1},
+    // The stage with the exponential fetches the next rows.
+    {"a = f32[400,800] parameter(0)\n" ZERO "m = f32[400] reduce(a, z), dimensions={1}, to_apply=max\n"
+     "b = f32[400,800] broadcast(m), dimensions={0}\n d = f32[400,800] subtract(a, b)\n r = f32[400,800] "
+     "exponential(d)",
+     "llvm.prefetch", 1, REDUCER("max", "f32", "f32[] maximum(x, y)")},
     // Two reductions of one array share their loads.
     {"a = f32[40,300] parameter(0)\n" ZERO "s = f32[300] reduce(a, z), dimensions={0}, to_apply=add\n"
      "m = f32[300] reduce(a, z), dimensions={0}, to_apply=max\n r = (f32[300], f32[300]) tuple(s, m)",

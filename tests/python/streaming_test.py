@@ -59,3 +59,14 @@ def test_working_memory_is_linear_in_the_length(name, length):
     array = jax.ShapeDtypeStruct((3, length, 32), jnp.float32)
     memory = jax.jit(PROGRAMS[name]).lower(array, array, array).compile().memory_analysis()
     assert memory.temp_size_in_bytes < (64 << 20) + 20 * 4 * array.size
+
+
+def test_an_array_with_many_readers_is_kept_and_not_made_again():
+    def balance(points):
+        weights, scales = jnp.exp(-jnp.square(points[:, None] - points)), points
+        for _ in range(10):
+            scales = 1 / (weights @ (1 / (scales @ weights)))
+        return scales
+
+    memory = jax.jit(balance).lower(jnp.ones(4000)).compile().memory_analysis()
+    assert memory.temp_size_in_bytes >= 4 * 4000**2
