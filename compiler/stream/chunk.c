@@ -7,6 +7,7 @@
 #include "compiler/target/cost.h"
 
 // Memory has a price too. Holding as much again as a region's inputs and results is worth this share of its time.
+// What fits in the cache is free.
 static const double memory_price = 0.2;
 // Work is done twice for the sake of memory only if an array is so many times larger than any input or result. That
 // leaves out the hidden layers of networks.
@@ -97,7 +98,8 @@ static double cost_with(const td_target *target, const totals *t, int64_t extent
   cost += turns * (t->whole_work + ACCESSES * t->whole_bytes * byte + t->steps * td_step_cost(target));
   if (chunk < extent) cost += t->copied_work;
   if (extent % chunk) cost += t->steps * INSTRUCTIONS_OF_A_STEP * td_code_cost(target);
-  return cost * (1 + memory_price * held / TD_MAX(t->outer_bytes, (double)td_cache_share_bytes(target)));
+  double share = (double)td_cache_share_bytes(target);
+  return cost * (1 + memory_price * TD_MAX(held - share / 2, 0) / TD_MAX(t->outer_bytes, share));
 }
 
 double td_choose_chunk(const td_target *target, td_region *region) {

@@ -183,8 +183,9 @@ END_TEST
 static float sum_of_fine_terms(uint32_t gpu, const char *product) {
   const char *lines =
       td_arena_printf(&arena,
-                      "a = f32[] parameter(0) one = f32[] constant(1) x = f32[1,256,256] broadcast(a), dimensions={}\n"
-                      "y = f32[1,256,256] broadcast(one), dimensions={} z = f32[1,256,256] %s\n"
+                      "a = f32[] parameter(0) one = f32[] constant(1) u = f32[1,256,256] broadcast(a), dimensions={}\n"
+                      "v = f32[1,256,256] broadcast(one), dimensions={} x = f32[1,256,256] opt-barrier(u)\n"
+                      "y = f32[1,256,256] opt-barrier(v) z = f32[1,256,256] %s\n"
                       "ROOT least = f32[] reduce(z, low), dimensions={0,1,2}, to_apply=maximum_f32",
                       product);
   td_handle fine = 0, result = 0;

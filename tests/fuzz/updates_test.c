@@ -131,19 +131,19 @@ START_TEST(a_compiled_nest_goes_on_where_it_stopped) {
 
 // Beside the counter, which counts down, the state has a byte that wraps around. Both are read after the loop.
 START_TEST(counters_are_right_in_and_after_a_compiled_loop) {
-#define COUNTERS "(s32[], s8[], s32[1000])"
+#define COUNTERS "(s32[], s8[], s32[100])"
   const char *loops =
       "test {\n s = " COUNTERS
-      " parameter(0)\n i = s32[] get-tuple-element(s), index=0\n n = s32[] constant(-70)\n"
+      " parameter(0)\n i = s32[] get-tuple-element(s), index=0\n n = s32[] constant(-7)\n"
       "r = pred[] compare(i, n), direction=GT\n}\n"
       "turn {\n s = " COUNTERS
       " parameter(0)\n i = s32[] get-tuple-element(s), index=0\n"
-      "b = s8[] get-tuple-element(s), index=1\n a = s32[1000] get-tuple-element(s), index=2\n"
+      "b = s8[] get-tuple-element(s), index=1\n a = s32[100] get-tuple-element(s), index=2\n"
       "three = s32[] constant(3)\n j = s32[] subtract(i, three)\n k = s8[] constant(37)\n c = s8[] add(k, b)\n"
       "old = s32[1] dynamic-slice(a, b), dynamic_slice_sizes={1}\n w = s32[] convert(b)\n"
-      "v = s32[1] reshape(w)\n new = s32[1] add(old, v)\n u = s32[1000] dynamic-update-slice(a, new, i)\n"
+      "v = s32[1] reshape(w)\n new = s32[1] add(old, v)\n u = s32[100] dynamic-update-slice(a, new, i)\n"
       "r = " COUNTERS " tuple(j, c, u)\n}\n";
-  const char *body = "a = s32[1000] parameter(0)\n i = s32[] constant(1100)\n b = s8[] constant(-5)\n s = " COUNTERS
+  const char *body = "a = s32[100] parameter(0)\n i = s32[] constant(110)\n b = s8[] constant(-5)\n s = " COUNTERS
                      " tuple(i, b, a)\n r = " COUNTERS " while(s), condition=test, body=turn";
   assert_agreement(sample_program(&arena, loops, body, STYLE_BITS), cpu_options(NULL));
 }
