@@ -5,37 +5,37 @@
 enum { LINE_BYTES = 64, MOST_LINES_AT_ONCE = 8 };
 
 // An array that comes from beyond the core's cache, a dense run for each part.
-typedef struct stream {
+typedef struct far_array {
   const kir_buffer *buffer;
   size_t first_stage;
-} stream;
+} far_array;
 
-typedef TD_VECTOR(stream) streams;
+typedef TD_VECTOR(far_array) far_arrays;
 
-static streams list_streams(const ll_function *f) {
-  streams found = {0};
+static far_arrays list_far_arrays(const ll_function *f) {
+  far_arrays found = {0};
   for (size_t s = 0; s < f->kernel->stages.count; s++) {
     kir_accesses accesses = kir_list_accesses(f->kernel->stages.items[s]);
     for (const kir_access *a = accesses.items; a < accesses.items + accesses.count; a++) {
       bool is_new = a->buffer->bytes > f->target->core_cache_bytes &&
                     kir_factor(a->index, 0) * f->kernel->part_count == kir_element_count(a->buffer, a->type);
       for (size_t i = 0; i < found.count; i++) is_new &= found.items[i].buffer != a->buffer;
-      if (is_new) TD_PUSH(f->arena, &found, (stream){a->buffer, s});
+      if (is_new) TD_PUSH(f->arena, &found, (far_array){a->buffer, s});
     }
   }
   return found;
 }
 
-// Each stream goes to the stage that has the most time to spare.
+// Each array goes to the stage that has the most time to spare.
 void cpu_plan_part_prefetches(const ll_function *f, cpu_schedule *stages) {
   size_t count = f->kernel->stages.count;
-  streams all = f->kernel->part_count > 1 ? list_streams(f) : (streams){0};
+  far_arrays all = f->kernel->part_count > 1 ? list_far_arrays(f) : (far_arrays){0};
   double *spare = TD_NEW(f->arena, double, count),
          byte = td_traffic_cost(f->target, (double)f->target->shared_cache_bytes / 2);
   for (size_t s = 0; s < count; s++)
     spare[s] = stages[s].prefetches ? kir_stage_cost(f->target, stages[s].stage) : -INFINITY;
   for (size_t i = 0; i < all.count; i++) spare[all.items[i].first_stage] -= byte * (double)all.items[i].buffer->bytes;
-  for (const stream *next = all.items; next < all.items + all.count; next++) {
+  for (const far_array *next = all.items; next < all.items + all.count; next++) {
     size_t best = 0;
     for (size_t s = 1; s < count; s++) best = spare[s] > spare[best] ? s : best;
     double cost = byte * (double)next->buffer->bytes;

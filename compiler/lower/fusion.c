@@ -6,6 +6,7 @@
 
 #include "compiler/library/calls.h"
 #include "compiler/lower/stages.h"
+#include "compiler/rewrite/compared.h"
 #include "compiler/rewrite/emit.h"
 #include "compiler/target/cost.h"
 
@@ -53,6 +54,7 @@ typedef struct fuser {
   reading *readings;
   cone *cones;
   int *free_weights;
+  const bool *is_compared;
   const td_instruction **only_users;  // The instruction itself if it has several.
   size_t path_count;
 } fuser;
@@ -170,6 +172,7 @@ static bool should_fuse(const fuser *f, const td_instruction *instruction) {
   if (!is_computed(instruction) || writes_in_pieces(instruction->opcode)) return false;
   if (td_is_native_scan(instruction, f->target)) return false;
   if (!r->group || (r->flags & NEEDS_MEMORY) || r->chain_weight > MAX_CHAIN_WEIGHT) return false;
+  if (f->is_compared[instruction->id] && r->copies > 1) return false;
   if (td_op_is(instruction->opcode, TD_IS_VIEW) || f->free_weights[instruction->id] <= MAX_FREE_WEIGHT) return true;
   if (r->group->weight > MAX_GROUP_WEIGHT) return false;
   if (is_reduction(instruction->opcode)) {
@@ -306,6 +309,7 @@ bool *td_choose_fused(const td_computation *computation, bool enabled, const td_
              TD_NEW(arena, reading, count),
              TD_NEW(arena, cone, count),
              TD_NEW(arena, int, count),
+             td_find_compared(computation),
              TD_NEW(arena, const td_instruction *, count)};
   find_only_users(&f, computation);
   bool *fused = TD_NEW(arena, bool, count);

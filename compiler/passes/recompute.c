@@ -6,6 +6,7 @@
 #include "compiler/lower/fusion.h"
 #include "compiler/passes/list.h"
 #include "compiler/passes/stored.h"
+#include "compiler/rewrite/compared.h"
 #include "compiler/target/cost.h"
 
 enum {
@@ -28,12 +29,14 @@ typedef struct recomputer {
   td_arena *arena;
   const td_target *target;
   const td_stored *stored;
+  const bool *is_compared;
   note *notes;  // By id.
   size_t walk;
   td_instructions rebuilt;
 } recomputer;
 
-static bool may_repeat(const td_instruction *x) {
+static bool may_repeat(const recomputer *r, const td_instruction *x) {
+  if (r->is_compared[x->id]) return false;
   return td_op_is(x->opcode, TD_IS_ELEMENTWISE) || td_op_is(x->opcode, TD_IS_VIEW) || x->opcode == TD_OP_IOTA;
 }
 
@@ -65,7 +68,7 @@ static bool is_kept(const recomputer *r, const td_instruction *input, const repe
 
 // Of the ops that make an element of `x`, without those that this walk has met. Infinite if they cannot be repeated.
 static double repeated_cost(recomputer *r, const td_instruction *x, const repetition *copy, int depth) {
-  if (!may_repeat(x) || depth > MOST_DEPTH) return INFINITY;
+  if (!may_repeat(r, x) || depth > MOST_DEPTH) return INFINITY;
   double cost = td_element_cost(r->target, x);
   for (size_t i = 0; i < x->operand_count && cost <= copy->keeping_cost; i++) {
     const td_instruction *operand = x->operands[i];
@@ -92,7 +95,7 @@ static bool is_late(const recomputer *r, const td_instruction *x, const td_instr
 // Returns whether the array's late readers are to compute it again.
 static bool consider(recomputer *r, const td_instruction *x) {
   const td_stored *stored = &r->stored[x->id];
-  if (!may_repeat(x)) return false;
+  if (!may_repeat(r, x)) return false;
   // The trip to memory and back. A narrow element counts as a word, since freeing its memory is worth as much.
   double keeping_cost = 2 * (double)TD_MAX(td_type_size(x->shape->type), 4) * td_traffic_cost(r->target, INFINITY);
   if (4 * stored->bytes < (double)td_cached_bytes(r->target)) return false;
@@ -174,7 +177,8 @@ static void take_notes(recomputer *r, td_instructions all) {
 
 static bool recompute(td_computation *computation, const td_target *target, const td_stored *stored) {
   td_instructions all = computation->instructions;
-  recomputer r = {computation->module->arena, target, stored, TD_NEW(computation->module->arena, note, all.count)};
+  recomputer r = {computation->module->arena, target, stored, td_find_compared(computation),
+                  TD_NEW(computation->module->arena, note, all.count)};
   take_notes(&r, all);
   bool changes = false;
   for (size_t id = 0; id < all.count; id++) changes |= consider(&r, all.items[id]);

@@ -1,1 +1,1 @@
-compiler_sources += files('axes.c', 'emit.c', 'match.c', 'rewrite.c', 'trip_count.c')
+compiler_sources += files('axes.c', 'compared.c', 'emit.c', 'match.c', 'rewrite.c', 'trip_count.c')

@@ -6,9 +6,11 @@
 #include "compiler/stream/region.h"
 #include "compiler/target/cost.h"
 
-// Memory has a price too. Holding as much again as a region's inputs and results is worth this share of its time.
-// What fits in the cache is free.
+// Memory has a price too. Holding as much again as a region's inputs and results is worth this share of its time. What
+// fits in the cache is free.
 static const double memory_price = 0.2;
+// A loop that is slower by more than this must save far more: beyond it, memory has the lower price.
+static const double tolerated_slowdown = 0.25, lower_memory_price = 0.005;
 // Work is done twice for the sake of memory only if an array is so many times larger than any input or result. That
 // leaves out the hidden layers of networks.
 static const double least_recomputed_growth = 10;
@@ -31,7 +33,9 @@ typedef struct totals {
 
 static double work_of(const td_target *target, const td_instruction *x) {
   double count = (double)td_count_of(x);
-  if (x->opcode == TD_OP_REDUCE) return (double)td_count_of(x->operands[0]) * td_instruction_cost(target);
+  // A short row still takes whole vectors, whose lanes must then be folded.
+  if (x->opcode == TD_OP_REDUCE)
+    return (2 * (double)td_count_of(x->operands[0]) + count * target->vector_bytes / 4) * td_instruction_cost(target);
   if (x->opcode != TD_OP_DOT) return count * td_element_cost(target, x);
   td_ints summed = x->attributes->dot.lhs_contracting;
   for (size_t i = 0; i < summed.count; i++) count *= (double)x->operands[0]->shape->dims[summed.items[i]];
@@ -79,7 +83,12 @@ static totals add_up(const td_target *target, const td_region *region) {
   return t;
 }
 
-static double cost_with(const td_target *target, const totals *t, int64_t extent, int64_t chunk) {
+// The time, and the memory in multiples of the inputs and results.
+typedef struct estimate {
+  double cost, memory;
+} estimate;
+
+static estimate estimate_with(const td_target *target, const totals *t, int64_t extent, int64_t chunk) {
   enum { ACCESSES = 3, INSTRUCTIONS_OF_A_STEP = 20 };
   double turns = ceil((double)extent / (double)chunk), lanes = target->vector_bytes / 4.0;
   double held = t->whole_bytes + t->cut_bytes * (double)chunk / (double)extent;
@@ -99,7 +108,16 @@ static double cost_with(const td_target *target, const totals *t, int64_t extent
   if (chunk < extent) cost += t->copied_work;
   if (extent % chunk) cost += t->steps * INSTRUCTIONS_OF_A_STEP * td_code_cost(target);
   double share = (double)td_cache_share_bytes(target);
-  return cost * (1 + memory_price * TD_MAX(held - share / 2, 0) / TD_MAX(t->outer_bytes, share));
+  return (estimate){cost, TD_MAX(held - share / 2, 0) / TD_MAX(t->outer_bytes, share)};
+}
+
+static double with_memory(estimate e) {
+  return e.cost * (1 + memory_price * e.memory);
+}
+
+double td_cost_without_loop(const td_target *target, const td_region *region) {
+  totals t = add_up(target, region);
+  return estimate_with(target, &t, region->extent, region->extent).cost;
 }
 
 double td_choose_chunk(const td_target *target, td_region *region) {
@@ -107,24 +125,28 @@ double td_choose_chunk(const td_target *target, td_region *region) {
   if (t.largest_stored < (t.kept_bytes > 0 ? least_recomputed_growth : TD_LEAST_GROWTH) * t.largest_outer)
     return INFINITY;
   int64_t extent = region->extent;
-  double direct = cost_with(target, &t, extent, extent), best = INFINITY;
+  estimate direct = estimate_with(target, &t, extent, extent), best = {INFINITY};
   // Sizes a few percent apart: in whole vectors, and as near as leaves no short chunk at the end.
   for (int64_t size = 1; size <= extent / 2; size += 1 + size / 16) {
     int64_t choices[] = {size, TD_ROUND_UP(size, target->vector_bytes / 4), extent / (extent / size)};
     for (size_t i = 0; i < TD_COUNT(choices); i++) {
-      double cost = choices[i] <= extent / 2 ? cost_with(target, &t, extent, choices[i]) : INFINITY;
-      if (cost >= best) continue;
-      best = cost;
+      estimate e = estimate_with(target, &t, extent, choices[i]);
+      if (choices[i] > extent / 2 || with_memory(e) >= with_memory(best)) continue;
+      best = e;
       region->chunk = choices[i];
     }
   }
-  return best / direct;
+  double later = TD_MAX(region->later_cost - t.copied_work, 0), saved = direct.memory - best.memory;
+  double worth = TD_MIN(memory_price * saved, tolerated_slowdown) + lower_memory_price * saved;
+  return (best.cost + later) / ((direct.cost + later) * (1 + worth));
 }
 
 bool td_chunks_are_independent(const td_region *region) {
+  bool has_product = false;
   for (const td_region_node *n = region->nodes.items; n < region->nodes.items + region->nodes.count; n++) {
-    if (n->operands && n->x->opcode == TD_OP_DOT && n->axis >= (int64_t)n->x->attributes->dot.lhs_batch.count)
-      return false;
+    if (!n->operands || n->x->opcode != TD_OP_DOT || n->axis == TD_WHOLE) continue;
+    if (n->axis >= (int64_t)n->x->attributes->dot.lhs_batch.count) return false;
+    has_product = true;
   }
-  return true;
+  return has_product;
 }

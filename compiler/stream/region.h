@@ -25,6 +25,7 @@ typedef struct td_region {
   TD_VECTOR(td_region_node) nodes;  // Operands first.
   int64_t extent;                   // Of the axis.
   int64_t chunk;
+  double later_cost;  // Of the region that will compute its arrays again, or 0.
   bool is_emitted;
 } td_region;
 
@@ -34,7 +35,8 @@ static inline bool td_is_accumulated(const td_region_node *node) {
 
 // chunk.c: sets the best chunk, and returns its cost as a share of the cost without a loop.
 double td_choose_chunk(const td_target *target, td_region *region);
-// Whether each chunk is a problem of its own, as one head of attention is, so that cutting repeats no work.
+double td_cost_without_loop(const td_target *target, const td_region *region);
+// Whether the axis is a batch dimension of its products, as the heads of attention are. Cutting then repeats no work.
 bool td_chunks_are_independent(const td_region *region);
 
 // loop.c: sets the `result` of each sink that is needed. That of each input must have been set.

@@ -2,18 +2,18 @@
 // can. The cheapest of those becomes a loop, if that is cheaper than none.
 #include "compiler/stream/stream.h"
 
+#include <math.h>
+
 #include "compiler/lower/fusion.h"
+#include "compiler/rewrite/compared.h"
 #include "compiler/rewrite/emit.h"
 #include "compiler/stream/region.h"
 #include "compiler/target/cost.h"
 #include "core/base/map.h"
 
 enum {
-  // An array with many readers, as in an iterative solver, is better kept than made anew for each.
-  MOST_COPIES = 3,
-  MOST_LATER_SINKS = 8,
   MOST_NODES = 1024,
-  MOST_VISITS = 1 << 26,  // Each region looks at the whole computation, and that must not take quadratic time.
+  MOST_VISITS = 1 << 27,  // Each region looks at the whole computation, and that must not take quadratic time.
 };
 
 typedef struct note {
@@ -21,7 +21,7 @@ typedef struct note {
   bool holds_memory;     // It is large, and it or a large array that it is made from is stored.
   int64_t source_count;  // The elements of the largest array that it is made from and that is not large.
   td_region *region;     // Of a sink, once it has one.
-  int copies;            // In regions.
+  bool is_copied;        // Into a region.
   // For the region that is being tried.
   bool is_member, is_own_sink;
   bool shares;   // It is made from a costly array of the region.
@@ -33,11 +33,12 @@ typedef struct streamer {
   td_arena *arena;
   const td_target *target;
   const td_computation *computation;
-  const bool *effects;
+  const bool *effects, *is_compared;
   note *notes;            // By id.
   td_instructions order;  // Each region's sinks follow all its inputs.
   td_instructions delayed;
   td_region tried;
+  td_instruction *left_out;  // The first sink that shares its arrays and could not join, or NULL.
   size_t visits;
   td_map regions;  // By sink.
 } streamer;
@@ -63,7 +64,7 @@ static bool depends(const note *n) {
   return n->depends;
 }
 
-// A mask that is made from positions alone is not, and all layers may share it.
+// Whether computing the array again takes real work. A mask that is made from positions alone takes little.
 static bool is_costly(const note *n) {
   return n->is_stored && n->source_count > 1;
 }
@@ -121,6 +122,7 @@ static bool add_operand(streamer *s, td_instruction *x, int64_t dimension, int d
   s->visits += s->tried.nodes.count;
   for (*number = 0; *number < s->tried.nodes.count; ++*number) {
     if (s->tried.nodes.items[*number].x == x && s->tried.nodes.items[*number].axis == dimension) return true;
+    if (s->tried.nodes.items[*number].x == x && n->is_large && s->is_compared[x->id]) return false;
   }
   if (!n->is_large && !n->depends) {
     TD_PUSH(s->arena, &s->tried.nodes, (td_region_node){x, dimension});
@@ -169,9 +171,8 @@ static bool any_input_depends(const streamer *s, const td_region *region) {
   return false;
 }
 
-// Returns how many could not join.
-static size_t add_later_sinks(streamer *s, const td_instruction *first) {
-  size_t left_out = 0;
+static void add_later_sinks(streamer *s, const td_instruction *first) {
+  s->left_out = NULL;
   bool is_later = false, has_delayed_effect = false;
   for (size_t t = 0; t < s->order.count; t++) {
     td_instruction *x = s->order.items[t];
@@ -186,10 +187,9 @@ static size_t add_later_sinks(streamer *s, const td_instruction *first) {
     n->shares = n->is_large && ((n->is_member && is_costly(n)) || any_operand(s, x, shares));
     bool may_join = is_later && is_free_sink(s, x) && any_operand(s, x, shares);
     for (size_t axis = 0; may_join && axis < td_axis_count(x) && !add_sink(s, x, axis);) axis++;
-    left_out += may_join && !n->is_own_sink;
+    if (may_join && !n->is_own_sink && !s->left_out) s->left_out = x;
     is_later |= x == first;
   }
-  return left_out;
 }
 
 static void find_needed(streamer *s) {
@@ -213,14 +213,16 @@ static bool try_region(streamer *s, td_instruction *sink, size_t axis) {
     n->is_member = n->is_own_sink = n->shares = n->depends = n->is_needed = false;
   s->tried.nodes.count = 0;
   s->tried.extent = td_axis_extent(sink, axis);
-  if (!add_sink(s, sink, axis)) return false;
-  size_t left_out = add_later_sinks(s, sink);
+  s->tried.later_cost = 0;
+  if (s->tried.extent < 2 || !add_sink(s, sink, axis)) return false;
+  add_later_sinks(s, sink);
   find_needed(s);
   for (const td_region_node *n = s->tried.nodes.items; n < s->tried.nodes.items + s->tried.nodes.count; n++) {
     const note *own = &s->notes[n->x->id];
-    if (is_costly(own) && own->copies + 1 + n->is_needed > MOST_COPIES) return false;
+    bool may_repeat = !s->is_compared[n->x->id] && !(own->is_copied && is_costly(own));
+    if (n->operands && !n->is_sink && n->is_needed && !may_repeat) return false;
   }
-  return left_out <= MOST_LATER_SINKS;
+  return true;
 }
 
 // ---- Choosing ----
@@ -242,7 +244,7 @@ static void keep_region(streamer *s) {
   td_region *region = TD_COPY(s->arena, td_region, &s->tried, 1);
   region->nodes.items = TD_COPY(s->arena, td_region_node, region->nodes.items, region->nodes.count);
   for (const td_region_node *n = region->nodes.items; n < region->nodes.items + region->nodes.count; n++) {
-    s->notes[n->x->id].copies += n->operands != NULL;
+    s->notes[n->x->id].is_copied |= n->operands != NULL;
     if (n->is_sink) *td_map_slot(s->arena, &s->regions, &n->x, sizeof n->x) = s->notes[n->x->id].region = region;
   }
   gather_sinks(s);
@@ -258,13 +260,39 @@ static void give_up_on(streamer *s, const td_instruction *x, int depth) {
   }
 }
 
+typedef struct later_region {
+  td_instruction *sink;
+  double cost;
+} later_region;
+
+// The cost of one more region for all the sinks that were left out. Infinite if they need several: an array with so
+// many readers, as in an iterative solver, is better kept.
+static double find_later_cost(streamer *s, td_instruction *sink) {
+  for (size_t axis = 0; axis < td_axis_count(sink); axis++) {
+    if (try_region(s, sink, axis) && !s->left_out) return td_cost_without_loop(s->target, &s->tried);
+  }
+  return INFINITY;
+}
+
+// Gives the region's cost as a share of that without a loop, and leaves it in `tried`.
+static double try_axis(streamer *s, td_instruction *sink, size_t axis, later_region *later) {
+  if (!try_region(s, sink, axis)) return INFINITY;
+  if (s->left_out && s->left_out != later->sink) {
+    later->sink = s->left_out;
+    later->cost = find_later_cost(s, later->sink);
+    try_region(s, sink, axis);
+  }
+  if (s->left_out) s->tried.later_cost = later->cost;
+  return isinf(s->tried.later_cost) ? INFINITY : td_choose_chunk(s->target, &s->tried);
+}
+
 // An axis of independent problems goes first if it pays at all. The next round then cuts each problem.
 static void consider(streamer *s, td_instruction *sink) {
+  later_region later = {0};
   size_t best = SIZE_MAX;
   double least = 1;
-  for (size_t axis = 0; axis < td_axis_count(sink); axis++) {
-    if (td_axis_extent(sink, axis) < 2 || !try_region(s, sink, axis)) continue;
-    double share = td_choose_chunk(s->target, &s->tried);
+  for (size_t axis = 0; axis < td_axis_count(sink) && least >= 0; axis++) {
+    double share = try_axis(s, sink, axis, &later);
     if (share < 1 && td_chunks_are_independent(&s->tried)) share -= 1;
     if (share >= least) continue;
     least = share;
@@ -274,8 +302,7 @@ static void consider(streamer *s, td_instruction *sink) {
     give_up_on(s, sink, 0);
     return;
   }
-  try_region(s, sink, best);
-  td_choose_chunk(s->target, &s->tried);
+  try_axis(s, sink, best, &later);
   keep_region(s);
 }
 
@@ -308,9 +335,10 @@ static td_status stream_computation(td_computation *computation, const td_target
                                     bool *changes) {
   td_arena *arena = computation->module->arena;
   td_instructions all = computation->instructions;
-  streamer s = {arena, target, computation, effects, TD_NEW(arena, note, all.count), all};
+  streamer s = {arena, target, computation, effects, NULL, TD_NEW(arena, note, all.count), all};
   if (!find_grown_arrays(&s)) return NULL;
   const bool *fused = td_choose_fused(computation, true, target);
+  s.is_compared = td_find_compared(computation);
   find_holders(&s, fused);
   drop_kept_arrays(&s);
   find_holders(&s, fused);

@@ -63,10 +63,22 @@ def test_working_memory_is_linear_in_the_length(name, length):
 
 def test_an_array_with_many_readers_is_kept_and_not_made_again():
     def balance(points):
-        weights, scales = jnp.exp(-jnp.square(points[:, None] - points)), points
+        weights, scales = jnp.exp(points @ points.T), points[:, 0]
         for _ in range(10):
             scales = 1 / (weights @ (1 / (scales @ weights)))
         return scales
 
-    memory = jax.jit(balance).lower(jnp.ones(4000)).compile().memory_analysis()
+    memory = jax.jit(balance).lower(jnp.ones((4000, 16))).compile().memory_analysis()
     assert memory.temp_size_in_bytes >= 4 * 4000**2
+
+
+@pytest.mark.parametrize("count", [2048, 4097])
+def test_the_gradient_of_a_minimum_finds_its_element(count):
+    def chamfer_distance(a, b):
+        distances = jnp.square(a[:, None] - b).sum(-1)
+        return distances.min(0).mean() + distances.min(1).mean()
+
+    points = list(np.random.default_rng(0).standard_normal((2, count, 8), np.float32))
+    gradient = jax.jit(jax.grad(chamfer_distance, (0, 1)))
+    for ours, theirs in zip(gradient(*points), gradient(*jax.device_put(points, jax.devices("cpu")[0])), strict=True):
+        assert_allclose(ours, theirs, atol=1e-6)

@@ -28,6 +28,14 @@ static void subtract_a_fold(scope *s) {
   emit(s, TD_OP_SUBTRACT, NULL, VALUES(x, emit_broadcast(s, total, dims_of(x), all_but(x->shape->rank, folded))));
 }
 
+// As the gradient of a maximum does.
+static void find_the_largest(scope *s) {
+  value x = subject(s, TD_CLASS_ANY, 2);
+  int64_t folded = between(s->d, 0, (int64_t)x->shape->rank - 1);
+  value total = emit_broadcast(s, fold(s, x, (list){1, {folded}}), dims_of(x), all_but(x->shape->rank, folded));
+  emit_converted(s, emit_compare(s, TD_DIR_EQ, x, total), x->shape->type);
+}
+
 static void make_small(scope *s, value x) {
   int64_t summed = between(s->d, 0, (int64_t)x->shape->rank - 1);
   if (chance(s->d, 50)) {
@@ -50,9 +58,9 @@ void make_pairs(scope *s) {
   td_attributes attributes = {.dot = {TD_INTS(2), TD_INTS(2), TD_INTS(0), TD_INTS(0)}};
   size_t first = s->arrays.count;
   emit_instruction(s, (td_instruction){TD_OP_DOT, 0, shape_with(s, type, (list){0}), &attributes, VALUES(left, right)});
-  maker *const steps[] = {subtract_a_fold,  subtract_a_fold, subtract_a_fold, make_elementwise,
-                          make_elementwise, make_transpose,  make_reshape,    make_reverse,
-                          make_slice,       make_pad,        make_concatenate};
+  maker *const steps[] = {subtract_a_fold,  subtract_a_fold, subtract_a_fold,  make_elementwise,
+                          make_elementwise, make_transpose,  make_reshape,     make_reverse,
+                          make_slice,       make_pad,        make_concatenate, find_the_largest};
   for (int64_t count = between(s->d, 0, 5); count; count--) attempt(s, steps[between(s->d, 0, TD_COUNT(steps) - 1)]);
   for (size_t i = first, end = s->arrays.count; i < end; i++) {
     value x = s->arrays.items[i];
