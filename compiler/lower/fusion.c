@@ -150,8 +150,8 @@ static bool is_cheaper_fused(const fuser *f, const td_instruction *x) {
       td_traffic_cost(f->target, r->flags & NEARBY ? TD_MIN(distance, (double)f->target->local_bytes) : distance);
   double stored = (r->evaluations - 1 + (c->has_reduction ? 0 : 2)) * size * byte;
   double fused = (r->evaluations - 1) * (c->cost + c->loaded_bytes * byte);
-  // Threads may cut a product into more tiles than its size suggests.
-  if (is_prologue) fused += c->cost;
+  // Packing takes one vector at a time, and threads may cut a product into more tiles than its size suggests.
+  if (is_prologue) fused += 2 * r->evaluations * c->cost;
   if (r->flags & LEFT_FACTOR) fused += r->evaluations * td_packing_cost(f->target);
   double code = (r->copies - 1 + is_prologue) * TD_MAX(c->weight, 1) * td_code_cost(f->target);
   return count * fused + code < count * stored;
@@ -256,7 +256,7 @@ static bool has_long_rows(const fuser *f, const td_instruction *reduce) {
   size_t bytes = td_shape_bytes(shape);
   for (size_t d = 0; bytes && d < shape->rank && !td_ints_contain(reduce->attributes->dimensions, (int64_t)d); d++)
     bytes /= (size_t)shape->dims[d];
-  return bytes > (size_t)td_cached_bytes(f->target);
+  return bytes > (size_t)f->target->core_cache_bytes;
 }
 
 static void add_reading(reading *known, reading another) {

@@ -50,15 +50,13 @@ static bool reduces_columns(const kir_stage *stage) {
 enum { LONG_BLOCK = 4096 };
 
 static bool reduces_long_rows(const kir_stage *stage) {
-  enum { MANY_ROWS = 32 };
-  return kir_trip_count(stage, ~kir_loops_of_kind(stage, KIR_REDUCTION)) >= MANY_ROWS &&
-         stage->loops[stage->loop_count - 1].extent >= LONG_BLOCK && !reduces_columns(stage);
+  return stage->loops[stage->loop_count - 1].extent >= LONG_BLOCK && !reduces_columns(stage);
 }
 
 // Long sums are done in blocks: that bounds the rounding error, and gives threads work when there are few results.
 // Columns take short blocks, so that memory is read along a few rows at a time. 0 means not at all.
 static int64_t reduction_block(const td_target *target, const kir_stage *stage) {
-  enum { PRODUCT_BLOCK = 1024, COLUMN_BLOCK = 32 };
+  enum { PRODUCT_BLOCK = 1024, MANY_ROWS = 32, COLUMN_BLOCK = 32 };
   if (!kir_is_reorderable(stage) || stage->is_scan) return 0;
   uint64_t reduction = kir_loops_of_kind(stage, KIR_REDUCTION);
   double steps = kir_trip_count(stage, reduction);
@@ -70,7 +68,8 @@ static int64_t reduction_block(const td_target *target, const kir_stage *stage) 
   bool is_cached = 8 * kir_trip_count(stage, UINT64_MAX) <= (double)td_cached_bytes(target);
   if (steps >= 4 * COLUMN_BLOCK && !is_cached && reduces_columns(stage)) return COLUMN_BLOCK;
   // Enough rows keep the threads busy, and the lanes of a vector are blocks of a kind.
-  return steps > (reduces_long_rows(stage) ? 16 : 2) * LONG_BLOCK ? LONG_BLOCK : 0;
+  bool has_rows = reduces_long_rows(stage) && kir_trip_count(stage, ~reduction) >= MANY_ROWS;
+  return steps > (has_rows ? 16 : 2) * LONG_BLOCK ? LONG_BLOCK : 0;
 }
 
 // Partial sums must stay few beside the arrays that the stage uses, even if its terms come from a broadcast.
@@ -103,7 +102,7 @@ static td_status add_finished_stage(td_plan_draft *draft, kir_stage *stage, td_u
   for (size_t i = 0; i < stage->accumulators.count; i++) partials[i] = td_new_buffer(draft, 0);
   kir_stage *halves[2];
   int64_t least = least_block(stage);
-  // Long rows stay outermost, so that they can still be fused with other work on them.
+  // Long rows stay outermost, so that each thread goes on with the rows that it has in its cache.
   bool has_blocks_first =
       draft->target->kind == TD_TARGET_CUDA || kir_is_matrix_product(stage) || !reduces_long_rows(stage);
   kir_split_reduction(stage, TD_MAX(block, least), has_blocks_first, partials, halves);

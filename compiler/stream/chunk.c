@@ -122,6 +122,7 @@ double td_cost_without_loop(const td_target *target, const td_region *region) {
 
 double td_choose_chunk(const td_target *target, td_region *region) {
   totals t = add_up(target, region);
+  if (t.cut_bytes + t.whole_bytes <= (double)td_cache_share_bytes(target)) return INFINITY;
   if (t.largest_stored < (t.kept_bytes > 0 ? least_recomputed_growth : TD_LEAST_GROWTH) * t.largest_outer)
     return INFINITY;
   int64_t extent = region->extent;

@@ -50,7 +50,7 @@ double td_product_cost(const td_target *target, td_type type) {
 }
 
 double td_packing_cost(const td_target *target) {
-  return 6 * td_instruction_cost(target);
+  return 10 * td_instruction_cost(target);
 }
 
 // On a CPU a tile's sums and a block of 256 steps of one factor share the core's cache. They have been tuned up to 1
