@@ -106,6 +106,9 @@ static int register_count(const kir_stage *stage) {
   // More registers are more code, which only a long run pays for.
   if (!reduces) return size < 10 || size > 400 ? 1 : trips >= 1 << 18 ? 4 : size >= 24 && trips >= 1 << 15 ? 2 : 1;
   if (trips < 4096 || stage->is_scan) return 1;
+  // A plain sum, as of a vector times a matrix, has registers to spare, and then reads memory in longer runs.
+  bool is_plain_sum = stage->accumulators.count == 1 && stage->accumulators.items[0].combiner == TD_OP_ADD && size <= 8;
+  if (is_plain_sum && trips >= 1 << 18) return 8;
   return size <= 24 ? 4 : size <= 48 ? 2 : 1;
 }
 

@@ -26,14 +26,24 @@ static far_arrays list_far_arrays(const ll_function *f) {
   return found;
 }
 
+// While a stage loads and stores, prefetches would only compete with it.
+static double arithmetic_cost(const td_target *target, const kir_stage *stage) {
+  double instructions = 0;
+  for (size_t i = 0; i < stage->live.count; i++) {
+    const kir_node *node = stage->live.items[i];
+    if (node->kind == KIR_APPLY) instructions += kir_op_count(node) * kir_trip_count(stage, node->loops);
+  }
+  return instructions * td_instruction_cost(target);
+}
+
 // Each array goes to the stage that has the most time to spare.
 void cpu_plan_part_prefetches(const ll_function *f, cpu_schedule *stages) {
   size_t count = f->kernel->stages.count;
   far_arrays all = f->kernel->part_count > 1 ? list_far_arrays(f) : (far_arrays){0};
   double *spare = TD_NEW(f->arena, double, count),
-         byte = td_traffic_cost(f->target, (double)f->target->shared_cache_bytes / 2);
+         byte = td_traffic_cost(f->target, (double)td_cached_bytes(f->target) * 1.2);
   for (size_t s = 0; s < count; s++)
-    spare[s] = stages[s].prefetches ? kir_stage_cost(f->target, stages[s].stage) : -INFINITY;
+    spare[s] = stages[s].prefetches ? arithmetic_cost(f->target, stages[s].stage) : -INFINITY;
   for (size_t i = 0; i < all.count; i++) spare[all.items[i].first_stage] -= byte * (double)all.items[i].buffer->bytes;
   for (const far_array *next = all.items; next < all.items + all.count; next++) {
     size_t best = 0;

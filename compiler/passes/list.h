@@ -25,7 +25,7 @@ td_status td_merge_duplicates(td_module *module);
 td_status td_remove_dead_code(td_module *module);
 td_status td_narrow_barriers(td_module *module);
 td_status td_order_for_memory(td_module *module, const td_target *target);
-td_status td_recompute(td_module *module, const td_target *target);
+td_status td_recompute_once(td_module *module, const td_target *target, bool *changes);
 
 // The rule of td_pad_convolutions.
 hlo_value td_pad_convolution(td_rewriter *r, td_instruction *convolution);

@@ -10,16 +10,25 @@
 #include "core/formats/text.h"
 #include "core/verify/verify.h"
 
-// Attention takes a round each for its batch, its heads and its queries.
-static td_status stream(td_module *module, const td_target *target) {
-  enum { MOST_ROUNDS = 6 };
-  for (int round = 0; round < MOST_ROUNDS; round++) {
+static td_status repeat(td_status (*run_once)(td_module *, const td_target *, bool *changes), int most_rounds,
+                        td_module *module, const td_target *target) {
+  for (int round = 0; round < most_rounds; round++) {
     bool changes = false;
-    TD_TRY(td_stream_once(module, target, &changes));
+    TD_TRY(run_once(module, target, &changes));
     if (!changes) break;
     TD_TRY(td_remove_dead_code(module));
   }
   return NULL;
+}
+
+// Attention takes a round each for its batch, its heads and its queries.
+static td_status stream(td_module *module, const td_target *target) {
+  return repeat(td_stream_once, 6, module, target);
+}
+
+// Once some readers have their own copies, fusion may store what it would have repeated.
+static td_status recompute(td_module *module, const td_target *target) {
+  return repeat(td_recompute_once, 2, module, target);
 }
 
 const td_pass td_hlo_passes[] = {
@@ -49,7 +58,7 @@ const td_pass td_hlo_passes[] = {
     // No merging may follow these.
     {"barriers", td_narrow_barriers, true},
     {"order", .is_optimization = true, .run_for = td_order_for_memory},
-    {"recompute", .is_optimization = true, .run_for = td_recompute},
+    {"recompute", .is_optimization = true, .run_for = recompute},
 };
 const size_t td_hlo_pass_count = TD_COUNT(td_hlo_passes);
 

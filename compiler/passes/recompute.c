@@ -186,11 +186,10 @@ static bool recompute(td_computation *computation, const td_target *target, cons
   return changes;
 }
 
-td_status td_recompute(td_module *module, const td_target *target) {
-  bool changes = false;
+td_status td_recompute_once(td_module *module, const td_target *target, bool *changes) {
   for (size_t id = 0; id < module->computations.count; id++) {
     const td_stored *stored = td_find_stored(module->computations.items[id], target);
-    changes |= stored && recompute(module->computations.items[id], target, stored);
+    *changes |= stored && recompute(module->computations.items[id], target, stored);
   }
-  return changes ? td_remove_dead_code(module) : NULL;
+  return NULL;
 }

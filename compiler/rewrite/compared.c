@@ -8,22 +8,19 @@ static bool compares_two_floats(const td_instruction *x) {
   return x->operands[0] != x->operands[1] && !td_splat_constant(x->operands[0]) && !td_splat_constant(x->operands[1]);
 }
 
+static bool may_be_a_product(const td_instruction *x) {
+  while (td_op_is(x->opcode, TD_IS_VIEW) || x->opcode == TD_OP_NEGATE) x = x->operands[0];
+  return x->opcode == TD_OP_MULTIPLY;
+}
+
 // Whether the result's bits are fixed by those of the operands.
-static bool is_exact(const td_instruction *x) {
-  switch (x->opcode) {
-  case TD_OP_ABS:
-  case TD_OP_BITCAST_CONVERT:
-  case TD_OP_CLAMP:
-  case TD_OP_CONVERT:
-  case TD_OP_DYNAMIC_SLICE:
-  case TD_OP_IOTA:
-  case TD_OP_MAXIMUM:
-  case TD_OP_MINIMUM:
-  case TD_OP_NEGATE:
-  case TD_OP_PAD:
-  case TD_OP_SELECT: return true;
-  default: return td_op_is(x->opcode, TD_IS_VIEW);
-  }
+static bool is_determined(const td_instruction *x) {
+  if (td_op_is(x->opcode, TD_IS_VIEW) || x->opcode == TD_OP_DYNAMIC_SLICE || x->opcode == TD_OP_PAD) return true;
+  if (x->opcode == TD_OP_IOTA || x->opcode == TD_OP_BITCAST_CONVERT) return true;
+  if (!td_op_is(x->opcode, TD_IS_ELEMENTWISE) || td_op_is(x->opcode, TD_IS_TRANSCENDENTAL)) return false;
+  if (td_type_is(x->operands[0]->shape->type, TD_CLASS_COMPLEX)) return false;
+  bool adds = x->opcode == TD_OP_ADD || x->opcode == TD_OP_SUBTRACT;
+  return !adds || !(may_be_a_product(x->operands[0]) || may_be_a_product(x->operands[1]));
 }
 
 const bool *td_find_compared(const td_computation *computation) {
@@ -31,7 +28,7 @@ const bool *td_find_compared(const td_computation *computation) {
   bool *is_compared = TD_NEW(computation->module->arena, bool, all.count);
   for (size_t id = all.count; id--;) {
     const td_instruction *x = all.items[id];
-    bool passes_on = is_compared[id] && is_exact(x);
+    bool passes_on = is_compared[id] && is_determined(x);
     if (!passes_on && !compares_two_floats(x)) continue;
     is_compared[id] = false;
     for (size_t i = 0; i < x->operand_count; i++) {

@@ -5,5 +5,6 @@
 
 #include "core/hlo/graph.h"
 
-// By id: whether the op rounds, and its result may be so compared. No pass may compute such an op twice.
+// By id: whether the op may round in more than one way, and its result may be so compared. No pass may compute such an
+// op twice.
 const bool *td_find_compared(const td_computation *computation);
