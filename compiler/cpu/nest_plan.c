@@ -108,7 +108,9 @@ static int register_count(const kir_stage *stage) {
   if (trips < 4096 || stage->is_scan) return 1;
   // A plain sum, as of a vector times a matrix, has registers to spare, and then reads memory in longer runs.
   bool is_plain_sum = stage->accumulators.count == 1 && stage->accumulators.items[0].combiner == TD_OP_ADD && size <= 8;
-  if (is_plain_sum && trips >= 1 << 18) return 8;
+  for (size_t i = 0; i < stage->live.count; i++) is_plain_sum &= stage->live.items[i]->kind != KIR_IN_RANGE;
+  if (is_plain_sum && kir_trip_count(stage, kir_loops_of_kind(stage, KIR_REDUCTION)) >= 16 && trips >= 1 << 18)
+    return 8;
   return size <= 24 ? 4 : size <= 48 ? 2 : 1;
 }
 

@@ -150,8 +150,9 @@ static bool is_cheaper_fused(const fuser *f, const td_instruction *x) {
       td_traffic_cost(f->target, r->flags & NEARBY ? TD_MIN(distance, (double)f->target->local_bytes) : distance);
   double stored = (r->evaluations - 1 + (c->has_reduction ? 0 : 2)) * size * byte;
   double fused = (r->evaluations - 1) * (c->cost + c->loaded_bytes * byte);
-  // Packing takes one vector at a time, and threads may cut a product into more tiles than its size suggests.
-  if (is_prologue) fused += 2 * r->evaluations * c->cost;
+  // Packing takes one vector at a time and prefetches one array. Threads may also cut a product into more tiles than
+  // its size suggests.
+  if (is_prologue) fused += 2 * r->evaluations * (c->cost + TD_MAX(c->loaded_bytes - size, 0) * byte);
   if (r->flags & LEFT_FACTOR) fused += r->evaluations * td_packing_cost(f->target);
   double code = (r->copies - 1 + is_prologue) * TD_MAX(c->weight, 1) * td_code_cost(f->target);
   return count * fused + code < count * stored;

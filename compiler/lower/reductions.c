@@ -39,7 +39,12 @@ static kir_node *neutral(td_opcode combiner, kir_node *like) {
 
 static kir_node *fold(td_opcode combiner, kir_node *init, kir_node *term) {
   kir_node *start = neutral(combiner, term);
-  kir_node *folded = kir_add_accumulator(term->stage, (kir_accumulator){combiner, start, term});
+  // Magnitudes are in the order of their bits, with NaN on top, and a maximum of integers is one instruction.
+  bool is_magnitude = combiner == TD_OP_MAXIMUM && term->kind == KIR_APPLY && term->opcode == TD_OP_ABS &&
+                      td_type_is(term->type, TD_CLASS_FLOAT);
+  td_type type = is_magnitude ? td_type_with(TD_CLASS_SIGNED, td_type_of(term->type)->bits) : term->type;
+  kir_accumulator accumulator = {combiner, kir_bitcast(type, start), kir_bitcast(type, term)};
+  kir_node *folded = kir_bitcast(term->type, kir_add_accumulator(term->stage, accumulator));
   return init == start ? folded : kir_binary(combiner, init, folded);
 }
 
