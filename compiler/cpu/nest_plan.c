@@ -105,7 +105,7 @@ static int register_count(const kir_stage *stage) {
   double trips = kir_trip_count(stage, UINT64_MAX);
   // More registers are more code, which only a long run pays for.
   if (!reduces) return size < 10 || size > 400 ? 1 : trips >= 1 << 18 ? 4 : size >= 24 && trips >= 1 << 15 ? 2 : 1;
-  if (trips < 4096 || stage->is_scan) return 1;
+  if (trips < 512 || stage->is_scan) return 1;
   // A plain sum, as of a vector times a matrix, has registers to spare, and then reads memory in longer runs.
   bool is_plain_sum = stage->accumulators.count == 1 && stage->accumulators.items[0].combiner == TD_OP_ADD && size <= 8;
   for (size_t i = 0; i < stage->live.count; i++) is_plain_sum &= stage->live.items[i]->kind != KIR_IN_RANGE;
@@ -133,7 +133,7 @@ static bool masks_all(const td_target *target, const kir_stage *stage, const cho
 static bool should_interleave(const kir_stage *stage, const choice *parallel, int lanes, int ways) {
   int64_t extent = stage->loop_count ? stage->loops[stage->loop_count - 1].extent : 0;
   return kir_is_reorderable(stage) && !stage->is_scan && stage->accumulators.count == 1 && parallel->each_step < 5 &&
-         parallel->lanes <= lanes && extent >= 8 * ways && extent % ways == 0;
+         parallel->lanes <= 2 * lanes && extent >= 8 * ways && extent % ways == 0;
 }
 
 cpu_nest cpu_plan_scalars(const kir_stage *stage) {

@@ -38,7 +38,7 @@ static double step_cost(const td_target *target, const td_step *step) {
 
 // Then its constants are set up once for the loop, and the scalars that it reads stay in registers.
 static bool is_as_short_as_a_call(const td_target *target, const td_step *step) {
-  const double longest_cost = 250;
+  const double longest_cost = 600;
   for (size_t i = 0; i < step->kernel.stages.count; i++) {
     const kir_stage *stage = step->kernel.stages.items[i];
     if (stage->sort || kir_is_matrix_product(stage)) return false;
