@@ -59,7 +59,7 @@ int main(int argc, char **argv) {
   td_op_cases cases = td_list_op_cases(&arena, SIDE);
   double longest_wait = 0, longest_cancel = 0;
   printf("wait ms  cancel ms\n");
-  for (const td_op_case *c = cases.items; c < cases.items + cases.count; c++) {
+  for (const td_op_case *c = cases.items; c < TD_END(cases); c++) {
     if (argc > 1 && !strstr(c->name, argv[1])) continue;
     td_session *session = connect_locally();
     td_future *run = start_case(session, &arena, c);

@@ -140,7 +140,7 @@ static void put_nodes(writer *w, json_t *parent, td_flow_nodes nodes) {
 static void put_passes(writer *w) {
   td_named_passes passes = td_list_passes(w->arena, w->options);
   json_t *list = put(w, w->root, "passes", json_array());
-  for (const td_named_pass *pass = passes.items; pass < passes.items + passes.count; pass++)
+  for (const td_named_pass *pass = passes.items; pass < TD_END(passes); pass++)
     put(w, list, NULL,
         json_pack("{ss ss sb}", "name", pass->name, "gives", pass->gives, "optional", pass->is_optimization));
 }

@@ -37,7 +37,7 @@ td_named_passes td_list_passes(td_arena *arena, const td_compile_options *option
 static td_status check_name(td_arena *arena, td_named_passes all, const char *name, bool to_disable) {
   td_text choices = {0};
   td_map listed = {0};
-  for (const td_named_pass *pass = all.items; pass < all.items + all.count; pass++) {
+  for (const td_named_pass *pass = all.items; pass < TD_END(all); pass++) {
     if (to_disable && !pass->is_optimization) continue;
     if (strcmp(pass->name, name) == 0) return NULL;
     void **slot = td_map_slot(arena, &listed, pass->name, strlen(pass->name));

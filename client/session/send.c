@@ -70,7 +70,7 @@ static void add_frees(td_session *session, batch *frames) {
   Td__Unregister body = TD__UNREGISTER__INIT;
   body.n_handles = TD_MIN(releases->count, RELEASES_PER_FRAME);
   releases->count -= body.n_handles;
-  body.handles = releases->items + releases->count;
+  body.handles = TD_END(*releases);
   Td__Request request = TD__REQUEST__INIT;
   request.call_case = TD__REQUEST__CALL_UNREGISTER;
   request.unregister = &body;

@@ -73,7 +73,7 @@ static void list_spread_slices(const ll_function *f, const kir_stage *stage, Td_
   kir_accesses accesses = kir_list_accesses(stage);
   description->spread_slices = TD_NEW(f->arena, uint32_t, accesses.count);
   // An ordered stage updates an array that is there already.
-  for (const kir_access *a = accesses.items; !stage->is_ordered && a < accesses.items + accesses.count; a++) {
+  for (const kir_access *a = accesses.items; !stage->is_ordered && a < TD_END(accesses); a++) {
     if (!a->load && a->buffer->bytes >= LEAST_BYTES)
       description->spread_slices[description->n_spread_slices++] = (uint32_t)kir_buffer_slot(f->kernel, a->buffer);
   }

@@ -277,7 +277,7 @@ static void emit_statement(emitter *e, size_t number) {
 static td_status describe(const kir_loop_nest *nest, Td__Kernel *const *callees, Td__Kernel *description) {
   description->tile_count = 1;
   description->tile_cost = KIR_LOOP_NEST_BUDGET;
-  for (const kir_statement *s = nest->statements.items; s < nest->statements.items + nest->statements.count; s++) {
+  for (const kir_statement *s = nest->statements.items; s < TD_END(nest->statements); s++) {
     if (s->kind != KIR_KERNEL || s->is_inline) continue;
     if (callees[s->callee]->state_bytes) return td_error(TD_INTERNAL, "a small loop holds a kernel with long tiles");
     description->scratch_bytes = TD_MAX(description->scratch_bytes, callees[s->callee]->scratch_bytes);

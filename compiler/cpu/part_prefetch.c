@@ -16,7 +16,7 @@ static far_arrays list_far_arrays(const ll_function *f) {
   far_arrays found = {0};
   for (size_t s = 0; s < f->kernel->stages.count; s++) {
     kir_accesses accesses = kir_list_accesses(f->kernel->stages.items[s]);
-    for (const kir_access *a = accesses.items; a < accesses.items + accesses.count; a++) {
+    for (const kir_access *a = accesses.items; a < TD_END(accesses); a++) {
       bool is_new = a->buffer->bytes > f->target->core_cache_bytes &&
                     kir_factor(a->index, 0) * f->kernel->part_count == kir_element_count(a->buffer, a->type);
       for (size_t i = 0; i < found.count; i++) is_new &= found.items[i].buffer != a->buffer;
@@ -45,7 +45,7 @@ void cpu_plan_part_prefetches(const ll_function *f, cpu_schedule *stages) {
   for (size_t s = 0; s < count; s++)
     spare[s] = stages[s].prefetches ? arithmetic_cost(f->target, stages[s].stage) : -INFINITY;
   for (size_t i = 0; i < all.count; i++) spare[all.items[i].first_stage] -= byte * (double)all.items[i].buffer->bytes;
-  for (const far_array *next = all.items; next < all.items + all.count; next++) {
+  for (const far_array *next = all.items; next < TD_END(all); next++) {
     size_t best = 0;
     for (size_t s = 1; s < count; s++) best = spare[s] > spare[best] ? s : best;
     double cost = byte * (double)next->buffer->bytes;
@@ -70,7 +70,7 @@ static ll_value count_points_done(ll_scope *s, const ll_tiling *outer, const ll_
 
 void cpu_prefetch_rows(ll_scope *s, cpu_prefetches prefetches, const ll_tiling *outer, const ll_tiling *inner) {
   ll_function *f = s->f;
-  for (const cpu_prefetch *p = prefetches.items; p < prefetches.items + prefetches.count; p++) {
+  for (const cpu_prefetch *p = prefetches.items; p < TD_END(prefetches); p++) {
     int64_t part_bytes = p->buffer->bytes / f->kernel->part_count;
     int64_t point_bytes = kir_ceil_div(part_bytes, outer->tile_points * inner->tile_points);
     if (point_bytes * s->lanes > MOST_LINES_AT_ONCE * LINE_BYTES) continue;

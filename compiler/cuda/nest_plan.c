@@ -54,7 +54,7 @@ static size_t densest_loop(const kir_stage *stage, kir_loop_kind kind) {
 // loads, but not in a store.
 static bool are_mostly_wide(kir_accesses accesses, size_t loop, int lanes) {
   double wide = 0, narrow = 0;
-  for (const kir_access *access = accesses.items; access < accesses.items + accesses.count; access++) {
+  for (const kir_access *access = accesses.items; access < TD_END(accesses); access++) {
     if (!(access->index->loops & KIR_BIT(loop))) continue;
     bool is_wide = ll_is_aligned(access->index, loop, lanes);
     // LLVM 19 loads 16 bytes as four words, whatever their alignment.

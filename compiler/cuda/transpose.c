@@ -61,7 +61,7 @@ static void empty_squares(const ll_scope *s, const transpose *t, ll_value thread
   kir_accesses accesses = kir_list_accesses(s->stage);
   for (int64_t number = 0; number < POINTS; number++) {
     points[number] = find_point(s, t, thread, number, false);
-    for (const kir_access *access = accesses.items; access < accesses.items + accesses.count; access++) {
+    for (const kir_access *access = accesses.items; access < TD_END(accesses); access++) {
       if (access->load && kir_is_read_in_place(s->stage, access)) load_ahead(&points[number], access->load);
     }
   }

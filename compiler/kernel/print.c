@@ -130,7 +130,7 @@ void kir_print_loop_nest(td_arena *arena, td_text *text, const kir_loop_nest *ne
   for (size_t i = 0; i < nest->arrays.count; i++) {
     PRINT(&p, " array a%zu of %" PRId64 " bytes%s", i, nest->arrays.items[i].bytes,
           nest->arrays.items[i].is_private ? ", private, live at" : "");
-    for (const kir_stop *stop = nest->stops.items; stop < nest->stops.items + nest->stops.count; stop++) {
+    for (const kir_stop *stop = nest->stops.items; stop < TD_END(nest->stops); stop++) {
       if (stop->is_live[i]) PRINT(&p, " %zu", stop->target);
     }
     PRINT(&p, "\n");

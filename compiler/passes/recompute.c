@@ -99,7 +99,7 @@ static bool consider(recomputer *r, const td_instruction *x) {
   // The trip to memory and back. A narrow element counts as a word, since freeing its memory is worth as much.
   double keeping_cost = 2 * (double)TD_MAX(td_type_size(x->shape->type), 4) * td_traffic_cost(r->target, INFINITY);
   if (4 * stored->bytes < (double)td_cached_bytes(r->target)) return false;
-  td_instruction *const *late = stored->readers.items, *const *end = late + stored->readers.count;
+  td_instruction *const *late = stored->readers.items, *const *end = TD_END(stored->readers);
   const td_instruction *last_early = x;
   while (late < end && !is_late(r, x, last_early, *late)) last_early = *late++;
   if (late == end || end - late > MOST_LATE_READERS) return false;

@@ -78,7 +78,7 @@ static int64_t least_block(const kir_stage *stage) {
   double results = kir_trip_count(stage, ~kir_loops_of_kind(stage, KIR_REDUCTION));
   double most_sums = TD_MAX(FEW_SUMS, SUMS_FOR_EACH_RESULT * results);
   kir_accesses accesses = kir_list_accesses(stage);
-  for (const kir_access *a = accesses.items; a < accesses.items + accesses.count; a++)
+  for (const kir_access *a = accesses.items; a < TD_END(accesses); a++)
     most_sums = TD_MAX(most_sums, (double)kir_element_count(a->buffer, a->type) / ELEMENTS_FOR_EACH_SUM);
   // A power of two keeps vectors aligned.
   return (int64_t)exp2(floor(log2(TD_MIN(kir_trip_count(stage, UINT64_MAX) / most_sums, 0x1p62))));

@@ -104,7 +104,7 @@ static void add_statement(builder *b, td_step *step) {
       [TD__STEP__KIND__SWITCH] = KIR_SWITCH, [TD__STEP__KIND__REPEAT] = KIR_REPEAT};
   td_arena *arena = b->draft->arena;
   kir_statement statement = {kinds[step->kind], .count = step->count, .inductions = step->inductions};
-  for (const td_step_operand *o = step->operands.items; o < step->operands.items + step->operands.count; o++) {
+  for (const td_step_operand *o = step->operands.items; o < TD_END(step->operands); o++) {
     size_t number = number_array(b, o->buffer, o->usage == TD_WRITE || o->usage == TD_UPDATE);
     if (statement.kind != KIR_KERNEL) TD_PUSH(arena, &statement.arrays, number);
   }

@@ -28,7 +28,7 @@ static double count_bytes(td_arena *arena, kir_kernel kernel) {
   for (size_t s = 0; s < kernel.stages.count; s++) {
     const kir_stage *stage = kernel.stages.items[s];
     kir_accesses accesses = kir_list_accesses(stage);
-    for (const kir_access *access = accesses.items; access < accesses.items + accesses.count; access++) {
+    for (const kir_access *access = accesses.items; access < TD_END(accesses); access++) {
       touched[kir_buffer_slot(&kernel, access->buffer)] +=
           kir_trip_count(stage, access->index ? access->index->loops : UINT64_MAX) * td_type_of(access->type)->bits / 8;
     }

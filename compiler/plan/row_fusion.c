@@ -211,7 +211,7 @@ typedef struct traffic {
 
 static traffic count_traffic(const fuser *f, const group *g) {
   traffic sum = {0};
-  for (const touch *t = g->touches.items; t < g->touches.items + g->touches.count; t++) {
+  for (const touch *t = g->touches.items; t < TD_END(g->touches); t++) {
     if (!t->is_by_rows) continue;
     sum.bytes += (double)t->buffer->bytes;
     sum.reused_bytes += (double)t->buffer->bytes * (double)(t->access_count - !is_internal(f, t));
@@ -271,7 +271,7 @@ static usage_span find_span(const group *g, const kir_buffer *buffer) {
   usage_span span = {SIZE_MAX};
   for (size_t s = 0; s < g->steps.count; s++) {
     const td_step *step = g->steps.items[s];
-    for (const td_step_operand *o = step->operands.items; o < step->operands.items + step->operands.count; o++) {
+    for (const td_step_operand *o = step->operands.items; o < TD_END(step->operands); o++) {
       if (o->buffer != buffer) continue;
       size_t moment = 2 * s + (o->usage != TD_READ_IN_PLACE);
       span = (usage_span){TD_MIN(span.first, moment), TD_MAX(span.last, moment),
@@ -331,7 +331,7 @@ static void close_group(fuser *f, group *g) {
 // The largest array that the group makes by rows for a later step.
 static int64_t pending_bytes(const fuser *f, const group *g) {
   int64_t bytes = 0;
-  for (const touch *t = g->touches.items; t < g->touches.items + g->touches.count; t++) {
+  for (const touch *t = g->touches.items; t < TD_END(g->touches); t++) {
     if (t->is_written && t->is_by_rows && !is_internal(f, t)) bytes = TD_MAX(bytes, t->buffer->bytes);
   }
   return bytes;

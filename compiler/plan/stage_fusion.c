@@ -119,9 +119,9 @@ static kir_stage *merge_stages(const fuser *f, const td_step *first, const td_st
     request.first_key = &earlier.items[i];
     if (request.first_key->load && (!may_be_siblings || request.first_key->buffer->bytes < SHARED_BYTES)) continue;
     request.second_key = later.items;
-    while (request.second_key < later.items + later.count && request.second_key->buffer != request.first_key->buffer)
+    while (request.second_key < TD_END(later) && request.second_key->buffer != request.first_key->buffer)
       request.second_key++;
-    if (request.second_key == later.items + later.count) continue;
+    if (request.second_key == TD_END(later)) continue;
     tries++;
     kir_stage *merged = kir_merge(&request);
     if (merged) merged = kir_simplify_loops(merged);

@@ -73,7 +73,7 @@ static void add_op(const td_target *target, const td_region *region, const td_re
 
 static totals add_up(const td_target *target, const td_region *region) {
   totals t = {.problems = INFINITY};
-  for (const td_region_node *n = region->nodes.items; n < region->nodes.items + region->nodes.count; n++) {
+  for (const td_region_node *n = region->nodes.items; n < TD_END(region->nodes); n++) {
     if (n->operands) add_op(target, region, n, &t);
     if (n->operands && !(n->is_sink && n->is_needed)) continue;
     t.outer_bytes += (double)td_shape_bytes(n->x->shape);
@@ -144,7 +144,7 @@ double td_choose_chunk(const td_target *target, td_region *region) {
 
 bool td_chunks_are_independent(const td_region *region) {
   bool has_product = false;
-  for (const td_region_node *n = region->nodes.items; n < region->nodes.items + region->nodes.count; n++) {
+  for (const td_region_node *n = region->nodes.items; n < TD_END(region->nodes); n++) {
     if (!n->operands || n->x->opcode != TD_OP_DOT || n->axis == TD_WHOLE) continue;
     if (n->axis >= (int64_t)n->x->attributes->dot.lhs_batch.count) return false;
     has_product = true;

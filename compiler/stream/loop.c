@@ -19,7 +19,7 @@ static hlo_value *pick_operands(td_rewriter *r, const td_region_node *node, cons
 
 static void emit_turn(td_rewriter *r, const td_region *region, hlo_value start, int64_t size, hlo_value *state) {
   hlo_value *values = TD_NEW(r->arena, hlo_value, region->nodes.count), *value = values;
-  for (const td_region_node *n = region->nodes.items; n < region->nodes.items + region->nodes.count; n++, value++) {
+  for (const td_region_node *n = region->nodes.items; n < TD_END(region->nodes); n++, value++) {
     size_t axis = (size_t)n->axis;
     if (!n->operands) {
       *value = n->axis == TD_WHOLE ? *state : td_emit_dynamic_range(r, *state, axis, start, size);

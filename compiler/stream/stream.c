@@ -165,7 +165,7 @@ static bool add_sink(streamer *s, td_instruction *sink, size_t axis) {
 }
 
 static bool any_input_depends(const streamer *s, const td_region *region) {
-  for (const td_region_node *n = region->nodes.items; n < region->nodes.items + region->nodes.count; n++) {
+  for (const td_region_node *n = region->nodes.items; n < TD_END(region->nodes); n++) {
     if (!n->operands && s->notes[n->x->id].depends) return true;
   }
   return false;
@@ -203,7 +203,7 @@ static void find_needed(streamer *s) {
     if (!n->is_needed || n->is_own_sink || n->region) continue;
     for (size_t i = 0; i < x->operand_count; i++) s->notes[x->operands[i]->id].is_needed = true;
   }
-  for (td_region_node *n = s->tried.nodes.items; n < s->tried.nodes.items + s->tried.nodes.count; n++)
+  for (td_region_node *n = s->tried.nodes.items; n < TD_END(s->tried.nodes); n++)
     n->is_needed = s->notes[n->x->id].is_needed;
 }
 
@@ -217,7 +217,7 @@ static bool try_region(streamer *s, td_instruction *sink, size_t axis) {
   if (s->tried.extent < 2 || !add_sink(s, sink, axis)) return false;
   add_later_sinks(s, sink);
   find_needed(s);
-  for (const td_region_node *n = s->tried.nodes.items; n < s->tried.nodes.items + s->tried.nodes.count; n++) {
+  for (const td_region_node *n = s->tried.nodes.items; n < TD_END(s->tried.nodes); n++) {
     const note *own = &s->notes[n->x->id];
     bool may_repeat = !s->is_compared[n->x->id] && !(own->is_copied && is_costly(own));
     if (n->operands && !n->is_sink && n->is_needed && !may_repeat) return false;
@@ -243,7 +243,7 @@ static void gather_sinks(streamer *s) {
 static void keep_region(streamer *s) {
   td_region *region = TD_COPY(s->arena, td_region, &s->tried, 1);
   region->nodes.items = TD_COPY(s->arena, td_region_node, region->nodes.items, region->nodes.count);
-  for (const td_region_node *n = region->nodes.items; n < region->nodes.items + region->nodes.count; n++) {
+  for (const td_region_node *n = region->nodes.items; n < TD_END(region->nodes); n++) {
     s->notes[n->x->id].is_copied |= n->operands != NULL;
     if (n->is_sink) *td_map_slot(s->arena, &s->regions, &n->x, sizeof n->x) = s->notes[n->x->id].region = region;
   }
@@ -320,8 +320,7 @@ static hlo_value replace_sink(td_rewriter *r, td_instruction *x) {
   td_map *regions = r->pass->context;
   td_region *region = td_map_get(regions, &x, sizeof x);
   if (!region) return NULL;
-  for (td_region_node *n = region->nodes.items; !region->is_emitted && n < region->nodes.items + region->nodes.count;
-       n++) {
+  for (td_region_node *n = region->nodes.items; !region->is_emitted && n < TD_END(region->nodes); n++) {
     if (n->operands) continue;
     hlo_value replaced = result_of(regions, n->x);
     n->result = replaced ? replaced : n->x;

@@ -89,7 +89,7 @@ void *td_arena_reserve(td_arena *arena, void *items, size_t count, size_t *capac
 
 void td_text_append(td_arena *arena, td_text *text, const void *bytes, size_t size) {
   text->items = td_arena_reserve(arena, text->items, text->count, &text->capacity, size + 1, 1);
-  if (size) memcpy(text->items + text->count, bytes, size);
+  if (size) memcpy(TD_END(*text), bytes, size);
   text->count += size;
   text->items[text->count] = '\0';
 }
@@ -106,7 +106,7 @@ TD_PRINTF(3, 0) static void append_formatted(td_arena *arena, td_text *text, con
     return;
   }
   text->items = td_arena_reserve(arena, text->items, text->count, &text->capacity, (size_t)length + 1, 1);
-  text->count += (size_t)vsnprintf(text->items + text->count, (size_t)length + 1, format, arguments);
+  text->count += (size_t)vsnprintf(TD_END(*text), (size_t)length + 1, format, arguments);
 }
 
 void td_text_printf(td_arena *arena, td_text *text, const char *format, ...) {

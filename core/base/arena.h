@@ -39,6 +39,8 @@ __attribute__((returns_nonnull)) char *td_arena_printf(td_arena *arena, const ch
     T *items;               \
     size_t count, capacity; \
   }
+// Past the last item. C does not allow adding 0 to the NULL of an empty vector.
+#define TD_END(vector) ((vector).count ? (vector).items + (vector).count : (vector).items)
 #define TD_PUSH(arena, vector, ...)                                                                                  \
   do {                                                                                                               \
     __typeof__(*(vector)->items) td_pushed = __VA_ARGS__;                                                            \

@@ -27,7 +27,7 @@ static void collect_entry(td_arena *arena, const td_computation *entry, leaf_pat
 
 static td_map index_paths(td_arena *arena, const leaf_paths *paths) {
   td_map map = {0};
-  for (td_ints *path = paths->items; path && path < paths->items + paths->count; path++) {
+  for (td_ints *path = paths->items; path && path < TD_END(*paths); path++) {
     *td_map_slot(arena, &map, path->items, path->count * sizeof(int64_t)) = path;
   }
   return map;

@@ -1,5 +1,6 @@
 // Sends each input, after a Hello, to a whole server that runs on a thread of this process. An input's first byte
 // is not sent: if it is even, handle 1 is a program that has been compiled.
+#include <errno.h>
 #include <poll.h>
 #include <signal.h>
 #include <stdlib.h>
@@ -106,12 +107,13 @@ static void await_nothing_held(void) {
 
 static char answers[64 << 10];
 
+// libFuzzer's timer can interrupt a wait.
 static void call(int peer, td_bytes request) {
   td_frame frame;
   send(peer, request.data, request.size, MSG_NOSIGNAL);
-  recv(peer, answers, TD_FRAME_PREFIX_BYTES, MSG_WAITALL);
+  TEMP_FAILURE_RETRY(recv(peer, answers, TD_FRAME_PREFIX_BYTES, MSG_WAITALL));
   must(td_frame_decode((uint8_t *)answers, &frame));
-  recv(peer, answers, frame.message_bytes, MSG_WAITALL);
+  TEMP_FAILURE_RETRY(recv(peer, answers, frame.message_bytes, MSG_WAITALL));
 }
 
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size) {

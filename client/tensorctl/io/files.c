@@ -22,7 +22,7 @@ td_status ctl_read_file(td_arena *arena, const char *path, td_bytes *contents) {
   td_text text = {0};
   while (TD_MAX(known, text.count) <= TD_MAX_PROGRAM_BYTES && !feof(file) && !ferror(file)) {
     text.items = td_arena_reserve(arena, text.items, text.count, &text.capacity, text.count ? 1 : known + BUFSIZ, 1);
-    text.count += fread(text.items + text.count, 1, text.capacity - text.count, file);
+    text.count += fread(TD_END(text), 1, text.capacity - text.count, file);
   }
   td_status status = ferror(file) ? ctl_file_error("read", path) : NULL;
   if (!status && TD_MAX(known, text.count) > TD_MAX_PROGRAM_BYTES) {

@@ -67,7 +67,7 @@ td_status ctl_write_manifest(td_arena *arena, const td_published *about, ctl_ten
   int failed = json_object_set_new(manifest, "tree", write_tree(&about->shape, &(const ctl_tensor *){tensors.items}));
   for (size_t i = 0; i < about->leaf_name_count; i++)
     failed |= json_array_append_new(names, json_text(arena, about->leaf_names[i]));
-  for (const ctl_tensor *tensor = tensors.items; tensor < tensors.items + tensors.count; tensor++) {
+  for (const ctl_tensor *tensor = tensors.items; tensor < TD_END(tensors); tensor++) {
     if (td_numpy_has_type(tensor->shape.type)) continue;
     failed |= json_object_set_new(types, tensor->name, json_string(td_type_name(tensor->shape.type)));
   }

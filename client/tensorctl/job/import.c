@@ -93,7 +93,7 @@ typedef struct collection {
 
 static td_map map_by_name(td_arena *arena, ctl_tensors tensors) {
   td_map map = {0};
-  for (ctl_tensor *at = tensors.items; at < tensors.items + tensors.count; at++)
+  for (ctl_tensor *at = tensors.items; at < TD_END(tensors); at++)
     *td_map_slot(arena, &map, at->name, strlen(at->name)) = at;
   return map;
 }
@@ -139,7 +139,7 @@ static td_status upload_npz(ctl_job *job, const char *path, collection *file) {
 // Gives the manifest's tensors their handles, if it lists exactly these.
 static bool bind(td_arena *arena, ctl_manifest *manifest, ctl_tensors tensors) {
   td_map listed = map_by_name(arena, manifest->tensors);
-  for (const ctl_tensor *at = tensors.items; at < tensors.items + tensors.count; at++) {
+  for (const ctl_tensor *at = tensors.items; at < TD_END(tensors); at++) {
     ctl_tensor *place = td_map_get(&listed, at->name, strlen(at->name));
     if (!place) return false;
     place->handle = at->handle;

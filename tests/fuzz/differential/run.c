@@ -48,7 +48,7 @@ static void freeze(buffer frozen) {
 }
 
 static void free_buffers(runner *r) {
-  for (const buffer *b = r->buffers.items; b < r->buffers.items + r->buffers.count; b++) {
+  for (const buffer *b = r->buffers.items; b < TD_END(r->buffers); b++) {
     for (const char *byte = b->pages; byte < b->pages + b->page_bytes; byte++) {
       if (byte == b->data) byte += b->bytes;
       if (byte < b->pages + b->page_bytes && *byte != r->junk) r->fault = "bytes beside a buffer were written";
