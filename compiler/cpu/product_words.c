@@ -6,19 +6,15 @@
 // Below this many multiplications the time goes elsewhere.
 static const double least_work = 1 << 16;
 
-static bool applies(const kir_node *node, td_opcode opcode) {
-  return node->kind == KIR_APPLY && node->opcode == opcode;
-}
-
 // The bf16 code or the narrow integer that a factor was widened from, or NULL.
 static const kir_node *narrow_source(const kir_node *factor) {
   if (factor->type == TD_F32) {
-    if (!applies(factor, TD_OP_BITCAST_CONVERT) || !applies(factor->operands[0], TD_OP_SHIFT_LEFT)) return NULL;
+    if (!kir_applies(factor, TD_OP_BITCAST_CONVERT) || !kir_applies(factor->operands[0], TD_OP_SHIFT_LEFT)) return NULL;
     const kir_node *count = factor->operands[0]->operands[1], *word = factor->operands[0]->operands[0];
-    bool is_code = count->kind == KIR_CONSTANT && count->value == 16 && applies(word, TD_OP_CONVERT);
+    bool is_code = count->kind == KIR_CONSTANT && count->value == 16 && kir_applies(word, TD_OP_CONVERT);
     return is_code && word->operands[0]->type == TD_U16 ? word->operands[0] : NULL;
   }
-  if (!applies(factor, TD_OP_CONVERT)) return NULL;
+  if (!kir_applies(factor, TD_OP_CONVERT)) return NULL;
   td_type from = factor->operands[0]->type;
   return from == TD_S8 || from == TD_U8 || from == TD_S16 ? factor->operands[0] : NULL;
 }

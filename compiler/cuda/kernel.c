@@ -3,8 +3,8 @@
 #include <string.h>
 
 #include "compiler/cuda/block.h"
+#include "compiler/cuda/estimate.h"
 #include "compiler/kernel/analysis.h"
-#include "compiler/kernel/cost.h"
 
 // CUDA allows 32,764 bytes of parameters.
 enum { MAX_ARGUMENTS = 4094 };
@@ -78,11 +78,12 @@ static gpu_launch emit_single_stage(ll_function *f, const gpu_place *place) {
   ll_scope s = ll_stage_scope(f, f->kernel->stages.items[0]);
   gpu_launch launch = gpu_emit_sort(&s, place);
   if (!launch.blocks) launch = gpu_emit_scan(&s, place);
-  if (!launch.blocks) {
-    launch = gpu_emit_product(&s, place);
-    // Or ptxas would spill a register to fit one block more.
-    if (launch.blocks) annotate(f, "minctasm", 2);
-  }
+  if (launch.blocks) return launch;
+  launch = gpu_emit_chain(&s, place);
+  if (!launch.blocks) launch = gpu_emit_tensor_product(&s, place);
+  if (!launch.blocks) launch = gpu_emit_product(&s, place);
+  // Or ptxas would spill registers to fit one block more.
+  if (launch.blocks) annotate(f, "minctasm", launch.shared_bytes ? 1 : 2);
   if (!launch.blocks) launch = gpu_emit_transpose(&s, place);
   return launch.blocks ? launch : gpu_emit_nest(&s, place, true);
 }
@@ -98,23 +99,13 @@ static gpu_launch emit_parts(ll_function *f, const gpu_place *place) {
   return (gpu_launch){f->kernel->part_count, 1};
 }
 
-// Nanoseconds for the steps that one thread has to take in order, each waiting for the one before.
-static double serial_cost(const kir_stage *stage) {
-  const double step_ns = 10;
-  if (!stage->accumulators.count || stage->is_scan || kir_is_reorderable(stage)) return 0;
-  return step_ns * kir_trip_count(stage, kir_loops_of_kind(stage, KIR_REDUCTION));
-}
-
 td_status gpu_emit_kernel(ll_function f, Td__Kernel *description) {
   const kir_kernel *kernel = f.kernel;
   if (kernel->argument_count > MAX_ARGUMENTS)
     return td_error(TD_RESOURCE_EXHAUSTED, "an instruction uses over %d arrays, which is a GPU's limit", MAX_ARGUMENTS);
   f.index_type = TD_S32;
-  double cost = 0, serial = 0;
   for (size_t i = 0; i < kernel->stages.count; i++) {
     if (!fits_32_bits(kernel->stages.items[i])) f.index_type = TD_S64;
-    cost += kir_stage_cost(f.target, kernel->stages.items[i]);
-    serial += serial_cost(kernel->stages.items[i]);
   }
   gpu_place place = begin_function(&f, description->symbol);
   gpu_launch launch = kernel->stages.count == 1 ? emit_single_stage(&f, &place) : emit_parts(&f, &place);
@@ -122,7 +113,8 @@ td_status gpu_emit_kernel(ll_function f, Td__Kernel *description) {
   if (launch.blocks > INT32_MAX) return td_error(TD_RESOURCE_EXHAUSTED, "an array is too large for a GPU");
   description->tile_count = (uint64_t)launch.blocks;
   description->pass_count = (uint32_t)launch.passes;
+  description->shared_bytes = (uint32_t)launch.shared_bytes;
   description->block_threads = GPU_BLOCK_THREADS;
-  description->tile_cost = TD_MAX(cost / (double)launch.blocks / (double)launch.passes, serial);
+  gpu_estimate_time(f.target, kernel, description);
   return NULL;
 }

@@ -61,16 +61,9 @@ static void emit_alone(const ll_scope *s, const gpu_nest *n, ll_value unit) {
   ll_end_if(f, &exists);
 }
 
-static ll_value combine_in_warp(ll_function *f, const kir_accumulator *accumulator, ll_value value, int members) {
-  td_type type = accumulator->term->type;
-  for (int distance = members / 2; distance; distance /= 2)
-    value = ll_binary(f, accumulator->combiner, type, value, gpu_exchange(f, type, value, distance));
-  return value;
-}
-
 static ll_value combine_in_team(ll_function *f, const kir_accumulator *accumulator, ll_value value, int team,
                                 ll_value thread) {
-  value = combine_in_warp(f, accumulator, ll_fold_lanes(f, accumulator, value, 1), TD_MIN(team, GPU_WARP));
+  value = gpu_combine_lanes(f, accumulator, ll_fold_lanes(f, accumulator, value, 1), 1, TD_MIN(team, GPU_WARP));
   if (team <= GPU_WARP) return value;
   td_type type = accumulator->term->type;
   int warps = team / GPU_WARP;
@@ -84,7 +77,7 @@ static ll_value combine_in_team(ll_function *f, const kir_accumulator *accumulat
   ll_value first_warp = LLVMBuildAnd(f->builder, warp, ll_index(f, -warps), "");
   value = gpu_load_shared(f, type, 1, totals,
                           ll_scale_add(f, first_warp, 1, LLVMBuildAnd(f->builder, thread, ll_index(f, warps - 1), "")));
-  return combine_in_warp(f, accumulator, value, warps);
+  return gpu_combine_lanes(f, accumulator, value, 1, warps);
 }
 
 // From `first` to `end`, which leaves each thread at least one turn of `count` steps.

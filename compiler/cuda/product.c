@@ -1,6 +1,6 @@
-// A sum of products in square tiles. For each few steps, a block computes both factors into shared memory, and each
-// thread adds to a small square of sums in registers. The factors are any expressions, so a convolution needs no
-// patch matrix.
+// A sum of products without the tensor cores, in square tiles. For each few steps, a block computes both factors into
+// shared memory, and each thread adds to a small square of sums in registers. The factors are any expressions, so a
+// convolution needs no patch matrix.
 #include <stdlib.h>
 
 #include "compiler/cuda/block.h"
@@ -104,10 +104,9 @@ static void finish(const ll_scope *outer, const product *p) {
 gpu_launch gpu_emit_product(ll_scope *s, const gpu_place *place) {
   ll_function *f = s->f;
   const kir_stage *stage = s->stage;
-  if (!td_gpu_product_tiles(stage)) return (gpu_launch){0};
-  kir_contraction c = kir_find_contraction(stage);
-  // The columns have the innermost loop that only one factor has.
-  if (c.rows > c.columns) c = kir_swap_factors(c);
+  td_gpu_tiling tiling = td_gpu_tile_product(f->target, stage);
+  if (!tiling.count) return (gpu_launch){0};
+  kir_contraction c = tiling.product;
   product p = {stage->accumulators.items[0].term->type,
                {c.a, ll_order_loops(stage, c.rows, LL_NO_LOOP)},
                {c.b, ll_order_loops(stage, c.columns, LL_NO_LOOP), .offset = DEPTH * PITCH},
@@ -141,7 +140,5 @@ gpu_launch gpu_emit_product(ll_scope *s, const gpu_place *place) {
     gpu_store_shared(f, p.type, sums[i], p.shared, ll_scale_add(f, ll_offset(f, row, i), SIDE, column));
   gpu_barrier(f);
   finish(s, &p);
-  return (gpu_launch){batch.tile_points * kir_ceil_div(p.rows.loops.tile_points, SIDE) *
-                          kir_ceil_div(p.columns.loops.tile_points, SIDE),
-                      1};
+  return (gpu_launch){(int64_t)tiling.count, 1};
 }

@@ -94,6 +94,20 @@ bool kir_is_matrix_product(const kir_stage *stage) {
   return kir_find_contraction(stage).a != NULL;
 }
 
+bool kir_has_inner_sums(const kir_stage *stage) {
+  return stage->loops[KIR_FIRST_INNER_LOOP].extent != 0;
+}
+
+double kir_multiplication_count(const kir_stage *stage) {
+  double count = kir_is_matrix_product(stage) ? kir_trip_count(stage, UINT64_MAX) : 0;
+  for (size_t i = 0; i < stage->live.count; i++) {
+    const kir_node *node = stage->live.items[i];
+    if (node->kind == KIR_INNER_SUM)
+      count += kir_trip_count(stage, node->loops) * (double)stage->loops[node->value].extent;
+  }
+  return count;
+}
+
 enum { LEAST_TRANSPOSED_EXTENT = 8 };
 
 // KIR_MAX_LOOPS if there is none.

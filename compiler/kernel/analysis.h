@@ -38,6 +38,10 @@ kir_contraction kir_find_contraction(const kir_stage *stage);
 kir_contraction kir_swap_factors(kir_contraction c);
 bool kir_is_matrix_product(const kir_stage *stage);
 
+bool kir_has_inner_sums(const kir_stage *stage);
+// Of its contraction and its inner sums.
+double kir_multiplication_count(const kir_stage *stage);
+
 // The loads of a stage without a reduction that run along another loop than its stores do.
 enum { KIR_MAX_TRANSPOSED_LOADS = 4 };
 typedef struct kir_transpose {

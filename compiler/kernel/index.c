@@ -52,10 +52,20 @@ kir_node *kir_index(kir_stage *stage, int64_t value) {
 }
 
 kir_node *kir_add_loop(kir_stage *stage, kir_loop_kind kind, int64_t extent) {
-  if (extent > 1 && stage->loop_count == KIR_MAX_LOOPS) stage->is_too_large = true;
+  if (extent > 1 && stage->loop_count == KIR_FIRST_INNER_LOOP) stage->is_too_large = true;
   if (extent <= 1 || stage->is_too_large) return kir_index(stage, 0);
   stage->loops[stage->loop_count] = (kir_loop){kind, extent};
   return atom_index(stage, KIR_LOOP, (int64_t)stage->loop_count++, NULL, extent - 1);
+}
+
+kir_node *kir_inner_counter(kir_stage *stage, int64_t extent) {
+  for (int64_t loop = KIR_FIRST_INNER_LOOP; loop < KIR_MAX_LOOPS; loop++) {
+    if (stage->loops[loop].extent && stage->loops[loop].extent != extent) continue;
+    stage->loops[loop] = (kir_loop){KIR_REDUCTION, extent};
+    return atom_index(stage, KIR_LOOP, loop, NULL, extent - 1);
+  }
+  stage->is_too_large = true;
+  return kir_index(stage, 0);
 }
 
 // (x / n) * n + x % n is x. This undoes a reshape whose operand is read in its own order.

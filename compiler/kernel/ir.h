@@ -32,12 +32,16 @@ typedef enum kir_kind {
   KIR_CONSTANT,     // `value` has the bits.
   KIR_LOAD,         // buffer[operands[0]]. With a second operand, zero where that is false.
   KIR_APPLY,        // An elementwise `opcode`. See kir_unary.
+  KIR_INNER_SUM,    // The sum of operands[0], a product of two f32, over the inner loop number `value`.
   KIR_ACCUMULATOR,  // Accumulator number `value` during the reduction,
   KIR_REDUCED,      // and after it.
 } kir_kind;
 
 // Two bits of a node's `loops` are no loops, and keep it from being hoisted.
 #define KIR_MAX_LOOPS 62
+// The last two are inner loops, which only a KIR_INNER_SUM runs. A stage's `loop_count` leaves them out.
+#define KIR_FIRST_INNER_LOOP 60
+#define KIR_INNER_LOOPS (UINT64_C(3) << KIR_FIRST_INNER_LOOP)
 #define KIR_AFTER_REDUCTION (UINT64_C(1) << 62)
 #define KIR_EACH_TIME (UINT64_C(1) << 63)
 // Nodes are walked by recursion.
@@ -151,6 +155,8 @@ typedef struct kir_kernel {
 kir_stage *kir_stage_new(td_arena *arena);
 // Returns the counter. An extent of 1 adds no loop.
 kir_node *kir_add_loop(kir_stage *stage, kir_loop_kind kind, int64_t extent);
+// The counter of the inner loop with this extent, which is at least 2.
+kir_node *kir_inner_counter(kir_stage *stage, int64_t extent);
 // Returns the KIR_REDUCED node.
 kir_node *kir_add_accumulator(kir_stage *stage, kir_accumulator accumulator);
 // Like a load, a store whose index is not proved to be inside the buffer gets a guard. `guard` may be NULL.
@@ -201,6 +207,9 @@ kir_node *kir_binary(td_opcode opcode, kir_node *a, kir_node *b);
 kir_node *kir_compare(kir_node *a, td_direction direction, kir_node *b);
 kir_node *kir_select(kir_node *condition, kir_node *a, kir_node *b);
 kir_node *kir_fma(kir_node *a, kir_node *b, kir_node *c);
+// A multiplication, which tensor cores may do on the first 11 bits of each f32 if it `allows_tf32`.
+kir_node *kir_product_term(kir_node *a, kir_node *b, bool allows_tf32);
+kir_node *kir_inner_sum(kir_node *counter, kir_node *term);
 kir_node *kir_convert(td_type type, kir_node *a);
 kir_node *kir_bitcast(td_type type, kir_node *a);
 
@@ -221,6 +230,14 @@ kir_node *kir_shift_right(kir_node *a, int count);
 kir_node *kir_is(kir_node *a, td_direction direction, double b);
 kir_node *kir_is_nan(kir_node *a);
 kir_node *kir_copy_sign(kir_node *magnitude, kir_node *sign);
+
+static inline bool kir_applies(const kir_node *node, td_opcode opcode) {
+  return node->kind == KIR_APPLY && node->opcode == opcode;
+}
+
+static inline bool kir_allows_tf32(const kir_node *term) {
+  return kir_applies(term, TD_OP_MULTIPLY) && term->value;
+}
 
 static inline bool kir_is_narrow_float(td_type type) {
   return td_type_is(type, TD_CLASS_FLOAT) && td_type_of(type)->bits < 32;

@@ -33,7 +33,7 @@ static kir_stage *join_loops(kir_stage *stage) {
 
 // NULL if no division can be helped.
 static kir_stage *split_for_division(const kir_stage *stage) {
-  for (size_t n = 0; n < stage->live.count && stage->loop_count < KIR_MAX_LOOPS; n++) {
+  for (size_t n = 0; n < stage->live.count && stage->loop_count < KIR_FIRST_INNER_LOOP; n++) {
     const kir_node *division = stage->live.items[n];
     if (division->kind != KIR_QUOTIENT && division->kind != KIR_MODULUS) continue;
     for (size_t i = 0; i < stage->loop_count; i++) {
@@ -176,7 +176,8 @@ static kir_node *partial_index(const kir_rewriter *r, reduction_cut cut, kir_nod
 static kir_node *padded_term(kir_rewriter *r, kir_accumulator accumulator, kir_node *exists) {
   if (!kir_is_matrix_product(r->from)) return kir_select(exists, kir_translate(r, accumulator.term), accumulator.start);
   kir_node *a = kir_translate(r, accumulator.term->operands[0]), *b = kir_translate(r, accumulator.term->operands[1]);
-  return kir_mul(kir_select(exists, a, accumulator.start), kir_select(exists, b, kir_like(b, 0)));
+  return kir_product_term(kir_select(exists, a, accumulator.start), kir_select(exists, b, kir_like(b, 0)),
+                          kir_allows_tf32(accumulator.term));
 }
 
 static kir_stage *reduce_blocks(const kir_stage *stage, reduction_cut cut, kir_buffer **partials) {

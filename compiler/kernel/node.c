@@ -11,7 +11,7 @@ static uint64_t loops_of(const kir_stage *stage, const kir_node *node) {
       loops |= stage->loops[i].kind != KIR_REDUCTION || stage->is_scan ? KIR_BIT(i) : 0;
   }
   for (size_t i = 0; i < node->count; i++) loops |= node->operands[i]->loops;
-  return loops;
+  return node->kind == KIR_INNER_SUM ? loops & ~KIR_BIT(node->value) : loops;
 }
 
 kir_node *kir_intern(kir_stage *stage, kir_node fields) {

@@ -45,13 +45,17 @@ static void print_definition(printer *p, const kir_node *node) {
   static const char *const kinds[] = {
       [KIR_QUOTIENT] = "quotient", [KIR_MODULUS] = "modulus", [KIR_CLAMP] = "clamp",
       [KIR_IN_RANGE] = "in-range", [KIR_LOAD] = "load",       [KIR_ACCUMULATOR] = "accumulator",
-      [KIR_REDUCED] = "reduced",
+      [KIR_REDUCED] = "reduced",   [KIR_INNER_SUM] = "sum",
   };
   static const char *const directions[] = {"EQ", "NE", "LT", "LE", "GT", "GE"};
   PRINT(p, "    v%zu = %s %s", p->numbers[node->id], td_type_name(node->type),
         node->kind == KIR_APPLY ? td_op_of(node->opcode)->name : kinds[node->kind]);
   if (node->kind == KIR_LOAD) {
     PRINT(p, " b%zu", kir_buffer_slot(p->kernel, node->buffer));
+  } else if (node->kind == KIR_INNER_SUM) {
+    PRINT(p, " i%" PRId64 "<%" PRId64, node->value, node->stage->loops[node->value].extent);
+  } else if (kir_allows_tf32(node)) {
+    PRINT(p, " tf32");
   } else if (node->kind != KIR_APPLY) {
     PRINT(p, " %" PRId64, node->value);
   } else if (node->opcode == TD_OP_COMPARE) {

@@ -31,6 +31,10 @@ static kir_node *translate_apply(kir_rewriter *r, const kir_node *node) {
       r->to, (kir_node){node->kind, node->opcode, node->type, node->value, .count = node->count, .operands = operands});
 }
 
+static kir_node *translate_counter(kir_rewriter *r, int64_t loop) {
+  return loop < KIR_FIRST_INNER_LOOP ? r->counters[loop] : kir_inner_counter(r->to, r->from->loops[loop].extent);
+}
+
 static kir_node *translate_once(kir_rewriter *r, const kir_node *node) {
   switch (node->kind) {
   case KIR_AFFINE: {
@@ -39,7 +43,8 @@ static kir_node *translate_once(kir_rewriter *r, const kir_node *node) {
       sum = kir_scale_add(kir_translate(r, node->operands[i]), node->factors[i], sum);
     return sum;
   }
-  case KIR_LOOP: return r->counters[node->value];
+  case KIR_LOOP: return translate_counter(r, node->value);
+  case KIR_INNER_SUM: return kir_inner_sum(translate_counter(r, node->value), kir_translate(r, node->operands[0]));
   case KIR_QUOTIENT: return kir_quotient(kir_translate(r, node->operands[0]), node->value);
   case KIR_MODULUS: return kir_modulus(kir_translate(r, node->operands[0]), node->value);
   case KIR_CLAMP: return kir_clamp(kir_translate(r, node->operands[0]), node->value);

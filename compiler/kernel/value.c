@@ -84,6 +84,16 @@ kir_node *kir_fma(kir_node *a, kir_node *b, kir_node *c) {
   return apply(TD_OP_FMA, a->type, 0, 3, (kir_node *[]){a, b, c});
 }
 
+kir_node *kir_product_term(kir_node *a, kir_node *b, bool allows_tf32) {
+  return apply(TD_OP_MULTIPLY, a->type, allows_tf32, 2, (kir_node *[]){a, b});
+}
+
+kir_node *kir_inner_sum(kir_node *counter, kir_node *term) {
+  int64_t loop = counter->count ? counter->operands[0]->value : KIR_FIRST_INNER_LOOP;
+  return kir_intern(term->stage,
+                    (kir_node){KIR_INNER_SUM, .type = term->type, .value = loop, .count = 1, .operands = &term});
+}
+
 kir_node *kir_convert(td_type type, kir_node *a) {
   if (is_whole_constant(a) && !td_type_is(type, TD_CLASS_FLOAT)) return kir_integer(a->stage, type, extended(a));
   if (a->kind == KIR_CONSTANT && kir_is_narrow_float(a->type))

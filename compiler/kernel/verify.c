@@ -49,10 +49,15 @@ static const char *check_affine(const kir_node *index) {
   return NULL;
 }
 
+static bool is_inner_loop(const kir_stage *stage, int64_t loop) {
+  return loop >= KIR_FIRST_INNER_LOOP && loop < KIR_MAX_LOOPS && stage->loops[loop].extent >= 2;
+}
+
 static const char *check_atom(const kir_stage *stage, const kir_node *atom) {
   int64_t min = 0, max = atom->value;
   if (atom->kind == KIR_LOOP) {
-    REQUIRE(atom->value >= 0 && (size_t)atom->value < stage->loop_count, "a counter is that of a loop");
+    REQUIRE(atom->value >= 0 && ((size_t)atom->value < stage->loop_count || is_inner_loop(stage, atom->value)),
+            "a counter is that of a loop");
     max = stage->loops[atom->value].extent - 1;
   } else if (atom->kind == KIR_CLAMP) {
     REQUIRE(atom->operands[0]->type == TD_S64, "a clamp takes an s64");
@@ -97,6 +102,12 @@ static const char *check_apply(const kir_node *node) {
 
 static const char *check_node(const kir_stage *stage, const kir_node *node) {
   REQUIRE(node->stage == stage, "a node belongs to its stage");
+  if (node->kind == KIR_INNER_SUM) {
+    REQUIRE(is_inner_loop(stage, node->value) && kir_applies(node->operands[0], TD_OP_MULTIPLY) && node->type == TD_F32,
+            "an inner sum is of products of f32, over an inner loop");
+    REQUIRE(node->loops == (node->operands[0]->loops & ~KIR_INNER_LOOPS), "an inner sum varies with all other loops");
+    return NULL;
+  }
   for (size_t i = 0; i < node->count; i++)
     REQUIRE(!(node->operands[i]->loops & ~node->loops), "a node varies with all that its operands do");
   switch (node->kind) {
@@ -135,6 +146,7 @@ static const char *check_reduction(const kir_stage *stage) {
   for (size_t i = 0; i < stage->accumulators.count; i++) {
     const kir_accumulator *a = &stage->accumulators.items[i];
     REQUIRE(a->start->type == a->term->type, "an accumulator's terms have the type that it starts with");
+    REQUIRE(!(a->term->loops & KIR_INNER_LOOPS), "only an inner sum runs an inner loop");
     REQUIRE(!(a->start->loops & reduction), "an accumulator's start does not vary with the reduction");
     REQUIRE(!((a->start->loops | a->term->loops) & KIR_AFTER_REDUCTION), "a reduction does not use its own result");
   }

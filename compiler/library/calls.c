@@ -1,8 +1,9 @@
 #include "compiler/library/calls.h"
 
+#include "compiler/rewrite/match.h"
 #include "core/base/message.h"
 
-enum { LEAST_SIDE = 16, LEAST_PRODUCTS = 1 << 22, PRECISION_HIGH = 1 };
+enum { LEAST_SIDE = 16, LEAST_PRODUCTS = 1 << 22 };
 // The cuDNN algorithms that we call do not split a sum, so they would leave most of a GPU idle on a filter's gradient.
 enum { FEW_RESULTS = 1 << 17, LONG_SUM = 1 << 11 };
 
@@ -160,10 +161,16 @@ static bool describe_convolution(td_arena *arena, const td_instruction *instruct
 td_library_call *td_describe_library_call(td_arena *arena, const td_instruction *instruction) {
   if (!td_suits_library(instruction)) return NULL;
   td_library_call *call = TD_NEW(arena, td_library_call, 1);
-  // JAX's "tensorfloat32" is the precision HIGH. The default stays exact.
-  call->allows_tf32 =
-      instruction->operands[0]->shape->type == TD_F32 &&
-      td_ints_equal(instruction->attributes->operand_precision, TD_INTS(PRECISION_HIGH, PRECISION_HIGH));
+  call->allows_tf32 = td_allows_tf32(instruction);
   return (instruction->opcode == TD_OP_DOT ? describe_product : describe_convolution)(arena, instruction, call) ? call
                                                                                                                 : NULL;
+}
+
+void td_place_for_libraries(const td_computation *computation, td_placement *placements) {
+  for (size_t id = 0; id < computation->instructions.count; id++) {
+    const td_instruction *x = computation->instructions.items[id];
+    if (!td_describe_library_call(computation->module->arena, x)) continue;
+    td_placement *lhs = &placements[x->operands[0]->id], *rhs = &placements[x->operands[1]->id];
+    if (placements[id] != TD_FUSED && *lhs != TD_FUSED && *rhs != TD_FUSED) placements[id] = *lhs = *rhs = TD_IN_MEMORY;
+  }
 }

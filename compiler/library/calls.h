@@ -1,6 +1,7 @@
 // The dots and convolutions that a GPU vendor's library can do, in the terms of executable.proto.
 #pragma once
 
+#include "compiler/rewrite/placement.h"
 #include "core/hlo/graph.h"
 #include "proto/executable.pb-c.h"
 
@@ -18,6 +19,9 @@ bool td_suits_library(const td_instruction *instruction);
 bool td_is_matrix_operand(td_arena *arena, const td_instruction *dot, size_t number);
 // NULL unless it suits a library and is laid out for one.
 td_library_call *td_describe_library_call(td_arena *arena, const td_instruction *instruction);
+
+// `placements` is by id. A product that is TD_FUSED already, or has such an operand, is left to our own kernels.
+void td_place_for_libraries(const td_computation *computation, td_placement *placements);
 
 // The dimensions of a dot's operand that are neither batch nor contracting ones.
 td_ints td_free_dimensions(td_arena *arena, const td_instruction *dot, size_t number);

@@ -25,6 +25,8 @@ typedef struct ll_function {
   bool loads_spans;      // Lanes a few elements apart are picked from one wider access.
   // The conversions of narrow floats that it has. Their codes are integers.
   ll_value (*convert_narrow)(struct ll_function *f, td_type to, td_type from, ll_value value);
+  // If it has them: sums, differences, products and extremes of such floats.
+  ll_value (*narrow_arithmetic)(struct ll_function *f, td_opcode opcode, td_type type, ll_value a, ll_value b);
   // The transcendental functions and the remainder, on f32 or f64.
   ll_value (*math)(struct ll_function *f, td_opcode opcode, td_type type, ll_value *operands);
   // If set, the maximum or minimum of two floats that are not constants.

@@ -342,12 +342,23 @@ static ll_value emit_apply(ll_scope *s, const kir_node *node) {
   return ll_apply(s->f, node, operands);
 }
 
+static ll_value emit_inner_sum(ll_scope *s, const kir_node *node) {
+  ll_value sum = LLVMConstNull(ll_type(s->f, node->type, varies(s, node) ? s->lanes : 1));
+  ll_region steps = ll_begin_loop(s->f, ll_index(s->f, 0), &sum, 1);
+  ll_scope step = ll_inner_scope(s);
+  ll_bind(&step, (size_t)node->value, steps.counter);
+  sum = ll_binary(s->f, TD_OP_ADD, node->type, sum, ll_emit(&step, node->operands[0]));
+  ll_end_loop(s->f, &steps, 1, ll_index(s->f, s->stage->loops[node->value].extent));
+  return sum;
+}
+
 static ll_value emit_node(ll_scope *s, const kir_node *node) {
   switch (node->kind) {
   case KIR_AFFINE: return emit_index(s, node);
   case KIR_LOOP: return s->counters[node->value];
   case KIR_LOAD: return emit_load(s, node);
   case KIR_APPLY: return emit_apply(s, node);
+  case KIR_INNER_SUM: return emit_inner_sum(s, node);
   case KIR_CONSTANT: {
     LLVMTypeRef word = ll_type(s->f, node->type == TD_PRED ? TD_PRED : kir_word_type(node->type), 1);
     return LLVMConstBitCast(LLVMConstInt(word, (uint64_t)node->value, false), ll_type(s->f, node->type, 1));

@@ -5,9 +5,11 @@
 #include <math.h>
 
 #include "compiler/library/calls.h"
+#include "compiler/lower/chains.h"
 #include "compiler/lower/stages.h"
 #include "compiler/rewrite/compared.h"
 #include "compiler/rewrite/emit.h"
+#include "compiler/rewrite/match.h"
 #include "compiler/target/cost.h"
 
 enum {
@@ -83,12 +85,6 @@ static bool writes_in_pieces(td_opcode opcode) {
          opcode == TD_OP_SORT;
 }
 
-// Whether each element comes from the operands' elements at the same place.
-static bool is_pointwise(const td_instruction *x) {
-  return td_op_is(x->opcode, TD_IS_ELEMENTWISE) ||
-         (x->opcode == TD_OP_BITCAST_CONVERT && x->shape->rank == x->operands[0]->shape->rank);
-}
-
 static bool is_scalar_constant(const td_instruction *instruction) {
   return instruction->opcode == TD_OP_CONSTANT && td_shape_element_count(instruction->shape) == 1;
 }
@@ -122,7 +118,8 @@ static int free_weight(const fuser *f, const td_instruction *instruction) {
 static cone find_cone(const fuser *f, const td_instruction *x) {
   if (!td_shape_is_array(x->shape) || x->opcode == TD_OP_BROADCAST || x->opcode == TD_OP_IOTA) return (cone){0};
   bool is_view = td_op_is(x->opcode, TD_IS_VIEW);
-  if (!is_view && !is_pointwise(x)) return (cone){0, (double)td_type_size(x->shape->type), 0, is_reduction(x->opcode)};
+  if (!is_view && !td_is_pointwise(x))
+    return (cone){0, (double)td_type_size(x->shape->type), 0, is_reduction(x->opcode)};
   cone c = {td_element_cost(f->target, x), 0, is_view ? 0 : weight_of(x)};
   for (size_t i = 0; i < x->operand_count; i++) {
     const td_instruction *operand = x->operands[i];
@@ -143,7 +140,8 @@ static bool is_cheaper_fused(const fuser *f, const td_instruction *x) {
   bool is_prologue = r->flags & PROLOGUE;
   if (r->copies == 1 && r->evaluations <= 1 && !is_prologue) return true;
   // What moves data in other ways than a view has costs of its own.
-  if (isinf(r->evaluations) || (!is_pointwise(x) && x->opcode != TD_OP_DYNAMIC_SLICE && r->copies * r->evaluations > 1))
+  if (isinf(r->evaluations) ||
+      (!td_is_pointwise(x) && x->opcode != TD_OP_DYNAMIC_SLICE && r->copies * r->evaluations > 1))
     return false;
   double count = (double)td_count_of(x), size = (double)td_type_size(x->shape->type), distance = 2 * count * size;
   double byte =
@@ -276,7 +274,7 @@ static void read_operands(fuser *f, const td_instruction *user, reading own) {
   own.chain_weight += weight_of(user);
   for (size_t i = 0; i < user->operand_count; i++) {
     reading passed = own;
-    if (!is_pointwise(user)) {
+    if (!td_is_pointwise(user)) {
       passed.path = ++f->path_count;
       access a = access_of(f, user, i);
       passed.flags |= a.flags;
@@ -293,11 +291,37 @@ static void read_operands(fuser *f, const td_instruction *user, reading own) {
 }
 
 static void find_only_users(fuser *f, const td_computation *computation) {
+  f->only_users[computation->root->id] = computation->root;
   for (size_t id = 0; id < computation->instructions.count; id++) {
     const td_instruction *user = computation->instructions.items[id];
     for (size_t i = 0; i < user->operand_count; i++) {
       const td_instruction **only = &f->only_users[user->operands[i]->id];
       *only = !*only || *only == user ? user : user->operands[i];
+    }
+  }
+}
+
+static void fuse_cone(const fuser *f, const td_instruction *x, td_placement *placements) {
+  if (f->cones[x->id].weight == 0 || f->is_compared[x->id] || placements[x->id]) return;
+  placements[x->id] = TD_FUSED;
+  for (size_t i = 0; i < x->operand_count; i++) {
+    if (f->only_users[x->operands[i]->id] == x) fuse_cone(f, x->operands[i], placements);
+  }
+}
+
+// Weights that are stored in fewer bytes than they are multiplied in are widened in flight. With more rows, the time
+// goes to the multiplications, which a library does faster.
+static void place_widened_factors(const fuser *f, const td_computation *computation, td_placement *placements) {
+  enum { MOST_ROWS = 512 };
+  for (size_t id = 0; id < computation->instructions.count; id++) {
+    const td_instruction *dot = computation->instructions.items[id];
+    for (size_t side = 0; dot->opcode == TD_OP_DOT && side < 2; side++) {
+      const td_instruction *factor = dot->operands[side];
+      const cone *c = &f->cones[factor->id];
+      bool is_widened = c->weight > 0 && c->weight <= MAX_CHAIN_WEIGHT && c->loaded_bytes > 0 &&
+                        c->loaded_bytes < (double)td_type_size(factor->shape->type);
+      if (is_widened && f->only_users[factor->id] == dot && free_count(dot, !side) <= MOST_ROWS)
+        fuse_cone(f, factor, placements);
     }
   }
 }
@@ -318,13 +342,16 @@ bool *td_choose_fused(const td_computation *computation, bool enabled, const td_
     f.free_weights[id] = free_weight(&f, computation->instructions.items[id]);
     f.cones[id] = find_cone(&f, computation->instructions.items[id]);
   }
+  td_placement *placements = TD_NEW(arena, td_placement, count);
+  if (target->kind == TD_TARGET_CUDA) {
+    if (enabled) td_place_chains(computation, target, f.is_compared, placements);
+    if (enabled) place_widened_factors(&f, computation, placements);
+    td_place_for_libraries(computation, placements);
+  }
   f.readings[computation->root->id].flags = NEEDS_MEMORY;
   for (size_t id = count; id--;) {
     const td_instruction *instruction = computation->instructions.items[id];
-    bool stands_alone = target->kind == TD_TARGET_CUDA && td_describe_library_call(arena, instruction);
-    for (size_t i = 0; stands_alone && i < instruction->operand_count; i++)
-      f.readings[instruction->operands[i]->id].flags |= NEEDS_MEMORY;
-    fused[id] = enabled && !stands_alone && should_fuse(&f, instruction);
+    fused[id] = placements[id] ? placements[id] == TD_FUSED : enabled && should_fuse(&f, instruction);
     read_operands(&f, instruction,
                   fused[id]
                       ? f.readings[id]

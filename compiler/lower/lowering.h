@@ -7,7 +7,8 @@
 typedef struct td_lowering {
   const td_stage_inputs *inputs;
   kir_stage *stage;
-  td_map known;  // Elements, by instruction and place.
+  bool has_reduction;  // A dot within its terms becomes an inner sum.
+  td_map known;        // Elements, by instruction and place.
 } td_lowering;
 
 static inline td_lowering td_begin_stage(const td_stage_inputs *inputs) {

@@ -100,6 +100,7 @@ void td_compute_reduce(td_lowering *l, const td_instruction *instruction, kir_no
   for (size_t i = 0; i < count; i++) results[i] = arguments[i] = td_read(l, instruction->operands[count + i], NULL);
   if (instruction->opcode == TD_OP_REDUCE && td_shape_element_count(shape) == 0) return;
 
+  l->has_reduction = true;
   kir_node **source = td_new_place(l, shape->rank), *inside = kir_integer(l->stage, TD_PRED, true);
   for (size_t d = 0, kept = 0; d < shape->rank; d++) {
     if (instruction->opcode == TD_OP_REDUCE_WINDOW) {
@@ -151,15 +152,19 @@ static td_type accumulator_type(td_type operand, td_type result) {
   return is_double ? TD_F64 : TD_F32;
 }
 
-// `inside` says where `a` is not padding.
-static td_element sum_products(td_type result, td_element a, kir_node *inside, td_element b) {
-  kir_stage *stage = inside->stage;
-  td_type type = accumulator_type(a.type, result);
+// `inside` says where `a` is not padding. `inner` is the counter of an inner sum, or NULL.
+static td_element sum_products(td_lowering *l, const td_instruction *product, td_element a, kir_node *inside,
+                               td_element b, kir_node *inner) {
+  kir_stage *stage = l->stage;
+  td_type result = product->shape->type, type = accumulator_type(a.type, result);
   td_element zero = td_element_zero(stage, type);
   a = td_element_select(inside, td_element_convert(type, a), zero);
   b = td_element_convert(type, b);
   td_element term = a.imaginary ? td_complex_multiply(a, b)
                                 : (td_element){type, kir_binary(combiner_for(TD_OP_MULTIPLY, type), a.value, b.value)};
+  if (type == TD_F32 && l->inputs->target->kind == TD_TARGET_CUDA && td_allows_tf32(product))
+    term.value = kir_product_term(a.value, b.value, true);
+  if (inner) return td_element_convert(result, (td_element){type, kir_inner_sum(inner, term.value)});
   td_opcode combiner = combiner_for(TD_OP_ADD, type);
   td_element sum = {type, kir_add_accumulator(stage, (kir_accumulator){combiner, zero.value, term.value})};
   if (term.imaginary)
@@ -189,13 +194,17 @@ td_element td_compute_dot(td_lowering *l, const td_instruction *dot, kir_node **
   size_t next = dims->lhs_batch.count;
   kir_node **left = dot_place(l, lhs->shape, dims->lhs_batch, dims->lhs_contracting, place, &next);
   kir_node **right = dot_place(l, rhs->shape, dims->rhs_batch, dims->rhs_contracting, place, &next);
+  kir_node *inner =
+      l->has_reduction ? kir_inner_counter(l->stage, lhs->shape->dims[dims->lhs_contracting.items[0]]) : NULL;
+  l->has_reduction = true;
   for (size_t d = 0; d < lhs->shape->rank; d++) {
     int64_t position = td_ints_find(dims->lhs_contracting, (int64_t)d);
     if (position >= 0)
-      left[d] = right[dims->rhs_contracting.items[position]] = add_reduction_loop(l, lhs->shape->dims[d]);
+      left[d] = right[dims->rhs_contracting.items[position]] =
+          inner ? inner : add_reduction_loop(l, lhs->shape->dims[d]);
   }
   td_element a = td_read(l, lhs, left);
-  return sum_products(dot->shape->type, a, kir_integer(l->stage, TD_PRED, true), td_read(l, rhs, right));
+  return sum_products(l, dot, a, kir_integer(l->stage, TD_PRED, true), td_read(l, rhs, right), inner);
 }
 
 td_element td_compute_convolution(td_lowering *l, const td_instruction *convolution, kir_node **place) {
@@ -226,5 +235,5 @@ td_element td_compute_convolution(td_lowering *l, const td_instruction *convolut
     }
   }
   td_element element = td_read(l, convolution->operands[0], source);
-  return sum_products(convolution->shape->type, element, inside, td_read(l, convolution->operands[1], weight));
+  return sum_products(l, convolution, element, inside, td_read(l, convolution->operands[1], weight), NULL);
 }

@@ -4,11 +4,15 @@
 #include <stdlib.h>
 
 #include "compiler/kernel/analysis.h"
+#include "compiler/kernel/tensor_cores.h"
 #include "compiler/target/cost.h"
 
 enum {
   LEAST_SIDE = 16,
+  LARGEST_SIDE = 128,
+  LEAST_TENSOR_TILE = 1024,
   LEAST_TILE_STEPS = 128,
+  LEAST_TENSOR_STEPS = 512,
   ROW_STEPS = 8192,
   BLOCK_COLUMNS = 16,
   LEAST_COLUMN_STEPS = 512,
@@ -16,12 +20,47 @@ enum {
   LONGEST_SUM = 8192,
 };
 
-double td_gpu_product_tiles(const kir_stage *stage) {
+static double count_tiles(const kir_stage *stage, td_gpu_tiling t) {
+  uint64_t batch = kir_loops_of_kind(stage, KIR_PARALLEL) & ~(t.product.rows | t.product.columns);
+  return kir_trip_count(stage, batch) * ceil(kir_trip_count(stage, t.product.rows) / (double)t.rows) *
+         ceil(kir_trip_count(stage, t.product.columns) / (double)t.columns);
+}
+
+// The least power of two from `least` on that covers the loops, or the largest side.
+static int64_t side_for(const kir_stage *stage, uint64_t loops, int64_t least) {
+  while (least < LARGEST_SIDE && (double)least < kir_trip_count(stage, loops)) least *= 2;
+  return least;
+}
+
+// Large tiles load least, but each multiprocessor needs one. Each warp needs an mma of 16 by 8.
+static td_gpu_tiling tile_for_tensor_cores(const td_target *target, const kir_stage *stage, kir_contraction c) {
+  td_gpu_tiling t = {c, side_for(stage, c.rows, 16), side_for(stage, c.columns, 8)};
+  while (t.rows * t.columns < LEAST_TENSOR_TILE) *(t.rows < t.columns ? &t.rows : &t.columns) *= 2;
+  while (count_tiles(stage, t) < target->cores && TD_MAX(t.rows, t.columns) > TD_GPU_TILE_SIDE &&
+         t.rows * t.columns > LEAST_TENSOR_TILE)
+    *(t.rows >= t.columns ? &t.rows : &t.columns) /= 2;
+  return t;
+}
+
+static td_gpu_tiling tile_chain(const kir_stage *stage, const kir_chain *chain) {
+  kir_contraction c = {.rows = KIR_BIT(chain->row_loop), .columns = chain->product.columns};
+  double columns = kir_trip_count(stage, c.columns), tiles = ceil(columns / LARGEST_SIDE);
+  return (td_gpu_tiling){c, LARGEST_SIDE, TD_ROUND_UP((int64_t)ceil(columns / tiles), 16)};
+}
+
+td_gpu_tiling td_gpu_tile_product(const td_target *target, const kir_stage *stage) {
+  kir_chain chain = kir_find_chain(target, stage);
   kir_contraction c = kir_find_contraction(stage);
-  double rows = kir_trip_count(stage, c.rows), columns = kir_trip_count(stage, c.columns);
-  if (!c.a || TD_MIN(rows, columns) < LEAST_SIDE) return 0;
-  return kir_trip_count(stage, c.batch | c.broadcast) * ceil(rows / TD_GPU_TILE_SIDE) *
-         ceil(columns / TD_GPU_TILE_SIDE);
+  td_gpu_tiling t = {c.rows > c.columns ? kir_swap_factors(c) : c, TD_GPU_TILE_SIDE, TD_GPU_TILE_SIDE};
+  if (chain.count) {
+    t = tile_chain(stage, &chain);
+  } else if (kir_uses_tensor_cores(target, stage)) {
+    t = tile_for_tensor_cores(target, stage, t.product);
+  } else if (!c.a || TD_MIN(kir_trip_count(stage, c.rows), kir_trip_count(stage, c.columns)) < LEAST_SIDE) {
+    return t;
+  }
+  t.count = count_tiles(stage, t);
+  return t;
 }
 
 // Whether most of what is loaded lies along a reduction loop.
@@ -43,9 +82,10 @@ int64_t td_gpu_reduction_block(const td_target *target, const kir_stage *stage) 
   double points = kir_trip_count(stage, ~reduction), steps = kir_trip_count(stage, reduction);
   // A block of threads shares a row, or some columns. A product's blocks take twice the registers.
   double blocks = td_busy_tiles(target);
-  double tiles = td_gpu_product_tiles(stage), block = 0;
+  double tiles = td_gpu_tile_product(target, stage).count, block = 0;
   if (tiles) {
-    block = TD_MAX(steps * tiles / (blocks / 2), LEAST_TILE_STEPS);
+    block = TD_MAX(steps * tiles / (blocks / 2),
+                   kir_uses_tensor_cores(target, stage) ? LEAST_TENSOR_STEPS : LEAST_TILE_STEPS);
   } else if (reduces_rows(stage)) {
     block = TD_MIN(TD_MAX(steps * points / blocks, ROW_STEPS), 32 * LONGEST_SUM);
   } else {

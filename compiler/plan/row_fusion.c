@@ -364,7 +364,7 @@ static void add_kernel_step(fuser *f, group *open, td_step *step) {
 static bool may_join(const fuser *f, const td_step *step) {
   if (step->kind != TD__STEP__KIND__KERNEL || step->library_call) return false;
   const kir_stage *stage = step->kernel.stages.items[0];
-  return !stage->sort && !(f->is_gpu && (stage->is_ordered || stage->is_scan || kir_is_matrix_product(stage)));
+  return !stage->sort && !(f->is_gpu && (stage->is_ordered || stage->is_scan || kir_multiplication_count(stage) > 0));
 }
 
 // Such as the copy that starts an update, which memory assignment then removes.

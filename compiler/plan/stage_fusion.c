@@ -6,6 +6,7 @@
 #include "compiler/kernel/cost.h"
 #include "compiler/kernel/loops.h"
 #include "compiler/kernel/merge.h"
+#include "compiler/kernel/tensor_cores.h"
 #include "compiler/plan/compute_steps.h"
 
 enum {
@@ -100,10 +101,11 @@ static bool stores_across(const kir_stage *stage) {
   return false;
 }
 
-// A merge must cost neither stage its vectors.
-static bool keeps_speed(const kir_stage *old, const kir_stage *merged) {
+// A merge must cost neither stage its vectors or its tensor cores.
+static bool keeps_speed(const td_target *target, const kir_stage *old, const kir_stage *merged) {
   int64_t before = innermost_extent(old), after = innermost_extent(merged);
   if (stores_across(merged) && !stores_across(old)) return false;
+  if (kir_uses_tensor_cores(target, old) && !kir_uses_tensor_cores(target, merged)) return false;
   if (kir_is_matrix_product(old))
     return kir_is_matrix_product(merged) && (after >= before || after >= 256 || after % 64 == 0);
   return after >= before || after >= 64 || after % 16 == 0;
@@ -125,7 +127,9 @@ static kir_stage *merge_stages(const fuser *f, const td_step *first, const td_st
     tries++;
     kir_stage *merged = kir_merge(&request);
     if (merged) merged = kir_simplify_loops(merged);
-    if (merged && keeps_speed(request.first, merged) && keeps_speed(request.second, merged)) return merged;
+    if (merged && keeps_speed(f->draft->target, request.first, merged) &&
+        keeps_speed(f->draft->target, request.second, merged))
+      return merged;
   }
   return NULL;
 }

@@ -99,3 +99,15 @@ int64_t td_simple_scan_dimension(const td_instruction *instruction) {
   bool is_simple = instruction->opcode == TD_OP_REDUCE_WINDOW && td_has_simple_reducer(instruction);
   return is_simple ? td_scanned_dimension(instruction) : -1;
 }
+
+// JAX's "tensorfloat32" is the precision HIGH. The default stays exact.
+bool td_allows_tf32(const td_instruction *product) {
+  enum { HIGH = 1 };
+  return product->operands[0]->shape->type == TD_F32 &&
+         td_ints_equal(product->attributes->operand_precision, TD_INTS(HIGH, HIGH));
+}
+
+bool td_is_pointwise(const td_instruction *x) {
+  return td_op_is(x->opcode, TD_IS_ELEMENTWISE) ||
+         (x->opcode == TD_OP_BITCAST_CONVERT && x->shape->rank == x->operands[0]->shape->rank);
+}

@@ -12,6 +12,12 @@ bool td_splat_number(const td_instruction *x, double *value);
 // it is combined.
 bool td_has_simple_reducer(const td_instruction *instruction);
 
+// Whether each element comes from the operands' elements at the same place.
+bool td_is_pointwise(const td_instruction *x);
+
+// Whether a dot or a convolution of f32 may round its operands to TF32.
+bool td_allows_tf32(const td_instruction *product);
+
 // A small computation as text, such as "add(a,b)", with a letter of `names` for each parameter.
 const char *td_spell_formula(td_arena *arena, const td_computation *computation, const char *names);
 

@@ -60,11 +60,11 @@ static int64_t product_cache_kib(const td_target *target) {
 }
 
 int64_t td_product_tile_rows(const td_target *target) {
-  return is_gpu(target) ? 64 : 384;
+  return is_gpu(target) ? 128 : 384;
 }
 
 int64_t td_product_tile_columns(const td_target *target) {
-  return is_gpu(target) ? 64 : product_cache_kib(target) / 256 * 64;
+  return is_gpu(target) ? 128 : product_cache_kib(target) / 256 * 64;
 }
 
 double td_traffic_cost(const td_target *target, double distance) {

@@ -23,6 +23,8 @@ td_target td_describe_gpu(td_gpu_properties card) {
                       .launch_ns = 3000,
                       .converts_f16 = true,
                       .rounds_to_bf16 = card.compute_capability >= 80,
+                      .tensor_core_types = card.compute_capability >= 80 ? TD_ALL_TENSOR_TYPES : 0,
+                      .has_half_arithmetic = card.compute_capability >= 80,
                       .features = "+ptx81"};  // PTX 8.1 lets a kernel have over 4 KiB of parameters.
   snprintf(target.processor, sizeof target.processor, "sm_%d", choose_architecture(card.compute_capability));
   return target;

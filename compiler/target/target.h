@@ -10,6 +10,9 @@
 
 typedef enum td_target_kind { TD_TARGET_INTERPRETER, TD_TARGET_CPU, TD_TARGET_CUDA } td_target_kind;
 
+// The types of factors that a GPU's tensor cores take, as bits of a set.
+enum { TD_TENSOR_F16 = 1, TD_TENSOR_BF16 = 2, TD_TENSOR_TF32 = 4, TD_TENSOR_S8 = 8, TD_ALL_TENSOR_TYPES = 15 };
+
 // It has no pointers and no padding, as its bytes go to the compile workers and into the cache's key.
 typedef struct td_target {
   td_target_kind kind;
@@ -26,7 +29,9 @@ typedef struct td_target {
   bool rounds_to_bf16;  // From f32, with subnormals.
   // Matrix units that we generate code for: instructions that sum the products of two bf16, or of four bytes.
   bool has_bf16_dot, has_byte_dot;
-  char processor[58], features[4096];  // By LLVM's names.
+  uint8_t tensor_core_types;
+  bool has_half_arithmetic;            // It adds and multiplies f16 and bf16, two at a time.
+  char processor[56], features[4096];  // By LLVM's names.
 } td_target;
 static_assert(sizeof(td_target) == offsetof(td_target, features) + 4096, "td_target has padding");
 

@@ -9,9 +9,9 @@ simulator_options = {
   'override_options': ['optimization=2'],
 }
 simulated_cudart = shared_library('cudart',
-  'ptx/access.c', 'ptx/decode.c', 'ptx/execute.c', 'ptx/operations.c', 'ptx/parse.c', 'ptx/scan.c',
-  'runtime/control.c', 'runtime/device.c', 'runtime/graph.c', 'runtime/kernel.c', 'runtime/memory.c',
-  'runtime/stream.c', soversion: '13', kwargs: simulator_options)
+  'ptx/access.c', 'ptx/decode.c', 'ptx/execute.c', 'ptx/matrices.c', 'ptx/operations.c',
+  'ptx/parse.c', 'ptx/scan.c', 'runtime/control.c', 'runtime/device.c', 'runtime/graph.c',
+  'runtime/kernel.c', 'runtime/memory.c', 'runtime/stream.c', soversion: '13', kwargs: simulator_options)
 simulator_options += {'link_with': simulated_cudart}
 simulated_cublaslt = shared_library('cublasLt', 'libraries/array.c', 'libraries/cublaslt.c', soversion: '13',
   kwargs: simulator_options)

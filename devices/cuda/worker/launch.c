@@ -88,10 +88,11 @@ void td_gpu_load_copy_kernel(void) {
   if (status) td_gpu_die(status);
 }
 
-static cudaError_t launch(cudaKernel_t kernel, uint64_t blocks, unsigned threads, void **arguments,
+static cudaError_t launch(cudaKernel_t kernel, uint64_t blocks, unsigned threads, size_t shared_bytes, void **arguments,
                           cudaStream_t stream) {
   if (!blocks) return cudaSuccess;
-  return cudaLaunchKernel(kernel, (dim3){(unsigned)blocks, 1, 1}, (dim3){threads, 1, 1}, arguments, 0, stream);
+  return cudaLaunchKernel(kernel, (dim3){(unsigned)blocks, 1, 1}, (dim3){threads, 1, 1}, arguments, shared_bytes,
+                          stream);
 }
 
 td_status td_gpu_copy(void *to, const void *from, size_t bytes, cudaStream_t stream) {
@@ -99,7 +100,7 @@ td_status td_gpu_copy(void *to, const void *from, size_t bytes, cudaStream_t str
   uint64_t words = ((uintptr_t)to | (uintptr_t)from) % WORD_BYTES ? 0 : bytes / WORD_BYTES;
   uint64_t blocks = (bytes - words * (WORD_BYTES - 1) + COPY_THREADS - 1) / COPY_THREADS;
   void *arguments[] = {(void *)&to, (void *)&from, &words, &bytes};
-  return td_gpu_check(launch(copy_kernel, blocks, COPY_THREADS, arguments, stream), "cannot launch a copy");
+  return td_gpu_check(launch(copy_kernel, blocks, COPY_THREADS, 0, arguments, stream), "cannot launch a copy");
 }
 
 // ---- Steps ----
@@ -148,8 +149,8 @@ td_status td_gpu_launch(td_gpu_launcher *launcher, const td_plan_step *step, uin
   }
   for (size_t i = 0; i < step->slice_count; i++) launcher->arguments[i] = (void *)&slices[i];
   launcher->arguments[step->slice_count] = pass;
-  cudaError_t error =
-      launch(kernel->function, source->tile_count, source->block_threads, launcher->arguments, launcher->stream);
+  cudaError_t error = launch(kernel->function, source->tile_count, source->block_threads, source->shared_bytes,
+                             launcher->arguments, launcher->stream);
   *pass = (*pass + 1) % source->pass_count;
   return td_status_prefix(td_gpu_check(error, "cannot launch it"), "kernel %s", source->symbol);
 }

@@ -14,6 +14,11 @@ static td_status prepare_kernel(td_gpu_program *program, const Td__Kernel *sourc
   kernel->source = source;
   kernel->pass_ns = td_gpu_pass_ns(source);
   TD_TRY(td_gpu_module_get_kernel(&program->module, source->symbol, &kernel->function));
+  if (source->shared_bytes) {
+    cudaError_t error =
+        cudaFuncSetAttribute(kernel->function, cudaFuncAttributeMaxDynamicSharedMemorySize, (int)source->shared_bytes);
+    TD_TRY(td_status_prefix(td_gpu_check(error, "cannot give it shared memory"), "kernel %s", source->symbol));
+  }
   td_gpu_plan_call(source, &kernel->library_step);
   const td_gpu_call *call = kernel->library_step.call;
   if (call) program->base.workspace_bytes = TD_MAX(program->base.workspace_bytes, call->workspace_bytes);

@@ -42,6 +42,7 @@ static view find_view(sim_machine *machine, sim_warp *warp, const sim_instructio
     found.foreign_count = (machine->first_phase_of_block << THREAD_BITS) - found.foreign_start;
   } else if (space == SIM_SHARED && number < kernel->shared.variables.count) {
     sim_variable variable = kernel->shared.variables.items[number];
+    if (!variable.bytes) variable = (sim_variable){kernel->shared.bytes, launch->dynamic_shared_bytes};
     found.data = machine->shared + variable.offset;
     found.bytes = variable.bytes;
     found.history = machine->shared_history + variable.offset;

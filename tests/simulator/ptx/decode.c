@@ -7,7 +7,7 @@
 #include "tests/simulator/ptx/operations.h"
 #include "tests/simulator/ptx/parser.h"
 
-enum { MAX_MODIFIERS = 8, MAX_NAME_BYTES = 64 };
+enum { MAX_MODIFIERS = 10, MAX_NAME_BYTES = 64 };
 
 // Decoders take the modifiers that they know. Any that is left makes the instruction unknown.
 typedef struct decoder {
@@ -231,8 +231,19 @@ static void convert_float(decoder *d, const sim_type *to_type, uint32_t to, cons
           SOURCES(value, constant(d, is_signed ? ~highest : 0), constant(d, highest), constant(d, for_nan)));
 }
 
+static bool is_pair(const sim_type *type) {
+  return type->family == 'f' && strstr(type->name, "x2");
+}
+
 static void decode_convert(decoder *d) {
+  // These are operations of their own.
+  for (const char *const *name = (const char *const[]){"f16x2", "bf16x2", "tf32", NULL}; *name; name++) {
+    if (d->modifier_count != 3 || !sim_is(d->modifiers[1], *name)) continue;
+    decode_arithmetic(d);
+    return;
+  }
   const sim_type *type = take_last_type(d), *to_type = take_last_type(d);
+  if (is_pair(type) || is_pair(to_type)) reject(d);
   uint32_t to = sim_take_operand(d->parser), value = next_operand(d);
   (type->family == 'f' ? convert_float : convert_integer)(d, to_type, to, type, value);
 }
@@ -304,6 +315,54 @@ static void decode_shuffle(decoder *d) {
   for (int i = 1; i < 5; i++) shuffle->operands[i] = next_operand(d);
 }
 
+static void require_modifiers(decoder *d, const char *const *names) {
+  for (; *names; names++) {
+    if (!take_modifier(d, *names)) reject(d);
+  }
+}
+#define REQUIRE_MODIFIERS(d, ...) require_modifiers(d, (const char *const[]){__VA_ARGS__, NULL})
+
+// Each lane loads a row, with all the checks of a load, and then the warp deals the elements out.
+static void decode_matrix_load(decoder *d) {
+  REQUIRE_MODIFIERS(d, "sync", "aligned", "m8n8", "x4", "shared", "b16");
+  sim_instruction load = d->parser->pattern, spread = load;
+  load.kind = SIM_LOAD;
+  load.space = SIM_SHARED;
+  load.bytes = load.count = 4;
+  spread.kind = SIM_SPREAD;
+  spread.is_transposed = take_modifier(d, "trans");
+  if (take_vector(d, spread.operands) != 4) reject(d);
+  sim_expect(d->parser, ",");
+  sim_expect(d->parser, "[");
+  load.operands[0] = sim_take_operand(d->parser);
+  load.immediate = take_displacement(d);
+  for (int i = 0; i < 4; i++) load.operands[1 + i] = spread.operands[4 + i] = scratch(d);
+  *append(d, load.kind) = load;
+  *append(d, spread.kind) = spread;
+}
+
+static void decode_matrix_product(decoder *d) {
+  static const struct {
+    const char *spelling;
+    td_type type;
+  } forms[] = {{"mma.sync.aligned.m16n8k16.row.col.f32.f16.f16.f32", TD_F16},
+               {"mma.sync.aligned.m16n8k16.row.col.f32.bf16.bf16.f32", TD_BF16},
+               {"mma.sync.aligned.m16n8k8.row.col.f32.tf32.tf32.f32", TD_F32},
+               {"mma.sync.aligned.m16n8k32.row.col.s32.s8.s8.s32", TD_S8}};
+  size_t form = 0;
+  while (form < TD_COUNT(forms) && !sim_is(d->spelling, forms[form].spelling)) form++;
+  if (form == TD_COUNT(forms) || d->parser->module->target < 80) reject(d);
+  d->modifier_count = 0;
+  sim_instruction *product = append(d, SIM_MULTIPLY);
+  product->immediate = forms[form].type;
+  uint32_t *operands = product->operands;
+  for (int i = 0; i < 4; i++) {
+    int count = i == 2 ? 2 : 4;
+    if ((i && !sim_accept(d->parser, ",")) || take_vector(d, operands) != count) reject(d);
+    operands += count;
+  }
+}
+
 static void decode_barrier(decoder *d) {
   if (!take_modifier(d, "sync") || sim_take_number(d->parser)) reject(d);
   append(d, SIM_BARRIER);
@@ -345,12 +404,26 @@ void sim_decode(sim_parser *parser, sim_token spelling) {
     const char *opcode;
     void (*decode)(decoder *d);
   } decoders[] = {
-      {"mov", decode_move},      {"cvt", decode_convert},   {"cvta", decode_convert_address},
-      {"ld", decode_access},     {"st", decode_access},     {"add", decode_carrying},
-      {"addc", decode_carrying}, {"sub", decode_carrying},  {"subc", decode_carrying},
-      {"mad", decode_carrying},  {"madc", decode_carrying}, {"shfl", decode_shuffle},
-      {"bar", decode_barrier},   {"bra", decode_jump},      {"ret", decode_jump},
-      {"call", decode_call},     {"exit", decode_end},      {"trap", decode_end},
+      {"mov", decode_move},
+      {"cvt", decode_convert},
+      {"cvta", decode_convert_address},
+      {"ld", decode_access},
+      {"st", decode_access},
+      {"add", decode_carrying},
+      {"addc", decode_carrying},
+      {"sub", decode_carrying},
+      {"subc", decode_carrying},
+      {"mad", decode_carrying},
+      {"madc", decode_carrying},
+      {"shfl", decode_shuffle},
+      {"bar", decode_barrier},
+      {"bra", decode_jump},
+      {"ret", decode_jump},
+      {"call", decode_call},
+      {"exit", decode_end},
+      {"trap", decode_end},
+      {"ldmatrix", decode_matrix_load},
+      {"mma", decode_matrix_product},
   };
   decoder d = {parser, spelling, .rounding = FE_TONEAREST};
   split_spelling(&d);

@@ -75,6 +75,18 @@ static bool shuffle(sim_machine *machine, sim_warp *warp, const sim_instruction 
   return true;
 }
 
+static bool joins_lanes(const sim_instruction *instruction) {
+  return instruction->kind == SIM_SHUFFLE || instruction->kind == SIM_SPREAD || instruction->kind == SIM_MULTIPLY;
+}
+
+// As `shuffle`.
+static bool run_together(sim_machine *machine, sim_warp *warp, const sim_instruction *instruction, uint32_t lanes) {
+  if (instruction->kind == SIM_SHUFFLE) return shuffle(machine, warp, instruction, lanes);
+  if (lanes != UINT32_MAX) return false;
+  (instruction->kind == SIM_SPREAD ? sim_spread_matrices : sim_multiply_matrices)(instruction, warp->rows);
+  return true;
+}
+
 // Runs `lanes` from the instruction `at` until they part, wait or end, or reach `others`, where ready lanes are.
 static void run_lanes(sim_machine *machine, sim_warp *warp, uint32_t lanes, uint32_t at, uint32_t others) {
   const sim_instruction *code = machine->launch->kernel->code.items;
@@ -103,13 +115,15 @@ static void run_lanes(sim_machine *machine, sim_warp *warp, uint32_t lanes, uint
       send_to(warp, active, instruction->immediate);
       break;
     case SIM_SHUFFLE:
-      if (shuffle(machine, warp, instruction, active)) continue;
+    case SIM_SPREAD:
+    case SIM_MULTIPLY:
+      if (run_together(machine, warp, instruction, active)) continue;
       // fall through
     case SIM_BARRIER:
       send_to(warp, active, at - 1);
       warp->ready &= ~active;
       // The lanes that have waited at a shuffle try again when more have come.
-      if (instruction->kind == SIM_SHUFFLE && lanes_at(warp, at - 1) & ~lanes) warp->ready |= lanes_at(warp, at - 1);
+      if (joins_lanes(instruction) && lanes_at(warp, at - 1) & ~lanes) warp->ready |= lanes_at(warp, at - 1);
       break;
     case SIM_EXIT:
       warp->alive &= ~active;
@@ -132,9 +146,9 @@ static void run_warp(sim_machine *machine, sim_warp *warp) {
   }
   SIM_FOR_LANES(lane, warp->alive) {
     const sim_instruction *instruction = &machine->launch->kernel->code.items[warp->next[lane]];
-    if (instruction->kind != SIM_SHUFFLE) continue;
+    if (!joins_lanes(instruction)) continue;
     sim_stop(machine, SIM_DIVERGED, instruction, warp->first_thread + lane,
-             "a shuffle waits for lanes that have exited or gone elsewhere");
+             "a shuffle or a matrix instruction waits for lanes that have exited or gone elsewhere");
   }
 }
 
@@ -181,7 +195,7 @@ static uint32_t scramble(uint32_t index, uint32_t count, uint64_t seed) {
 static void run_block(sim_machine *machine, sim_warp *warps, uint32_t warp_count) {
   const sim_kernel *kernel = machine->launch->kernel;
   machine->first_phase_of_block = ++machine->phase;
-  memset(machine->shared, SIM_POISON, kernel->shared.bytes);
+  memset(machine->shared, SIM_POISON, kernel->shared.bytes + machine->launch->dynamic_shared_bytes);
   if (!kernel->has_barrier) {
     for (uint32_t i = 0; i < warp_count; i++) {
       start_warp(machine, warps, scramble(i, warp_count, machine->phase));
@@ -242,8 +256,8 @@ static void run_grid(sim_machine *machine) {
 }
 
 sim_outcome sim_run(const sim_launch *launch, char message[SIM_MESSAGE_BYTES]) {
-  static uint8_t shared[SIM_MAX_SHARED_BYTES];
-  static sim_history shared_history[SIM_MAX_SHARED_BYTES];
+  static uint8_t shared[SIM_MAX_OPTED_SHARED_BYTES];
+  static sim_history shared_history[SIM_MAX_OPTED_SHARED_BYTES];
   static sim_machine machine;
   *message = '\0';
   machine = (sim_machine){launch, .shared = shared, .shared_history = shared_history, .phase = machine.phase,

@@ -29,5 +29,9 @@ _Noreturn void sim_stop(sim_machine *machine, sim_outcome outcome, const sim_ins
 // Runs a load or a store.
 void sim_access(sim_machine *machine, sim_warp *warp, const sim_instruction *instruction, uint32_t lanes);
 
+// matrices.c
+void sim_spread_matrices(const sim_instruction *instruction, sim_row *rows);
+void sim_multiply_matrices(const sim_instruction *instruction, sim_row *rows);
+
 #define SIM_FOR_LANES(lane, lanes) \
   for (uint32_t rest = (lanes), lane; rest && ((lane) = __builtin_ctz(rest), true); rest &= rest - 1)

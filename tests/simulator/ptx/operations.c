@@ -100,6 +100,21 @@ static u64 to_half(td_type type, f64 value) {
   return isnan(value) ? 0x7FFF : td_float_encode(type, value);
 }
 
+// The product is exact in f64. The sum is rounded twice, which is harmless for the forms that we generate: those that
+// multiply by one or add zero.
+static u64 half_fma(td_type type, u16 a, u16 b, u16 c) {
+  return to_half(type, td_float_decode(type, a) * td_float_decode(type, b) + td_float_decode(type, c));
+}
+
+static u64 half_extreme(td_type type, f64 (*choose)(f64, f64), u16 a, u16 b) {
+  f64 x = td_float_decode(type, a), y = td_float_decode(type, b);
+  return to_half(type, isunordered(x, y) ? NAN : choose(x, y));
+}
+
+static u64 widen_e4m3(uint8_t code) {
+  return to_half(TD_F16, td_float_decode(TD_F8E4M3FN, code));
+}
+
 // What PTX leaves unspecified, such as a quotient by zero.
 #define UNSPECIFIED (UINT64_C(0x0101010101010101) * SIM_POISON)
 #define WIDTH(value) (8 * (u32)sizeof(value))
@@ -204,6 +219,16 @@ static u64 to_half(td_type type, f64 value) {
   X(ALL, signed_##T, "FromSigned." #T, s64, 1, bits_##T((T)a))                             \
   X(ALL, unsigned_##T, "FromUnsigned." #T, u64, 1, bits_##T((T)a))
 
+#define BOTH_HALVES(how) (how(A >> 16, B >> 16, C >> 16, 0) << 16 | how(A, B, C, 0))
+#define HALF(X, T, type)                                                                                        \
+  X(EACH, fma_##T, "fma." #T, u16, 3, half_fma(type, A, B, C))                                                   \
+  X(EACH, min_##T, "min.NaN." #T, u16, 2, half_extreme(type, minimum, A, B))                                     \
+  X(EACH, max_##T, "max.NaN." #T, u16, 2, half_extreme(type, maximum, A, B))                                     \
+  X(EACH, fma_##T##x2, "fma." #T "x2", u32, 3, BOTH_HALVES(lane_fma_##T))                                        \
+  X(EACH, min_##T##x2, "min.NaN." #T "x2", u32, 2, BOTH_HALVES(lane_min_##T))                                    \
+  X(EACH, max_##T##x2, "max.NaN." #T "x2", u32, 2, BOTH_HALVES(lane_max_##T))                                    \
+  X(EACH, pack_##T, "cvt." #T "x2.f32", f32, 2, to_half(type, a) << 16 | to_half(type, b))
+
 #define OPERATIONS(X)                                                                                  \
   UNSIGNED(X, u16, u64) UNSIGNED(X, u32, u64) UNSIGNED(X, u64, unsigned __int128)                      \
   SIGNED(X, s16, s64) SIGNED(X, s32, s64) SIGNED(X, s64, __int128)                                     \
@@ -212,6 +237,9 @@ static u64 to_half(td_type type, f64 value) {
   WORD(X, u32, s32) WORD(X, u64, s64)                                                                  \
   LOGIC(X, pred)                                                                                       \
   FLOAT(X, f32, f) FLOAT(X, f64, )                                                                     \
+  HALF(X, f16, TD_F16) HALF(X, bf16, TD_BF16)                                                          \
+  X(EACH, widen_e4m3, "cvt.f16x2.e4m3x2", u16, 1, widen_e4m3(a >> 8) << 16 | widen_e4m3(a))            \
+  X(ALL, tf32, "cvt.rna.tf32.f32", f32, 1, isnan(a) ? 0x7FFFE000 : ((u32)A + 0x1000) & ~0x1FFFU)       \
   X(ALL, min_nan, "min.NaN.f32", f32, 2, bits_f32(isunordered(a, b) ? NAN : minimum(a, b)))            \
   X(ALL, max_nan, "max.NaN.f32", f32, 2, bits_f32(isunordered(a, b) ? NAN : maximum(a, b)))            \
   X(EACH, ex2, "ex2.f32", f32, 1, bits_f32(exp2f(a)))                                                  \

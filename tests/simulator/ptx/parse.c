@@ -32,7 +32,8 @@ static declaration take_declaration(sim_parser *parser) {
   declaration result = {.type = take_type(parser)};
   result.name = sim_take(parser);
   result.is_array = sim_accept(parser, "[");
-  result.bytes = result.type->bits / 8 * (result.is_array ? take_count(parser, "]") : 1);
+  uint64_t count = !result.is_array ? 1 : sim_accept(parser, "]") ? 0 : take_count(parser, "]");
+  result.bytes = result.type->bits / 8 * count;
   return result;
 }
 
@@ -228,6 +229,7 @@ static void parse_kernel(sim_parser *parser) {
     sim_reject(parser, "%s has too much memory: %zu bytes shared and %zu local", kernel->name, kernel->shared.bytes,
                kernel->local.bytes);
   }
+  kernel->allowed_dynamic_bytes = SIM_MAX_SHARED_BYTES - kernel->shared.bytes;
 }
 
 // Returns whether there was a body, and not just a semicolon.
@@ -292,7 +294,7 @@ static void parse_module(sim_parser *parser) {
       parse_table(parser);
     } else if (sim_is(directive, ".shared")) {
       parse_variable(parser, SIM_SHARED);
-    } else if (!sim_is(directive, ".visible") && !sim_is(directive, ".weak")) {
+    } else if (!sim_is(directive, ".visible") && !sim_is(directive, ".weak") && !sim_is(directive, ".extern")) {
       sim_reject_token(parser, "unknown directive", directive);
     }
   }

@@ -7,6 +7,7 @@ enum {
   SIM_LANES = 32,
   SIM_MAX_BLOCK_THREADS = 1024,
   SIM_MAX_SHARED_BYTES = 48 << 10,
+  SIM_MAX_OPTED_SHARED_BYTES = 99 << 10,  // The least that any card from sm_80 on allows.
   SIM_MAX_LOCAL_BYTES = 512 << 10,
   SIM_MAX_PARAMETER_BYTES = 4352,
   SIM_MAX_WIDE_PARAMETER_BYTES = 32764,  // From PTX 8.1 on.
@@ -64,7 +65,10 @@ typedef enum sim_kind {
   SIM_LOAD,     // operands: the address, to which `immediate` is added, then `count` values.
   SIM_STORE,
   SIM_SHUFFLE,  // operands: result, value, lane, bounds, members, predicate result. `immediate` is a sim_shuffle.
-  SIM_BRANCH,   // To the instruction `immediate`.
+  // The whole warp does these two together.
+  SIM_SPREAD,    // The second half of an ldmatrix. operands: 4 results, and the 4 words of the lane's row.
+  SIM_MULTIPLY,  // An mma. operands: 4 of D, 4 of A, 2 of B, 4 of C. `immediate` is the factors' td_type.
+  SIM_BRANCH,    // To the instruction `immediate`.
   SIM_BARRIER,
   SIM_EXIT,
   SIM_TRAP,
@@ -75,10 +79,10 @@ typedef enum sim_shuffle { SIM_UP, SIM_DOWN, SIM_BUTTERFLY, SIM_INDEX } sim_shuf
 struct sim_instruction {
   sim_compute *compute;
   int64_t immediate;
-  uint32_t operands[6];
+  uint32_t operands[14];
   uint32_t guard, line;
   uint8_t kind, space, bytes, count;
-  bool guard_is_negated, is_signed, is_noncoherent;
+  bool guard_is_negated, is_signed, is_noncoherent, is_transposed;
 };
 
 // A row with one value in all lanes: a constant, or a parameter of `bytes` bytes.
@@ -88,7 +92,7 @@ typedef struct sim_uniform {
 } sim_uniform;
 
 typedef struct sim_variable {
-  uint64_t offset, bytes;  // Within a block's shared memory, or a thread's local memory.
+  uint64_t offset, bytes;  // Within a block's shared memory, or a thread's local memory. Dynamic memory has 0 bytes.
 } sim_variable;
 
 typedef struct sim_frame {
@@ -102,6 +106,7 @@ typedef struct sim_kernel {
   TD_VECTOR(sim_instruction) code;
   TD_VECTOR(sim_uniform) constants, parameters;
   sim_frame shared, local;
+  uint64_t allowed_dynamic_bytes;
   uint32_t row_count, max_threads, required_threads;
   uint32_t narrowest_access;  // In bytes, outside local memory. Races are tracked in pieces of this size.
   bool has_barrier;
@@ -125,6 +130,7 @@ typedef struct sim_launch {
   const uint64_t *arguments;
   const sim_region *regions;  // Of global memory, by number.
   int device;
+  uint32_t dynamic_shared_bytes;
 } sim_launch;
 
 typedef enum sim_outcome { SIM_DONE, SIM_BAD_ADDRESS, SIM_MISALIGNED, SIM_RACE, SIM_DIVERGED, SIM_TRAPPED } sim_outcome;

@@ -19,7 +19,7 @@ struct CUlib_st {
 typedef struct launch_command {
   sim_command command;
   const sim_kernel *kernel;
-  uint32_t blocks, threads;
+  uint32_t blocks, threads, shared_bytes;
   uint64_t arguments[];
 } launch_command;
 
@@ -138,6 +138,19 @@ cudaError_t cudaFuncGetAttributes(struct cudaFuncAttributes *attr, const void *f
   SIM_CALL(get_attributes(attr, func));
 }
 
+static cudaError_t set_attribute(sim_kernel *kernel, enum cudaFuncAttribute attribute, int value) {
+  if (attribute != cudaFuncAttributeMaxDynamicSharedMemorySize || value < 0 ||
+      kernel->shared.bytes + value > SIM_MAX_OPTED_SHARED_BYTES) {
+    return sim_refuse(cudaErrorInvalidValue, "%s cannot have %d as its attribute %d", kernel->name, value, attribute);
+  }
+  kernel->allowed_dynamic_bytes = value;
+  return cudaSuccess;
+}
+
+cudaError_t cudaFuncSetAttribute(const void *func, enum cudaFuncAttribute attr, int value) {
+  SIM_CALL(set_attribute((sim_kernel *)func, attr, value));
+}
+
 static cudaError_t run_launch(const sim_command *command, int device, char message[SIM_MESSAGE_BYTES]) {
   static const cudaError_t errors[] = {
       [SIM_BAD_ADDRESS] = cudaErrorIllegalAddress, [SIM_MISALIGNED] = cudaErrorMisalignedAddress,
@@ -152,7 +165,8 @@ static cudaError_t run_launch(const sim_command *command, int device, char messa
              is_unloaded ? "its library was unloaded before it ran" : "injected fault");
     return error;
   }
-  sim_launch grid = {launch->kernel, launch->blocks, launch->threads, launch->arguments, sim_regions(), device};
+  sim_launch grid = {launch->kernel, launch->blocks, launch->threads,     launch->arguments,
+                     sim_regions(),  device,         launch->shared_bytes};
   return errors[sim_run(&grid, message)];
 }
 
@@ -162,8 +176,11 @@ static void release_launch(const sim_command *command) {
 
 static cudaError_t check_launch(const sim_kernel *kernel, dim3 grid, dim3 block, size_t shared_bytes,
                                 cudaStream_t stream) {
-  if (grid.y != 1 || grid.z != 1 || block.y != 1 || block.z != 1 || shared_bytes) {
-    return sim_refuse(cudaErrorNotSupported, "only grids along x with static shared memory are simulated");
+  if (grid.y != 1 || grid.z != 1 || block.y != 1 || block.z != 1) {
+    return sim_refuse(cudaErrorNotSupported, "only grids along x are simulated");
+  }
+  if (shared_bytes > kernel->allowed_dynamic_bytes) {
+    return sim_refuse(cudaErrorInvalidValue, "%s may not have %zu bytes of shared memory", kernel->name, shared_bytes);
   }
   if (!grid.x || grid.x > INT32_MAX || !block.x || block.x > TD_MIN(kernel->max_threads, SIM_MAX_BLOCK_THREADS) ||
       (kernel->required_threads && block.x != kernel->required_threads)) {
@@ -181,7 +198,7 @@ static cudaError_t launch(const sim_kernel *kernel, dim3 grid, dim3 block, void 
   if (error) return error;
   size_t bytes = sizeof(launch_command) + kernel->parameters.count * sizeof(uint64_t);
   launch_command *command = sim_allocate(bytes);
-  *command = (launch_command){{run_launch, release_launch, bytes}, kernel, grid.x, block.x};
+  *command = (launch_command){{run_launch, release_launch, bytes}, kernel, grid.x, block.x, shared_bytes};
   for (size_t i = 0; i < kernel->parameters.count; i++) {
     memcpy(&command->arguments[i], arguments[i], kernel->parameters.items[i].bytes);
   }
