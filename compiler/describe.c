@@ -79,7 +79,7 @@ static void put_arrays(writer *w, json_t *object, const td_flow_node *node) {
 static void put_kernel(writer *w, json_t *object, const td_step *step) {
   uint32_t number = w->executable->plan->steps[step->position]->kernel;
   put_text(w, object, "name", td_arena_printf(w->arena, "kernel%" PRIu32, number));
-  if (step->library_call) put_text(w, object, "library", step->library_call->product ? "cuBLASLt" : "cuDNN");
+  if (step->library_call) put_text(w, object, "library", td_library_name(step->library_call));
   json_t *ops = put(w, object, "ops", json_array());
   td_sources sources = td_rank_sources(w->arena, step);
   for (size_t i = 0; i < sources.count; i++) {

@@ -11,10 +11,7 @@ devices = declare_dependency(
   dependencies: [core, llvm, threads])
 
 cuda_worker_sources = files('device.c', 'plan.c')
-foreach name : ['calls', 'clocks', 'graph', 'launch', 'library', 'loader', 'main', 'memory', 'process', 'product',
-                'ptx', 'stream', 'turns']
+foreach name : ['clocks', 'graph', 'launch', 'loader', 'main', 'memory', 'process', 'ptx', 'stream', 'turns']
   cuda_worker_sources += files('cuda/worker' / name + '.c')
 endforeach
-if has_cudnn
-  cuda_worker_sources += files('cuda/worker/convolution.c')
-endif
+subdir('cuda/worker/libraries')

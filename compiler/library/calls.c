@@ -109,7 +109,8 @@ bool td_is_matrix_operand(td_arena *arena, const td_instruction *dot, size_t num
 }
 
 static bool describe_product(td_arena *arena, const td_instruction *dot, td_library_call *call) {
-  Td__LibraryProduct *product = call->product = td_message_new(arena, &td__library_product__descriptor);
+  call->message->kind_case = TD__LIBRARY_CALL__KIND_PRODUCT;
+  Td__LibraryProduct *product = call->message->product = td_message_new(arena, &td__library_product__descriptor);
   call->arrays[0] = product->lhs = describe_matrices(arena, dot, 0);
   call->arrays[1] = product->rhs = describe_matrices(arena, dot, 1);
   if (!product->lhs || !product->rhs) return false;
@@ -142,7 +143,8 @@ static bool describe_convolution(td_arena *arena, const td_instruction *instruct
         window->reversal.items[s])
       return false;
   }
-  Td__LibraryConvolution *c = call->convolution = td_message_new(arena, &td__library_convolution__descriptor);
+  call->message->kind_case = TD__LIBRARY_CALL__KIND_CONVOLUTION;
+  Td__LibraryConvolution *c = call->message->convolution = td_message_new(arena, &td__library_convolution__descriptor);
   call->arrays[0] = c->input = describe_images(arena, instruction->operands[0]->shape, dims->input_batch,
                                                dims->input_feature, dims->input_spatial);
   call->arrays[1] = c->filter = describe_images(arena, instruction->operands[1]->shape, dims->kernel_output_feature,
@@ -161,9 +163,20 @@ static bool describe_convolution(td_arena *arena, const td_instruction *instruct
 td_library_call *td_describe_library_call(td_arena *arena, const td_instruction *instruction) {
   if (!td_suits_library(instruction)) return NULL;
   td_library_call *call = TD_NEW(arena, td_library_call, 1);
+  call->message = td_message_new(arena, &td__library_call__descriptor);
   call->allows_tf32 = td_allows_tf32(instruction);
   return (instruction->opcode == TD_OP_DOT ? describe_product : describe_convolution)(arena, instruction, call) ? call
                                                                                                                 : NULL;
+}
+
+const char *td_library_name(const td_library_call *call) {
+  return call->message->kind_case == TD__LIBRARY_CALL__KIND_PRODUCT ? "cuBLASLt" : "cuDNN";
+}
+
+bool td_library_uses_tensor_cores(const td_library_call *call, const td_target *target) {
+  td_type type = (td_type)call->arrays[0]->element_type;
+  if (type == TD_F16) return true;
+  return target->compute_capability >= 80 && (type == TD_BF16 || (type == TD_F32 && call->allows_tf32));
 }
 
 void td_place_for_libraries(const td_computation *computation, td_placement *placements) {

@@ -1,14 +1,13 @@
-// The dots and convolutions that a GPU vendor's library can do, in the terms of executable.proto.
+// The dots and convolutions that a GPU vendor's library can do, in the terms of library.proto.
 #pragma once
 
 #include "compiler/rewrite/placement.h"
+#include "compiler/target/target.h"
 #include "core/hlo/graph.h"
-#include "proto/executable.pb-c.h"
+#include "proto/library.pb-c.h"
 
-// Exactly one of the first two is set.
 typedef struct td_library_call {
-  Td__LibraryProduct *product;
-  Td__LibraryConvolution *convolution;
+  Td__LibraryCall *message;
   Td__LibraryArray *arrays[3];  // Its two operands and its result. Their slices are not set yet.
   bool allows_tf32;
 } td_library_call;
@@ -19,6 +18,10 @@ bool td_suits_library(const td_instruction *instruction);
 bool td_is_matrix_operand(td_arena *arena, const td_instruction *dot, size_t number);
 // NULL unless it suits a library and is laid out for one.
 td_library_call *td_describe_library_call(td_arena *arena, const td_instruction *instruction);
+
+const char *td_library_name(const td_library_call *call);
+// As far as the types and sizes of its arrays tell.
+bool td_library_uses_tensor_cores(const td_library_call *call, const td_target *target);
 
 // `placements` is by id. A product that is TD_FUSED already, or has such an operand, is left to our own kernels.
 void td_place_for_libraries(const td_computation *computation, td_placement *placements);

@@ -99,16 +99,6 @@ static td_status emit_routine(ll_job *j, ll_routine routine) {
   return NULL;
 }
 
-static void offer_library_call(const td_library_call *call, Td__Kernel *description) {
-  if (call->product) {
-    description->library_case = TD__KERNEL__LIBRARY_PRODUCT;
-    description->product = call->product;
-  } else {
-    description->library_case = TD__KERNEL__LIBRARY_CONVOLUTION;
-    description->convolution = call->convolution;
-  }
-}
-
 static td_status emit_functions(ll_job *j) {
   Td__Plan *plan = j->request->plan;
   td_arena *arena = j->request->arena;
@@ -119,7 +109,7 @@ static td_status emit_functions(ll_job *j) {
     plan->kernels[i] = td_message_new(arena, &td__kernel__descriptor);
     plan->kernels[i]->symbol = td_arena_printf(arena, "kernel%zu", i);
     const td_step *step = j->request->kernels.items[i];
-    if (step->library_call) offer_library_call(step->library_call, plan->kernels[i]);
+    if (step->library_call) plan->kernels[i]->library = step->library_call->message;
     file *chosen = NULL;
     TD_TRY(choose_file(j, &chosen, &f));
     ll_set_kernel(&f, &step->kernel);

@@ -51,7 +51,7 @@ static void describe_sources(td_arena *arena, td_text *text, const td_step *step
 }
 
 static const char *library_of(const td_step *step) {
-  return !step->library_call ? "-" : step->library_call->product ? "cuBLASLt" : "cuDNN";
+  return step->library_call ? td_library_name(step->library_call) : "-";
 }
 
 static void describe(td_arena *arena, td_text *text, const td_step *step, bool is_gpu) {

@@ -13,14 +13,13 @@ simulated_cudart = shared_library('cudart',
   'ptx/parse.c', 'ptx/scan.c', 'runtime/control.c', 'runtime/device.c', 'runtime/graph.c',
   'runtime/kernel.c', 'runtime/memory.c', 'runtime/stream.c', soversion: '13', kwargs: simulator_options)
 simulator_options += {'link_with': simulated_cudart}
-simulated_cublaslt = shared_library('cublasLt', 'libraries/array.c', 'libraries/cublaslt.c', soversion: '13',
-  kwargs: simulator_options)
+subdir('libraries')
+simulated_cublaslt = shared_library('cublasLt', simulated_cublaslt_sources, soversion: '13', kwargs: simulator_options)
 
 # For tests that run on the simulator: give them `env: simulator_environment, depends: simulator`.
 simulator = [simulated_cudart, simulated_cublaslt]
 if has_cudnn
-  simulator += shared_library('cudnn', 'libraries/array.c', 'libraries/cudnn.c', soversion: '9',
-    kwargs: simulator_options)
+  simulator += shared_library('cudnn', simulated_cudnn_sources, soversion: '9', kwargs: simulator_options)
 endif
 simulator_environment = test_environment + {
   'LD_LIBRARY_PATH': meson.current_build_dir(),

@@ -7,27 +7,11 @@ enum { LAUNCH_NS = 2000, BYTES_PER_NS = 500, THREADS_PER_NS = 100, BLOCKS_AT_ONC
 
 // ---- Estimates ----
 
-static double elements_from(const Td__LibraryArray *array, size_t first_dimension) {
-  double count = 1;
-  for (size_t i = first_dimension; array && i < array->n_dimensions; i++) count *= (double)array->dimensions[i];
-  return count;
-}
-
-static double multiplies_of(const Td__Kernel *kernel) {
-  switch (kernel->library_case) {
-  case TD__KERNEL__LIBRARY_PRODUCT:
-    return elements_from(kernel->product->result, 0) * elements_from(kernel->product->lhs, 2);
-  case TD__KERNEL__LIBRARY_CONVOLUTION:
-    return elements_from(kernel->convolution->result, 0) * elements_from(kernel->convolution->filter, 1);
-  default: return 0;
-  }
-}
-
 int64_t td_gpu_pass_ns(const Td__Kernel *kernel) {
   // A grid too small to fill the card still takes as long as one of its blocks.
   double blocks = (double)kernel->tile_count, waves = fmax(blocks / BLOCKS_AT_ONCE, 1);
   double ns = blocks * kernel->block_threads / THREADS_PER_NS + waves * kernel->tile_cost;
-  ns = fmax(ns, multiplies_of(kernel) / MULTIPLIES_PER_NS);
+  ns = fmax(ns, td_gpu_call_multiplies(kernel) / MULTIPLIES_PER_NS);
   return LAUNCH_NS + (int64_t)fmin(ns, TD_GPU_BATCH_NS);
 }
 

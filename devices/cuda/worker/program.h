@@ -4,7 +4,7 @@
 #include <pthread.h>
 #include <uthash.h>
 
-#include "devices/cuda/worker/calls.h"
+#include "devices/cuda/worker/libraries/calls.h"
 #include "devices/cuda/worker/ptx.h"
 #include "devices/plan.h"
 

@@ -2,7 +2,7 @@
 #include <cublasLt.h>
 #include <stdlib.h>
 
-#include "devices/cuda/worker/library.h"
+#include "devices/cuda/worker/libraries/library.h"
 
 enum {
   SLICE_ALIGNMENT = 16,

@@ -1,11 +1,25 @@
-#include "devices/cuda/worker/calls.h"
+#include "devices/cuda/worker/libraries/calls.h"
 
 #include <inttypes.h>
 
 #include "core/base/types.h"
 
 static td_gpu_library_id library_of(const Td__Kernel *source) {
-  return source->library_case == TD__KERNEL__LIBRARY_PRODUCT ? TD_CUBLASLT : TD_CUDNN;
+  return source->library->kind_case == TD__LIBRARY_CALL__KIND_PRODUCT ? TD_CUBLASLT : TD_CUDNN;
+}
+
+static double elements_from(const Td__LibraryArray *array, size_t first_dimension) {
+  double count = 1;
+  for (size_t i = first_dimension; array && i < array->n_dimensions; i++) count *= (double)array->dimensions[i];
+  return count;
+}
+
+double td_gpu_call_multiplies(const Td__Kernel *source) {
+  const Td__LibraryCall *call = source->library;
+  if (!call) return 0;
+  if (library_of(source) == TD_CUBLASLT)
+    return elements_from(call->product->result, 0) * elements_from(call->product->lhs, 2);
+  return elements_from(call->convolution->result, 0) * elements_from(call->convolution->filter, 1);
 }
 
 // ---- The log ----
@@ -40,7 +54,8 @@ static td_status describe_convolution(const Td__LibraryConvolution *convolution)
 // Takes `cause`.
 static void report(const Td__Kernel *source, const char *what_happened, td_status cause) {
   bool is_product = library_of(source) == TD_CUBLASLT;
-  td_status words = is_product ? describe_product(source->product) : describe_convolution(source->convolution);
+  td_status words =
+      is_product ? describe_product(source->library->product) : describe_convolution(source->library->convolution);
   words = td_status_prefix(words, "%s %s", is_product ? "cuBLASLt" : "cuDNN", what_happened);
   td_gpu_notice(td_status_append(words, ": %s", td_status_message(cause)));
   td_status_free(cause);
@@ -49,16 +64,16 @@ static void report(const Td__Kernel *source, const char *what_happened, td_statu
 // ---- Planning and counting ----
 
 static td_status ask_library(const Td__Kernel *source, td_gpu_call **call) {
-  if (library_of(source) == TD_CUBLASLT) return td_gpu_plan_product(source->product, call);
+  if (library_of(source) == TD_CUBLASLT) return td_gpu_plan_product(source->library->product, call);
 #ifdef TD_HAS_CUDNN
-  return td_gpu_plan_convolution(source->convolution, call);
+  return td_gpu_plan_convolution(source->library->convolution, call);
 #else
   return td_error(TD_UNAVAILABLE, "this tensord was built without cuDNN's headers");
 #endif
 }
 
 void td_gpu_plan_call(const Td__Kernel *source, td_gpu_library_step *step) {
-  if (source->library_case == TD__KERNEL__LIBRARY__NOT_SET) return;
+  if (!source->library) return;
   step->source = source;
   td_status objection = ask_library(source, &step->call);
   step->planned = !step->call ? TD_LIBRARY_DECLINED : objection ? TD_LIBRARY_MADE_SLOWLY : TD_LIBRARY_MADE;

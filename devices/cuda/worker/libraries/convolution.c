@@ -4,7 +4,7 @@
 #include <stdlib.h>
 
 #include "core/base/types.h"
-#include "devices/cuda/worker/library.h"
+#include "devices/cuda/worker/libraries/library.h"
 
 enum { LEAST_RANK = 4, MOST_RANK = 5, ALIGNMENT = 16 };
 // For the tensor cores, cuDNN may copy the arrays into another layout, with their features padded to a multiple of 8.

@@ -1,7 +1,7 @@
 // Steps that are meant for cuBLASLt or cuDNN. Whenever one does not go as meant, it is counted and the log says why.
 #pragma once
 
-#include "devices/cuda/worker/library.h"
+#include "devices/cuda/worker/libraries/library.h"
 
 typedef struct td_gpu_library_step {
   const Td__Kernel *source;  // NULL if the kernel is not meant for a library.
@@ -9,6 +9,9 @@ typedef struct td_gpu_library_step {
   td_library_outcome planned;
   _Atomic uint64_t failures;
 } td_gpu_library_step;
+
+// 0 if the kernel is not meant for a library.
+double td_gpu_call_multiplies(const Td__Kernel *source);
 
 // `step` is zeroed at first.
 void td_gpu_plan_call(const Td__Kernel *source, td_gpu_library_step *step);

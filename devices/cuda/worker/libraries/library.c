@@ -1,4 +1,4 @@
-#include "devices/cuda/worker/library.h"
+#include "devices/cuda/worker/libraries/library.h"
 
 #include <dlfcn.h>
 #include <pthread.h>
