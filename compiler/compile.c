@@ -3,6 +3,7 @@
 #include "compiler/cpu/backend.h"
 #include "compiler/cuda/backend.h"
 #include "compiler/describe.h"
+#include "compiler/expand/precision.h"
 #include "compiler/kernel/verify.h"
 #include "compiler/pass_list.h"
 #include "compiler/passes/passes.h"
@@ -111,6 +112,7 @@ td_status td_compile(td_module *module, const td_compile_options *options, Td__E
   if (options->profiles && options->target.kind == TD_TARGET_INTERPRETER)
     return td_error(TD_UNIMPLEMENTED, "only the cpu and cuda devices can profile a program");
   dump_input(options, module);
+  if (options->defaults_to_tf32 && options->target.kind == TD_TARGET_CUDA) td_default_to_tf32(module);
   // The interpreter is the check on the passes, so it gets the program as it came.
   if (options->target.kind != TD_TARGET_INTERPRETER) TD_TRY(td_run_hlo_passes(module, options));
   Td__Executable *result = *executable = td_message_new(arena, &td__executable__descriptor);

@@ -11,7 +11,8 @@ devices = declare_dependency(
   dependencies: [core, llvm, threads])
 
 cuda_worker_sources = files('device.c', 'plan.c')
-foreach name : ['clocks', 'graph', 'launch', 'loader', 'main', 'memory', 'process', 'ptx', 'stream', 'turns']
+foreach name : ['clocks', 'graph', 'launch', 'loader', 'main', 'memory', 'probes/halves', 'probes/kernel',
+                'probes/probes', 'probes/products', 'process', 'ptx', 'stream', 'turns']
   cuda_worker_sources += files('cuda/worker' / name + '.c')
 endforeach
 subdir('cuda/worker/libraries')

@@ -66,6 +66,33 @@ static size_t find_gpus(td_arena *arena, const td_device_options *options, td_cu
 }
 #endif
 
+// A program runs on every GPU of its compute capability, so it must avoid what has failed on any of them.
+static td_target target_for(const td_cuda_card *card, const td_cuda_gpu *gpus, size_t count) {
+  static const uint8_t tensor_types[TD_PROBE_COUNT] = {[TD_PROBE_F16] = TD_TENSOR_F16,
+                                                       [TD_PROBE_BF16] = TD_TENSOR_BF16,
+                                                       [TD_PROBE_TF32] = TD_TENSOR_TF32,
+                                                       [TD_PROBE_S8] = TD_TENSOR_S8};
+  uint32_t failed = 0;
+  for (const td_cuda_gpu *gpu = gpus; gpu < gpus + count; gpu++) {
+    if (gpu->card && gpu->card->compute_capability == card->compute_capability)
+      failed |= td_cuda_failed_probes(gpu->card);
+  }
+  td_gpu_properties properties = {card->compute_capability, card->multiprocessors, card->block_shared_bytes,
+                                  card->multiprocessor_shared_bytes, card->l2_bytes};
+  for (size_t i = 0; i < TD_PROBE_COUNT; i++) properties.faulty_tensor_types |= failed >> i & 1 ? tensor_types[i] : 0;
+  properties.has_faulty_halves = failed >> TD_PROBE_HALVES & 1;
+  return td_describe_gpu(properties);
+}
+
+static void log_failed_probes(td_arena *arena, const char *name, const td_cuda_card *card) {
+  for (td_cuda_probe probe = 0; probe < TD_PROBE_COUNT; probe++) {
+    if (!card->probe_failures[probe][0]) continue;
+    const char *words = td_arena_printf(arena, "the %s failed their check, so our kernels do not use them: %s",
+                                        td_cuda_probe_name(probe), card->probe_failures[probe]);
+    TD_LOG(TD_WARNING, "slow-device", TD_LOG_TEXT("device", name), TD_LOG_TEXT("message", words));
+  }
+}
+
 static void open_gpus(td_service *service, td_arena *arena, const td_device_options *options, uint64_t limit) {
   td_cuda_gpu gpus[TD_MAX_GPUS];
   size_t count = find_gpus(arena, options, gpus);
@@ -81,13 +108,12 @@ static void open_gpus(td_service *service, td_arena *arena, const td_device_opti
     const td_cuda_card *card = gpu->card;
     td_memory *memory = &service->memories[service->memory_count++];
     *memory = (td_memory){.limit = TD_MIN(card->memory_limit, limit), .name = name};
-    td_target target =
-        td_describe_gpu((td_gpu_properties){card->compute_capability, card->multiprocessors, card->block_shared_bytes,
-                                            card->multiprocessor_shared_bytes, card->l2_bytes});
+    td_target target = target_for(card, gpus, count);
     add_place(service, (td_place){gpu->device, memory, name, TD_COPY(arena, td_target, &target, 1)}, i,
               card->description);
     TD_LOG(TD_INFO, "gpu", TD_LOG_TEXT("device", name), TD_LOG_TEXT("description", card->description),
            TD_LOG_COUNT("memory_limit", memory->limit));
+    log_failed_probes(arena, name, card);
   }
 }
 

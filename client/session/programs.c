@@ -78,6 +78,7 @@ td_status td_compile_named_program(td_session *session, const char *name, const 
   td_shorten(name ? name : "", brief, sizeof brief);
   Td__Compile body = TD__COMPILE__INIT;
   body.name = brief;
+  body.default_to_tf32 = session->defaults_to_tf32;
   body.handle = ++session->last_id;
   if (options) {
     body.device = options->device;

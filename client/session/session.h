@@ -41,6 +41,7 @@ struct td_session {
   _Atomic uint64_t last_id;  // Of requests and handles.
   _Atomic uint64_t data_sent, data_received;
   _Atomic bool shares_queues;  // It has published or attached one.
+  bool defaults_to_tf32;       // For all its programs. Set before any is compiled.
 
   pthread_mutex_t lock;  // Over all that follows. Never held while waiting on the socket.
   pthread_cond_t changed;

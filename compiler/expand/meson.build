@@ -1,2 +1,2 @@
-compiler_sources += files('batch_norm.c', 'eigh.c', 'expand.c', 'fft.c', 'matrices.c', 'qr.c', 'ragged_dot.c',
-  'random.c', 'scan.c', 'select_and_scatter.c', 'topk.c', 'triangular.c')
+compiler_sources += files('batch_norm.c', 'eigh.c', 'expand.c', 'fft.c', 'matrices.c', 'precision.c', 'qr.c',
+  'ragged_dot.c', 'random.c', 'scan.c', 'select_and_scatter.c', 'topk.c', 'triangular.c')

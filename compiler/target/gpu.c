@@ -12,20 +12,21 @@ static int choose_architecture(int compute_capability) {
 }
 
 td_target td_describe_gpu(td_gpu_properties card) {
-  td_target target = {.kind = TD_TARGET_CUDA,
-                      .cores = card.multiprocessors,
-                      .vector_bytes = 128,
-                      .vector_registers = 255,
-                      .local_bytes = card.block_shared_bytes,
-                      .core_cache_bytes = card.multiprocessor_shared_bytes,
-                      .shared_cache_bytes = card.l2_bytes,
-                      .compute_capability = card.compute_capability,
-                      .launch_ns = 3000,
-                      .converts_f16 = true,
-                      .rounds_to_bf16 = card.compute_capability >= 80,
-                      .tensor_core_types = card.compute_capability >= 80 ? TD_ALL_TENSOR_TYPES : 0,
-                      .has_half_arithmetic = card.compute_capability >= 80,
-                      .features = "+ptx81"};  // PTX 8.1 lets a kernel have over 4 KiB of parameters.
+  td_target target = {
+      .kind = TD_TARGET_CUDA,
+      .cores = card.multiprocessors,
+      .vector_bytes = 128,
+      .vector_registers = 255,
+      .local_bytes = card.block_shared_bytes,
+      .core_cache_bytes = card.multiprocessor_shared_bytes,
+      .shared_cache_bytes = card.l2_bytes,
+      .compute_capability = card.compute_capability,
+      .launch_ns = 3000,
+      .converts_f16 = true,
+      .rounds_to_bf16 = card.compute_capability >= 80,
+      .tensor_core_types = card.compute_capability >= 80 ? TD_ALL_TENSOR_TYPES & ~card.faulty_tensor_types : 0,
+      .has_half_arithmetic = card.compute_capability >= 80 && !card.has_faulty_halves,
+      .features = "+ptx81"};  // PTX 8.1 lets a kernel have over 4 KiB of parameters.
   snprintf(target.processor, sizeof target.processor, "sm_%d", choose_architecture(card.compute_capability));
   return target;
 }

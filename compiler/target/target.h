@@ -41,10 +41,13 @@ TD_MUST_USE td_status td_describe_cpu(const char *level, int threads, td_target 
 // A CPU of no particular kind.
 td_target td_typical_cpu(void);
 
-// What CUDA says of a card.
+// What is known of a card.
 typedef struct td_gpu_properties {
   int compute_capability, multiprocessors;
   int64_t block_shared_bytes, multiprocessor_shared_bytes, l2_bytes;
+  // What has failed its check when the card was opened.
+  uint8_t faulty_tensor_types;
+  bool has_faulty_halves;
 } td_gpu_properties;
 
 td_target td_describe_gpu(td_gpu_properties card);

@@ -107,7 +107,8 @@ void td_cuda_link_send(td_cuda_link *link, td_cuda_message message, const void *
 typedef struct process {
   pid_t pid;
   int socket;
-  int last_words;  // A file in memory that is its standard output and error.
+  int last_words;    // A file in memory that is its standard output and error.
+  uint32_t probing;  // As TD_CUDA_PROBING last said.
   size_t received;
   char input[INPUT_BYTES];
 } process;
@@ -123,9 +124,10 @@ static td_status spawn(const td_cuda_link *link, process *worker) {
     return system_error("cannot start its worker", errno);
   }
   worker->socket = ends[0];
-  char ordinal[16];
+  char ordinal[16], skipped[16];
   snprintf(ordinal, sizeof ordinal, "%u", link->ordinal);
-  char *arguments[] = {(char *)link->worker_path, TD_VERSION, ordinal, NULL};
+  snprintf(skipped, sizeof skipped, "%u", td_cuda_failed_probes(&link->card));
+  char *arguments[] = {(char *)link->worker_path, TD_VERSION, ordinal, skipped, NULL};
   const int files[] = {[TD_CUDA_SOCKET_FD] = ends[1],
                        [STDOUT_FILENO] = worker->last_words,
                        [STDERR_FILENO] = worker->last_words,
@@ -188,14 +190,29 @@ static void set_trouble(td_cuda_link *link, td_status trouble) {
   link->trouble = trouble;
 }
 
-static td_status hear(td_cuda_link *link, const process *worker, const td_cuda_message *message, const char *body) {
+// Programs have been compiled for the card as the first worker found it, so no other probe may fail later.
+static td_status learn_card(td_cuda_link *link, const char *body) {
+  td_cuda_card card;
+  memcpy(&card, body, sizeof card);
+  for (td_cuda_probe probe = 0; probe < TD_PROBE_COUNT; probe++) {
+    char *failure = card.probe_failures[probe];
+    if (*failure && link->was_ever_ready)
+      return td_error(TD_UNAVAILABLE, "its %s now fail their check: %s", td_cuda_probe_name(probe), failure);
+    if (!*failure) memcpy(failure, link->card.probe_failures[probe], TD_PROBE_FAILURE_BYTES);
+  }
+  if (!link->was_ever_ready) link->card = card;
+  return NULL;
+}
+
+static td_status hear(td_cuda_link *link, process *worker, const td_cuda_message *message, const char *body) {
   switch (message->kind) {
   case TD_CUDA_FAULT: return with_last_words(worker, body);
   case TD_CUDA_COUNTED:
     if (!link->was_ever_ready) link->gpu_count = message->number;
     break;
+  case TD_CUDA_PROBING: worker->probing = message->number; break;
   case TD_CUDA_READY:
-    if (!link->was_ever_ready) memcpy(&link->card, body, sizeof link->card);
+    TD_TRY(learn_card(link, body));
     link->is_ready = link->was_ever_ready = true;
     set_trouble(link, NULL);
     pthread_cond_signal(&link->first_outcome);
@@ -282,7 +299,8 @@ static void end_life(td_cuda_link *link, td_status reason) {
   pthread_cond_signal(&link->first_outcome);
 }
 
-static void run_worker(td_cuda_link *link) {
+// False if a probe has ended the first worker. The next one leaves that probe out.
+static bool run_worker(td_cuda_link *link) {
   process worker = {.socket = -1, .last_words = -1};
   pthread_mutex_unlock(&link->mutex);
   td_status reason = spawn(link, &worker);
@@ -291,19 +309,27 @@ static void run_worker(td_cuda_link *link) {
   if (!reason) reason = listen_to(link, &worker);
   link->socket = -1;
   bool is_dismissed = !reason && link->is_ready;
-  if (reason) end_life(link, reason);
+  bool is_probes_fault = reason && worker.probing && !link->was_ever_ready;
+  if (is_probes_fault) {
+    snprintf(link->card.probe_failures[__builtin_ctz(worker.probing)], TD_PROBE_FAILURE_BYTES, "%s",
+             td_status_message(reason));
+    td_status_free(reason);
+  } else if (reason) {
+    end_life(link, reason);
+  }
   pthread_mutex_unlock(&link->mutex);
   if (is_dismissed) dismiss(&worker);
   reap(&worker);
   if (worker.socket >= 0) close(worker.socket);
   if (worker.last_words >= 0) close(worker.last_words);
   pthread_mutex_lock(&link->mutex);
+  return !is_probes_fault;
 }
 
 static void *supervise(void *context) {
   td_cuda_link *link = context;
   pthread_mutex_lock(&link->mutex);
-  run_worker(link);
+  while (!run_worker(link)) continue;
   for (int delay_ms = 0; link->was_ever_ready && !link->is_stopping;) {
     delay_ms = link->life->cause ? TD_MIN(TD_MAX(2 * delay_ms, FIRST_RETRY_MS), LONGEST_RETRY_MS) : 0;
     eventfd_read(link->waker, &(eventfd_t){0});

@@ -1,6 +1,7 @@
 // What passes between the server and a GPU's worker process.
 #pragma once
 
+#include <assert.h>
 #include <poll.h>
 #include <sched.h>
 #include <stdint.h>
@@ -9,7 +10,8 @@
 #include "devices/cuda/card.h"
 #include "devices/device.h"
 
-// The command line is: tensord-cuda VERSION ORDINAL. The worker ends when the server shuts the socket.
+// The command line is: tensord-cuda VERSION ORDINAL SKIPPED. The last has a bit for each td_cuda_probe that is not to
+// run. The worker ends when the server shuts the socket.
 enum {
   TD_CUDA_SOCKET_FD = 0,
   // Shared memory: the ring of writes and the ring of reads, which the worker pins, and then a td_gpu_counts.
@@ -36,6 +38,7 @@ typedef enum td_cuda_kind {
   TD_CUDA_TRIM,
   // From the worker. Where an outcome is told, `number` is its td_code and the bytes are its message.
   TD_CUDA_COUNTED,      // The machine has `number` GPUs.
+  TD_CUDA_PROBING,      // `number` has the bit of the probe that now runs, or is 0.
   TD_CUDA_READY,        // A td_cuda_card.
   TD_CUDA_FAULT,        // The last words.
   TD_CUDA_NOTICE,       // Words for the log.
@@ -64,7 +67,8 @@ typedef struct td_cuda_run {
 } td_cuda_run;
 
 // A message from the worker has no more bytes than this.
-enum { TD_CUDA_MOST_REPLY_BYTES = 1024 };
+enum { TD_CUDA_MOST_REPLY_BYTES = 1536 };
+static_assert(sizeof(td_cuda_card) <= TD_CUDA_MOST_REPLY_BYTES, "a card does not fit in a message");
 
 // Where the bytes that end at `end` begin. A transfer never wraps around.
 static inline uint64_t td_cuda_ring_offset(uint64_t end, uint64_t bytes) {

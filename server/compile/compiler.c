@@ -292,6 +292,8 @@ static td_status prepare_job(job *self, const Td__Compile *call, size_t program_
   options.dumped_passes = call->dumped_passes;
   options.dumped_capability = call->n_dumped_passes ? call->dumped_capability : 0;
   const td_place *place = self->place;
+  options.default_to_tf32 =
+      call->default_to_tf32 && (place->target->kind == TD_TARGET_CUDA || options.dumped_capability);
   size_t option_bytes = sizeof(td_target) + td__compile__get_packed_size(&options);
   self->uses_cache = !options.bypass_cache;
 

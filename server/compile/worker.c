@@ -93,6 +93,7 @@ static td_status do_job(void *context) {
       .dump = send_dump,
       .dump_context = self,
       .profiles = call->profile,
+      .defaults_to_tf32 = call->default_to_tf32,
   };
   if (call->dumped_capability) {
     TD_TRY(dump_for_gpu(self, options, call->dumped_capability));

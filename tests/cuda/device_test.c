@@ -191,6 +191,7 @@ END_TEST
 START_TEST(a_server_that_stops_lets_its_worker_finish) {
   setenv("TENSORD_SIM_TRACE", "1", 1);
   uint32_t gpu = start_on_gpu(NULL);
+  forget_visits();
   run_scale(session, gpu, 100, 3, "x");
   stop_server();
   ck_assert_uint_eq(visits("cudaLibraryUnload"), 1);
@@ -246,6 +247,7 @@ START_TEST(a_counted_loop_runs_as_a_graph_and_never_waits_for_the_host) {
   enum { TURNS = 60 };
   setenv("TENSORD_SIM_TRACE", "1", 1);
   uint32_t gpu = start_on_gpu(NULL);
+  forget_visits();
   td_handle result =
       start_run(session, gpu, compile(session, gpu, adding_program(TURNS)), upload_ramp(session, gpu, 40000), NULL);
   expect_ramp(session, result, 40000, 1 + TURNS);

@@ -44,6 +44,10 @@ size_t visits(const char *place) {
   return occurrences(read_file(path_of("trace")), td_arena_printf(&arena, ": %s\n", place));
 }
 
+void forget_visits(void) {
+  write_file(path_of("trace"), "");
+}
+
 static uint64_t metric(const char *sample) {
   static const char request[] = "GET /metrics HTTP/1.0\r\n\r\n";
   static char page[1 << 16];

@@ -13,6 +13,7 @@ uint32_t device_called(const char *name);
 void inject(const char *fault);
 // How often the simulator has passed this place, since a start with TENSORD_SIM_TRACE set.
 size_t visits(const char *place);
+void forget_visits(void);
 size_t occurrences(const char *text, const char *words);
 
 // From /metrics, for cuda:0. `library` may be NULL, for all.

@@ -29,7 +29,7 @@ typedef struct ctl_options {
   uint32_t compute_capability;
   double timeout_seconds;
   td_type type;
-  bool json, lists_passes, shared, replace, close;
+  bool json, lists_passes, tf32, shared, replace, close;
 } ctl_options;
 
 // Its options fill a ctl_options, and its commands are in the order of ctl_command.

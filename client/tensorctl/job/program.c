@@ -2,6 +2,7 @@
 
 #include <string.h>
 
+#include "client/session/session.h"
 #include "client/tensorctl/io/files.h"
 #include "client/tensorctl/io/progress.h"
 #include "client/tensorctl/io/values.h"
@@ -56,6 +57,7 @@ td_status ctl_compile(ctl_job *job, td_bytes code, td_program_options how) {
   how.device = job->device;
   how.disabled_passes = job->options->disabled_passes.items;
   how.timeout_seconds = job->options->timeout_seconds;
+  job->session->defaults_to_tf32 = job->options->tf32;
   ctl_show_wait("compiling");
   td_status status = td_compile_named_program(job->session, basename(job->options->subject), code.data, code.size, &how,
                                               &job->program, &job->info, NULL);

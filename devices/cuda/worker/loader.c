@@ -148,7 +148,7 @@ static void destroy(td_gpu_task *task) {
     if (call) call->destroy(call);
   }
   pthread_rwlock_rdlock(&td_gpu_capture_lock);
-  if (program->module.library) td_gpu_require(cudaLibraryUnload(program->module.library), "cannot unload a program");
+  td_gpu_module_unload(&program->module);
   pthread_rwlock_unlock(&td_gpu_capture_lock);
   free((void *)program->packed.data);
   td_status_free(program->failure);

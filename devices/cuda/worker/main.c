@@ -12,6 +12,7 @@
 #include "devices/cuda/worker/launch.h"
 #include "devices/cuda/worker/loader.h"
 #include "devices/cuda/worker/memory.h"
+#include "devices/cuda/worker/probes/probes.h"
 #include "devices/cuda/worker/stream.h"
 
 enum { LEAST_CAPABILITY = 75, INPUT_BYTES = 64 << 10, EXIT_USAGE = 2, STOP_SECONDS = 5 };
@@ -28,7 +29,7 @@ static void count_gpus(void) {
   td_gpu_reply((td_cuda_message){TD_CUDA_COUNTED, (uint32_t)count}, NULL);
 }
 
-static void open_gpu(int ordinal) {
+static void open_gpu(int ordinal, uint32_t skipped_probes) {
   struct cudaDeviceProp gpu;
   td_gpu_require(cudaGetDeviceProperties(&gpu, ordinal), "cannot find the GPU");
   int capability = 10 * gpu.major + gpu.minor;
@@ -51,6 +52,7 @@ static void open_gpu(int ordinal) {
                        .l2_bytes = gpu.l2CacheSize};
   snprintf(card.description, sizeof card.description, "%s (sm_%d%s)", gpu.name, capability,
            is_pinned ? "" : ", staging not pinned");
+  td_gpu_run_probes(&card, skipped_probes);
   td_gpu_reply((td_cuda_message){TD_CUDA_READY, .bytes = sizeof card}, &card);
 }
 
@@ -123,7 +125,7 @@ static _Noreturn void serve(void) {
 }
 
 int main(int count, char **arguments) {
-  if (count != 3 || strcmp(arguments[1], TD_VERSION) != 0) {
+  if (count != 4 || strcmp(arguments[1], TD_VERSION) != 0) {
     fputs("tensord-cuda is only for tensord " TD_VERSION " to start\n", stderr);
     return EXIT_USAGE;
   }
@@ -131,6 +133,6 @@ int main(int count, char **arguments) {
   // Streams share this many queues to the card, 8 by default, and those in one queue can hold each other up.
   setenv("CUDA_DEVICE_MAX_CONNECTIONS", "32", 0);
   count_gpus();
-  open_gpu((int)strtol(arguments[2], NULL, 10));
+  open_gpu((int)strtol(arguments[2], NULL, 10), (uint32_t)strtoul(arguments[3], NULL, 10));
   serve();
 }

@@ -28,3 +28,8 @@ td_status td_gpu_module_get_kernel(td_gpu_module *module, const char *name, cuda
   if (error == cudaSuccess) error = cudaFuncGetAttributes(&(struct cudaFuncAttributes){0}, *kernel);
   return td_status_prefix(check(module, error, "cannot load it"), "kernel %s", name);
 }
+
+void td_gpu_module_unload(td_gpu_module *module) {
+  if (module->library) td_gpu_require(cudaLibraryUnload(module->library), "cannot unload a program");
+  module->library = NULL;
+}

@@ -94,6 +94,7 @@ static void read_settings(void) {
       .capability = (int)number_setting("TENSORD_SIM_CAPABILITY", 90, 10, 999),
       .memory_bytes = (uint64_t)number_setting("TENSORD_SIM_MEMORY_MIB", 4096, 1, 1 << 19) << 20,
       .ptxas = variable("TENSORD_SIM_PTXAS"),
+      .misreading = variable("TENSORD_SIM_MISREAD"),
       .pools = pools_setting(),
   };
 }

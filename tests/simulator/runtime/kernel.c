@@ -77,15 +77,32 @@ static void write_error_log(jit_options options, const char *text) {
   if (log && bytes) snprintf(*log, (uintptr_t)*bytes, "%s", text);
 }
 
+// A card whose instructions do not do what we take them to. The result is from malloc.
+static char *misread(const char *text) {
+  const char *words = sim_setting.misreading, *equals = words ? strchr(words, '=') : NULL;
+  size_t length = equals ? (size_t)(equals - words) : 0;
+  char *changed = NULL;
+  size_t size = 0;
+  FILE *file = open_memstream(&changed, &size);
+  if (!file) abort();
+  for (const char *found; length && (found = memmem(text, strlen(text), words, length)); text = found + length)
+    fprintf(file, "%.*s%s", (int)(found - text), text, equals + 1);
+  fputs(text, file);
+  fclose(file);
+  return changed;
+}
+
 static cudaError_t load(cudaLibrary_t *result, const char *text, jit_options options) {
   cudaLibrary_t library = sim_allocate(sizeof *library);
   library->references = 1;
   char message[SIM_MESSAGE_BYTES];
   pthread_mutex_unlock(&sim_lock);
-  const char *cause = !sim_parse(&library->module, text, message)         ? message
+  char *as_read = misread(text);
+  const char *cause = !sim_parse(&library->module, as_read, message)      ? message
                       : library->module.target > sim_setting.capability   ? "the target is newer than the device"
                       : sim_setting.ptxas && !passes_ptxas(text, message) ? message
                                                                           : NULL;
+  free(as_read);
   pthread_mutex_lock(&sim_lock);
   if (cause) {
     release_library(library);

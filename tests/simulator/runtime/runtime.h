@@ -21,6 +21,7 @@ typedef struct sim_settings {
   int device_count, capability;
   uint64_t memory_bytes;
   const char *ptxas;
+  const char *misreading;  // WORDS=OTHERS, or NULL.
   sim_pools pools;
 } sim_settings;
 
