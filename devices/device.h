@@ -70,6 +70,22 @@ typedef struct td_buffer_range {
   size_t offset, bytes;
 } td_buffer_range;
 
+// A mapping of a whole file, which cannot shrink.
+typedef struct td_shared_memory {
+  int file;
+  char *start;
+  size_t bytes;
+} td_shared_memory;
+
+// Later commands see the bytes, or fail if they were lost. It is done when the device has taken them.
+typedef struct td_write {
+  td_command command;
+  td_buffer_range range;
+  const td_shared_memory *pinned;
+  const void *source;  // Within that.
+  uint64_t position;   // The device's own.
+} td_write;
+
 // Copies ranges to the host, one after another. Reads that succeed are done in the order of their commands, and
 // before any later one fails for the same cause. Keep each small: a device may do it in the caller's thread.
 typedef struct td_read {
@@ -77,6 +93,7 @@ typedef struct td_read {
   size_t range_count;
   const td_buffer_range *ranges;
   void *destination;
+  const td_shared_memory *pinned;  // That the destination lies within, or NULL.
 } td_read;
 
 // Lists of buffers have one entry for each leaf; a token's is NULL.
@@ -107,6 +124,12 @@ typedef struct td_device_calls {
   bool (*write)(td_device *device, td_buffer *buffer, size_t offset, td_bytes bytes);
   void (*await_room)(td_device *device, td_command *command);
   void (*read)(td_device *device, td_read *read);
+
+  // These three are NULL unless the device can copy by itself. `pin` starts to make the memory ready for that, and says
+  // whether it is. `unpin` must follow, once no command names the memory.
+  bool (*pin)(td_device *device, const td_shared_memory *memory);
+  void (*unpin)(td_device *device, const td_shared_memory *memory);
+  void (*write_pinned)(td_device *device, td_write *write);
 
   void (*load)(td_device *device, td_load *load);
   void (*unload)(td_device *device, td_program *program);

@@ -1,6 +1,7 @@
 device_sources = files('device.c', 'plan.c',
   'cpu/code_pages.c', 'cpu/cpu.c', 'cpu/loader.c', 'cpu/routines.c',
-  'cuda/buffers.c', 'cuda/cuda.c', 'cuda/link.c', 'cuda/programs.c', 'cuda/streams.c', 'cuda/transfers.c',
+  'cuda/buffers.c', 'cuda/cuda.c', 'cuda/link.c', 'cuda/pinned.c', 'cuda/programs.c', 'cuda/streams.c',
+  'cuda/transfers.c',
   'host/host.c', 'host/memory.c', 'host/threads.c', 'host/turns.c',
   'interpreter/interpreter.c', 'interpreter/staging.c')
 
@@ -11,8 +12,8 @@ devices = declare_dependency(
   dependencies: [core, llvm, threads])
 
 cuda_worker_sources = files('device.c', 'plan.c')
-foreach name : ['clocks', 'graph', 'launch', 'loader', 'main', 'memory', 'probes/halves', 'probes/kernel',
-                'probes/probes', 'probes/products', 'process', 'ptx', 'stream', 'turns']
+foreach name : ['clocks', 'graph', 'launch', 'loader', 'main', 'memory', 'pinned', 'probes/halves',
+                'probes/kernel', 'probes/probes', 'probes/products', 'process', 'ptx', 'stream', 'turns']
   cuda_worker_sources += files('cuda/worker' / name + '.c')
 endforeach
 subdir('cuda/worker/libraries')

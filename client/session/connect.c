@@ -101,6 +101,7 @@ static td_status say_hello(td_session *session, const char *address, const td_co
   body.token = token.text;
   body.name = name;
   body.takes_ring = true;
+  body.most_ring_slots = TD_RING_MOST_SLOTS;
   body.leaves_tls = leaves_tls;
   TD_TRY(call_within(session, TD_CALL(HELLO, hello, &body, .answer = &answer), options->timeout_seconds));
   if (leaves_tls) {

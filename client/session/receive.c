@@ -125,7 +125,7 @@ static size_t take_payload(td_session *session, const uint8_t *data, size_t held
 }
 
 static td_status take_slot(td_session *session, uint8_t slot) {
-  if (!session->ring.memory) return bad_answer("a frame names a ring that was not passed");
+  if (slot > session->ring.slots) return bad_answer("a frame names a slot that was not passed");
   const uint8_t *data = td_ring_incoming(&session->ring, slot);
   while (session->inbox.payload_left) data += take_payload(session, data, session->inbox.payload_left);
   td_ring_free_incoming(&session->ring, slot);

@@ -31,7 +31,7 @@ td_status td_frame_decode(const uint8_t prefix[TD_FRAME_PREFIX_BYTES], td_frame 
     return td_invalid("malformed frame: a payload of %u bytes is over the limit of %d", frame->payload_bytes,
                       TD_MAX_PAYLOAD_BYTES);
   }
-  if (frame->slot > TD_RING_SLOTS ||
+  if (frame->slot > TD_RING_MOST_SLOTS ||
       (frame->slot && (!frame->payload_bytes || frame->payload_bytes > TD_RING_SLOT_BYTES))) {
     return td_invalid("malformed frame: the ring has no slot %u with %u bytes", frame->slot, frame->payload_bytes);
   }

@@ -6,39 +6,40 @@
 #include <sys/socket.h>
 #include <unistd.h>
 
-static char *map(int memory) {
-  char *mapped = mmap(NULL, TD_RING_BYTES, PROT_READ | PROT_WRITE, MAP_SHARED, memory, 0);
+static char *map(int memory, size_t slots) {
+  char *mapped = mmap(NULL, td_ring_bytes(slots), PROT_READ | PROT_WRITE, MAP_SHARED, memory, 0);
   if (mapped == MAP_FAILED) return NULL;
-  madvise(mapped, TD_RING_BYTES, MADV_DONTFORK);
+  madvise(mapped, td_ring_bytes(slots), MADV_DONTFORK);
   return mapped;
 }
 
-bool td_ring_create(td_ring *ring, int passed[2]) {
+bool td_ring_create(td_ring *ring, uint8_t slots, int passed[2]) {
   int memory = memfd_create("tensord ring", MFD_CLOEXEC | MFD_ALLOW_SEALING), ends[2];
   if (memory < 0) return false;
-  bool is_sealed = ftruncate(memory, TD_RING_BYTES) == 0 &&
+  bool is_sealed = ftruncate(memory, (off_t)td_ring_bytes(slots)) == 0 &&
                    fcntl(memory, F_ADD_SEALS, F_SEAL_SHRINK | F_SEAL_GROW | F_SEAL_SEAL) == 0;
-  char *mapped = is_sealed ? map(memory) : NULL;
+  char *mapped = is_sealed ? map(memory, slots) : NULL;
   if (!mapped || socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, ends) != 0) {
-    if (mapped) munmap(mapped, TD_RING_BYTES);
+    if (mapped) munmap(mapped, td_ring_bytes(slots));
     close(memory);
     return false;
   }
-  *ring = (td_ring){mapped, ends[0], .is_servers = true};
+  *ring = (td_ring){mapped, ends[0], slots, .is_servers = true};
   passed[0] = memory;
   passed[1] = ends[1];
   return true;
 }
 
 void td_ring_accept(td_ring *ring, const int passed[2]) {
-  char *mapped = lseek(passed[0], 0, SEEK_END) == TD_RING_BYTES ? map(passed[0]) : NULL;
+  size_t slots = (size_t)lseek(passed[0], 0, SEEK_END) / td_ring_bytes(1);
+  char *mapped = slots >= TD_RING_SLOTS && slots <= TD_RING_MOST_SLOTS ? map(passed[0], slots) : NULL;
   close(passed[0]);
   if (!mapped) {
     close(passed[1]);
     return;
   }
-  *ring = (td_ring){mapped, passed[1], .is_usable = true};
-  for (int slot = 1; slot <= TD_RING_SLOTS; slot++) {
+  *ring = (td_ring){mapped, passed[1], (uint8_t)slots, .is_usable = true};
+  for (int slot = 1; slot <= ring->slots; slot++) {
     td_ring_put_back(ring, slot);
     td_ring_free_incoming(ring, slot);
   }
@@ -46,17 +47,17 @@ void td_ring_accept(td_ring *ring, const int passed[2]) {
 
 void td_ring_close(td_ring *ring) {
   if (!ring->memory) return;
-  munmap(ring->memory, TD_RING_BYTES);
+  munmap(ring->memory, td_ring_bytes(ring->slots));
   close(ring->bell);
   *ring = (td_ring){0};
 }
 
 static void hear_bell(td_ring *ring) {
-  uint8_t slots[TD_RING_SLOTS];
+  uint8_t slots[TD_RING_MOST_SLOTS];
   ssize_t count = recv(ring->bell, slots, sizeof slots, MSG_DONTWAIT);
   if (count >= 0 || errno != EAGAIN) ring->is_usable = count > 0;
   for (ssize_t i = 0; i < count; i++) {
-    if (slots[i] >= 1 && slots[i] <= TD_RING_SLOTS) td_ring_put_back(ring, slots[i]);
+    if (slots[i] >= 1 && slots[i] <= ring->slots) td_ring_put_back(ring, slots[i]);
   }
 }
 
@@ -72,7 +73,7 @@ void td_ring_put_back(td_ring *ring, uint8_t slot) {
 }
 
 static char *slot_at(const td_ring *ring, bool is_servers, uint8_t slot) {
-  return ring->memory + (size_t)(is_servers * TD_RING_SLOTS + slot - 1) * TD_RING_SLOT_BYTES;
+  return ring->memory + (size_t)(is_servers * ring->slots + slot - 1) * TD_RING_SLOT_BYTES;
 }
 
 void *td_ring_outgoing(const td_ring *ring, uint8_t slot) {

@@ -9,9 +9,10 @@
 #include "core/base/status.h"
 
 enum {
+  // In each direction. A GPU's copies take longer to come back than the server's own, so it needs more under way.
   TD_RING_SLOTS = 4,
+  TD_RING_MOST_SLOTS = 16,
   TD_RING_SLOT_BYTES = 512 << 10,
-  TD_RING_BYTES = 2 * TD_RING_SLOTS * TD_RING_SLOT_BYTES,
   // Less goes through the socket as fast.
   TD_RING_LEAST_BYTES = 64 << 10,
 };
@@ -19,13 +20,18 @@ enum {
 typedef struct td_ring {
   char *memory;  // NULL if there is no ring.
   int bell;
+  uint8_t slots;
   bool is_servers;
   bool is_usable;  // For sending: the peer has mapped it, and has not closed the bell.
   unsigned free_slots;
 } td_ring;
 
+static inline size_t td_ring_bytes(size_t slots) {
+  return 2 * slots * TD_RING_SLOT_BYTES;
+}
+
 // `passed` gets the memory and the client's end of the bell, for the caller to pass and close. False on any failure.
-bool td_ring_create(td_ring *ring, int passed[2]);
+bool td_ring_create(td_ring *ring, uint8_t slots, int passed[2]);
 // Takes the descriptors.
 void td_ring_accept(td_ring *ring, const int passed[2]);
 void td_ring_close(td_ring *ring);

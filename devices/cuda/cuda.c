@@ -4,6 +4,7 @@
 #include <string.h>
 
 #include "devices/cuda/buffers.h"
+#include "devices/cuda/pinned.h"
 #include "devices/cuda/programs.h"
 #include "devices/cuda/streams.h"
 #include "devices/cuda/transfers.h"
@@ -35,7 +36,8 @@ static void on_reply(td_cuda_link *link, const td_cuda_message *message, const c
   cuda_device *self = TD_CONTAINER(link, cuda_device, link);
   switch (message->kind) {
   case TD_CUDA_NOTICE: post_notice(self, message, body); break;
-  case TD_CUDA_WRITTEN: self->write_ring.freed = message->detail; break;
+  case TD_CUDA_PINNED: cuda_on_pinned(self, message->subject); break;
+  case TD_CUDA_WRITTEN: cuda_finish_writes(self, message->detail); break;
   case TD_CUDA_READ_DONE: cuda_finish_reads(self, message->detail); break;
   case TD_CUDA_READ_FAILED: cuda_fail_read(self, message->detail, cuda_outcome_of(message, body)); break;
   case TD_CUDA_LOADED: cuda_on_loaded(self, message, body); break;
@@ -66,6 +68,7 @@ static void on_loss(td_cuda_link *link) {
   cuda_post(self, &life->obituary, NULL);
 
   cuda_drop_transfers(self, life->cause);
+  cuda_drop_pinned(self);
   cuda_interrupt_loads(self, life->cause);
   cuda_fail_streams(self);
   cuda_grant_room(self);
@@ -98,6 +101,9 @@ static td_cuda_gpu start_gpu(const td_device_options *options, const char *worke
       .write = cuda_write,
       .await_room = cuda_await_room,
       .read = cuda_read_buffers,
+      .pin = cuda_pin,
+      .unpin = cuda_unpin,
+      .write_pinned = cuda_write_pinned,
       .load = cuda_load,
       .unload = cuda_unload,
       .open_stream = cuda_open_stream,

@@ -1,6 +1,7 @@
 #include "devices/cuda/link.h"
 
 #include <errno.h>
+#include <fcntl.h>
 #include <signal.h>
 #include <spawn.h>
 #include <stdio.h>
@@ -39,6 +40,7 @@ void td_cuda_life_release(td_cuda_life *life) {
 typedef struct td_cuda_outgoing {
   struct td_cuda_outgoing *prev, *next;
   size_t sent, charged_bytes;
+  int file;  // That goes with its first byte, or -1.
   const char *body;
   td_cuda_message message;
   char copy[];
@@ -56,7 +58,8 @@ static outgoing *enqueue(td_cuda_link *link, td_cuda_message message, size_t cop
     wake(link);
     return NULL;
   }
-  *added = (outgoing){.charged_bytes = sizeof *added + copied_bytes, .body = added->copy, .message = message};
+  *added =
+      (outgoing){.charged_bytes = sizeof *added + copied_bytes, .file = -1, .body = added->copy, .message = message};
   link->queued_bytes += added->charged_bytes;
   DL_APPEND(link->outgoing, added);
   return added;
@@ -66,18 +69,34 @@ static void drop_oldest(td_cuda_link *link) {
   outgoing *oldest = link->outgoing;
   DL_DELETE(link->outgoing, oldest);
   link->queued_bytes -= oldest->charged_bytes;
+  if (oldest->file >= 0) close(oldest->file);
   free(oldest);
+}
+
+static ssize_t send_rest(int socket, outgoing *next) {
+  size_t head_sent = TD_MIN(next->sent, sizeof next->message), body_sent = next->sent - head_sent;
+  struct iovec parts[] = {{(char *)&next->message + head_sent, sizeof next->message - head_sent},
+                          {(char *)next->body + body_sent, next->message.bytes - body_sent}};
+  struct msghdr whole = {.msg_iov = parts, .msg_iovlen = TD_COUNT(parts)};
+  _Alignas(struct cmsghdr) char control[CMSG_SPACE(sizeof(int))] = {0};
+  if (next->file >= 0 && !next->sent) {
+    whole.msg_control = control;
+    whole.msg_controllen = sizeof control;
+    *CMSG_FIRSTHDR(&whole) = (struct cmsghdr){CMSG_LEN(sizeof(int)), SOL_SOCKET, SCM_RIGHTS};
+    memcpy(CMSG_DATA(CMSG_FIRSTHDR(&whole)), &next->file, sizeof(int));
+  }
+  ssize_t sent = sendmsg(socket, &whole, MSG_DONTWAIT | MSG_NOSIGNAL);
+  // The user's processes have too many descriptors in flight. The worker does without this one.
+  if (sent < 0 && errno == ETOOMANYREFS)
+    sent = sendmsg(socket, &(struct msghdr){.msg_iov = parts, .msg_iovlen = 1}, MSG_DONTWAIT | MSG_NOSIGNAL);
+  return sent;
 }
 
 // As much as the socket takes now. A worker that has died is noticed by reading.
 static void send_some(td_cuda_link *link) {
   while (link->outgoing && link->socket >= 0 && !link->has_lost_message) {
     outgoing *next = link->outgoing;
-    size_t head_sent = TD_MIN(next->sent, sizeof next->message), body_sent = next->sent - head_sent;
-    struct iovec parts[] = {{(char *)&next->message + head_sent, sizeof next->message - head_sent},
-                            {(char *)next->body + body_sent, next->message.bytes - body_sent}};
-    ssize_t sent = sendmsg(link->socket, &(struct msghdr){.msg_iov = parts, .msg_iovlen = TD_COUNT(parts)},
-                           MSG_DONTWAIT | MSG_NOSIGNAL);
+    ssize_t sent = send_rest(link->socket, next);
     next->sent += (size_t)TD_MAX(sent, 0);
     if (next->sent < sizeof next->message + next->message.bytes) return;
     drop_oldest(link);
@@ -100,6 +119,15 @@ void td_cuda_link_send(td_cuda_link *link, td_cuda_message message, const void *
   outgoing *added = enqueue(link, message, 0);
   if (added && body) added->body = body;
   td_cuda_link_flush(link);
+}
+
+bool td_cuda_link_pass(td_cuda_link *link, td_cuda_message message, int file) {
+  int copy = fcntl(file, F_DUPFD_CLOEXEC, 0);
+  outgoing *added = copy < 0 ? NULL : enqueue(link, message, 0);
+  if (added) added->file = copy;
+  if (!added && copy >= 0) close(copy);
+  td_cuda_link_flush(link);
+  return added != NULL;
 }
 
 // ---- The process ----
@@ -172,8 +200,7 @@ static td_status with_last_words(const process *worker, const char *what) {
   return td_error(TD_UNAVAILABLE, "%s%s%.*s", what, count > 0 ? ": " : "", (int)TD_MAX(count, 0), words);
 }
 
-static td_status explain_exit(process *worker) {
-  int outcome = reap(worker);
+static td_status explain_exit(const process *worker, int outcome) {
   char what[128];
   if (WIFSIGNALED(outcome)) {
     snprintf(what, sizeof what, "its worker died (%s)", strsignal(WTERMSIG(outcome)));
@@ -237,7 +264,17 @@ static td_status hear_all(td_cuda_link *link, process *worker) {
   return NULL;
 }
 
-// This and the functions below hold the mutex, but for when they wait. NULL if the link is stopping.
+// This and the functions below hold the mutex, but for when they wait. Returns the wait status.
+static int await_death(td_cuda_link *link, process *worker) {
+  // The driver can take a while to let the process go.
+  if (!link->trouble) set_trouble(link, td_error(TD_ABORTED, "cuda:%u failed: its worker died", link->ordinal));
+  pthread_mutex_unlock(&link->mutex);
+  int outcome = reap(worker);
+  pthread_mutex_lock(&link->mutex);
+  return outcome;
+}
+
+// NULL if the link is stopping.
 static td_status listen_to(td_cuda_link *link, process *worker) {
   for (time_t start = time(NULL); !link->is_stopping;) {
     if (link->has_lost_message) return td_error(TD_RESOURCE_EXHAUSTED, "the server ran out of memory");
@@ -255,14 +292,7 @@ static td_status listen_to(td_cuda_link *link, process *worker) {
         recv(worker->socket, worker->input + worker->received, INPUT_BYTES - worker->received, MSG_DONTWAIT);
     bool has_left = count == 0 || (count < 0 && errno != EAGAIN && errno != EINTR);
     pthread_mutex_lock(&link->mutex);
-    if (has_left) {
-      // The driver can take a while to let the process go.
-      if (!link->trouble) set_trouble(link, td_error(TD_ABORTED, "cuda:%u failed: its worker died", link->ordinal));
-      pthread_mutex_unlock(&link->mutex);
-      td_status cause = explain_exit(worker);
-      pthread_mutex_lock(&link->mutex);
-      return cause;
-    }
+    if (has_left) return explain_exit(worker, await_death(link, worker));
     worker->received += (size_t)TD_MAX(count, 0);
     TD_TRY(hear_all(link, worker));
   }
@@ -308,6 +338,8 @@ static bool run_worker(td_cuda_link *link) {
   link->socket = worker.socket;
   if (!reason) reason = listen_to(link, &worker);
   link->socket = -1;
+  // Until then, the card might still write to a client's ring.
+  if (reason && link->is_ready) await_death(link, &worker);
   bool is_dismissed = !reason && link->is_ready;
   bool is_probes_fault = reason && worker.probing && !link->was_ever_ready;
   if (is_probes_fault) {

@@ -53,6 +53,8 @@ void *td_cuda_link_append(td_cuda_link *link, td_cuda_message message);
 void td_cuda_link_flush(td_cuda_link *link);
 // `body` is not copied. It must last until the worker has answered this or a later message, or its life has ended.
 void td_cuda_link_send(td_cuda_link *link, td_cuda_message message, const void *body);
+// Sends a message without bytes, and a copy of the descriptor with it. False if it cannot.
+bool td_cuda_link_pass(td_cuda_link *link, td_cuda_message message, int file);
 
 td_cuda_life *td_cuda_life_retain(td_cuda_life *life);
 // Accepts NULL.

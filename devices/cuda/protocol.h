@@ -22,11 +22,14 @@ enum {
 };
 
 // The server names buffers, programs, streams and runs, and a name means a new one until it is released. A position
-// in a ring counts all bytes ever, and a transfer is known by the position of its end.
+// in a ring counts all bytes ever, and a transfer is known by the position of its end. If a transfer has a
+// `subject`, its bytes lie at the offset `number` of that pinned memory instead, and it takes one byte of the ring.
 typedef enum td_cuda_kind {
   // To the worker.
   TD_CUDA_WRITE,    // A range, whose bytes end at the position `detail`. If that is 0 they follow the range.
   TD_CUDA_READ,     // Ranges, whose bytes are to end at the position `detail`.
+  TD_CUDA_PIN,      // The memory `subject`, of `detail` bytes, whose file comes with the message.
+  TD_CUDA_UNPIN,    // The memory `subject`.
   TD_CUDA_RELEASE,  // Of the buffer `subject`.
   TD_CUDA_LOAD,     // The Executable of the program `subject`. Answered if `number` is 1.
   TD_CUDA_UNLOAD,   // Of the program `subject`.
@@ -42,6 +45,7 @@ typedef enum td_cuda_kind {
   TD_CUDA_READY,        // A td_cuda_card.
   TD_CUDA_FAULT,        // The last words.
   TD_CUDA_NOTICE,       // Words for the log.
+  TD_CUDA_PINNED,       // The memory `subject`. Not sent if that fails.
   TD_CUDA_WRITTEN,      // All up to the position `detail`.
   TD_CUDA_READ_FAILED,  // The outcome of the read that ends at `detail`, which is yet to be told as done.
   TD_CUDA_READ_DONE,    // All up to the position `detail`.

@@ -15,7 +15,10 @@ typedef struct cuda_device {
   td_device_options options;
   cuda_ring write_ring, read_ring;
   struct cuda_read *reads, *unsent_reads;
+  td_command *writes;  // From pinned memory, oldest first.
   td_command *room_wishes;
+  struct cuda_pinned *pinned;
+  uint64_t pinned_count;  // Ever.
   struct cuda_program *loading;
   td_stream *busy_streams;  // Those with runs.
 } cuda_device;

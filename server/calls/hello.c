@@ -5,6 +5,7 @@
 #include <unistd.h>
 
 #include "core/wire/proof.h"
+#include "core/wire/ring.h"
 #include "server/calls/calls.h"
 #include "server/calls/status.h"
 
@@ -109,6 +110,10 @@ static td_status admit(td_client *client, const Td__Hello *hello) {
   td_client_adopt(client, user);
   client->is_operator = grant.is_operator;
   client->connection.takes_ring = hello->takes_ring && !client->peer.is_tcp;
+  bool has_gpu = client->service->places[0].device->calls->pin != NULL;
+  client->connection.pins_ring = has_gpu;
+  client->connection.ring_slots =
+      TD_MAX(TD_MIN(hello->most_ring_slots, has_gpu ? TD_RING_MOST_SLOTS : 0), TD_RING_SLOTS);
   client->connection.leaves_tls = hello->leaves_tls;
   snprintf(client->name, sizeof client->name, "%s", hello->name);
   TD_LOG_CLIENT(client, TD_TOPIC_VISITS, TD_INFO, "connect",

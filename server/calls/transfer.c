@@ -24,6 +24,12 @@ static void consider_ring(td_client *client, uint64_t bytes_left) {
   }
 }
 
+// The client's ring, if the device can copy to it and from it by itself. Otherwise NULL.
+static const td_shared_memory *pinned_ring(const td_client *client, td_device *device) {
+  const td_connection_ring *ring = client->connection.ring;
+  return ring && device->calls->pin && device->calls->pin(device, &ring->memory) ? &ring->memory : NULL;
+}
+
 // ---- To the device ----
 
 static td_status create_value(td_request *request) {
@@ -75,14 +81,44 @@ static void await_room(td_client *client, td_device *device) {
   device->calls->await_room(device, &client->room);
 }
 
+typedef struct slot_write {
+  td_write write;
+  td_client *client;
+  uint8_t slot;
+} slot_write;
+
+static void end_slot_write(td_command *command) {
+  slot_write *done = (slot_write *)command;
+  td_connection_release_slot(&done->client->connection, done->slot);
+  td_client_release(done->client);
+  free(done);
+}
+
+// False unless the bytes lie in the slot that is being read, and the device takes them from there.
+static bool write_from_slot(td_client *client, td_device *device, td_buffer_range range, const char *source) {
+  const td_connection_ring *ring = client->connection.ring;
+  uint8_t slot = ring && range.bytes >= TD_RING_LEAST_BYTES ? ring->slot_being_read : 0;
+  // Data that has waited for memory may be handed on meanwhile, from elsewhere.
+  if (!slot || (uintptr_t)source - (uintptr_t)td_ring_incoming(&ring->shared, slot) >= TD_RING_SLOT_BYTES) return false;
+  const td_shared_memory *pinned = pinned_ring(client, device);
+  slot_write *added = pinned ? malloc(sizeof *added) : NULL;
+  if (!added) return false;
+  *added = (slot_write){{{end_slot_write}, range, pinned, source}, client, slot};
+  client->references++;
+  td_connection_hold_slot(&client->connection, slot);
+  device->calls->write_pinned(device, &added->write);
+  return true;
+}
+
 td_status td_transfer_receive(td_request *request, td_bytes piece) {
   td_device *device = td_request_place(request)->device;
   consider_ring(request->client, request->data_bytes_left);
   for (size_t done = 0; done < piece.size;) {
     td_buffer_range range = td_data_cursor_next(&((td_transfer *)request)->cursor, piece.size - done);
     td_bytes part = {(const char *)piece.data + done, range.bytes};
-    if (!device->calls->write(device, range.buffer, range.offset, part)) await_room(request->client, device);
     done += range.bytes;
+    if (write_from_slot(request->client, device, range, part.data)) continue;
+    if (!device->calls->write(device, range.buffer, range.offset, part)) await_room(request->client, device);
   }
   return NULL;
 }
@@ -123,6 +159,11 @@ typedef struct chunk {
   char data[];
 } chunk;
 
+// What goes straight to a slot costs the server nothing, and the slots bound it.
+static size_t staged_bytes(const chunk *self) {
+  return sizeof *self + (self->read.pinned ? 0 : self->bytes);
+}
+
 static void send_chunk(td_command *command) {
   chunk *ready = (chunk *)command;
   td_request *request = ready->request;
@@ -136,7 +177,7 @@ static void send_chunk(td_command *command) {
     td_ring_put_back(&client->connection.ring->shared, ready->slot);
   }
   if (ready->is_last || command->status) td_request_finish(request, command->status);
-  client->staged_bytes -= sizeof *ready + ready->bytes;
+  client->staged_bytes -= staged_bytes(ready);
   free(ready);
   td_transfers_continue(client);
   td_request_release(request);
@@ -157,7 +198,9 @@ static bool read_chunk(td_transfer *transfer) {
     return true;
   }
   void *destination = slot ? td_ring_outgoing(&connection->ring->shared, slot) : next->data;
-  next->read = (td_read){.command = {send_chunk}, .ranges = next->ranges, .destination = destination};
+  td_device *device = transfer->cursor.value->place->device;
+  next->read =
+      (td_read){{send_chunk}, 0, next->ranges, destination, slot ? pinned_ring(request->client, device) : NULL};
   next->slot = slot;
   next->request = request;
   for (next->bytes = 0; next->bytes < room && next->read.range_count < CHUNK_RANGES; next->read.range_count++) {
@@ -167,8 +210,7 @@ static bool read_chunk(td_transfer *transfer) {
   next->is_last = !transfer->cursor.bytes_left;
   if (next->is_last) td_request_stop_waiting(request);
   request->references++;
-  request->client->staged_bytes += sizeof *next + next->bytes;
-  td_device *device = transfer->cursor.value->place->device;
+  request->client->staged_bytes += staged_bytes(next);
   device->calls->read(device, &next->read);
   return true;
 }

@@ -48,6 +48,8 @@ struct td_connection {
   bool has_proved, leaves_tls;  // Set by the owner: a Challenge is answered; TLS ends after what is queued.
   td_byte_buffer unsealed;      // With TLS, frames wait here to be encrypted together.
   bool takes_ring;              // Set by the owner, and cleared once it has been offered.
+  uint8_t ring_slots;           // Set by the owner.
+  bool pins_ring;               // Likewise: a device may ask for its file.
   struct td_connection_ring *ring;
   unsigned slots_read, messages_read;  // In the present read.
   size_t charged_bytes;

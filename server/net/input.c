@@ -22,15 +22,18 @@ enum {
 static void read_slot(td_connection *connection) {
   td_frame frame = connection->frame;
   connection->reading = TD_READING_PREFIX;
-  // Slots are freed only as they are read, so one read from the socket cannot name more than there are.
-  if (!connection->ring || ++connection->slots_read > TD_RING_SLOTS) {
+  td_connection_ring *ring = connection->ring;
+  uint8_t slots = ring ? ring->shared.slots : 0;
+  // Slots are freed only once they are read, so one read from the socket cannot name more than there are.
+  if (!ring || frame.slot > slots || ring->holds[frame.slot] || ++connection->slots_read > slots) {
     td_connection_close(connection, td_invalid("malformed frame: it names a slot that the client does not have"));
     return;
   }
-  const td_ring *ring = &connection->ring->shared;
+  td_connection_hold_slot(connection, ring->slot_being_read = frame.slot);
   connection->group->on_payload(connection, frame.id,
-                                (td_bytes){td_ring_incoming(ring, frame.slot), frame.payload_bytes});
-  td_ring_free_incoming(ring, frame.slot);
+                                (td_bytes){td_ring_incoming(&ring->shared, frame.slot), frame.payload_bytes});
+  ring->slot_being_read = 0;
+  td_connection_release_slot(connection, frame.slot);
 }
 
 // One at a time may go past the limit, so that a user whose handles fill its memory can still free or use many at once.

@@ -38,7 +38,9 @@ void td_client_adopt(td_client *client, td_user *user) {
 void td_client_release(td_client *client) {
   if (--client->references) return;
   for (size_t i = 0; i < client->service->device_count; i++) {
-    if (client->lanes[i].stream) client->service->places[i].device->calls->close_stream(client->lanes[i].stream);
+    td_device *device = client->service->places[i].device;
+    if (client->lanes[i].stream) device->calls->close_stream(client->lanes[i].stream);
+    if (client->connection.ring && device->calls->unpin) device->calls->unpin(device, &client->connection.ring->memory);
   }
   td_connection_close_ring(&client->connection);
   if (client->user) {

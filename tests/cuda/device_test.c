@@ -1,5 +1,4 @@
 // The cuda device, as clients see it.
-#include <glob.h>
 #include <signal.h>
 #include <stdlib.h>
 #include <sys/prctl.h>
@@ -95,23 +94,6 @@ START_TEST(a_sticky_fault_fails_that_gpus_handles_and_nothing_else) {
 }
 END_TEST
 
-// The child of this test's server that drives cuda:0. It was started by one of the server's threads.
-static pid_t gpu_worker(void) {
-  glob_t lists;
-  pid_t found = 0;
-  ck_assert_int_eq(glob(td_arena_printf(&arena, "/proc/%d/task/*/children", server_pid), 0, NULL, &lists), 0);
-  for (size_t i = 0; i < lists.gl_pathc && !found; i++) {
-    pid_t child = (pid_t)strtol(read_file(lists.gl_pathv[i]), NULL, 10);
-    const char *command = read_file(td_arena_printf(&arena, "/proc/%d/cmdline", child));
-    if (!strstr(command, "tensord-cuda")) continue;
-    const char *version = command + strlen(command) + 1, *ordinal = version + strlen(version) + 1;
-    if (strcmp(ordinal, "0") == 0) found = child;
-  }
-  globfree(&lists);
-  ck_assert_int_gt(found, 0);
-  return found;
-}
-
 START_TEST(a_worker_that_dies_is_replaced) {
   uint32_t gpu = start_on_gpu(NULL);
   td_handle result = 0;
@@ -200,13 +182,6 @@ START_TEST(a_server_that_stops_lets_its_worker_finish) {
 END_TEST
 
 // ---- Memory ----
-
-START_TEST(arrays_larger_than_the_staging_rings_pass) {
-  enum { SIZE = 10000019 };
-  uint32_t gpu = start_on_gpu(NULL);
-  expect_ramp(session, upload_ramp(session, gpu, SIZE), SIZE, 1);
-}
-END_TEST
 
 START_TEST(the_quota_counts_arrays_and_runs) {
   enum { SIZE = 700000 };
@@ -510,7 +485,6 @@ Suite *td_test_suite(void) {
   tcase_add_test(tests, a_worker_that_dies_is_replaced);
   tcase_add_test(tests, signals_to_the_whole_job_leave_the_worker_alone);
   tcase_add_test(tests, the_worker_ends_by_itself_when_the_server_dies);
-  tcase_add_test(tests, arrays_larger_than_the_staging_rings_pass);
   tcase_add_test(tests, the_quota_counts_arrays_and_runs);
   tcase_add_test(tests, a_counted_loop_runs_as_a_graph_and_never_waits_for_the_host);
   int pool_count = is_simulated() ? TD_COUNT(pools) : 1;

@@ -1,5 +1,6 @@
 #include "tests/cuda/gpu.h"
 
+#include <glob.h>
 #include <stdlib.h>
 #include <unistd.h>
 
@@ -27,6 +28,23 @@ uint32_t start_on_gpu(const char *const *flags) {
   for (size_t i = 0; flags && flags[i]; i++) all[2 + i] = flags[i];
   start_server(all);
   return device_called("cuda");
+}
+
+// It was started by one of the server's threads.
+pid_t gpu_worker(void) {
+  glob_t lists;
+  pid_t found = 0;
+  ck_assert_int_eq(glob(td_arena_printf(&arena, "/proc/%d/task/*/children", server_pid), 0, NULL, &lists), 0);
+  for (size_t i = 0; i < lists.gl_pathc && !found; i++) {
+    pid_t child = (pid_t)strtol(read_file(lists.gl_pathv[i]), NULL, 10);
+    const char *command = read_file(td_arena_printf(&arena, "/proc/%d/cmdline", child));
+    if (!strstr(command, "tensord-cuda")) continue;
+    const char *version = command + strlen(command) + 1, *ordinal = version + strlen(version) + 1;
+    if (strcmp(ordinal, "0") == 0) found = child;
+  }
+  globfree(&lists);
+  ck_assert_int_gt(found, 0);
+  return found;
 }
 
 void inject(const char *fault) {

@@ -8,6 +8,8 @@ bool is_simulated(void);
 // As start_server. Returns cuda:0.
 uint32_t start_on_gpu(const char *const *flags);
 uint32_t device_called(const char *name);
+// The child of this test's server that drives cuda:0.
+pid_t gpu_worker(void);
 
 // The simulator fails once at this place, when it next passes it.
 void inject(const char *fault);

@@ -1,5 +1,7 @@
 #include "tests/server/peer.h"
 
+#include "core/wire/ring.h"
+
 #include <sys/socket.h>
 #include <unistd.h>
 
@@ -106,4 +108,28 @@ void expect_end(int peer) {
   while (recv(peer, rest, sizeof rest, 0) > 0) {
   }
   close(peer);
+}
+
+int greet_with_ring(int passed[2]) {
+  int peer = dial();
+  Td__Request *hello = NEW_CALL(hello);
+  hello->hello->version = TD_PROTOCOL_VERSION;
+  hello->hello->takes_ring = true;
+  ASSERT_OK(call(peer, hello, NO_BYTES, NULL));
+  send_request(peer, 2, upload_request(7, TD_SHAPE(TD_S32, 3 << 20)), (td_bytes){"four", 4});
+  _Alignas(struct cmsghdr) char control[CMSG_SPACE(sizeof(int[2]))];
+  struct msghdr message = {.msg_iov = &(struct iovec){&(char){0}, 1},
+                           .msg_iovlen = 1,
+                           .msg_control = control,
+                           .msg_controllen = sizeof control};
+  ck_assert(recvmsg(peer, &message, MSG_PEEK) == 1 && CMSG_FIRSTHDR(&message));
+  memcpy(passed, CMSG_DATA(CMSG_FIRSTHDR(&message)), sizeof(int[2]));
+  ck_assert_int_eq(next_frame(peer).response->body_case, TD__RESPONSE__BODY_RING);
+  return peer;
+}
+
+void send_slots(int peer, uint8_t slot, uint32_t bytes, size_t count) {
+  uint8_t prefixes[TD_RING_SLOTS + 1][TD_FRAME_PREFIX_BYTES];
+  for (size_t i = 0; i < count; i++) td_frame_encode((td_frame){0, bytes, 2, slot}, prefixes[i]);
+  send_bytes(peer, prefixes, count * TD_FRAME_PREFIX_BYTES);
 }

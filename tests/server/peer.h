@@ -35,3 +35,8 @@ TD_MUST_USE td_status receive(int peer, uint64_t id, Td__Response **response);
 TD_MUST_USE td_status call(int peer, const Td__Request *request, td_bytes payload, Td__Response **response);
 // Passes over what else has come, and closes the socket.
 void expect_end(int peer);
+
+// Begins an upload of 12 MiB with the id 2, which makes the server pass the ring.
+int greet_with_ring(int passed[2]);
+// Continues that upload with `count` frames that all name this slot.
+void send_slots(int peer, uint8_t slot, uint32_t bytes, size_t count);

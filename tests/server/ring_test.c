@@ -63,35 +63,10 @@ START_TEST(a_cancelled_download_frees_its_slots) {
   expect_ramp(session, value, SIZE, 1);
 }
 
-// Begins an upload with the id 2, which makes the server pass the ring.
-static int greet_with_ring(int passed[2]) {
-  int peer = dial();
-  Td__Request *hello = NEW_CALL(hello);
-  hello->hello->version = TD_PROTOCOL_VERSION;
-  hello->hello->takes_ring = true;
-  ASSERT_OK(call(peer, hello, NO_BYTES, NULL));
-  send_request(peer, 2, upload_request(7, TD_SHAPE(TD_S32, SIZE)), (td_bytes){"four", 4});
-  _Alignas(struct cmsghdr) char control[CMSG_SPACE(sizeof(int[2]))];
-  struct msghdr message = {.msg_iov = &(struct iovec){&(char){0}, 1},
-                           .msg_iovlen = 1,
-                           .msg_control = control,
-                           .msg_controllen = sizeof control};
-  ck_assert(recvmsg(peer, &message, MSG_PEEK) == 1 && CMSG_FIRSTHDR(&message));
-  memcpy(passed, CMSG_DATA(CMSG_FIRSTHDR(&message)), sizeof(int[2]));
-  ck_assert_int_eq(next_frame(peer).response->body_case, TD__RESPONSE__BODY_RING);
-  return peer;
-}
-
-static void send_slots(int peer, uint8_t slot, uint32_t bytes, size_t count) {
-  uint8_t prefixes[TD_RING_SLOTS + 1][TD_FRAME_PREFIX_BYTES];
-  for (size_t i = 0; i < count; i++) td_frame_encode((td_frame){0, bytes, 2, slot}, prefixes[i]);
-  send_bytes(peer, prefixes, count * TD_FRAME_PREFIX_BYTES);
-}
-
 START_TEST(a_wrong_slot_ends_only_that_connection) {
   start_server(NULL);
   int passed[2], peer = greet_with_ring(passed);
-  ck_assert(ftruncate(passed[0], 0) != 0 && ftruncate(passed[0], 2 * TD_RING_BYTES) != 0);
+  ck_assert(ftruncate(passed[0], 0) != 0 && ftruncate(passed[0], 2 * td_ring_bytes(TD_RING_SLOTS)) != 0);
   switch (_i) {
   case 0: send_slots(peer, TD_RING_SLOTS + 1, 4, 1); break;
   case 1: send_slots(peer, TD_RING_SLOTS, TD_RING_SLOT_BYTES + 1, 1); break;

@@ -12,6 +12,7 @@
 #include "devices/cuda/worker/launch.h"
 #include "devices/cuda/worker/loader.h"
 #include "devices/cuda/worker/memory.h"
+#include "devices/cuda/worker/pinned.h"
 #include "devices/cuda/worker/probes/probes.h"
 #include "devices/cuda/worker/stream.h"
 
@@ -70,9 +71,18 @@ static _Noreturn void stop(void) {
   exit(EXIT_SUCCESS);
 }
 
-static size_t receive_some(char *destination, size_t most_bytes) {
+// A read ends with the message that brings a descriptor, so there is never a second one before this is taken.
+static int passed_file = -1;
+
+static size_t receive_some(void *destination, size_t most_bytes) {
   for (;;) {
-    ssize_t count = recv(TD_CUDA_SOCKET_FD, destination, most_bytes, MSG_DONTWAIT);
+    _Alignas(struct cmsghdr) char control[CMSG_SPACE(sizeof(int))];
+    struct msghdr whole = {.msg_iov = &(struct iovec){destination, most_bytes},
+                           .msg_iovlen = 1,
+                           .msg_control = control,
+                           .msg_controllen = sizeof control};
+    ssize_t count = recvmsg(TD_CUDA_SOCKET_FD, &whole, MSG_DONTWAIT | MSG_CMSG_CLOEXEC);
+    if (count > 0 && CMSG_FIRSTHDR(&whole)) memcpy(&passed_file, CMSG_DATA(CMSG_FIRSTHDR(&whole)), sizeof(int));
     if (count > 0) return (size_t)count;
     if (count == 0 || (errno != EAGAIN && errno != EINTR)) stop();
     td_cuda_poll(&(struct pollfd){TD_CUDA_SOCKET_FD, POLLIN}, 1, -1);
@@ -93,6 +103,12 @@ static void receive(void *destination, size_t bytes) {
   }
 }
 
+static void pin(const td_cuda_message *message, void *body) {
+  (void)body;
+  td_gpu_pin(message, passed_file);
+  passed_file = -1;
+}
+
 static void trim_now(td_gpu_task *task) {
   td_gpu_trim();
   free(task);
@@ -108,11 +124,18 @@ static void trim(const td_cuda_message *message, void *body) {
 
 static _Noreturn void serve(void) {
   static void (*const handlers[])(const td_cuda_message *message, void *body) = {
-      [TD_CUDA_WRITE] = td_gpu_write,     [TD_CUDA_READ] = td_gpu_read,
-      [TD_CUDA_RELEASE] = td_gpu_release, [TD_CUDA_LOAD] = td_gpu_load,
-      [TD_CUDA_UNLOAD] = td_gpu_unload,   [TD_CUDA_RUN] = td_gpu_run,
-      [TD_CUDA_CANCEL] = td_gpu_cancel,   [TD_CUDA_RESUME] = td_gpu_resume,
-      [TD_CUDA_CLOSE] = td_gpu_close,     [TD_CUDA_TRIM] = trim,
+      [TD_CUDA_WRITE] = td_gpu_write,
+      [TD_CUDA_READ] = td_gpu_read,
+      [TD_CUDA_RELEASE] = td_gpu_release,
+      [TD_CUDA_LOAD] = td_gpu_load,
+      [TD_CUDA_UNLOAD] = td_gpu_unload,
+      [TD_CUDA_RUN] = td_gpu_run,
+      [TD_CUDA_CANCEL] = td_gpu_cancel,
+      [TD_CUDA_RESUME] = td_gpu_resume,
+      [TD_CUDA_CLOSE] = td_gpu_close,
+      [TD_CUDA_TRIM] = trim,
+      [TD_CUDA_PIN] = pin,
+      [TD_CUDA_UNPIN] = td_gpu_unpin,
   };
   for (;;) {
     td_cuda_message message;

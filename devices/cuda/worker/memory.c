@@ -6,6 +6,8 @@
 #include <sys/mman.h>
 #include <uthash.h>
 
+#include "devices/cuda/worker/pinned.h"
+
 struct td_gpu_buffer {
   uint64_t name;
   size_t bytes;
@@ -144,6 +146,11 @@ static void note_queued(lane *self, uint64_t position) {
   pthread_mutex_unlock(&self->mutex);
 }
 
+static char *host_address(const lane *self, const td_cuda_message *transfer, size_t bytes) {
+  return transfer->subject ? td_gpu_pinned_start(transfer->subject) + transfer->number
+                           : self->ring + td_cuda_ring_offset(transfer->detail, bytes);
+}
+
 void td_gpu_write(const td_cuda_message *message, void *body) {
   const td_cuda_range *range = body;
   td_gpu_buffer *buffer = td_gpu_buffer_named(range);
@@ -154,7 +161,7 @@ void td_gpu_write(const td_cuda_message *message, void *body) {
     buffer->was_refused = !buffer->address;
   }
   if (buffer->address) {
-    const char *source = end ? writes->ring + td_cuda_ring_offset(end, range->bytes) : (const char *)(range + 1);
+    const char *source = end ? host_address(writes, message, range->bytes) : (const char *)(range + 1);
     char *destination = (char *)buffer->address + range->offset;
     td_gpu_require(cudaMemcpyAsync(destination, source, range->bytes, cudaMemcpyHostToDevice, writes->stream),
                    "a fault");
@@ -167,11 +174,11 @@ void td_gpu_write(const td_cuda_message *message, void *body) {
   }
 }
 
-static td_status queue_read(const td_cuda_range *ranges, size_t count, uint64_t end) {
+static td_status queue_read(const td_cuda_message *message, const td_cuda_range *ranges) {
   lane *reads = &memory.reads;
-  size_t bytes = 0;
+  size_t count = message->bytes / sizeof *ranges, bytes = 0;
   for (size_t i = 0; i < count; i++) bytes += ranges[i].bytes;
-  char *destination = reads->ring + td_cuda_ring_offset(end, bytes);
+  char *destination = host_address(reads, message, bytes);
   for (const td_cuda_range *range = ranges; range < ranges + count; destination += range++->bytes) {
     if (!range->bytes) continue;
     td_gpu_buffer *buffer = td_gpu_buffer_named(range);
@@ -185,7 +192,7 @@ static td_status queue_read(const td_cuda_range *ranges, size_t count, uint64_t 
 }
 
 void td_gpu_read(const td_cuda_message *message, void *body) {
-  td_status status = queue_read(body, message->bytes / sizeof(td_cuda_range), message->detail);
+  td_status status = queue_read(message, body);
   if (status) td_gpu_reply_outcome((td_cuda_message){TD_CUDA_READ_FAILED, .detail = message->detail}, status);
   note_queued(&memory.reads, message->detail);
 }

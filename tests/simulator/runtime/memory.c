@@ -308,6 +308,13 @@ static cudaError_t check_side(const void *pointer, size_t bytes, bool should_be_
   return sim_refuse(cudaErrorInvalidValue, "%zu bytes at %p are not within one live allocation", bytes, pointer);
 }
 
+static void trace_host_side(const void *pointer, size_t bytes) {
+  const pinned_range *range = find_pinned(pointer, bytes);
+  char place[64];
+  snprintf(place, sizeof place, "a copy within %zu pinned MiB", range ? range->bytes >> 20 : 0);
+  sim_trace(range ? place : "a copy of pageable memory");
+}
+
 // Pinned memory is touched when the copy runs. Pageable memory is read at once, or the call waits to write it.
 static cudaError_t copy(void *to, const void *from, size_t bytes, enum cudaMemcpyKind kind, cudaStream_t stream) {
   if (!bytes) return sim_check_stream(stream);
@@ -320,6 +327,7 @@ static cudaError_t copy(void *to, const void *from, size_t bytes, enum cudaMemcp
   if (!error) error = check_side(from, bytes, from_device);
   if (!error && (to_pageable || from_pageable)) error = sim_forbid_capture(stream);
   if (error) return error;
+  if (to_device != from_device) trace_host_side(to_device ? from : to, bytes);
   if (from_pageable) from = memcpy(sim_allocate(bytes), from, bytes);
   copy_command command = {{run_copy, release_copy, sizeof command}, to, from, bytes, .owns_source = from_pageable};
   error = sim_submit(stream, &command.command);
