@@ -155,6 +155,16 @@ static ll_value *make_words(ll_function *f, td_type type, const ll_value terms[G
   return words;
 }
 
+// Within 2 ULP. An exact division is a branch, which would keep the tensor cores waiting.
+static ll_value divide_quickly(ll_function *f, ll_value a, ll_value b) {
+  ll_value quotients[2];
+  for (int i = 0; i < ll_lanes(a); i++) {
+    ll_value operands[] = {ll_pick_lanes(f, a, 1, i, 1), ll_pick_lanes(f, b, 1, i, 1)};
+    quotients[i] = gpu_assembly(f, GPU_PURE, ll_type(f, TD_F32, 1), "div.full.f32 $0, $1, $2;", 2, operands);
+  }
+  return gpu_gather(f, quotients, ll_lanes(a));
+}
+
 static void take_turn(const turn *t) {
   chain *c = t->c;
   const kir_stage *stage = t->rows->stage;
@@ -186,7 +196,9 @@ static void take_steps(const ll_scope *s, turn t, ll_value first, ll_value end) 
   ll_region any = ll_begin_if(s->f, ll_less(s->f, first, end), c->sums.values, c->sum_count);
   gpu_begin_pipeline(&p, first, end, c->sums.values, c->sum_count);
   t.shared = p.shared;
+  s->f->divide = divide_quickly;
   take_turn(&t);
+  s->f->divide = NULL;
   gpu_end_pipeline(&p);
   ll_end_if(s->f, &any);
 }

@@ -93,13 +93,33 @@ static void take_steps(const ll_scope *s, const gpu_nest *n, const ll_walk *walk
   ll_end_loop(f, &turns, count * n->team, ll_index(f, end));
 }
 
+static size_t count_step_nodes(const kir_stage *stage) {
+  uint64_t reduction = kir_loops_of_kind(stage, KIR_REDUCTION);
+  size_t count = 0;
+  for (size_t i = 0; i < stage->live.count; i++) count += (stage->live.items[i]->loops & reduction) != 0;
+  return count;
+}
+
+static void take_short_step(const ll_scope *s, const gpu_nest *n, ll_walk walk, ll_value member) {
+  ll_function *f = s->f;
+  int64_t rest = n->steps.order.tile_points % (walk.lanes = n->steps.lanes);
+  if (!rest) return;
+  ll_region leads = ll_begin_if(f, LLVMBuildIsNull(f->builder, member, ""), walk.carried, walk.carried_count);
+  ll_scope step = ll_inner_scope(s);
+  gpu_bind_number(&step, &n->steps, ll_index(f, n->steps.count), ll_lanes_below(f, walk.lanes, ll_index(f, rest)));
+  ll_accumulate(&step, &walk);
+  ll_end_if(f, &leads);
+}
+
 // Units past the last repeat it, since all threads must meet at the shuffles and barriers.
 static ll_value *reduce_share(ll_scope *s, const gpu_nest *n, ll_value unit, ll_value member) {
   ll_function *f = s->f;
   gpu_bind_number(s, &n->units, ll_min(f, unit, ll_index(f, n->units.count - 1)), NULL);
   ll_walk walk = {.carried = ll_start_accumulators(s, n->units.lanes * n->steps.lanes),
                   .carried_count = s->stage->accumulators.count};
-  int64_t count = s->stage->live.count <= MAX_UNROLLED_NODES ? TD_MIN(LOADS_IN_FLIGHT, n->steps.count / n->team) : 1;
+  take_short_step(s, n, walk, member);
+  int64_t count =
+      count_step_nodes(s->stage) <= MAX_UNROLLED_NODES ? TD_MIN(LOADS_IN_FLIGHT, n->steps.count / n->team) : 1;
   int64_t whole = n->steps.count - n->steps.count % (count * n->team);
   if (whole) take_steps(s, n, &walk, member, whole, count);
   if (whole == n->steps.count) return walk.carried;
@@ -134,7 +154,7 @@ static void emit_column_team(const ll_scope *outer, const gpu_nest *n, const gpu
   ll_scope s = ll_inner_scope(outer);
   const kir_accumulator *accumulators = s.stage->accumulators.items;
   size_t count = s.stage->accumulators.count;
-  int width = GPU_BLOCK_THREADS / n->team, lanes = n->units.lanes;
+  int width = GPU_BLOCK_THREADS / n->team, lanes = n->units.lanes, in_warp = TD_MAX(GPU_WARP / width, 1);
   ll_value member = LLVMBuildUDiv(f->builder, place->thread, ll_index(f, width), "");
   ll_value unit =
       ll_scale_add(f, place->block, width, LLVMBuildURem(f->builder, place->thread, ll_index(f, width), ""));
@@ -142,19 +162,23 @@ static void emit_column_team(const ll_scope *outer, const gpu_nest *n, const gpu
   ll_value own = ll_scale_add(f, place->thread, lanes, ll_index(f, 0));
   for (size_t i = 0; i < count; i++) {
     td_type type = accumulators[i].term->type;
+    ll_value *parts = TD_NEW(f->arena, ll_value, (size_t)lanes);
+    for (int k = 0; k < lanes; k++)
+      parts[k] = gpu_combine_lanes(f, &accumulators[i], ll_pick_lanes(f, sums[i], 1, k, 1), width, in_warp);
+    sums[i] = gpu_gather(f, parts, lanes);
     shares[i] = gpu_shared_array(f, (int64_t)td_type_size(type) * lanes * GPU_BLOCK_THREADS);
     gpu_store_shared(f, type, sums[i], shares[i], own);
   }
   gpu_barrier(f);
   ll_region leads = begin_if_leader(f, n, unit, member);
-  ll_region others = ll_begin_loop(f, ll_index(f, 1), sums, count);
+  ll_region others = ll_begin_loop(f, ll_index(f, in_warp), sums, count);
   for (size_t i = 0; i < count; i++) {
     td_type type = accumulators[i].term->type;
     ll_value share =
         gpu_load_shared(f, type, lanes, shares[i], ll_scale_add(f, others.counter, (int64_t)width * lanes, own));
     sums[i] = ll_binary(f, accumulators[i].combiner, type, sums[i], share);
   }
-  ll_end_loop(f, &others, 1, ll_index(f, n->team));
+  ll_end_loop(f, &others, in_warp, ll_index(f, n->team));
   ll_bind_accumulators(&s, KIR_REDUCED, sums);
   ll_emit_stores(&s);
   ll_end_if(f, &leads);

@@ -8,7 +8,7 @@
 typedef struct gpu_space {
   ll_tiling order;
   int lanes;
-  int64_t count;
+  int64_t count;  // A short last vector counts among the units, but not among the steps.
 } gpu_space;
 
 typedef struct gpu_nest {

@@ -90,8 +90,13 @@ static gpu_space make_space(const td_target *target, const kir_stage *stage, kir
 }
 
 static void share_rows(const td_target *target, const kir_stage *stage, size_t along, int64_t wanted, gpu_nest *n) {
-  n->steps =
-      make_space(target, stage, KIR_REDUCTION, along, n->steps.count >= 4 * GPU_WARP ? widest_lanes(stage, along) : 1);
+  // Short rows need their threads more than wide loads, unless there are many.
+  int lanes = widest_lanes(stage, along);
+  bool is_long = n->steps.count >= 4 * GPU_WARP;
+  if (!is_long && n->units.count * (n->steps.count / lanes) < wanted) lanes = 1;
+  n->steps = make_space(target, stage, KIR_REDUCTION, along, lanes);
+  if (is_long && n->steps.order.count == 1)
+    n->steps = (gpu_space){n->steps.order, lanes, n->steps.order.tile_points / lanes};
   int most = stage->accumulators.count <= MAX_SHARED_ACCUMULATORS ? GPU_BLOCK_THREADS : GPU_WARP;
   for (; 2 * n->team <= TD_MIN(most, n->steps.count); n->team *= 2) {
     bool is_narrow = n->team < 8 || (n->team < GPU_WARP && n->steps.count >= n->team * STEPS_PER_MEMBER);
@@ -106,7 +111,10 @@ static void share_columns(const td_target *target, const kir_stage *stage, size_
   int lanes = widest_lanes(stage, across);
   while ((size_t)lanes * bytes > MAX_SHARED_BYTES_PER_THREAD) lanes /= 2;
   n->units = make_space(target, stage, KIR_PARALLEL, across, lanes);
-  int most = n->units.count < LEAST_COLUMNS ? MAX_COLUMN_TEAM : GPU_BLOCK_THREADS / LEAST_COLUMNS;
+  // Where that leaves multiprocessors idle, a block reads only one sector of each row.
+  int most = GPU_BLOCK_THREADS / LEAST_COLUMNS;
+  if (n->units.count < (int64_t)LEAST_COLUMNS * target->cores && n->units.lanes >= 4) most = GPU_BLOCK_THREADS / 2;
+  if (n->units.count < LEAST_COLUMNS) most = TD_MAX(most, MAX_COLUMN_TEAM);
   while (2 * n->team <= TD_MIN(most, n->steps.count / LEAST_COLUMN_STEPS) &&
          n->units.count * n->team < plenty_of_threads(target)) {
     n->team *= 2;

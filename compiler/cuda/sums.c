@@ -25,33 +25,43 @@ static void write_patch(ll_function *f, td_type type, const ll_value *values, in
   }
 }
 
-static int choose_lanes(const kir_stage *stage, const gpu_axis *columns, int width) {
+static int choose_lanes(const kir_stage *stage, const gpu_axis *axis, int width) {
   int most = TD_MIN(MOST_LANES, width * GPU_MMA_ROWS / GPU_WARP);
   while (most > 1 && (size_t)most * stage->live.count > MOST_VECTOR_NODES) most /= 2;
-  return ll_may_vectorize(stage, columns->loops.loops[columns->loops.count - 1]) ? gpu_axis_lanes(stage, columns, most)
-                                                                                 : 1;
+  return ll_may_vectorize(stage, gpu_innermost(axis)) ? gpu_axis_lanes(stage, axis, most) : 1;
+}
+
+static ll_value read_patch(ll_function *f, td_type type, int lanes, bool runs_down, ll_value patch, ll_value slot) {
+  if (!runs_down) return gpu_load_shared(f, type, lanes, patch, slot);
+  ll_value values[MOST_LANES];
+  for (int64_t i = 0; i < lanes; i++) values[i] = gpu_load_shared(f, type, 1, patch, ll_offset(f, slot, i * PITCH));
+  return gpu_gather(f, values, lanes);
 }
 
 // The patch is `width` sums wide, and begins at this row and column of the tile.
 static void finish_patch(const ll_scope *outer, const gpu_sums *sums, const gpu_lane *lane, ll_value patch, int width,
                          ll_value first_row, ll_value first_column) {
   ll_function *f = outer->f;
-  int lanes = choose_lanes(outer->stage, sums->columns, width), vectors = width / lanes;
+  bool runs_down = kir_factor(outer->stage->stores.items[0].index, gpu_innermost(sums->rows)) == 1;
+  int lanes = choose_lanes(outer->stage, runs_down ? sums->rows : sums->columns, width);
+  int vectors = (runs_down ? GPU_MMA_ROWS : width) / lanes;
   ll_region turns = ll_begin_loop(f, lane->number, NULL, 0);
-  ll_value row = gpu_quotient(f, turns.counter, vectors);
-  ll_value column = ll_scale_add(f, gpu_modulus(f, turns.counter, vectors), lanes, ll_index(f, 0));
+  ll_value slow = gpu_quotient(f, turns.counter, vectors);
+  ll_value fast = ll_scale_add(f, gpu_modulus(f, turns.counter, vectors), lanes, ll_index(f, 0));
+  ll_value row = runs_down ? fast : slow, column = runs_down ? slow : fast;
   ll_scope s = ll_inner_scope(outer);
-  ll_value exists[] = {gpu_bind_axis(&s, sums->rows, ll_scale_add(f, row, 1, first_row), 1),
-                       gpu_bind_axis(&s, sums->columns, ll_scale_add(f, column, 1, first_column), lanes)};
+  ll_value exists[] = {
+      gpu_bind_axis(&s, sums->rows, ll_scale_add(f, row, 1, first_row), runs_down ? lanes : 1),
+      gpu_bind_axis(&s, sums->columns, ll_scale_add(f, column, 1, first_column), runs_down ? 1 : lanes)};
   ll_value both = LLVMConstAllOnes(ll_type(f, TD_PRED, 1));
   for (size_t i = 0; i < TD_COUNT(exists); i++) both = exists[i] ? LLVMBuildAnd(f->builder, both, exists[i], "") : both;
   ll_region inside = ll_begin_if(f, both, NULL, 0);
   td_type type = s.stage->accumulators.items[0].term->type;
-  ll_value values = gpu_load_shared(f, type, lanes, patch, ll_scale_add(f, row, PITCH, column));
+  ll_value values = read_patch(f, type, lanes, runs_down, patch, ll_scale_add(f, row, PITCH, column));
   ll_bind_accumulators(&s, KIR_REDUCED, &values);
   ll_emit_stores(&s);
   ll_end_if(f, &inside);
-  ll_end_loop(f, &turns, GPU_WARP, ll_index(f, GPU_MMA_ROWS * vectors));
+  ll_end_loop(f, &turns, GPU_WARP, ll_index(f, GPU_MMA_ROWS * width / lanes));
 }
 
 int64_t gpu_store_sums(const ll_scope *s, const gpu_sums *sums, const gpu_lane *lane) {

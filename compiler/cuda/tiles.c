@@ -16,12 +16,8 @@ gpu_axis gpu_axis_of_loop(const kir_stage *stage, size_t loop, int64_t size) {
   return (gpu_axis){{1, {loop}, .tile_points = stage->loops[loop].extent}, size};
 }
 
-static size_t innermost(const gpu_axis *axis) {
-  return axis->loops.loops[axis->loops.count - 1];
-}
-
 int gpu_axis_lanes(const kir_stage *stage, const gpu_axis *axis, int most) {
-  return (int)kir_gcd(stage->loops[innermost(axis)].extent, TD_MIN(most, axis->size));
+  return (int)kir_gcd(stage->loops[gpu_innermost(axis)].extent, TD_MIN(most, axis->size));
 }
 
 ll_value gpu_bind_axis(ll_scope *s, const gpu_axis *axis, ll_value offset, int lanes) {
@@ -62,14 +58,15 @@ static int64_t dense_bytes(kir_nodes loads, size_t loop) {
 void gpu_lay_out_tile(gpu_tile *tile, int64_t *bytes) {
   kir_nodes loads = list_loads(tile->factor);
   int64_t size = (int64_t)td_type_size(tile->type);
-  tile->runs_along_points = dense_bytes(loads, innermost(tile->points)) > dense_bytes(loads, innermost(tile->depth));
+  tile->runs_along_points =
+      dense_bytes(loads, gpu_innermost(tile->points)) > dense_bytes(loads, gpu_innermost(tile->depth));
   tile->is_transposed = tile->runs_along_points && size == 2 && !tile->is_interleaved;
   const gpu_axis *fast = tile->runs_along_points ? tile->points : tile->depth;
   tile->lanes = gpu_axis_lanes(tile->factor->stage, fast, (int)(ACCESS_BYTES / size));
   // LLVM 19 loads 16 bytes as four words, whatever their alignment.
   for (size_t i = 0; i < loads.count && tile->lanes == ACCESS_BYTES; i++) {
     const kir_node *index = loads.items[i]->operands[0];
-    if ((index->loops & KIR_BIT(innermost(fast))) && !ll_is_aligned(index, innermost(fast), tile->lanes))
+    if ((index->loops & KIR_BIT(gpu_innermost(fast))) && !ll_is_aligned(index, gpu_innermost(fast), tile->lanes))
       tile->lanes /= 2;
   }
   // With an odd number of accesses to a line, the lines of a square lie in different banks.

@@ -11,6 +11,10 @@ typedef struct gpu_axis {
   ll_value origin;
 } gpu_axis;
 
+static inline size_t gpu_innermost(const gpu_axis *axis) {
+  return axis->loops.loops[axis->loops.count - 1];
+}
+
 gpu_axis gpu_axis_of_loop(const kir_stage *stage, size_t loop, int64_t size);
 // The most lanes, up to `most`, that the innermost loop has a whole number of.
 int gpu_axis_lanes(const kir_stage *stage, const gpu_axis *axis, int most);

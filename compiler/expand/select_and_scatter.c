@@ -32,44 +32,67 @@ static hlo_value send_by_scatter(td_rewriter *r, const td_instruction *instructi
   return td_emit_reshape(r, result, td_dims_of(instruction));
 }
 
-// Whether no windows overlap, and cells of one stride around them cover little more than the operand.
-static bool has_cells(const td_instruction *instruction) {
-  const td_window *window = &instruction->attributes->window;
-  double covered = (double)td_count_of(instruction->operands[1]);
-  for (size_t d = 0; d < window->size.count; d++) {
-    if (window->size.items[d] > window->stride.items[d]) return false;
-    if (imaxabs(window->pad_low.items[d]) > instruction->shape->dims[d]) return false;
-    covered *= (double)window->stride.items[d];
-  }
-  return 2 * window->size.count <= TD_MAX_RANK && covered <= 4 * (double)td_count_of(instruction);
+// How many windows cover a cell of one stride, along a dimension.
+static int64_t overlap_of(const td_window *window, size_t d) {
+  return (window->size.items[d] - 1) / window->stride.items[d] + 1;
 }
 
-// Each element lies in one cell at most, so it can ask whether that cell's window selected it. No scatter is needed.
+// Whether few windows overlap, and cells of one stride around them cover little more than the operand.
+static bool has_cells(const td_instruction *instruction) {
+  enum { MOST_OVERLAP = 9 };
+  const td_window *window = &instruction->attributes->window;
+  double covered = 1, overlap = 1;
+  for (size_t d = 0; d < window->size.count; d++) {
+    if (imaxabs(window->pad_low.items[d]) > instruction->shape->dims[d]) return false;
+    overlap *= (double)overlap_of(window, d);
+    covered *= ((double)instruction->operands[1]->shape->dims[d] + (double)overlap_of(window, d) - 1) *
+               (double)window->stride.items[d];
+  }
+  return 2 * window->size.count <= TD_MAX_RANK && overlap <= MOST_OVERLAP &&
+         covered <= 4 * (double)td_count_of(instruction);
+}
+
+// For each cell, the element of `x` for one of the windows that cover it. They are numbered in their order.
+static hlo_value take_window(td_rewriter *r, const td_window *window, int64_t number, hlo_value x, hlo_value filler) {
+  int64_t *low = TD_NEW(r->arena, int64_t, x->shape->rank), *high = TD_NEW(r->arena, int64_t, x->shape->rank);
+  for (size_t d = x->shape->rank; d--; number /= overlap_of(window, d)) {
+    high[d] = number % overlap_of(window, d);
+    low[d] = overlap_of(window, d) - 1 - high[d];
+  }
+  return td_emit_pad(r, x, filler, low, high);
+}
+
+// Each element lies in one cell at most, so it can ask whether that cell's windows selected it. No scatter is needed.
 static hlo_value send_by_cells(td_rewriter *r, const td_instruction *instruction, hlo_value selected,
                                hlo_value positions) {
   const td_window *window = &instruction->attributes->window;
   size_t rank = instruction->shape->rank, split_rank = 0;
   int64_t *split = TD_NEW(r->arena, int64_t, 2 * rank), *cell_dimensions = TD_NEW(r->arena, int64_t, rank);
   int64_t *covered = TD_NEW(r->arena, int64_t, rank), *high = TD_NEW(r->arena, int64_t, rank);
-  int64_t *undo_low = TD_NEW(r->arena, int64_t, rank), *undo_high = TD_NEW(r->arena, int64_t, rank);
+  int64_t *undo_low = TD_NEW(r->arena, int64_t, rank), *undo_high = TD_NEW(r->arena, int64_t, rank), overlap = 1;
   for (size_t d = 0; d < rank; d++) {
+    int64_t cells = selected->shape->dims[d] + overlap_of(window, d) - 1;
+    overlap *= overlap_of(window, d);
     cell_dimensions[d] = (int64_t)split_rank;
-    split[split_rank++] = selected->shape->dims[d];
+    split[split_rank++] = cells;
     if (window->stride.items[d] > 1) split[split_rank++] = window->stride.items[d];
-    covered[d] = selected->shape->dims[d] * window->stride.items[d];
+    covered[d] = cells * window->stride.items[d];
     high[d] = covered[d] - window->pad_low.items[d] - instruction->shape->dims[d];
     undo_low[d] = -window->pad_low.items[d];
     undo_high[d] = -high[d];
   }
   td_ints dims = {split_rank, split}, of_cells = {rank, cell_dimensions};
-  hlo_value initial = instruction->operands[2], source = instruction->operands[1];
-  hlo_value blank = td_emit_splat(r, initial, td_dims_of(source));
-  hlo_value sent = td_emit_calling(r, TD_OP_MAP, NULL, instruction->called[1], TD_VALUES(blank, source));
+  hlo_value initial = instruction->operands[2], nowhere = td_emit_number(r, positions->shape->type, -1);
   // What the padding receives is cut off again.
-  positions = td_emit_pad(r, positions, td_emit_bits(r, positions->shape->type, 0), window->pad_low.items, high);
-  positions = td_emit_reshape(r, positions, dims);
-  hlo_value is_selected = td_emit_compare(r, TD_DIR_EQ, positions, td_emit_broadcast(r, selected, dims, of_cells));
-  hlo_value result = td_emit_select(r, is_selected, td_emit_broadcast(r, sent, dims, of_cells), initial);
+  positions = td_emit_reshape(r, td_emit_pad(r, positions, nowhere, window->pad_low.items, high), dims);
+  hlo_value result = td_emit_splat(r, initial, dims);
+  for (int64_t number = 0; number < overlap; number++) {
+    hlo_value target = td_emit_broadcast(r, take_window(r, window, number, selected, nowhere), dims, of_cells);
+    hlo_value source =
+        td_emit_broadcast(r, take_window(r, window, number, instruction->operands[1], initial), dims, of_cells);
+    hlo_value sent = td_emit_calling(r, TD_OP_MAP, NULL, instruction->called[1], TD_VALUES(result, source));
+    result = td_emit_select(r, td_emit_compare(r, TD_DIR_EQ, positions, target), sent, result);
+  }
   return td_emit_pad(r, td_emit_reshape(r, result, (td_ints){rank, covered}), initial, undo_low, undo_high);
 }
 

@@ -28,14 +28,31 @@ static kir_node *narrow_operand(kir_rewriter *r, td_type type, const kir_node *w
   return kir_convert(TD_F32, constant)->value == wide->value ? constant : NULL;
 }
 
+// A quotient of halves by way of the divisor's reciprocal, which many elements share. Once it is rounded to `type`, it
+// has the bits of the true quotient, for every pair.
+static kir_node *divide_by_reciprocal(td_type type, kir_node *a, kir_node *b) {
+  kir_node *one = kir_like(b, 1);
+  if (type == TD_F16) {
+    kir_node *reciprocal = kir_div(one, b), *guess = kir_mul(a, reciprocal), *rest = kir_fma(kir_negate(b), guess, a);
+    return kir_select(kir_is(kir_abs(rest), TD_DIR_GT, 0), kir_fma(rest, reciprocal, guess), guess);
+  }
+  kir_node *scale = kir_select(kir_is(kir_abs(b), TD_DIR_GT, 0x1p100), kir_like(b, 0x1p-32), one);
+  scale = kir_select(kir_is(kir_abs(b), TD_DIR_LT, 0x1p-100), kir_like(b, 0x1p32), scale);
+  return kir_mul(kir_mul(a, scale), kir_div(one, kir_mul(b, scale)));
+}
+
 // An f32 has over twice the digits of these types, so rounding to it first changes nothing. NULL for other ops.
 static kir_node *compute_in_halves(kir_rewriter *r, td_type type, const kir_node *wide) {
   td_opcode opcode = wide->opcode;
   bool has_instruction = opcode == TD_OP_ADD || opcode == TD_OP_SUBTRACT || opcode == TD_OP_MULTIPLY ||
                          opcode == TD_OP_MAXIMUM || opcode == TD_OP_MINIMUM;
-  if (wide->kind != KIR_APPLY || !has_instruction) return NULL;
-  kir_node *a = narrow_operand(r, type, wide->operands[0]), *b = narrow_operand(r, type, wide->operands[1]);
-  return a && b ? kir_bitcast(TD_U16, kir_binary(opcode, a, b)) : NULL;
+  if (wide->kind != KIR_APPLY || !(has_instruction || opcode == TD_OP_DIVIDE)) return NULL;
+  const kir_node *left = wide->operands[0], *right = wide->operands[1];
+  kir_node *a = narrow_operand(r, type, left), *b = narrow_operand(r, type, right);
+  if (!a || !b || (!has_instruction && right->loops == wide->loops)) return NULL;
+  if (has_instruction) return kir_bitcast(TD_U16, kir_binary(opcode, a, b));
+  return kir_bitcast(TD_U16,
+                     kir_convert(type, divide_by_reciprocal(type, kir_translate(r, left), kir_translate(r, right))));
 }
 
 static kir_node *legalize_rounding(kir_rewriter *r, td_type to, const kir_node *wide, const td_target *target) {
@@ -50,8 +67,23 @@ static kir_node *legalize_rounding(kir_rewriter *r, td_type to, const kir_node *
   return is_native ? kir_bitcast(TD_U16, kir_convert(to, value)) : kir_encode_narrow_float(to, value);
 }
 
-static bool is_narrow(const kir_node *node) {
-  return kir_is_narrow_float(node->type) || (node->count && kir_is_narrow_float(node->operands[0]->type));
+// A GPU converts integers at an eighth of the rate at which it adds.
+static bool is_slow_conversion(const kir_node *node, const td_target *target) {
+  return target->kind == TD_TARGET_CUDA && kir_applies(node, TD_OP_CONVERT) && node->type == TD_F32 &&
+         (node->operands[0]->type == TD_S8 || node->operands[0]->type == TD_U8);
+}
+
+// The byte becomes the last digits of 2^23.
+static kir_node *convert_byte(kir_node *byte) {
+  int bias = byte->type == TD_S8 ? 128 : 0;
+  kir_node *word = kir_convert(TD_U32, kir_bitcast(TD_U8, byte));
+  kir_node *sum = kir_bitcast(TD_F32, kir_binary(TD_OP_XOR, word, kir_bits_like(word, 0x4B000000U + (unsigned)bias)));
+  return kir_sub(sum, kir_like(sum, 0x1p23 + bias));
+}
+
+static bool is_illegal(const kir_node *node, const td_target *target) {
+  return kir_is_narrow_float(node->type) || (node->count && kir_is_narrow_float(node->operands[0]->type)) ||
+         is_slow_conversion(node, target);
 }
 
 static kir_node *legalize_node(kir_rewriter *r, const kir_node *node, const td_target *target) {
@@ -61,6 +93,7 @@ static kir_node *legalize_node(kir_rewriter *r, const kir_node *node, const td_t
     return kir_translate(r, &legal);
   const kir_node *operand = node->operands[0];
   if (node->opcode != TD_OP_CONVERT) return kir_bitcast(legal.type, kir_translate(r, operand));
+  if (is_slow_conversion(node, target)) return convert_byte(kir_translate(r, operand));
   if (kir_is_narrow_float(operand->type)) return legalize_widening(operand->type, kir_translate(r, operand), target);
   return legalize_rounding(r, node->type, operand, target);
 }
@@ -68,13 +101,13 @@ static kir_node *legalize_node(kir_rewriter *r, const kir_node *node, const td_t
 kir_stage *kir_legalize(kir_stage *stage, const td_target *target) {
   if (kir_uses_tensor_cores(target, stage)) stage = kir_narrow_factors(target, stage);
   size_t first = 0;
-  while (first < stage->live.count && !is_narrow(stage->live.items[first])) first++;
+  while (first < stage->live.count && !is_illegal(stage->live.items[first], target)) first++;
   if (first == stage->live.count) return stage;
   kir_rewriter r = kir_begin_rewrite(stage, NULL);
   kir_keep_loops(&r, 0, stage->loop_count);
   for (size_t i = first; i < stage->live.count; i++) {
     const kir_node *node = stage->live.items[i];
-    if (is_narrow(node)) r.done[node->id] = legalize_node(&r, node, target);
+    if (is_illegal(node, target)) r.done[node->id] = legalize_node(&r, node, target);
   }
   return kir_finish_rewrite(&r);
 }

@@ -36,6 +36,7 @@ static const char *const intrinsics[TD_OPCODE_COUNT][3] = {
 
 ll_value ll_binary(ll_function *f, td_opcode opcode, td_type type, ll_value a, ll_value b) {
   if (kir_is_narrow_float(type)) return f->narrow_arithmetic(f, opcode, type, a, b);
+  if (opcode == TD_OP_DIVIDE && type == TD_F32 && f->divide) return f->divide(f, a, b);
   number_kind kind = kind_of(type);
   bool is_extreme = kind == REAL && (opcode == TD_OP_MAXIMUM || opcode == TD_OP_MINIMUM);
   if (is_extreme && f->extreme && !LLVMIsConstant(a) && !LLVMIsConstant(b)) return f->extreme(f, opcode, type, a, b);

@@ -31,6 +31,7 @@ enum {
   PROLOGUE = 4,     // A product would compute it while it packs a factor.
   LEFT_FACTOR = 8,  // Such a factor needs no packing if it is in memory.
   NEARBY = 16,      // Some reader can share a kernel with the store, and then finds the array in cache.
+  DISTANT = 32,     // Some reader cannot.
 };
 
 typedef struct reading {
@@ -57,8 +58,10 @@ typedef struct fuser {
   cone *cones;
   int *free_weights;
   const bool *is_compared;
+  td_placement *placements;
   const td_instruction **only_users;  // The instruction itself if it has several.
   size_t path_count;
+  bool is_entry;
 } fuser;
 
 // Whether the op is computed by stages, as opposed to naming memory or steering the plan.
@@ -102,6 +105,8 @@ double td_element_cost(const td_target *target, const td_instruction *x) {
   td_type from = x->operand_count ? x->operands[x->operand_count - 1]->shape->type : type;
   int conversions = (td_working_type(from) == from ? 0 : td_conversion_instructions(from, TD_F32)) +
                     (working == type ? 0 : td_conversion_instructions(working, type));
+  if (target->has_half_arithmetic && td_type_size(type) > 1 && td_type_size(from) > 1)
+    conversions = TD_MIN(conversions, 1);
   return td_op_cost(target, x->opcode, working) + conversions * td_instruction_cost(target);
 }
 
@@ -119,18 +124,23 @@ static cone find_cone(const fuser *f, const td_instruction *x) {
   if (!td_shape_is_array(x->shape) || x->opcode == TD_OP_BROADCAST || x->opcode == TD_OP_IOTA) return (cone){0};
   bool is_view = td_op_is(x->opcode, TD_IS_VIEW);
   if (!is_view && !td_is_pointwise(x))
-    return (cone){0, (double)td_type_size(x->shape->type), 0, is_reduction(x->opcode)};
+    return (cone){0, (double)td_type_size(x->shape->type), 0, is_reduction(x->opcode) && !f->placements[x->id]};
   cone c = {td_element_cost(f->target, x), 0, is_view ? 0 : weight_of(x)};
   for (size_t i = 0; i < x->operand_count; i++) {
     const td_instruction *operand = x->operands[i];
     if (i && operand == x->operands[i - 1]) continue;
     cone part = f->cones[operand->id];
-    if (f->only_users[operand->id] != x && part.loaded_bytes > 0)
+    if ((f->only_users[operand->id] != x || f->placements[operand->id] == TD_IN_MEMORY) && part.loaded_bytes > 0)
       part = (cone){0, (double)td_type_size(operand->shape->type)};
     c = (cone){c.cost + part.cost, c.loaded_bytes + part.loaded_bytes, c.weight + part.weight,
                c.has_reduction || part.has_reduction};
   }
   return c;
+}
+
+static void find_cones(fuser *f, const td_computation *computation) {
+  for (size_t id = 0; id < computation->instructions.count; id++)
+    f->cones[id] = find_cone(f, computation->instructions.items[id]);
 }
 
 // Both costs leave out what they share: computing each element once.
@@ -144,8 +154,9 @@ static bool is_cheaper_fused(const fuser *f, const td_instruction *x) {
       (!td_is_pointwise(x) && x->opcode != TD_OP_DYNAMIC_SLICE && r->copies * r->evaluations > 1))
     return false;
   double count = (double)td_count_of(x), size = (double)td_type_size(x->shape->type), distance = 2 * count * size;
-  double byte =
-      td_traffic_cost(f->target, r->flags & NEARBY ? TD_MIN(distance, (double)f->target->local_bytes) : distance);
+  // A GPU has no cache between a block's own memory and what all share. One distant reader sends the array there.
+  bool is_near = f->target->kind == TD_TARGET_CUDA ? !(r->flags & DISTANT) : r->flags & NEARBY;
+  double byte = td_traffic_cost(f->target, is_near ? TD_MIN(distance, (double)f->target->local_bytes) : distance);
   double stored = (r->evaluations - 1 + (c->has_reduction ? 0 : 2)) * size * byte;
   double fused = (r->evaluations - 1) * (c->cost + c->loaded_bytes * byte);
   // Packing takes one vector at a time and prefetches one array. Threads may also cut a product into more tiles than
@@ -157,26 +168,42 @@ static bool is_cheaper_fused(const fuser *f, const td_instruction *x) {
 }
 
 // Whether running it early frees much memory.
-static bool shrinks_much(const td_instruction *reduction) {
+static bool shrinks_much(const fuser *f, const td_instruction *reduction) {
   enum { LEAST_BYTES = 256 << 10, SMALLER_SHARE = 4 };
   size_t bytes = 0;
   for (size_t i = 0; i < reduction->operand_count; i++) {
-    if (reduction->operands[i]->opcode != TD_OP_PARAMETER) bytes += td_shape_bytes(reduction->operands[i]->shape);
+    const td_instruction *operand = reduction->operands[i];
+    if (operand->opcode != TD_OP_PARAMETER && f->placements[operand->id] != TD_FUSED)
+      bytes += td_shape_bytes(operand->shape);
   }
   return bytes >= LEAST_BYTES && bytes >= SMALLER_SHARE * td_shape_bytes(reduction->shape);
 }
 
+// An update that would first have to fill or copy a whole array can instead choose between the old and the new at each
+// point, as the gradient of a cross-entropy and a cache that was not donated then do.
+static bool is_cheaper_selected(const fuser *f, const td_instruction *update) {
+  enum { MOST_EVALUATIONS = 4 };
+  const reading *r = &f->readings[update->id];
+  if (!td_update_is_a_select(update) || r->evaluations > MOST_EVALUATIONS) return false;
+  if (td_splat_constant(update->operands[0])) return update->opcode == TD_OP_SCATTER;
+  const td_instruction *array = update->operands[0];
+  while (array->opcode == TD_OP_GET_TUPLE_ELEMENT) array = array->operands[0];
+  return f->is_entry && array->opcode == TD_OP_PARAMETER && r->copies == 1 && f->target->kind == TD_TARGET_CUDA;
+}
+
 static bool should_fuse(const fuser *f, const td_instruction *instruction) {
   const reading *r = &f->readings[instruction->id];
-  if (!is_computed(instruction) || writes_in_pieces(instruction->opcode)) return false;
+  if (!is_computed(instruction) || (writes_in_pieces(instruction->opcode) && !is_cheaper_selected(f, instruction)))
+    return false;
   if (td_is_native_scan(instruction, f->target)) return false;
   if (!r->group || (r->flags & NEEDS_MEMORY) || r->chain_weight > MAX_CHAIN_WEIGHT) return false;
   if (f->is_compared[instruction->id] && r->copies > 1) return false;
   if (td_op_is(instruction->opcode, TD_IS_VIEW) || f->free_weights[instruction->id] <= MAX_FREE_WEIGHT) return true;
+  if (writes_in_pieces(instruction->opcode)) return true;
   if (r->group->weight > MAX_GROUP_WEIGHT) return false;
   if (is_reduction(instruction->opcode)) {
     bool is_one_to_one = r->copies == 1 && r->evaluations == 1 && !(r->flags & PARTIAL);
-    return is_one_to_one && !r->group->has_reduction && !(r->group->is_piece && shrinks_much(instruction));
+    return is_one_to_one && !r->group->has_reduction && !(r->group->is_piece && shrinks_much(f, instruction));
   }
   // A single element is hoisted out of the loops that repeat it, and a dynamic slice only moves an address.
   bool repeats_nothing = instruction->opcode == TD_OP_DYNAMIC_SLICE || td_count_of(instruction) == 1;
@@ -255,7 +282,7 @@ static bool has_long_rows(const fuser *f, const td_instruction *reduce) {
   size_t bytes = td_shape_bytes(shape);
   for (size_t d = 0; bytes && d < shape->rank && !td_ints_contain(reduce->attributes->dimensions, (int64_t)d); d++)
     bytes /= (size_t)shape->dims[d];
-  return bytes > (size_t)f->target->core_cache_bytes;
+  return bytes > (size_t)(f->target->kind == TD_TARGET_CUDA ? f->target->local_bytes : f->target->core_cache_bytes);
 }
 
 static void add_reading(reading *known, reading another) {
@@ -268,7 +295,10 @@ static void add_reading(reading *known, reading another) {
   *known = another;
 }
 
-static void read_operands(fuser *f, const td_instruction *user, reading own) {
+static void read_operands(fuser *f, const td_instruction *user, bool is_fused) {
+  reading own = is_fused
+                    ? f->readings[user->id]
+                    : (reading){TD_NEW(f->arena, group, 1), ++f->path_count, NEARBY, .copies = 1, .evaluations = 1};
   own.group->weight += weight_of(user);
   own.group->has_reduction |= is_reduction(user->opcode);
   own.chain_weight += weight_of(user);
@@ -276,11 +306,12 @@ static void read_operands(fuser *f, const td_instruction *user, reading own) {
     reading passed = own;
     if (!td_is_pointwise(user)) {
       passed.path = ++f->path_count;
-      access a = access_of(f, user, i);
+      access a =
+          is_fused && writes_in_pieces(user->opcode) ? (access){PARTIAL, i ? INFINITY : 1} : access_of(f, user, i);
       passed.flags |= a.flags;
       passed.evaluations = isinf(a.evaluations) || isinf(own.evaluations) ? INFINITY : own.evaluations * a.evaluations;
       if (user->opcode == TD_OP_DOT || (user->opcode == TD_OP_REDUCE && has_long_rows(f, user)))
-        passed.flags &= ~(unsigned)NEARBY;
+        passed.flags = (passed.flags & ~(unsigned)NEARBY) | DISTANT;
     }
     if (user->opcode == TD_OP_CONCATENATE) passed.group = TD_COPY(f->arena, group, &(group){.is_piece = true}, 1);
     add_reading(&f->readings[user->operands[i]->id], passed);
@@ -301,17 +332,17 @@ static void find_only_users(fuser *f, const td_computation *computation) {
   }
 }
 
-static void fuse_cone(const fuser *f, const td_instruction *x, td_placement *placements) {
-  if (f->cones[x->id].weight == 0 || f->is_compared[x->id] || placements[x->id]) return;
-  placements[x->id] = TD_FUSED;
+static void fuse_cone(const fuser *f, const td_instruction *x) {
+  if (f->cones[x->id].weight == 0 || f->is_compared[x->id] || f->placements[x->id]) return;
+  f->placements[x->id] = TD_FUSED;
   for (size_t i = 0; i < x->operand_count; i++) {
-    if (f->only_users[x->operands[i]->id] == x) fuse_cone(f, x->operands[i], placements);
+    if (f->only_users[x->operands[i]->id] == x) fuse_cone(f, x->operands[i]);
   }
 }
 
 // Weights that are stored in fewer bytes than they are multiplied in are widened in flight. With more rows, the time
 // goes to the multiplications, which a library does faster.
-static void place_widened_factors(const fuser *f, const td_computation *computation, td_placement *placements) {
+static void place_widened_factors(const fuser *f, const td_computation *computation) {
   enum { MOST_ROWS = 512 };
   for (size_t id = 0; id < computation->instructions.count; id++) {
     const td_instruction *dot = computation->instructions.items[id];
@@ -320,8 +351,7 @@ static void place_widened_factors(const fuser *f, const td_computation *computat
       const cone *c = &f->cones[factor->id];
       bool is_widened = c->weight > 0 && c->weight <= MAX_CHAIN_WEIGHT && c->loaded_bytes > 0 &&
                         c->loaded_bytes < (double)td_type_size(factor->shape->type);
-      if (is_widened && f->only_users[factor->id] == dot && free_count(dot, !side) <= MOST_ROWS)
-        fuse_cone(f, factor, placements);
+      if (is_widened && f->only_users[factor->id] == dot && free_count(dot, !side) <= MOST_ROWS) fuse_cone(f, factor);
     }
   }
 }
@@ -335,27 +365,24 @@ bool *td_choose_fused(const td_computation *computation, bool enabled, const td_
              TD_NEW(arena, cone, count),
              TD_NEW(arena, int, count),
              td_find_compared(computation),
-             TD_NEW(arena, const td_instruction *, count)};
+             TD_NEW(arena, td_placement, count),
+             TD_NEW(arena, const td_instruction *, count),
+             .is_entry = computation == computation->module->entry};
   find_only_users(&f, computation);
   bool *fused = TD_NEW(arena, bool, count);
-  for (size_t id = 0; id < count; id++) {
-    f.free_weights[id] = free_weight(&f, computation->instructions.items[id]);
-    f.cones[id] = find_cone(&f, computation->instructions.items[id]);
-  }
-  td_placement *placements = TD_NEW(arena, td_placement, count);
+  for (size_t id = 0; id < count; id++) f.free_weights[id] = free_weight(&f, computation->instructions.items[id]);
+  find_cones(&f, computation);
   if (target->kind == TD_TARGET_CUDA) {
-    if (enabled) td_place_chains(computation, target, f.is_compared, placements);
-    if (enabled) place_widened_factors(&f, computation, placements);
-    td_place_for_libraries(computation, placements);
+    if (enabled) td_place_chains(computation, target, f.is_compared, f.placements);
+    if (enabled) place_widened_factors(&f, computation);
+    td_place_for_libraries(computation, f.placements);
+    find_cones(&f, computation);
   }
   f.readings[computation->root->id].flags = NEEDS_MEMORY;
   for (size_t id = count; id--;) {
     const td_instruction *instruction = computation->instructions.items[id];
-    fused[id] = placements[id] ? placements[id] == TD_FUSED : enabled && should_fuse(&f, instruction);
-    read_operands(&f, instruction,
-                  fused[id]
-                      ? f.readings[id]
-                      : (reading){TD_NEW(arena, group, 1), ++f.path_count, NEARBY, .copies = 1, .evaluations = 1});
+    fused[id] = f.placements[id] ? f.placements[id] == TD_FUSED : enabled && should_fuse(&f, instruction);
+    read_operands(&f, instruction, fused[id]);
   }
   return fused;
 }

@@ -1,5 +1,6 @@
 // The ops that move data, as maps from a place in the result to a place in an operand.
 #include "compiler/lower/lowering.h"
+#include "compiler/lower/stages.h"
 
 kir_node **td_new_place(td_lowering *l, size_t rank) {
   kir_node **place = TD_NEW(l->stage->arena, kir_node *, rank);
@@ -152,6 +153,45 @@ static td_element compute_pad(td_lowering *l, const td_instruction *pad, kir_nod
   return td_element_select(inside, element, td_read(l, pad->operands[1], NULL));
 }
 
+bool td_update_is_a_select(const td_instruction *update) {
+  if (!td_shape_is_array(update->shape) || td_type_is_packed(update->shape->type)) return false;
+  if (update->opcode != TD_OP_SCATTER) return update->opcode == TD_OP_DYNAMIC_UPDATE_SLICE;
+  td_ints batching = update->attributes->index_dims.operand_batching_dims;
+  int64_t batches = 1;
+  for (size_t i = 0; i < batching.count; i++) batches *= update->shape->dims[batching.items[i]];
+  const td_shape *updates = update->operands[2]->shape;
+  return batches > 1 && !update->attributes->index_dims.window_dims.count && td_shape_element_count(updates) == batches;
+}
+
+static td_element compute_update(td_lowering *l, const td_instruction *update, kir_node **place) {
+  const td_shape *shape = update->shape, *window = update->operands[1]->shape;
+  kir_node **source = td_new_place(l, shape->rank), *inside = kir_integer(l->stage, TD_PRED, true);
+  for (size_t d = 0; d < shape->rank; d++) {
+    kir_node *offset =
+        kir_scale_add(td_read_start(l, update->operands[2 + d], shape->dims[d] - window->dims[d]), -1, place[d]);
+    inside = kir_and(inside, kir_in_range(offset, window->dims[d]));
+    if (window->dims[d] > 1) source[d] = offset;
+  }
+  td_element fresh = td_read(l, update->operands[1], source);
+  return td_element_select(inside, fresh, td_read(l, update->operands[0], place));
+}
+
+static td_element compute_scatter(td_lowering *l, const td_instruction *scatter, kir_node **place) {
+  const td_index_dims *dims = &scatter->attributes->index_dims;
+  const td_shape *updates = scatter->operands[2]->shape;
+  kir_node **source = td_new_place(l, updates->rank), *hits = NULL;
+  for (size_t i = 0; i < dims->operand_batching_dims.count; i++) {
+    int64_t d = dims->indices_batching_dims.items[i];
+    source[d - (d > dims->index_vector_dim)] = place[dims->operand_batching_dims.items[i]];
+  }
+  kir_node **target = td_indexed_place(l, scatter, updates, source, &hits);
+  for (size_t d = 0; d < scatter->shape->rank; d++)
+    hits = kir_and(hits, kir_in_range(kir_scale_add(target[d], -1, place[d]), 1));
+  td_element old = td_read(l, scatter->operands[0], place), combined = {0};
+  td_lower_scalar_call(scatter->called[0], (td_element[]){old, td_read(l, scatter->operands[2], source)}, &combined);
+  return td_element_select(hits, combined, old);
+}
+
 // The narrower type's array has one more dimension, low bits first. Each half of a c128 is as wide as a c64.
 static td_element split_bits(td_type type, td_element whole, kir_node *number) {
   if (whole.imaginary) {
@@ -205,6 +245,8 @@ td_element td_compute(td_lowering *l, const td_instruction *instruction, kir_nod
   case TD_OP_IOTA: return compute_iota(instruction, place);
   case TD_OP_PAD: return compute_pad(l, instruction, place);
   case TD_OP_BITCAST_CONVERT: return compute_bitcast(l, instruction, place);
+  case TD_OP_DYNAMIC_UPDATE_SLICE: return compute_update(l, instruction, place);
+  case TD_OP_SCATTER: return compute_scatter(l, instruction, place);
   case TD_OP_DOT: return td_compute_dot(l, instruction, place);
   case TD_OP_CONVOLUTION: return td_compute_convolution(l, instruction, place);
   case TD_OP_REDUCE:

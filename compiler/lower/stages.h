@@ -7,6 +7,9 @@
 // Whether this is a cumulative sum, or the like, that becomes one stage of linear work. It is then fused into nothing.
 bool td_is_native_scan(const td_instruction *instruction, const td_target *target);
 
+// Whether a dynamic-update-slice or a scatter has one update at most for each element, and can be fused.
+bool td_update_is_a_select(const td_instruction *update);
+
 // A packed buffer can be written by td_lower_whole and td_lower_update, if no reduction is fused into them, and by a
 // scatter of this kind. Its windows take whole rows of even length.
 bool td_scatter_writes_pairs(const td_stage_inputs *inputs, const td_instruction *scatter);

@@ -16,10 +16,11 @@ enum {
 };
 
 typedef struct note {
-  double time;        // The bytes that have been written before it runs.
-  size_t products;    // That run before it or in it.
-  bool is_whole;      // Some op that is not elementwise uses it.
-  size_t first_late;  // If not 0, readers from this id on compute it again.
+  double time;          // The bytes that have been written before it runs.
+  size_t products;      // That run before it or in it.
+  bool is_whole;        // Some op that is not elementwise uses it.
+  size_t last_product;  // The id of the last product that multiplies it, or 0.
+  size_t first_late;    // If not 0, readers from this id on compute it again.
   // For one walk over the ops that would be repeated.
   size_t walk;
   hlo_value copy;
@@ -103,6 +104,9 @@ static bool consider(recomputer *r, const td_instruction *x) {
   const td_instruction *last_early = x;
   while (late < end && !is_late(r, x, last_early, *late)) last_early = *late++;
   if (late == end || end - late > MOST_LATE_READERS) return false;
+  // A GPU's library would need the copy in memory too, which only adds a trip.
+  if (r->target->kind == TD_TARGET_CUDA && last_early != x && r->notes[x->id].last_product > last_early->id)
+    return false;
   for (; late < end; late++) {
     r->walk++;
     repetition copy = {*late, stored->bytes, is_far(r, last_early, *late, stored->bytes), keeping_cost};
@@ -167,11 +171,17 @@ static void take_notes(recomputer *r, td_instructions all) {
   size_t products = 0;
   for (size_t id = 0; id < all.count; id++) {
     const td_instruction *x = all.items[id];
-    products += x->opcode == TD_OP_DOT || x->opcode == TD_OP_CONVOLUTION;
+    bool multiplies = x->opcode == TD_OP_DOT || x->opcode == TD_OP_CONVOLUTION;
+    products += multiplies;
     r->notes[id] = (note){time, products};
     time += td_renames(x) ? 0 : r->stored[id].bytes;
     for (size_t i = 0; i < x->operand_count; i++)
       r->notes[x->operands[i]->id].is_whole |= !td_op_is(x->opcode, TD_IS_ELEMENTWISE);
+    for (size_t i = 0; multiplies && i < x->operand_count; i++) {
+      const td_instruction *factor = x->operands[i];
+      while (factor->opcode == TD_OP_RESHAPE) factor = factor->operands[0];
+      r->notes[factor->id].last_product = r->notes[x->operands[i]->id].last_product = id;
+    }
   }
 }
 

@@ -14,7 +14,7 @@ enum {
   LEAST_TILE_STEPS = 128,
   LEAST_TENSOR_STEPS = 512,
   ROW_STEPS = 8192,
-  BLOCK_COLUMNS = 16,
+  BLOCK_COLUMNS = 64,
   LEAST_COLUMN_STEPS = 512,
   // No thread adds up more than this, which bounds the rounding error.
   LONGEST_SUM = 8192,
@@ -36,7 +36,9 @@ static int64_t side_for(const kir_stage *stage, uint64_t loops, int64_t least) {
 static td_gpu_tiling tile_for_tensor_cores(const td_target *target, const kir_stage *stage, kir_contraction c) {
   td_gpu_tiling t = {c, side_for(stage, c.rows, 16), side_for(stage, c.columns, 8)};
   while (t.rows * t.columns < LEAST_TENSOR_TILE) *(t.rows < t.columns ? &t.rows : &t.columns) *= 2;
-  while (count_tiles(stage, t) < target->cores && TD_MAX(t.rows, t.columns) > TD_GPU_TILE_SIDE &&
+  // A product with few rows waits for memory, and takes several blocks for each multiprocessor to keep that busy.
+  double wanted = TD_MIN(t.rows, t.columns) < TD_GPU_TILE_SIDE ? td_busy_tiles(target) : target->cores;
+  while (count_tiles(stage, t) < wanted && TD_MAX(t.rows, t.columns) > TD_GPU_TILE_SIDE &&
          t.rows * t.columns > LEAST_TENSOR_TILE)
     *(t.rows >= t.columns ? &t.rows : &t.columns) /= 2;
   return t;

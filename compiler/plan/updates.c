@@ -44,7 +44,12 @@ static bool can_go_first(planner *p, const td_instruction *x) {
   return true;
 }
 
+static bool writes_in_place(const td_instruction *x) {
+  return x->opcode == TD_OP_DYNAMIC_UPDATE_SLICE || x->opcode == TD_OP_SCATTER || x->opcode == TD_OP_WHILE;
+}
+
 static bool run_first(planner *p, td_instruction *x) {
+  if (p->fused[x->id] && writes_in_place(x)) return false;  // Its array may have no memory.
   TD_PUSH(p->arena, &p->early, x);
   return can_go_first(p, x);
 }
@@ -125,10 +130,6 @@ static void prepare_updates(planner *p, const td_computation *computation, const
   for (size_t i = 0; state->opcode == TD_OP_TUPLE && i < state->operand_count; i++) {
     if (td_changes_part(writer, i)) prepare_update(p, computation, state, state->operands[i]);
   }
-}
-
-static bool writes_in_place(const td_instruction *x) {
-  return x->opcode == TD_OP_DYNAMIC_UPDATE_SLICE || x->opcode == TD_OP_SCATTER || x->opcode == TD_OP_WHILE;
 }
 
 td_instructions td_order_around_updates(const td_computation *computation, const bool *effects, bool *fused) {

@@ -97,8 +97,9 @@ double td_step_cost(const td_target *target) {
   return target->launch_ns * (is_gpu(target) ? target->cores : td_busy_tiles(target));
 }
 
+// A GPU's programs run far more often.
 double td_code_cost(const td_target *target) {
-  return td_step_cost(target) / 2;
+  return td_step_cost(target) / (is_gpu(target) ? 128 : 2);
 }
 
 double td_busy_tiles(const td_target *target) {

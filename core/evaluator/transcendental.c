@@ -91,7 +91,9 @@ static const struct {
 
 long double td_eval_real_function(td_opcode opcode, long double x, long double y) {
   if (opcode == TD_OP_ATAN2) return atan2l(x, y);
-  return opcode == TD_OP_POWER ? powl(x, y) : functions[opcode].of_real(x);
+  if (opcode != TD_OP_POWER) return functions[opcode].of_real(x);
+  // So large an exponent is even. With a negative base, glibc's powl is wrong at -2^63.
+  return powl(fabsl(y) >= 0x1p53L ? fabsl(x) : x, y);
 }
 
 td_eval_number td_eval_complex_function(td_opcode opcode, td_eval_number x, td_eval_number y) {

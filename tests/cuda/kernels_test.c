@@ -11,6 +11,39 @@
   "update_window_dims={1}, inserted_window_dims={0}, scatter_dims_to_operand_dims={0}, index_vector_dim=1"
 #define ELEMENT_SCATTER \
   "update_window_dims={}, inserted_window_dims={0}, scatter_dims_to_operand_dims={0}, index_vector_dim=1"
+#define MMA "mma.sync"
+#define TF32 ", operand_precision={high,high}"
+#define SCORES "lhs_contracting_dims={1}, rhs_contracting_dims={1}"
+// `p` is the softmax of the scores of q and k, where a query sees no later key.
+#define CAUSAL_SOFTMAX(type, shape, precision)                                                    \
+  "s = f32" shape " dot(q, k), " SCORES precision                                                 \
+  " c = f32[] constant(0.015625)\n"                                                               \
+  "cs = f32" shape " broadcast(c), dimensions={} t = f32" shape                                   \
+  " multiply(s, cs)\n"                                                                            \
+  "i = s32" shape " iota(), iota_dimension=0 j = s32" shape                                       \
+  " iota(), iota_dimension=1\n"                                                                   \
+  "sees = pred" shape " compare(i, j), direction=GE lows = f32" shape                             \
+  " broadcast(low), dimensions={}\n"                                                              \
+  "x = f32" shape                                                                                 \
+  " select(sees, t, lows) m = f32[200] reduce(x, low), dimensions={1}, to_apply=maximum_f32\n"    \
+  "ms = f32" shape " broadcast(m), dimensions={0} d = f32" shape " subtract(x, ms) e = f32" shape \
+  " exponential(d)\n"                                                                             \
+  "l = f32[200] reduce(e, zero), dimensions={1}, to_apply=add_f32 ls = f32" shape                 \
+  " broadcast(l), dimensions={0}\n"                                                               \
+  "w = f32" shape " divide(e, ls) p = " type shape " convert(w)\n"
+// Every code of the type, as x, and some of them for each row, as y.
+#define ALL_HALVES(type)                                                                 \
+  "i = u16[65536] iota(), iota_dimension=0 all = " type                                  \
+  "[65536] bitcast-convert(i)\n"                                                         \
+  "x = " type                                                                            \
+  "[9,65536] broadcast(all), dimensions={1}\n"                                           \
+  "k = u16[9] constant({0, 1, 37, 1234, 15361, 16321, 31743, 49153, 65408}) few = " type \
+  "[9] bitcast-convert(k)\n"                                                             \
+  "y = " type "[9,65536] broadcast(few), dimensions={0} q = " type                       \
+  "[9,65536] divide(x, y)\n"                                                             \
+  "d = " type "[9,65536] subtract(x, y) p = " type "[9,65536] multiply(x, y) m = " type  \
+  "[9,65536] maximum(d, p)\n"                                                            \
+  "ROOT t = (" type "[9,65536], " type "[9,65536]) tuple(q, m)"
 #define PRODUCT "lhs_contracting_dims={1}, rhs_contracting_dims={0}"
 
 static const struct {
@@ -55,6 +88,9 @@ static const struct {
 
     {"short rows", 1, SHUFFLE, 0,
      "x = f32[301,21] parameter(0) ROOT y = f32[301] reduce(x, low), dimensions={1}, to_apply=maximum_f32"},
+    {"rows that end in a short vector", 1, WIDE_LOAD, 0,
+     "x = f32[3,1032] parameter(0) s = f32[3,1029] slice(x), slice={[0:3], [0:1029]}\n"
+     "ROOT y = f32[3] reduce(s, zero), dimensions={1}, to_apply=add_f32"},
     {"rows for several warps", 1, "bar.sync", 0,
      "x = f64[3,1030] parameter(0) z = f64[] constant(1) ROOT y = f64[3] reduce(x, z), dimensions={1}, "
      "to_apply=add_f64"},
@@ -123,6 +159,43 @@ static const struct {
      "x = f32[1,9,8,16] parameter(0) w = f32[3,3,16,17] parameter(1) ROOT y = f32[1,18,16,17] convolution(x, w),\n"
      "window={size=3x3 pad=2_1x2_1 lhs_dilate=2x2}, dim_labels=b01f_01io->b01f"},
 
+    {"bf16 in pairs", 0, "fma.rn.bf16x2", 0, ALL_HALVES("bf16")},
+    {"f16 in pairs", 0, "fma.rn.f16x2", 0, ALL_HALVES("f16")},
+    {"tensor cores", 1, "x4.trans", 0,
+     "x = bf16[70,136] parameter(0) y = bf16[136,72] parameter(1) ROOT z = bf16[70,72] dot(x, y), " PRODUCT},
+    {"tensor cores with odd sizes", 1, MMA, 0,
+     "x = f16[2,77] parameter(0) y = f16[131,77] parameter(1) ROOT z = f32[2,131] dot(x, y), " SCORES},
+    {"tensor cores with results that run down", 1, MMA, 0,
+     "x = bf16[40,32] parameter(0) y = bf16[32,24] parameter(1) z = bf16[40,24] dot(x, y), " PRODUCT
+     " ROOT t = bf16[24,40] transpose(z), dimensions={1,0}"},
+    {"TF32", 1, "tf32.tf32", 0,
+     "x = f32[33,52] parameter(0) y = f32[52,68] parameter(1) ROOT z = f32[33,68] dot(x, y), " PRODUCT TF32},
+    {"a product of bytes", 1, "s8.s8", 0,
+     "x = s8[33,96] parameter(0) y = s8[96,80] parameter(1) ROOT z = s32[33,80] dot(x, y), " PRODUCT},
+    {"a product of fp8", 1, MMA, 0,
+     "x = f8e4m3fn[33,64] parameter(0) y = f8e5m2[48,64] parameter(1) ROOT z = f32[33,48] dot(x, y), " SCORES},
+    {"int8 weights, widened in flight for a split sum", 2, MMA, 0,
+     "x = bf16[20,2048] parameter(0) w = s8[2048,128] parameter(1) s = bf16[128] parameter(2)\n"
+     "c = bf16[2048,128] convert(w) b = bf16[2048,128] broadcast(s), dimensions={1} y = bf16[2048,128] multiply(c, b)\n"
+     "ROOT z = f32[20,128] dot(x, y), " PRODUCT},
+    {"int4 weights, widened in flight", 1, MMA, 0,
+     "x = f16[3,256] parameter(0) w = s4[96,256] parameter(1) y = f16[96,256] convert(w)\n"
+     "ROOT z = f32[3,96] dot(x, y), " SCORES},
+    {"a convolution on the tensor cores", 1, MMA, 0,
+     "x = bf16[2,9,8,8] parameter(0) w = bf16[3,3,8,24] parameter(1) ROOT y = bf16[2,5,8,24] convolution(x, w),\n"
+     "window={size=3x3 stride=2x1 pad=1_1x1_1}, dim_labels=b01f_01io->b01f"},
+    {"attention", 3, "div.full", 2e-2,
+     "q = bf16[200,40] parameter(0) k = bf16[200,40] parameter(1) v = bf16[200,24] parameter(2)\n" CAUSAL_SOFTMAX(
+         "bf16", "[200,200]", "") "ROOT o = f32[200,24] dot(p, v), " PRODUCT},
+    {"attention in TF32, summed over the queries", 3, "div.full", 2e-2,
+     "q = f32[200,16] parameter(0) k = f32[131,16] parameter(1) g = f32[200,20] parameter(2)\n" CAUSAL_SOFTMAX(
+         "f32", "[200,131]",
+         TF32) "ROOT o = f32[131,20] dot(p, g), lhs_contracting_dims={0}, rhs_contracting_dims={0}" TF32},
+    {"an infinity that a mask hides", 3, "div.full", 2e-2,
+     "q = bf16[200,40] parameter(0) k = bf16[200,40] parameter(1) u = bf16[199,24] parameter(2)\n"
+     "far = bf16[] constant(inf) v = bf16[200,24] pad(u, far), padding=0_1x0_0\n" CAUSAL_SOFTMAX(
+         "bf16", "[200,200]", "") "ROOT o = f32[200,24] dot(p, v), " PRODUCT},
+
     {"a sort of short rows", 0, "st.shared", 0,
      "x = f32[40,37] parameter(0) i = s32[40,37] iota(), iota_dimension=1\n"
      "ROOT y = (f32[40,37], s32[40,37]) sort(x, i), dimensions={1}, is_stable=true, to_apply=less"},
@@ -130,6 +203,17 @@ static const struct {
      "x = f32[4500,2] parameter(0) i = s32[4500,2] iota(), iota_dimension=0\n"
      "ROOT y = (f32[4500,2], s32[4500,2]) sort(x, i), dimensions={0}, is_stable=true, to_apply=less"},
 
+    {"a scatter of one element for each row, as a select", 1, "selp", 0,
+     "x = f32[9,8] parameter(0) i = s32[9,1] parameter(1) u = f32[9] parameter(2) z = f32[9,8] broadcast(zero), "
+     "dimensions={}\n"
+     "s = f32[9,8] scatter(z, i, u), update_window_dims={}, inserted_window_dims={1}, "
+     "scatter_dims_to_operand_dims={1},\n"
+     "input_batching_dims={0}, scatter_indices_batching_dims={0}, index_vector_dim=1, to_apply=add_f32\n"
+     "ROOT y = f32[9,8] add(x, s)"},
+    {"an update that is only read, as a select", 1, SHUFFLE, 0,
+     "x = f32[9,64] parameter(0) u = f32[2,64] parameter(1) i = s32[] parameter(2)\n"
+     "c = f32[9,64] dynamic-update-slice(x, u, i, none) ROOT y = f32[9] reduce(c, zero), dimensions={1}, "
+     "to_apply=add_f32"},
     {"a scatter of a few rows", 1, "st.global", 0,
      "x = f32[6,8] parameter(0) i = s32[20,1] parameter(1) u = f32[20,8] parameter(2)\n"
      "ROOT y = f32[6,8] scatter(x, i, u), " ROW_SCATTER ", to_apply=subtract_f32"},

@@ -16,7 +16,8 @@ executable('serialize_seed', 'serialize_seed.c', dependencies: core, build_by_de
 
 differential_sources = []
 foreach name : ['bounds', 'builder', 'check', 'data', 'generate', 'judge', 'make_algebra', 'make_arithmetic',
-  'make_attention', 'make_movement', 'make_pairs', 'run', 'run_on_gpu', 'shrink']
+  'make_attention', 'make_movement', 'make_pairs', 'make_tensor_cores',
+  'run', 'run_on_gpu', 'shrink']
   differential_sources += files('differential' / name + '.c')
 endforeach
 differential_parts = declare_dependency(

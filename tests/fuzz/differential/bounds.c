@@ -298,6 +298,11 @@ static bool bound_contraction(const td_instruction *instruction, datum *const *o
   td_type working = is_double ? TD_F64 : TD_F32;
   long double total = a.largest * b.largest * (long double)terms;
   bool fits = sums_exactly(working, a.quantum, a.largest) && sums_exactly(working, b.quantum, b.largest);
+  // TF32 has the digits of an f16.
+  bool may_round = td_ints_equal(attributes->operand_precision, TD_INTS(1, 1));
+  if (may_round && !(are_exact(2, operands) && sums_exactly(TD_F16, a.quantum, a.largest) &&
+                     sums_exactly(TD_F16, b.quantum, b.largest)))
+    return false;
   if (are_exact(2, operands) && fits && sums_exactly(working, a.quantum * b.quantum, total)) return true;
   double error = error_in_sum(operands[0], a) + error_in_sum(operands[1], b) + error_of(working, (double)terms + 2);
   bool may_cancel = a.has_negative || b.has_negative || is_complex(result);

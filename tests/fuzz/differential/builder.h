@@ -95,7 +95,7 @@ maker make_elementwise, make_broadcast, make_reshape, make_transpose, make_rever
 maker make_concatenate, make_bitcast, make_dynamic_slice, make_dynamic_update, make_gather, make_scatter;
 maker make_map, make_reduce, make_reduce_window, make_select_and_scatter, make_sort, make_topk, make_dot;
 maker make_cumulative, make_ragged_dot, make_convolution, make_fft, make_triangular, make_batch_norm, make_random;
-maker make_attention, make_pairs;
+maker make_attention, make_chain, make_narrow_product, make_one_hot, make_pairs;
 
 // As the gradient of an indexed read does: adds to `x` an array that is zero but for a part.
 value add_to_a_part(scope *s, value x);

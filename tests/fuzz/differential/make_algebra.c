@@ -10,7 +10,7 @@ static void contract(scope *s, td_opcode opcode, td_attributes *attributes, valu
   unsigned alike = td_type_is(type, TD_CLASS_INTEGER) ? TD_CLASS_INTEGER : td_type_of(type)->type_class;
   value y = operand(s, chance(s->d, 90) ? type : random_type(s, alike), other_dims);
   td_shape result = {chance(s->d, 75) ? type : random_type(s, chance(s->d, 80) ? alike : alike | TD_CLASS_INEXACT)};
-  attributes->operand_precision = chance(s->d, 10) ? TD_INTS(2, 2) : (td_ints){0};
+  attributes->operand_precision = chance(s->d, 10) ? TD_INTS(2, 2) : chance(s->d, 20) ? TD_INTS(1, 1) : (td_ints){0};
   emit_instruction(s, (td_instruction){opcode, 0, shape_with(s, result.type, (list){0}), attributes,
                                        group_sizes ? 3 : 2, (value[]){x, y, group_sizes}});
 }

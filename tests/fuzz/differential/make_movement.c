@@ -197,12 +197,13 @@ typedef struct indexing {
   value indices;
 } indexing;
 
-static void choose_indexing(scope *s, value x, indexing *chosen) {
+// With `is_one_each`, there is one index for each batch, and it picks one element.
+static void choose_indexing(scope *s, value x, bool is_one_each, indexing *chosen) {
   *chosen = (indexing){.sizes = smaller_dims(s, x)};
   list window_sizes = {0}, batch = {0};
   int64_t most = 0;
   for (size_t d = 0; d < x->shape->rank; d++) {
-    bool batches = chance(s->d, 15), collapses = !batches && chance(s->d, 40);
+    bool batches = chance(s->d, is_one_each ? 60 : 15), collapses = !batches && (is_one_each || chance(s->d, 40));
     if (batches || collapses) chosen->sizes.items[d] = 1;
     if (batches) push(&batch, x->shape->dims[d]);
     if (batches) push(&chosen->operand_batching, (int64_t)d);
@@ -213,7 +214,7 @@ static void choose_indexing(scope *s, value x, indexing *chosen) {
     most = TD_MAX(most, x->shape->dims[d] - chosen->sizes.items[d]);
   }
   int64_t room = room_beside(s, window_sizes) / TD_MAX(product(batch), 1);
-  list extra = random_dims(s, ONE_OF(s->d, size_t, 0, 1, 1, 1, 2), room), index_dims = {0};
+  list extra = random_dims(s, is_one_each ? 0 : ONE_OF(s->d, size_t, 0, 1, 1, 1, 2), room), index_dims = {0};
   for (size_t i = 0; i < extra.count; i++) push(&batch, extra.items[i]);
   list order = shuffled(s->d, sequence(batch.count));
   for (size_t i = 0; i < order.count; i++) push(&chosen->slices_dims, batch.items[order.items[i]]);
@@ -249,7 +250,7 @@ static value gather(scope *s, value x, const indexing *chosen) {
 void make_gather(scope *s) {
   value x = subject(s, TD_CLASS_ANY, 1);
   indexing chosen;
-  choose_indexing(s, x, &chosen);
+  choose_indexing(s, x, false, &chosen);
   gather(s, x, &chosen);
 }
 
@@ -258,7 +259,7 @@ void make_scatter(scope *s) {
   size_t count = chance(s->d, 15) ? 2 : 1;
   if (count == 2) operands[1] = operand(s, random_type(s, TD_CLASS_ANY), dims_of(operands[0]));
   indexing chosen;
-  choose_indexing(s, operands[0], &chosen);
+  choose_indexing(s, operands[0], false, &chosen);
   operands[count] = chosen.indices;
   for (size_t k = 0; k < count; k++) {
     value x = operands[k];
@@ -266,4 +267,16 @@ void make_scatter(scope *s) {
   }
   chosen.attributes.unique_indices = chosen.attributes.indices_are_sorted;
   unpack(s, emit_calling(s, TD_OP_SCATTER, &chosen.attributes, combiner(s, count, operands), 2 * count + 1, operands));
+}
+
+// As the gradient of a cross-entropy does.
+void make_one_hot(scope *s) {
+  value x = subject(s, TD_CLASS_ANY, 2);
+  indexing chosen;
+  choose_indexing(s, x, true, &chosen);
+  value blank = emit_broadcast(s, emit_constant(s, x->shape->type, chance(s->d, 20)), dims_of(x), (list){0});
+  value updates = operand(s, x->shape->type, chosen.slices_dims);
+  value sparse =
+      emit_calling(s, TD_OP_SCATTER, &chosen.attributes, combiner(s, 1, &x), VALUES(blank, chosen.indices, updates));
+  emit(s, TD_OP_MAXIMUM, NULL, VALUES(x, sparse));
 }
