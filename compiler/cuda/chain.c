@@ -47,18 +47,19 @@ static void lay_out(const ll_scope *s, chain *c) {
 
 static void load_fixed_factors(const ll_scope *s, chain *c) {
   ll_function *f = s->f;
-  gpu_tile tiles[KIR_MOST_INNER_SUMS];
+  gpu_tile *tiles[KIR_MOST_INNER_SUMS];
   for (size_t i = 0; i < c->found.count; i++) {
-    tiles[i] = (gpu_tile){c->found.scores[i].fixed, c->found.scores[i].type, &c->rows, &c->scores[i].depth};
-    gpu_lay_out_tile(&tiles[i], &c->fixed_bytes);
-    gpu_fill_tile(s, &tiles[i], c->thread, gpu_dynamic_shared_array(f));
+    tiles[i] = TD_NEW(f->arena, gpu_tile, 1);
+    *tiles[i] = (gpu_tile){c->found.scores[i].fixed, c->found.scores[i].type, &c->rows, &c->scores[i].depth};
+    gpu_lay_out_tile(tiles[i], &c->fixed_bytes);
   }
+  gpu_fill_tiles(s, tiles, c->found.count, c->thread, gpu_dynamic_shared_array(f));
   gpu_barrier(f);
   for (size_t i = 0; i < c->found.count; i++) {
     score *own = &c->scores[i];
     own->fixed = TD_NEW(f->arena, ll_value, (size_t)own->depth_bytes / GPU_MMA_BYTES * 4);
     for (int64_t depth = 0; depth < own->depth_bytes; depth += GPU_MMA_BYTES)
-      gpu_load_rows(f, &tiles[i], &c->lane, gpu_dynamic_shared_array(f), c->sums.first_row, depth,
+      gpu_load_rows(f, tiles[i], &c->lane, gpu_dynamic_shared_array(f), c->sums.first_row, ll_index(f, depth),
                     own->fixed + depth / GPU_MMA_BYTES * 4);
   }
   gpu_barrier(f);
@@ -86,7 +87,8 @@ static void compute_scores(const turn *t, int64_t first, ll_value sums[KIR_MOST_
     ll_value columns[4];
     for (int64_t mma = 0; needs_scores(t, i) && mma < own->depth_bytes / GPU_MMA_BYTES; mma++) {
       if (mma % 2 == 0)
-        gpu_load_columns(f, &own->moving, &t->c->lane, t->shared, ll_index(f, first), mma * GPU_MMA_BYTES, columns);
+        gpu_load_columns(f, &own->moving, &t->c->lane, t->shared, ll_index(f, first), ll_index(f, mma * GPU_MMA_BYTES),
+                         columns);
       gpu_multiply_fragments(f, own->moving.type, own->fixed + 4 * mma, columns + mma % 2 * 2, sums[i]);
     }
   }
@@ -138,7 +140,8 @@ static void multiply_terms(const turn *t, const ll_value *words) {
   for (int64_t depth = 0; depth < c->steps.size * (int64_t)td_type_size(c->other.type); depth += 2 * GPU_MMA_BYTES) {
     for (int64_t j = 0; j < c->sums.column_count; j++) {
       ll_value columns[4];
-      gpu_load_columns(f, &c->other, &c->lane, t->shared, ll_index(f, j * GPU_MMA_COLUMNS), depth, columns);
+      gpu_load_columns(f, &c->other, &c->lane, t->shared, ll_index(f, j * GPU_MMA_COLUMNS), ll_index(f, depth),
+                       columns);
       for (int64_t half = 0; half < 2; half++)
         gpu_multiply_fragments(f, c->other.type, words + (depth / GPU_MMA_BYTES + half) * 4, columns + 2 * half,
                                c->sums.values + j * GPU_MMA_SUMS);
@@ -248,7 +251,8 @@ static void start_sums(ll_scope *s, chain *c) {
                        1,
                        (int)(c->columns.size / GPU_MMA_COLUMNS),
                        ll_scale_add(f, c->lane.warp, GPU_MMA_ROWS, ll_index(f, 0)),
-                       ll_index(f, 0)};
+                       ll_index(f, 0),
+                       .ways = 1};
   if (multiplies(c)) {
     c->sum_count = gpu_clear_sums(f, &c->sums, TD_F32);
     return;
@@ -259,9 +263,13 @@ static void start_sums(ll_scope *s, chain *c) {
     c->sums.values[i] = ll_emit(s, s->stage->accumulators.items[i % count].start);
 }
 
+// Enough for a turn to outlast its loads, and few enough to leave registers for a second block.
+static int64_t choose_steps(const kir_stage *stage, const kir_chain *found) {
+  int64_t bytes = stage->loops[found->scores[0].sum->value].extent * (int64_t)td_type_size(found->scores[0].type);
+  return found->product.a || found->count > 1 || bytes > 2 * KIR_DEPTH_BYTES ? 32 : 64;
+}
+
 gpu_launch gpu_emit_chain(ll_scope *s, const gpu_place *place) {
-  // Enough steps for a turn to outlast its loads. A second product needs the registers.
-  enum { FOLDED_STEPS = 64, MULTIPLIED_STEPS = 32 };
   ll_function *f = s->f;
   const kir_stage *stage = s->stage;
   chain c = {kir_find_chain(f->target, stage), .thread = place->thread};
@@ -270,8 +278,7 @@ gpu_launch gpu_emit_chain(ll_scope *s, const gpu_place *place) {
   c.mask = gpu_find_mask(stage, &c.found);
   c.lane = gpu_find_lane(f, place->thread);
   c.rows = gpu_axis_of_loop(stage, c.found.row_loop, tiling.rows);
-  c.steps =
-      gpu_axis_of_loop(stage, c.found.step_loop, multiplies(&c) || c.found.count > 1 ? MULTIPLIED_STEPS : FOLDED_STEPS);
+  c.steps = gpu_axis_of_loop(stage, c.found.step_loop, choose_steps(stage, &c.found));
   c.columns = (gpu_axis){ll_order_loops(stage, c.found.product.columns, LL_NO_LOOP), tiling.columns};
   c.other = (gpu_tile){c.found.product.b, kir_tensor_core_type(f->target, stage->accumulators.items[0].term),
                        &c.columns, &c.steps};

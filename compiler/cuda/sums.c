@@ -53,11 +53,15 @@ static void finish_patch(const ll_scope *outer, const gpu_sums *sums, const gpu_
   ll_value exists[] = {
       gpu_bind_axis(&s, sums->rows, ll_scale_add(f, row, 1, first_row), runs_down ? lanes : 1),
       gpu_bind_axis(&s, sums->columns, ll_scale_add(f, column, 1, first_column), runs_down ? 1 : lanes)};
-  ll_value both = LLVMConstAllOnes(ll_type(f, TD_PRED, 1));
+  ll_value both = LLVMBuildIsNull(f->builder, gpu_modulus(f, lane->warp, sums->ways), "");
   for (size_t i = 0; i < TD_COUNT(exists); i++) both = exists[i] ? LLVMBuildAnd(f->builder, both, exists[i], "") : both;
   ll_region inside = ll_begin_if(f, both, NULL, 0);
   td_type type = s.stage->accumulators.items[0].term->type;
-  ll_value values = read_patch(f, type, lanes, runs_down, patch, ll_scale_add(f, row, PITCH, column));
+  ll_value slot = ll_scale_add(f, row, PITCH, column), values = read_patch(f, type, lanes, runs_down, patch, slot);
+  for (int64_t way = 1; way < sums->ways; way++) {
+    ll_value part = read_patch(f, type, lanes, runs_down, patch, ll_offset(f, slot, way * GPU_MMA_ROWS * PITCH));
+    values = ll_binary(f, TD_OP_ADD, type, values, part);
+  }
   ll_bind_accumulators(&s, KIR_REDUCED, &values);
   ll_emit_stores(&s);
   ll_end_if(f, &inside);

@@ -4,12 +4,13 @@
 #include "compiler/kernel/tensor_cores.h"
 #include "compiler/plan/gpu_splits.h"
 
+enum { WARPS = GPU_BLOCK_THREADS / GPU_WARP };
 // Of both factors for one turn. More would take too many registers while they are loaded, and fewer would leave too
 // little on its way from memory.
-enum { TURN_BYTES = 20 << 10, MOST_DEPTH_BYTES = 256 };
+enum { TURN_BYTES = 20 << 10, MOST_DEPTH_BYTES = 512 };
 
-static int64_t choose_depth(td_gpu_tiling tiling, int64_t steps, int64_t element_bytes) {
-  int64_t bytes = KIR_DEPTH_BYTES;
+static int64_t choose_depth(td_gpu_tiling tiling, int ways, int64_t steps, int64_t element_bytes) {
+  int64_t bytes = (int64_t)KIR_DEPTH_BYTES * ways;
   while (bytes < TD_MIN(steps * element_bytes, MOST_DEPTH_BYTES) &&
          2 * bytes * (tiling.rows + tiling.columns) <= TURN_BYTES)
     bytes *= 2;
@@ -20,11 +21,12 @@ static int64_t choose_depth(td_gpu_tiling tiling, int64_t steps, int64_t element
 static void share_out(ll_function *f, gpu_sums *sums, ll_value warp) {
   sums->row_count = (int)(sums->rows->size / GPU_MMA_ROWS);
   sums->column_count = (int)(sums->columns->size / GPU_MMA_COLUMNS);
-  for (int warps = 1; warps < GPU_BLOCK_THREADS / GPU_WARP; warps *= 2) {
+  for (int warps = sums->ways; warps < WARPS; warps *= 2) {
     bool cuts_rows = sums->row_count > 1 && 2 * sums->row_count > sums->column_count;
     *(cuts_rows ? &sums->row_count : &sums->column_count) /= 2;
   }
-  warp = ll_take_range(f, warp, sums->columns->size, sums->column_count * GPU_MMA_COLUMNS, &sums->first_column, NULL);
+  warp = ll_take_range(f, gpu_quotient(f, warp, sums->ways), sums->columns->size, sums->column_count * GPU_MMA_COLUMNS,
+                       &sums->first_column, NULL);
   ll_take_range(f, warp, sums->rows->size, sums->row_count * GPU_MMA_ROWS, &sums->first_row, NULL);
 }
 
@@ -32,8 +34,10 @@ static void multiply(const gpu_pipeline *p, const gpu_lane *lane, gpu_sums *sums
   ll_function *f = p->s->f;
   const gpu_tile *left = p->tiles[0], *right = p->tiles[1];
   ll_value rows[4], *columns = TD_NEW(f->arena, ll_value, 4 * (size_t)sums->column_count);
-  for (int64_t depth = 0; depth < p->axis->size * (int64_t)td_type_size(left->type); depth += GPU_MMA_BYTES) {
-    int64_t half = depth / GPU_MMA_BYTES % 2;
+  int64_t own_bytes = p->axis->size * (int64_t)td_type_size(left->type) / sums->ways;
+  for (int64_t done = 0; done < own_bytes; done += GPU_MMA_BYTES) {
+    int64_t half = done / GPU_MMA_BYTES % 2;
+    ll_value depth = ll_scale_add(f, gpu_modulus(f, lane->warp, sums->ways), own_bytes, ll_index(f, done));
     for (int64_t j = 0; !half && j < sums->column_count; j++)
       gpu_load_columns(f, right, lane, p->shared, ll_offset(f, sums->first_column, j * GPU_MMA_COLUMNS), depth,
                        columns + 4 * j);
@@ -57,7 +61,9 @@ gpu_launch gpu_emit_tensor_product(ll_scope *s, const gpu_place *place) {
   gpu_axis rows = {ll_order_loops(stage, c.rows, LL_NO_LOOP), tiling.rows};
   gpu_axis columns = {ll_order_loops(stage, c.columns, LL_NO_LOOP), tiling.columns};
   gpu_axis steps = {ll_order_loops(stage, c.summed, LL_NO_LOOP)};
-  steps.size = choose_depth(tiling, steps.loops.tile_points, (int64_t)td_type_size(type));
+  int mmas = (int)(rows.size / GPU_MMA_ROWS * columns.size / GPU_MMA_COLUMNS);
+  gpu_sums sums = {&rows, &columns, .ways = TD_MAX(WARPS / mmas, 1)};
+  steps.size = choose_depth(tiling, sums.ways, steps.loops.tile_points, (int64_t)td_type_size(type));
   gpu_pipeline p = {
       s, place->thread, &steps, 2, {&(gpu_tile){c.a, type, &rows, &steps}, &(gpu_tile){c.b, type, &columns, &steps}}};
   for (size_t i = 0; i < p.count; i++) gpu_lay_out_tile(p.tiles[i], &p.bytes);
@@ -70,7 +76,6 @@ gpu_launch gpu_emit_tensor_product(ll_scope *s, const gpu_place *place) {
   ll_bind_flat(s, batch.loops, batch.count,
                ll_take_range(f, number, slow->loops.tile_points, slow->size, &slow->origin, NULL));
   gpu_lane lane = gpu_find_lane(f, place->thread);
-  gpu_sums sums = {&rows, &columns};
   share_out(f, &sums, lane.warp);
 
   size_t count = gpu_clear_sums(f, &sums, term->type);

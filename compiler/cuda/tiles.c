@@ -8,6 +8,7 @@ enum {
   ACCESS_BYTES = 16,
   // Where a vector is taken apart to be stored, this many neighbouring threads have neighbouring steps, and so banks.
   SCATTERED_STEPS = 16,
+  MOST_WRITTEN_PIECES = 8,
 };
 
 // ---- Axes ----
@@ -142,41 +143,50 @@ static int64_t piece_count(const gpu_tile *tile) {
   return kir_ceil_div(vector_count(tile), GPU_BLOCK_THREADS);
 }
 
-void gpu_fill_tile(const ll_scope *s, const gpu_tile *tile, ll_value thread, ll_value shared) {
-  ll_region turns = ll_begin_loop(s->f, ll_index(s->f, 0), NULL, 0);
-  piece p = begin_piece(s, tile, thread, turns.counter);
-  finish_piece(&p, shared);
-  ll_end_loop(s->f, &turns, 1, ll_index(s->f, piece_count(tile)));
+// All the loads go first, unless they are too many to write out.
+void gpu_fill_tiles(const ll_scope *s, gpu_tile *const *tiles, size_t count, ll_value thread, ll_value shared) {
+  ll_function *f = s->f;
+  TD_VECTOR(piece) pieces = {0};
+  for (size_t i = 0; i < count; i++) {
+    int64_t total = piece_count(tiles[i]);
+    for (int64_t turn = 0; turn < total && total <= MOST_WRITTEN_PIECES; turn++)
+      TD_PUSH(f->arena, &pieces, begin_piece(s, tiles[i], thread, ll_index(f, turn)));
+    if (total <= MOST_WRITTEN_PIECES) continue;
+    ll_region turns = ll_begin_loop(f, ll_index(f, 0), NULL, 0);
+    piece p = begin_piece(s, tiles[i], thread, turns.counter);
+    finish_piece(&p, shared);
+    ll_end_loop(f, &turns, 1, ll_index(f, total));
+  }
+  for (size_t i = 0; i < pieces.count; i++) finish_piece(&pieces.items[i], shared);
 }
 
 // ---- Fragments ----
 
-// The lane's square begins at this point, and at this many accesses of depth.
+// The lane's square begins at this point, and at this many bytes of depth.
 static void load_squares(ll_function *f, const gpu_tile *tile, const gpu_lane *lane, ll_value shared, ll_value point,
                          ll_value depth, ll_value words[4]) {
   ll_value line = gpu_modulus(f, lane->number, 8), offset = NULL;
   if (tile->is_interleaved) line = ll_scale_add(f, gpu_modulus(f, line, 2), 4, gpu_quotient(f, line, 2));
   if (tile->is_transposed) {
-    offset = ll_scale_add(f, ll_scale_add(f, depth, 8, line), tile->pitch,
+    offset = ll_scale_add(f, ll_scale_add(f, gpu_quotient(f, depth, 2), 1, line), tile->pitch,
                           ll_scale_add(f, point, 2, ll_index(f, tile->offset)));
   } else {
-    offset = ll_scale_add(f, ll_scale_add(f, point, 1, line), tile->pitch,
-                          ll_scale_add(f, depth, ACCESS_BYTES, ll_index(f, tile->offset)));
+    offset = ll_scale_add(f, ll_scale_add(f, point, 1, line), tile->pitch, ll_offset(f, depth, tile->offset));
   }
   gpu_load_squares(f, ll_address(f, TD_U8, shared, offset), tile->is_transposed, words);
 }
 
 void gpu_load_rows(ll_function *f, const gpu_tile *tile, const gpu_lane *lane, ll_value shared, ll_value first,
-                   int64_t depth_bytes, ll_value words[4]) {
+                   ll_value depth_bytes, ll_value words[4]) {
   ll_value square = gpu_quotient(f, lane->number, 8);
   load_squares(f, tile, lane, shared, ll_scale_add(f, gpu_modulus(f, square, 2), 8, first),
-               ll_offset(f, gpu_quotient(f, square, 2), depth_bytes / ACCESS_BYTES), words);
+               ll_scale_add(f, gpu_quotient(f, square, 2), ACCESS_BYTES, depth_bytes), words);
 }
 
 void gpu_load_columns(ll_function *f, const gpu_tile *tile, const gpu_lane *lane, ll_value shared, ll_value first,
-                      int64_t depth_bytes, ll_value words[4]) {
-  load_squares(f, tile, lane, shared, first, ll_offset(f, gpu_quotient(f, lane->number, 8), depth_bytes / ACCESS_BYTES),
-               words);
+                      ll_value depth_bytes, ll_value words[4]) {
+  load_squares(f, tile, lane, shared, first,
+               ll_scale_add(f, gpu_quotient(f, lane->number, 8), ACCESS_BYTES, depth_bytes), words);
 }
 
 // ---- The pipeline ----
@@ -190,7 +200,7 @@ static ll_value copy_for(const gpu_pipeline *p, ll_value origin) {
 void gpu_begin_pipeline(gpu_pipeline *p, ll_value first, ll_value end, ll_value *carried, size_t count) {
   ll_function *f = p->s->f;
   p->axis->origin = first;
-  for (size_t i = 0; i < p->count; i++) gpu_fill_tile(p->s, p->tiles[i], p->thread, copy_for(p, first));
+  gpu_fill_tiles(p->s, p->tiles, p->count, p->thread, copy_for(p, first));
   if (p->count) gpu_barrier(f);
   p->loop = ll_begin_loop(f, first, carried, count);
   p->end = end;

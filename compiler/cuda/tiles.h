@@ -38,13 +38,13 @@ typedef struct gpu_tile {
 
 // Places it at `*bytes`, and moves that on.
 void gpu_lay_out_tile(gpu_tile *tile, int64_t *bytes);
-void gpu_fill_tile(const ll_scope *s, const gpu_tile *tile, ll_value thread, ll_value shared);
+void gpu_fill_tiles(const ll_scope *s, gpu_tile *const *tiles, size_t count, ll_value thread, ll_value shared);
 // For one mma: the 16 points from `first`, at this many bytes of depth.
 void gpu_load_rows(ll_function *f, const gpu_tile *tile, const gpu_lane *lane, ll_value shared, ll_value first,
-                   int64_t depth_bytes, ll_value words[4]);
+                   ll_value depth_bytes, ll_value words[4]);
 // For two, one after the other in depth: 8 points.
 void gpu_load_columns(ll_function *f, const gpu_tile *tile, const gpu_lane *lane, ll_value shared, ll_value first,
-                      int64_t depth_bytes, ll_value words[4]);
+                      ll_value depth_bytes, ll_value words[4]);
 
 // A loop along an axis, with two copies of the tiles. While a turn multiplies one, the loads for the other are on
 // their way.
@@ -73,6 +73,7 @@ typedef struct gpu_sums {
   int row_count, column_count;  // Of one warp, in mma's.
   ll_value first_row, first_column;
   ll_value *values;
+  int ways;  // So many neighbouring warps have the same rectangle, and each a part of its depth.
 } gpu_sums;
 
 // sums.c

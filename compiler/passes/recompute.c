@@ -15,6 +15,8 @@ enum {
   SMALLER_SHARE = 16,  // An input that is so much smaller is not worth counting.
 };
 
+static const double most_spared_bytes = 2.0 * (1 << 30);
+
 typedef struct note {
   double time;          // The bytes that have been written before it runs.
   size_t products;      // That run before it or in it.
@@ -33,6 +35,7 @@ typedef struct recomputer {
   const bool *is_compared;
   note *notes;  // By id.
   size_t walk;
+  double spared_bytes;
   td_instructions rebuilt;
 } recomputer;
 
@@ -93,6 +96,13 @@ static bool is_late(const recomputer *r, const td_instruction *x, const td_instr
           r->notes[reader->id].products > r->notes[previous->id].products);
 }
 
+// A GPU's library needs its copy in memory too, so making that takes time. It is done only once much has been kept.
+static bool is_spared(recomputer *r, const td_instruction *x, const td_instruction *last_early) {
+  if (r->target->kind != TD_TARGET_CUDA || r->notes[x->id].last_product <= last_early->id) return false;
+  r->spared_bytes += r->stored[x->id].bytes;
+  return r->spared_bytes <= most_spared_bytes;
+}
+
 // Returns whether the array's late readers are to compute it again.
 static bool consider(recomputer *r, const td_instruction *x) {
   const td_stored *stored = &r->stored[x->id];
@@ -104,14 +114,12 @@ static bool consider(recomputer *r, const td_instruction *x) {
   const td_instruction *last_early = x;
   while (late < end && !is_late(r, x, last_early, *late)) last_early = *late++;
   if (late == end || end - late > MOST_LATE_READERS) return false;
-  // A GPU's library would need the copy in memory too, which only adds a trip.
-  if (r->target->kind == TD_TARGET_CUDA && last_early != x && r->notes[x->id].last_product > last_early->id)
-    return false;
   for (; late < end; late++) {
     r->walk++;
     repetition copy = {*late, stored->bytes, is_far(r, last_early, *late, stored->bytes), keeping_cost};
     if (repeated_cost(r, x, &copy, 0) > keeping_cost) return false;
   }
+  if (last_early != x && is_spared(r, x, last_early)) return false;
   r->notes[x->id].first_late = last_early->id + 1;
   return true;
 }

@@ -10,7 +10,6 @@
 enum {
   LEAST_SIDE = 16,
   LARGEST_SIDE = 128,
-  LEAST_TENSOR_TILE = 1024,
   LEAST_TILE_STEPS = 128,
   LEAST_TENSOR_STEPS = 512,
   ROW_STEPS = 8192,
@@ -26,21 +25,24 @@ static double count_tiles(const kir_stage *stage, td_gpu_tiling t) {
          ceil(kir_trip_count(stage, t.product.columns) / (double)t.columns);
 }
 
-// The least power of two from `least` on that covers the loops, or the largest side.
-static int64_t side_for(const kir_stage *stage, uint64_t loops, int64_t least) {
-  while (least < LARGEST_SIDE && (double)least < kir_trip_count(stage, loops)) least *= 2;
-  return least;
+// The least power of two that covers the loops, within the limits.
+static int64_t side_for(const kir_stage *stage, uint64_t loops) {
+  int64_t side = LEAST_SIDE;
+  while (side < LARGEST_SIDE && (double)side < kir_trip_count(stage, loops)) side *= 2;
+  return side;
 }
 
-// Large tiles load least, but each multiprocessor needs one. Each warp needs an mma of 16 by 8.
+static void shrink(const kir_stage *stage, td_gpu_tiling *t, double wanted, int64_t least_side) {
+  while (count_tiles(stage, *t) < wanted && TD_MAX(t->rows, t->columns) > least_side)
+    *(t->rows >= t->columns ? &t->rows : &t->columns) /= 2;
+}
+
+// Large tiles load least, but each multiprocessor needs one. A product with few rows waits for memory, and needs more.
 static td_gpu_tiling tile_for_tensor_cores(const td_target *target, const kir_stage *stage, kir_contraction c) {
-  td_gpu_tiling t = {c, side_for(stage, c.rows, 16), side_for(stage, c.columns, 8)};
-  while (t.rows * t.columns < LEAST_TENSOR_TILE) *(t.rows < t.columns ? &t.rows : &t.columns) *= 2;
-  // A product with few rows waits for memory, and takes several blocks for each multiprocessor to keep that busy.
-  double wanted = TD_MIN(t.rows, t.columns) < TD_GPU_TILE_SIDE ? td_busy_tiles(target) : target->cores;
-  while (count_tiles(stage, t) < wanted && TD_MAX(t.rows, t.columns) > TD_GPU_TILE_SIDE &&
-         t.rows * t.columns > LEAST_TENSOR_TILE)
-    *(t.rows >= t.columns ? &t.rows : &t.columns) /= 2;
+  td_gpu_tiling t = {c, side_for(stage, c.rows), side_for(stage, c.columns)};
+  bool is_narrow = TD_MIN(t.rows, t.columns) < TD_GPU_TILE_SIDE;
+  shrink(stage, &t, is_narrow ? td_busy_tiles(target) : target->cores, TD_GPU_TILE_SIDE);
+  if (is_narrow) shrink(stage, &t, target->cores, TD_MIN(t.rows, t.columns));
   return t;
 }
 

@@ -38,8 +38,10 @@ static double gradient_memory(td_network network, td_target_kind target) {
 }
 
 START_TEST(a_gradient_keeps_one_array_for_each_layer) {
-  td_network network = {.layers = 20, .rows = 4096, .width = 16, .hidden = 2048};
-  ck_assert_double_le(gradient_memory(network, targets[_i]), network.layers + 4);
+  // A GPU keeps up to 2 GiB more, which is 4 of its arrays here.
+  bool is_gpu = targets[_i] == TD_TARGET_CUDA;
+  td_network network = {.layers = 20, .rows = is_gpu ? 65536 : 4096, .width = 16, .hidden = 2048};
+  ck_assert_double_le(gradient_memory(network, targets[_i]), network.layers + (is_gpu ? 8 : 4));
 }
 
 START_TEST(with_barriers_it_keeps_those_of_one_layer) {

@@ -175,9 +175,9 @@ static const struct {
     {"a product of fp8", 1, MMA, 0,
      "x = f8e4m3fn[33,64] parameter(0) y = f8e5m2[48,64] parameter(1) ROOT z = f32[33,48] dot(x, y), " SCORES},
     {"int8 weights, widened in flight for a split sum", 2, MMA, 0,
-     "x = bf16[20,2048] parameter(0) w = s8[2048,128] parameter(1) s = bf16[128] parameter(2)\n"
+     "x = bf16[4,2048] parameter(0) w = s8[2048,128] parameter(1) s = bf16[128] parameter(2)\n"
      "c = bf16[2048,128] convert(w) b = bf16[2048,128] broadcast(s), dimensions={1} y = bf16[2048,128] multiply(c, b)\n"
-     "ROOT z = f32[20,128] dot(x, y), " PRODUCT},
+     "ROOT z = f32[4,128] dot(x, y), " PRODUCT},
     {"int4 weights, widened in flight", 1, MMA, 0,
      "x = f16[3,256] parameter(0) w = s4[96,256] parameter(1) y = f16[96,256] convert(w)\n"
      "ROOT z = f32[3,96] dot(x, y), " SCORES},
@@ -191,7 +191,7 @@ static const struct {
      "q = f32[200,16] parameter(0) k = f32[131,16] parameter(1) g = f32[200,20] parameter(2)\n" CAUSAL_SOFTMAX(
          "f32", "[200,131]",
          TF32) "ROOT o = f32[131,20] dot(p, g), lhs_contracting_dims={0}, rhs_contracting_dims={0}" TF32},
-    {"an infinity that a mask hides", 3, "div.full", 2e-2,
+    {"an infinity that a mask hides", 4, "div.full", 2e-2,
      "q = bf16[200,40] parameter(0) k = bf16[200,40] parameter(1) u = bf16[199,24] parameter(2)\n"
      "far = bf16[] constant(inf) v = bf16[200,24] pad(u, far), padding=0_1x0_0\n" CAUSAL_SOFTMAX(
          "bf16", "[200,200]", "") "ROOT o = f32[200,24] dot(p, v), " PRODUCT},
