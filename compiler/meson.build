@@ -1,4 +1,4 @@
-compiler_sources = files('compile.c', 'describe.c', 'options.c', 'pass_list.c')
+compiler_sources = files('compile.c', 'describe.c', 'options.c', 'pass_list.c', 'traffic.c')
 subdir('target')
 subdir('stablehlo')
 subdir('rewrite')

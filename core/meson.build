@@ -2,6 +2,7 @@ core_sources = []
 subdir('base')
 subdir('cli')
 subdir('wire')
+subdir('plan')
 subdir('hlo')
 subdir('verify')
 subdir('formats')

@@ -13,7 +13,7 @@ devices = declare_dependency(
 
 cuda_worker_sources = files('device.c', 'plan.c')
 foreach name : ['clocks', 'graph', 'launch', 'loader', 'main', 'memory', 'pinned', 'probes/halves',
-                'probes/kernel', 'probes/probes', 'probes/products', 'process', 'ptx', 'stream', 'turns']
+                'probes/kernel', 'probes/probes', 'probes/products', 'process', 'ptx', 'spares', 'stream', 'turns']
   cuda_worker_sources += files('cuda/worker' / name + '.c')
 endforeach
 subdir('cuda/worker/libraries')

@@ -1,20 +1,74 @@
+// A roofline: a kernel takes as long as its bytes or its arithmetic, whichever is longer.
 #include "compiler/cuda/estimate.h"
 
-#include "compiler/kernel/analysis.h"
+#include <math.h>
+
 #include "compiler/kernel/cost.h"
+#include "compiler/kernel/tensor_cores.h"
+#include "compiler/traffic.h"
+
+// Nanoseconds of one multiprocessor for a multiplication on its tensor cores, at the speed of a library.
+static double tensor_cost(const td_target *target, td_type type) {
+  bool is_for_servers = target->compute_capability % 10 == 0 && target->compute_capability < 120;
+  double halves_per_ns = !is_for_servers ? 500 : target->compute_capability < 90 ? 1100 : 2600;
+  return (double)td_type_size(type) / 2 / halves_per_ns;
+}
+
+// A product of the stage, which has some.
+static const kir_node *find_term(const kir_stage *stage) {
+  for (size_t i = 0; i < stage->live.count; i++) {
+    if (stage->live.items[i]->kind == KIR_INNER_SUM) return stage->live.items[i]->operands[0];
+  }
+  return stage->accumulators.items[0].term;
+}
+
+static double multiplication_cost(const td_target *target, const kir_stage *stage, bool is_library) {
+  const double own_slowdown = 2.5;
+  double count = kir_multiplication_count(stage);
+  if (count == 0) return 0;
+  const kir_node *term = find_term(stage);
+  td_type type = kir_tensor_core_type(target, term);
+  bool is_fast = type != TD_INVALID_TYPE && (is_library || kir_uses_tensor_cores(target, stage));
+  return count * (is_fast ? tensor_cost(target, type) : td_product_cost(target, term->type)) *
+         (is_library ? 1 : own_slowdown);
+}
+
+// All but the products.
+static double instruction_count(const kir_stage *stage) {
+  if (stage->sort) {
+    const double each_comparison = 10;
+    double length = (double)stage->loops[stage->loop_count - 1].extent;
+    return kir_trip_count(stage, UINT64_MAX) / length * log2(length) * log2(length) / 4 * each_comparison;
+  }
+  const kir_node *term = kir_is_matrix_product(stage) ? stage->accumulators.items[0].term : NULL;
+  double count = 0;
+  for (size_t i = 0; i < stage->live.count; i++) {
+    const kir_node *node = stage->live.items[i];
+    if (node != term && !(node->loops & KIR_INNER_LOOPS))
+      count += kir_op_count(node) * kir_trip_count(stage, node->loops);
+  }
+  return count;
+}
 
 // Nanoseconds for the steps that one thread has to take in order, each waiting for the one before.
-static double serial_cost(const kir_stage *stage) {
-  const double step_ns = 10;
+static double serial_ns(const kir_stage *stage) {
+  const double step_ns = 10, store_ns = 200;
+  if (stage->is_ordered && !stage->follows && stage->loop_count) return store_ns * (double)stage->loops[0].extent;
   if (!stage->accumulators.count || stage->is_scan || kir_is_reorderable(stage)) return 0;
   return step_ns * kir_trip_count(stage, kir_loops_of_kind(stage, KIR_REDUCTION));
 }
 
 void gpu_estimate_time(const td_target *target, const kir_kernel *kernel, Td__Kernel *description) {
-  double cost = 0, serial = 0;
+  double traffic = td_kernel_bytes(kernel->stages.items[0]->arena, *kernel) * td_traffic_cost(target, INFINITY);
+  double own = 0, library = 0, serial = 0;
   for (size_t i = 0; i < kernel->stages.count; i++) {
-    cost += kir_stage_cost(target, kernel->stages.items[i]);
-    serial += serial_cost(kernel->stages.items[i]);
+    const kir_stage *stage = kernel->stages.items[i];
+    own += instruction_count(stage) * td_instruction_cost(target) + multiplication_cost(target, stage, false);
+    library += multiplication_cost(target, stage, true);
+    serial += serial_ns(stage);
   }
-  description->tile_cost = TD_MAX(cost / (double)description->tile_count / (double)description->pass_count, serial);
+  double passes = fmax((double)description->pass_count, 1);
+  double busy_cores = fmin(fmax((double)description->tile_count, 1), target->cores);
+  description->pass_ns = fmax(fmax(traffic, own / passes) / busy_cores, serial);
+  if (description->library) description->library_ns = fmax(traffic, library) / target->cores;
 }

@@ -7,12 +7,6 @@
 
 #include "tests/cuda/gpu.h"
 
-static td_handle start_run(td_session *owner, uint32_t device, td_handle program, td_handle argument, td_future **run) {
-  td_handle result = 0;
-  ASSERT_OK(td_execute(owner, program, TD_HANDLES(argument), &(td_execute_options){device}, &result, run));
-  return result;
-}
-
 static td_status download_error(td_session *owner, td_handle value) {
   td_literal *literal = NULL;
   td_status status = td_download(owner, value, &literal, NULL);
@@ -207,138 +201,7 @@ START_TEST(a_card_that_others_have_filled_refuses_the_array) {
 }
 END_TEST
 
-// ---- Loops, graphs and sharing ----
-
-// Adds the ramp, in kernels that cannot be joined.
-static const char *adding_program(int turns) {
-  return loop_program(
-      40000, turns,
-      "r = s32[40000] reverse(x), dimensions={0} a = s32[100] slice(r), slice={[0:100]}\n"
-      "b = s32[39900] slice(r), slice={[100:40000]} c = s32[40000] concatenate(a, b), dimensions={0}\n"
-      "d = s32[40000] reverse(c), dimensions={0} e = s32[40000] iota(), iota_dimension=0 y = s32[40000] add(d, e)");
-}
-
-START_TEST(a_counted_loop_runs_as_a_graph_and_never_waits_for_the_host) {
-  enum { TURNS = 60 };
-  setenv("TENSORD_SIM_TRACE", "1", 1);
-  uint32_t gpu = start_on_gpu(NULL);
-  forget_visits();
-  td_handle result =
-      start_run(session, gpu, compile(session, gpu, adding_program(TURNS)), upload_ramp(session, gpu, 40000), NULL);
-  expect_ramp(session, result, 40000, 1 + TURNS);
-  ck_assert_msg(graph_launches("hit") >= TURNS / 3 && !graph_launches("failed"), "%s", server_log());
-  ck_assert_uint_eq(graph_launches("captured"), 1);
-  ck_assert_uint_eq(graph_launches("missed"), 2);
-  ck_assert_uint_eq(report().graph_hits, graph_launches("hit"));
-  ck_assert_uint_eq(report().graph_misses, 3);
-  if (!is_simulated()) return;
-  ck_assert_uint_eq(visits("cudaGraphLaunch"), graph_launches("hit") + 1);
-  ck_assert_uint_eq(visits("cudaGraphInstantiate"), 1);
-  ck_assert_uint_lt(visits("cudaLaunchKernel"), TURNS);
-  ck_assert_uint_lt(visits("cudaMemcpyAsync") + visits("cudaEventRecord"), TURNS / 3);
-}
-END_TEST
-
-// Each turn is one thread's work, for far longer than a launch. A cancel waits for what is queued, in batches.
-START_TEST(narrow_kernels_are_not_queued_as_if_they_were_short) {
-  enum { TURNS = 8 };
-  setenv("TENSORD_SIM_TRACE", "1", 1);
-  uint32_t gpu = start_on_gpu(NULL);
-  const char *loop = loop_program(1, TURNS,
-                                  "v = s32[] reshape(x) e = s32[100000] iota(), iota_dimension=0\n"
-                                  "d = s32[] reduce(e, v), dimensions={0}, to_apply=less y = s32[1] reshape(d)");
-  const char *text = td_arena_printf(
-      &arena,
-      "HloModule narrow\nless { a = s32[] parameter(0) b = s32[] parameter(1) ROOT c = s32[] subtract(a, b) }%s",
-      strchr(loop, '\n'));
-  td_handle ramp = upload_ramp(session, gpu, 1);
-  expect_ramp(session, ramp, 1, 1);
-  size_t before = visits("cudaEventRecord");
-  ASSERT_OK(td_wait(session, start_run(session, gpu, compile(session, gpu, text), ramp, NULL), NULL));
-  ck_assert_uint_ge(visits("cudaEventRecord") - before, TURNS);
-}
-END_TEST
-
-static const char *const pools[] = {"repeating", "moving"};
-
-// Adds the ramp, in three kernels or more.
-static const char chain_lines[] =
-    "x = s32[600] parameter(0) e = s32[600] iota(), iota_dimension=0 a = s32[600] add(x, e)\n"
-    "b = s32[600] sort(a), dimensions={0}, to_apply=before r = s32[600] reverse(b), dimensions={0}\n"
-    "ROOT y = s32[600] sort(r), dimensions={0}, to_apply=before";
-
-// Each result is the next one's argument, as in training.
-static void run_chain(uint32_t gpu, int runs, bool uploads_between) {
-  td_handle program = compile(session, gpu, module_of(chain_lines)), value = upload_ramp(session, gpu, 600);
-  for (int i = 0; i < runs; i++) {
-    td_handle old = value;
-    value = start_run(session, gpu, program, old, NULL);
-    td_release(session, old);
-    expect_ramp(session, value, 600, 2 + i);
-    if (uploads_between) expect_ramp(session, upload_ramp(session, gpu, 1), 1, 1);
-  }
-}
-
-START_TEST(runs_reuse_a_graph_wherever_the_pool_puts_their_arrays) {
-  enum { RUNS = 30 };
-  setenv("TENSORD_SIM_POOLS", pools[_i], 1);
-  setenv("TENSORD_SIM_TRACE", "1", 1);
-  run_chain(start_on_gpu(NULL), RUNS, true);
-  ck_assert_msg(!graph_launches("failed"), "%s", server_log());
-  ck_assert_uint_le(graph_launches("missed"), 4);
-  ck_assert_uint_eq(graph_launches("hit") + graph_launches("captured") + graph_launches("missed"), RUNS);
-  if (!is_simulated()) return;
-  ck_assert_uint_le(visits("cudaGraphInstantiate"), 3);
-  ck_assert_uint_ge(_i ? visits("cudaGraphExecUpdate") : graph_launches("hit"), RUNS - 10);
-}
-END_TEST
-
-START_TEST(a_graph_that_fails_is_launched_step_by_step_and_then_tried_again) {
-  enum { RUNS = 30, PAUSE = 16 };
-  static const char *const faults[] = {"cudaStreamBeginCapture@1", "cudaGraphInstantiate@1", "cudaGraphExecUpdate@1",
-                                       "cudaGraphLaunch@1"};
-  setenv("TENSORD_SIM_POOLS", "moving", 1);
-  setenv("TENSORD_SIM_FAULT", faults[_i], 1);
-  run_chain(start_on_gpu(NULL), RUNS, true);
-  ck_assert_uint_eq(graph_launches("failed"), 1);
-  ck_assert_uint_eq(graph_launches("captured"), RUNS - 4 - 1 - PAUSE);
-  ck_assert_uint_eq(occurrences(server_log(), "launches failed"), 1);
-  ck_assert_uint_eq(occurrences(server_log(), "(cudaErrorMemoryAllocation)"), 1);
-}
-END_TEST
-
-// Arrays are freed in the stream of uploads, which the simulator runs no further until there is another.
-START_TEST(no_client_waits_for_memory_that_another_is_to_free) {
-  setenv("TENSORD_SIM_TRACE", "1", 1);
-  run_chain(start_on_gpu(NULL), 3, false);
-  ck_assert_uint_eq(visits("the pool makes a stream wait for another"), 0);
-}
-END_TEST
-
-START_TEST(clients_that_share_a_program_keep_their_own_data) {
-  enum { CLIENTS = 4, ROUNDS = 5, TURNS = 4 };
-  setenv("TENSORD_SIM_POOLS", pools[_i], 1);
-  uint32_t gpu = start_on_gpu(NULL);
-  td_session *clients[CLIENTS];
-  td_handle programs[CLIENTS], values[CLIENTS];
-  for (int c = 0; c < CLIENTS; c++) {
-    clients[c] = open_session();
-    programs[c] = compile(clients[c], gpu, adding_program(TURNS));
-    values[c] = start_run(clients[c], gpu, compile(clients[c], gpu, scale_program(40000, 100 * c, "x")),
-                          upload_ramp(clients[c], gpu, 40000), NULL);
-  }
-  for (int i = 0; i < ROUNDS * CLIENTS; i++) {
-    int c = i % CLIENTS;
-    td_handle old = values[c];
-    values[c] = start_run(clients[c], gpu, programs[c], old, NULL);
-    td_release(clients[c], old);
-  }
-  for (int c = 0; c < CLIENTS; c++) {
-    expect_ramp(clients[c], values[c], 40000, 100 * c + ROUNDS * TURNS);
-    td_disconnect(clients[c]);
-  }
-}
-END_TEST
+// ---- Sharing ----
 
 START_TEST(a_published_array_outlives_its_publisher_and_is_never_written) {
   uint32_t gpu = start_on_gpu(NULL);
@@ -486,10 +349,6 @@ Suite *td_test_suite(void) {
   tcase_add_test(tests, signals_to_the_whole_job_leave_the_worker_alone);
   tcase_add_test(tests, the_worker_ends_by_itself_when_the_server_dies);
   tcase_add_test(tests, the_quota_counts_arrays_and_runs);
-  tcase_add_test(tests, a_counted_loop_runs_as_a_graph_and_never_waits_for_the_host);
-  int pool_count = is_simulated() ? TD_COUNT(pools) : 1;
-  tcase_add_loop_test(tests, runs_reuse_a_graph_wherever_the_pool_puts_their_arrays, 0, pool_count);
-  tcase_add_loop_test(tests, clients_that_share_a_program_keep_their_own_data, 0, pool_count);
   tcase_add_loop_test(tests, a_runaway_holds_up_nobody_and_can_be_cancelled, 0, 2);
   tcase_add_test(tests, a_users_streams_take_turns_and_can_be_cancelled_while_they_wait);
   tcase_add_test(tests, a_published_array_outlives_its_publisher_and_is_never_written);
@@ -498,7 +357,6 @@ Suite *td_test_suite(void) {
   if (!is_simulated()) return suite;
   tests = add_case(suite, "simulated GPU");
   tcase_add_test(tests, a_program_runs_on_every_gpu);
-  tcase_add_test(tests, narrow_kernels_are_not_queued_as_if_they_were_short);
   tcase_add_test(tests, users_get_equal_shares_whatever_their_connections);
   tcase_add_test(tests, a_sticky_fault_fails_that_gpus_handles_and_nothing_else);
   tcase_add_test(tests, a_gpu_that_cannot_restart_is_reported_until_it_can);
@@ -506,7 +364,5 @@ Suite *td_test_suite(void) {
   tcase_add_test(tests, a_card_that_others_have_filled_refuses_the_array);
   tcase_add_test(tests, ptx_that_the_driver_refuses_comes_with_its_compilers_words);
   tcase_add_test(tests, a_server_that_stops_lets_its_worker_finish);
-  tcase_add_test(tests, no_client_waits_for_memory_that_another_is_to_free);
-  tcase_add_loop_test(tests, a_graph_that_fails_is_launched_step_by_step_and_then_tried_again, 0, 4);
   return suite;
 }

@@ -47,6 +47,12 @@ pid_t gpu_worker(void) {
   return found;
 }
 
+td_handle start_run(td_session *owner, uint32_t device, td_handle program, td_handle argument, td_future **run) {
+  td_handle result = 0;
+  ASSERT_OK(td_execute(owner, program, TD_HANDLES(argument), &(td_execute_options){device}, &result, run));
+  return result;
+}
+
 void inject(const char *fault) {
   write_file(path_of("next fault"), fault);
   ck_assert_int_eq(rename(path_of("next fault"), path_of("fault")), 0);

@@ -10,6 +10,8 @@ uint32_t start_on_gpu(const char *const *flags);
 uint32_t device_called(const char *name);
 // The child of this test's server that drives cuda:0.
 pid_t gpu_worker(void);
+// `run` may be NULL.
+td_handle start_run(td_session *owner, uint32_t device, td_handle program, td_handle argument, td_future **run);
 
 // The simulator fails once at this place, when it next passes it.
 void inject(const char *fault);

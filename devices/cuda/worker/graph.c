@@ -3,7 +3,6 @@
 #include <utlist.h>
 
 enum {
-  LEAST_LAUNCHES = 3,
   // For one stretch. Several clients may run it, and results that become arguments take turns at a few addresses.
   MOST_GRAPHS = 8,
   // Making a graph costs several times what launching its kernels does, so addresses first have to come back.
@@ -13,8 +12,9 @@ enum {
   // After a failure a stretch is launched step by step this many times, and twice as many after each further one.
   FIRST_PAUSE = 16,
   LONGEST_PAUSE = 1 << 16,
-  // In all graphs together. Each takes a few KiB of the card.
+  // In all graphs together. Each takes a few KiB of the card, and a graph itself counts as some.
   MOST_NODES = 1 << 15,
+  NODES_OF_A_GRAPH = 8,
 };
 
 // Two runs never use one graph at once, since it writes to memory that only one of them can have.
@@ -22,6 +22,8 @@ typedef struct graph {
   cudaGraphExec_t instance;
   uint64_t uses, last_use;
   void **addresses;  // Of the stretch's bases, and then of the workspace.
+  td_gpu_stretch *owner;
+  struct graph *prev, *next;  // Among all that have an instance.
 } graph;
 
 // A graph that is updated to whatever addresses one stream's run has. Launches of a graph wait for each other, so
@@ -33,116 +35,141 @@ typedef struct moving_graph {
   void *addresses[];
 } moving_graph;
 
-// KERNEL and COPY steps in a row that are entered only at the first, and are no longer than a batch.
+// The program's mutex guards it and its graphs.
 typedef struct td_gpu_stretch {
-  size_t first, end, launches;
-  int64_t ns;
+  td_gpu_program *program;
+  const td_stretch *source;
   TD_VECTOR(size_t) bases;
   TD_VECTOR(const td_gpu_library_step *) library_steps;
-  uint64_t clock, misses, pause, paused_until;
+  uint64_t last_use, misses, pause, pause_left;
   graph *graphs;  // NULL until it runs.
   moving_graph *moving_graphs;
 } stretch;
 
-static _Atomic size_t node_count;
+// The graphs of all programs. No program's mutex may be waited for while this one is held.
+static struct {
+  pthread_mutex_t mutex;
+  graph *least_recent;
+  size_t nodes;
+  _Atomic uint64_t clock;
+} all = {PTHREAD_MUTEX_INITIALIZER};
 
-// ---- Finding ----
+// ---- Listing ----
 
-// 0 for a step that cannot be in a stretch.
-static int64_t step_ns(const td_gpu_program *program, const td_plan_step *step, size_t *launches) {
-  *launches = 1;
-  if (step->kind == TD__STEP__KIND__COPY) return td_gpu_copy_ns(step->slices[0].bytes);
-  if (step->kind != TD__STEP__KIND__KERNEL) return 0;
-  const td_gpu_kernel *kernel = &program->kernels[step->index];
-  *launches = kernel->source->pass_count;
-  return kernel->pass_ns * kernel->source->pass_count;
-}
-
-static stretch measure(const td_gpu_program *program, const bool *is_target, size_t first) {
-  stretch found = {.first = first, .end = first};
-  for (; found.end < program->plan.step_count && (found.end == first || !is_target[found.end]); found.end++) {
-    size_t launches = 0;
-    int64_t ns = step_ns(program, &program->plan.steps[found.end], &launches);
-    if (!ns || found.ns + ns > TD_GPU_BATCH_NS) break;
-    found.ns += ns;
-    found.launches += launches;
-  }
-  return found;
-}
-
-void td_gpu_find_stretches(td_gpu_program *program) {
-  td_arena *arena = &program->base.arena;
-  const td_plan *plan = &program->plan;
-  bool *is_target = TD_NEW(arena, bool, plan->step_count + 1);
-  for (const td_plan_step *step = plan->steps; step < plan->steps + plan->step_count; step++) {
-    for (size_t i = 0; i < step->target_count; i++) is_target[step->targets[i]] = true;
-  }
-  const stretch **last_user = TD_NEW(arena, const stretch *, plan->base_count);
-  program->stretches = TD_NEW(arena, stretch *, plan->step_count);
-  for (size_t first = 0; first < plan->step_count;) {
-    stretch found = measure(program, is_target, first);
-    first = TD_MAX(found.end, first + 1);
-    if (found.launches < LEAST_LAUNCHES) continue;
-    stretch *kept = program->stretches[found.first] = TD_COPY(arena, stretch, &found, 1);
-    for (const td_plan_step *step = &plan->steps[found.first]; step < &plan->steps[found.end]; step++) {
-      for (const td_plan_slice *slice = step->slices; slice < step->slices + step->slice_count; slice++) {
-        if (last_user[slice->base] != kept) TD_PUSH(arena, &kept->bases, slice->base);
-        last_user[slice->base] = kept;
-      }
-      if (step->kind != TD__STEP__KIND__KERNEL) continue;
-      const td_gpu_library_step *library_step = &program->kernels[step->index].library_step;
-      if (library_step->source) TD_PUSH(arena, &kept->library_steps, library_step);
+// `last_user` is by base.
+static void describe_stretch(stretch *steps, const stretch **last_user) {
+  td_gpu_program *program = steps->program;
+  const td_stretch *source = steps->source;
+  for (const td_launch *launch = source->launches; launch < source->launches + source->count; launch++) {
+    const td_plan_step *step = &program->plan.steps[launch->step];
+    for (const td_plan_slice *slice = step->slices; slice < step->slices + step->slice_count; slice++) {
+      if (last_user[slice->base] != steps) TD_PUSH(&program->base.arena, &steps->bases, slice->base);
+      last_user[slice->base] = steps;
     }
+    if (step->kind != TD__STEP__KIND__KERNEL || launch->pass) continue;
+    const td_gpu_library_step *library_step = &program->kernels[step->index].library_step;
+    if (library_step->source) TD_PUSH(&program->base.arena, &steps->library_steps, library_step);
+  }
+}
+
+static size_t stretch_count(const td_gpu_program *program, size_t step) {
+  return program->segments[step] ? program->segments[step]->stretches.count : 0;
+}
+
+void td_gpu_list_stretches(td_gpu_program *program) {
+  td_arena *arena = &program->base.arena;
+  const stretch **last_user = TD_NEW(arena, const stretch *, program->plan.base_count);
+  program->stretches = TD_NEW(arena, stretch *, program->plan.step_count);
+  for (size_t step = 0; step < program->plan.step_count; step++) {
+    stretch *list = program->stretches[step] = TD_NEW(arena, stretch, stretch_count(program, step));
+    for (size_t i = 0; i < stretch_count(program, step); i++) {
+      list[i] = (stretch){program, &program->segments[step]->stretches.items[i]};
+      describe_stretch(&list[i], last_user);
+    }
+  }
+}
+
+// ---- Room ----
+
+static size_t node_count(const stretch *steps) {
+  return NODES_OF_A_GRAPH + steps->source->count;
+}
+
+// A graph that is still running is freed when it ends.
+static void destroy_instance(graph *old) {
+  if (!old->instance) return;
+  td_gpu_require(cudaGraphExecDestroy(old->instance), "a fault");
+  old->instance = NULL;
+  pthread_mutex_lock(&all.mutex);
+  DL_DELETE(all.least_recent, old);
+  all.nodes -= node_count(old->owner);
+  pthread_mutex_unlock(&all.mutex);
+}
+
+static void forget(graph *old) {
+  destroy_instance(old);
+  old->uses = old->last_use = 0;
+}
+
+static void note_use(graph *used, uint64_t now) {
+  pthread_mutex_lock(&all.mutex);
+  used->last_use = now;
+  if (used->instance) {
+    DL_DELETE(all.least_recent, used);
+    DL_APPEND(all.least_recent, used);
+  }
+  pthread_mutex_unlock(&all.mutex);
+}
+
+// Only a graph that has not run since this stretch last did gives way. Otherwise too many that take turns would each
+// be made anew every time.
+static bool make_room(const stretch *steps) {
+  for (;;) {
+    pthread_mutex_lock(&all.mutex);
+    graph *victim = all.nodes + node_count(steps) > MOST_NODES ? all.least_recent : NULL;
+    td_gpu_program *other = victim && victim->owner->program != steps->program ? victim->owner->program : NULL;
+    bool gives_way = victim && victim->last_use < steps->last_use && !(other && pthread_mutex_trylock(&other->mutex));
+    pthread_mutex_unlock(&all.mutex);
+    if (!gives_way) return !victim;
+    forget(victim);
+    if (other) pthread_mutex_unlock(&other->mutex);
   }
 }
 
 // ---- Making ----
 
-static td_status launch_steps(td_gpu_launcher *launcher, const stretch *steps) {
-  for (size_t i = steps->first; i < steps->end; i++) {
-    const td_plan_step *step = &launcher->program->plan.steps[i];
-    td_plan_locate(launcher->cursor, step);
-    uint32_t pass = 0;
-    do {
-      TD_TRY(td_gpu_launch(launcher, step, &pass, &(int64_t){0}));
-    } while (pass);
-  }
-  return NULL;
-}
-
-static td_status capture(td_gpu_launcher launcher, const stretch *steps, cudaGraph_t *captured) {
+static td_status capture(td_gpu_launcher launcher, const td_stretch *steps, cudaGraph_t *captured) {
   launcher.is_capturing = true;
   // In this mode other threads may go on with their own streams.
   TD_TRY(td_gpu_check(cudaStreamBeginCapture(launcher.stream, cudaStreamCaptureModeThreadLocal), "cannot capture it"));
-  td_status status = launch_steps(&launcher, steps);
+  td_status status = NULL;
+  for (size_t i = 0; i < steps->count && !status; i++) status = td_gpu_launch(&launcher, steps->launches[i]);
   td_status ending = td_gpu_check(cudaStreamEndCapture(launcher.stream, captured), "cannot capture it");
   if (ending) *captured = NULL;
-  td_plan_locate(launcher.cursor, &launcher.program->plan.steps[steps->first]);
   if (status) td_status_free(ending);
   return status ? status : ending;
 }
 
-// An update leaves the launches that are queued already as they were.
-static td_status install(const stretch *steps, cudaGraph_t captured, graph *target) {
-  if (target->instance) {
-    cudaGraphExecUpdateResultInfo info = {0};
-    td_status status = td_gpu_check(cudaGraphExecUpdate(target->instance, captured, &info), "cannot update it");
-    return td_status_append(status, ", with the result %d", info.result);
-  }
+static td_status instantiate(cudaGraph_t captured, graph *target) {
   cudaGraphExec_t instance = NULL;
   TD_TRY(td_gpu_check(cudaGraphInstantiate(&instance, captured, 0), "cannot instantiate it"));
   target->instance = instance;
-  node_count += steps->launches;
+  pthread_mutex_lock(&all.mutex);
+  DL_APPEND(all.least_recent, target);
+  all.nodes += node_count(target->owner);
+  pthread_mutex_unlock(&all.mutex);
   return NULL;
 }
 
-// A graph that is still running is freed when it ends.
-static void forget(const stretch *steps, graph *old) {
-  if (old->instance) {
-    td_gpu_require(cudaGraphExecDestroy(old->instance), "a fault");
-    node_count -= steps->launches;
-  }
-  *old = (graph){.addresses = old->addresses};
+// An update leaves the launches that are queued already as they were.
+static td_status install(cudaGraph_t captured, graph *target) {
+  if (!target->instance) return instantiate(captured, target);
+  cudaError_t error = cudaGraphExecUpdate(target->instance, captured, &(cudaGraphExecUpdateResultInfo){0});
+  if (error != cudaErrorGraphExecUpdateFailure) return td_gpu_check(error, "cannot update it");
+  // It has other nodes now: a copy is left out when a donation makes both sides the same.
+  cudaGetLastError();
+  destroy_instance(target);
+  return instantiate(captured, target);
 }
 
 // ---- Choosing ----
@@ -171,34 +198,35 @@ static graph *find_graph(const td_gpu_launcher *launcher, stretch *steps) {
   if (!steps->graphs) {
     steps->graphs = td_gpu_new(MOST_GRAPHS * (sizeof(graph) + address_count(steps) * sizeof(void *)));
     void **addresses = (void **)(steps->graphs + MOST_GRAPHS);
-    for (size_t i = 0; i < MOST_GRAPHS; i++) steps->graphs[i].addresses = addresses + i * address_count(steps);
+    for (size_t i = 0; i < MOST_GRAPHS; i++)
+      steps->graphs[i] = (graph){.addresses = addresses + i * address_count(steps), .owner = steps};
   }
   graph *oldest = steps->graphs;
   for (graph *candidate = steps->graphs; candidate < steps->graphs + MOST_GRAPHS; candidate++) {
     if (has_addresses(launcher, steps, candidate)) return candidate;
     if (candidate->last_use < oldest->last_use) oldest = candidate;
   }
-  forget(steps, oldest);
+  forget(oldest);
   note_addresses(launcher, steps, oldest);
   return oldest;
 }
 
 static moving_graph *add_moving_graph(stretch *steps, cudaStream_t stream) {
   moving_graph *added = td_gpu_new(sizeof *added + address_count(steps) * sizeof(void *));
-  added->graph.addresses = added->addresses;
+  added->graph = (graph){.addresses = added->addresses, .owner = steps};
   added->stream = stream;
   LL_PREPEND(steps->moving_graphs, added);
   return added;
 }
 
 // NULL if none is worth making yet. Unless `*is_ready` is set, the steps must first be captured into it.
-static graph *choose_graph(const td_gpu_launcher *launcher, stretch *steps, bool *is_ready) {
+static graph *choose_graph(const td_gpu_launcher *launcher, stretch *steps, uint64_t now, bool *is_ready) {
   moving_graph *own = NULL;
   LL_SEARCH_SCALAR(steps->moving_graphs, own, stream, launcher->stream);
   *is_ready = own && own->graph.instance && has_addresses(launcher, steps, &own->graph);
   if (*is_ready) return &own->graph;
   graph *fixed = find_graph(launcher, steps);
-  fixed->last_use = steps->clock;
+  note_use(fixed, now);
   *is_ready = fixed->instance != NULL;
   if (*is_ready || fixed->uses++ >= USES_BEFORE_CAPTURE) return fixed;
   if (steps->misses++ < MISSES_BEFORE_UPDATES) return NULL;
@@ -209,61 +237,70 @@ static graph *choose_graph(const td_gpu_launcher *launcher, stretch *steps, bool
 
 // Takes `cause`. Launching the steps one by one then shows whether that was more than the graph's fault.
 static void pause_after_failure(stretch *steps, graph *failed, td_status cause) {
-  forget(steps, failed);
-  steps->pause = steps->pause ? TD_MIN(2 * steps->pause, LONGEST_PAUSE) : FIRST_PAUSE;
-  steps->paused_until = steps->clock + steps->pause;
+  forget(failed);
+  steps->pause_left = steps->pause = steps->pause ? TD_MIN(2 * steps->pause, LONGEST_PAUSE) : FIRST_PAUSE;
   td_gpu_notice(td_status_prefix(cause, "a graph of %zu launches failed, so they go one by one the next %zu times",
-                                 steps->launches, (size_t)steps->pause));
+                                 steps->source->count, (size_t)steps->pause));
 }
 
-static td_graph_outcome launch_stretch(const td_gpu_launcher *launcher, stretch *steps) {
+// Needs the capture lock, for writing.
+static td_status make_graph(const td_gpu_launcher *launcher, const stretch *steps, graph *target) {
+  cudaGraph_t captured = NULL;
+  td_status status = capture(*launcher, steps->source, &captured);
+  if (!status) status = install(captured, target);
+  if (captured) td_gpu_require(cudaGraphDestroy(captured), "a fault");
+  note_addresses(launcher, steps, target);
+  return status;
+}
+
+static td_graph_outcome launch_stretch(const td_gpu_launcher *launcher, stretch *steps, uint64_t now) {
   bool is_ready = false;
-  graph *chosen = ++steps->clock > steps->paused_until ? choose_graph(launcher, steps, &is_ready) : NULL;
+  graph *chosen = steps->pause_left ? NULL : choose_graph(launcher, steps, now, &is_ready);
+  if (steps->pause_left) steps->pause_left--;
   if (!chosen) return TD_GRAPH_MISSED;
   td_status status = NULL;
   if (!is_ready) {
-    bool has_room = chosen->instance || node_count + steps->launches <= MOST_NODES;
+    bool has_room = chosen->instance || make_room(steps);
     if (!has_room || pthread_rwlock_trywrlock(&td_gpu_capture_lock)) return TD_GRAPH_MISSED;
-    cudaGraph_t captured = NULL;
-    status = capture(*launcher, steps, &captured);
-    if (!status) status = install(steps, captured, chosen);
-    if (captured) td_gpu_require(cudaGraphDestroy(captured), "a fault");
+    status = make_graph(launcher, steps, chosen);
     pthread_rwlock_unlock(&td_gpu_capture_lock);
-    note_addresses(launcher, steps, chosen);
   }
+  note_use(chosen, now);
   if (!status) status = td_gpu_check(cudaGraphLaunch(chosen->instance, launcher->stream), "cannot launch it");
   if (!status) return is_ready ? TD_GRAPH_HIT : TD_GRAPH_CAPTURED;
   pause_after_failure(steps, chosen, status);
   return TD_GRAPH_FAILED;
 }
 
-bool td_gpu_launch_graph(const td_gpu_launcher *launcher, int64_t *ns) {
+bool td_gpu_launch_graph(const td_gpu_launcher *launcher, size_t number) {
   td_gpu_program *program = launcher->program;
-  stretch *steps = program->stretches[launcher->cursor->step];
-  if (!steps) return false;
+  stretch *steps = &program->stretches[launcher->cursor->step][number];
   pthread_mutex_lock(&program->mutex);
-  td_graph_outcome outcome = launch_stretch(launcher, steps);
+  uint64_t now = ++all.clock;
+  td_graph_outcome outcome = launch_stretch(launcher, steps, now);
+  steps->last_use = now;
   pthread_mutex_unlock(&program->mutex);
   td_gpu_counted->graph_launches[outcome]++;
   if (outcome == TD_GRAPH_MISSED || outcome == TD_GRAPH_FAILED) return false;
   for (size_t i = 0; i < steps->library_steps.count; i++) td_gpu_count_call(steps->library_steps.items[i]);
-  *ns += steps->ns;
-  launcher->cursor->step = steps->end - 1;
   return true;
 }
 
+static void drop_graphs(stretch *steps) {
+  for (size_t i = 0; steps->graphs && i < MOST_GRAPHS; i++) forget(&steps->graphs[i]);
+  free(steps->graphs);
+  steps->graphs = NULL;
+  steps->misses = 0;
+  while (steps->moving_graphs) {
+    moving_graph *first = steps->moving_graphs;
+    steps->moving_graphs = first->next;
+    forget(&first->graph);
+    free(first);
+  }
+}
+
 void td_gpu_drop_graphs(td_gpu_program *program) {
-  for (size_t i = 0; i < program->plan.step_count; i++) {
-    stretch *steps = program->stretches[i];
-    if (!steps || !steps->graphs) continue;
-    for (size_t j = 0; j < MOST_GRAPHS; j++) forget(steps, &steps->graphs[j]);
-    free(steps->graphs);
-    steps->graphs = NULL;
-    while (steps->moving_graphs) {
-      moving_graph *first = steps->moving_graphs;
-      steps->moving_graphs = first->next;
-      forget(steps, &first->graph);
-      free(first);
-    }
+  for (size_t step = 0; step < program->plan.step_count; step++) {
+    for (size_t i = 0; i < stretch_count(program, step); i++) drop_graphs(&program->stretches[step][i]);
   }
 }

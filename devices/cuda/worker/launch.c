@@ -1,24 +1,5 @@
 #include "devices/cuda/worker/launch.h"
 
-#include <math.h>
-
-// Of a middling card.
-enum { LAUNCH_NS = 2000, BYTES_PER_NS = 500, THREADS_PER_NS = 100, BLOCKS_AT_ONCE = 100, MULTIPLIES_PER_NS = 20000 };
-
-// ---- Estimates ----
-
-int64_t td_gpu_pass_ns(const Td__Kernel *kernel) {
-  // A grid too small to fill the card still takes as long as one of its blocks.
-  double blocks = (double)kernel->tile_count, waves = fmax(blocks / BLOCKS_AT_ONCE, 1);
-  double ns = blocks * kernel->block_threads / THREADS_PER_NS + waves * kernel->tile_cost;
-  ns = fmax(ns, td_gpu_call_multiplies(kernel) / MULTIPLIES_PER_NS);
-  return LAUNCH_NS + (int64_t)fmin(ns, TD_GPU_BATCH_NS);
-}
-
-int64_t td_gpu_copy_ns(size_t bytes) {
-  return LAUNCH_NS + (int64_t)(bytes / BYTES_PER_NS);
-}
-
 // ---- Copies ----
 
 enum { COPY_THREADS = 256, WORD_BYTES = 16 };
@@ -97,44 +78,45 @@ static td_status queue_call(const td_gpu_launcher *launcher, const td_gpu_call *
 
 // False if the kernel itself has to run, this time.
 static bool call_library(td_gpu_launcher *launcher, td_gpu_library_step *step) {
-  td_status failure = NULL;
-  if (step->call) {
-    // A library loads code on first use. And cuDNN's handle has streams of its own, which a capture draws in until it
-    // ends: another client's call would then land in the graph.
-    pthread_rwlock_rdlock(&td_gpu_capture_lock);
-    failure = queue_call(launcher, step->call);
-    pthread_rwlock_unlock(&td_gpu_capture_lock);
-  }
+  // A library loads code on first use. And cuDNN's handle has streams of its own, which a capture draws in until it
+  // ends: another client's call would then land in the graph.
+  pthread_rwlock_rdlock(&td_gpu_capture_lock);
+  td_status failure = queue_call(launcher, step->call);
+  pthread_rwlock_unlock(&td_gpu_capture_lock);
   if (failure) {
     td_gpu_count_failed_call(step, failure);
     return false;
   }
   td_gpu_count_call(step);
-  launcher->library_calls += step->call != NULL;
-  return step->call != NULL;
+  launcher->library_calls++;
+  return true;
 }
 
-td_status td_gpu_launch(td_gpu_launcher *launcher, const td_plan_step *step, uint32_t *pass, int64_t *ns) {
-  void **slices = launcher->cursor->slices;
-  if (step->kind == TD__STEP__KIND__COPY) {
-    *ns += td_gpu_copy_ns(step->slices[0].bytes);
-    return td_gpu_copy(slices[0], slices[1], step->slices[0].bytes, launcher->stream);
-  }
-  td_gpu_kernel *kernel = &launcher->program->kernels[step->index];
+static td_status launch_pass(td_gpu_launcher *launcher, const td_plan_step *step, uint32_t pass) {
+  const td_gpu_kernel *kernel = &launcher->program->kernels[step->index];
   const Td__Kernel *source = kernel->source;
-  *ns += kernel->pass_ns;
-  if (!source->pass_count) return NULL;
-  td_gpu_library_step *library_step = &kernel->library_step;
-  if (launcher->is_capturing) {
-    // Our kernel must not take the call's place in a graph: it would stay there, and it rounds differently.
-    if (library_step->call) return queue_call(launcher, library_step->call);
-  } else if (*pass == 0 && library_step->source && call_library(launcher, library_step)) {
-    return NULL;
-  }
-  for (size_t i = 0; i < step->slice_count; i++) launcher->arguments[i] = (void *)&slices[i];
-  launcher->arguments[step->slice_count] = pass;
+  for (size_t i = 0; i < step->slice_count; i++) launcher->arguments[i] = (void *)&launcher->cursor->slices[i];
+  launcher->arguments[step->slice_count] = &pass;
   cudaError_t error = launch(kernel->function, source->tile_count, source->block_threads, source->shared_bytes,
                              launcher->arguments, launcher->stream);
-  *pass = (*pass + 1) % source->pass_count;
   return td_status_prefix(td_gpu_check(error, "cannot launch it"), "kernel %s", source->symbol);
+}
+
+td_status td_gpu_launch(td_gpu_launcher *launcher, td_launch what) {
+  const td_plan_step *step = &launcher->program->plan.steps[what.step];
+  td_plan_locate(launcher->cursor, step);
+  void **slices = launcher->cursor->slices;
+  if (step->kind == TD__STEP__KIND__COPY)
+    return td_gpu_copy(slices[0], slices[1], step->slices[0].bytes, launcher->stream);
+  td_gpu_kernel *kernel = &launcher->program->kernels[step->index];
+  td_gpu_library_step *library_step = &kernel->library_step;
+  if (!library_step->call) {
+    if (library_step->source && !what.pass && !launcher->is_capturing) td_gpu_count_call(library_step);
+    return launch_pass(launcher, step, what.pass);
+  }
+  // Our kernel must not take the call's place in a graph: it would stay there, and it rounds differently.
+  if (launcher->is_capturing) return queue_call(launcher, library_step->call);
+  if (call_library(launcher, library_step)) return NULL;
+  for (uint32_t pass = 0; pass < kernel->source->pass_count; pass++) TD_TRY(launch_pass(launcher, step, pass));
+  return NULL;
 }

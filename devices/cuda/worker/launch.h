@@ -1,9 +1,10 @@
-// Queuing a plan's KERNEL and COPY steps in a stream, and what they are expected to take.
+// Queuing a plan's KERNEL and COPY steps in a stream.
 #pragma once
 
 #include "devices/cuda/worker/program.h"
 
-// A stream's work is queued, waited for and cancelled in batches of about this long, by the estimates.
+// A stream's work is queued, waited for and cancelled in batches: whole graphs, or launches of at least this
+// long by the estimates.
 enum { TD_GPU_BATCH_NS = 500000 };
 
 // What a run launches with.
@@ -19,11 +20,6 @@ typedef struct td_gpu_launcher {
 
 void td_gpu_load_copy_kernel(void);
 
-// Rough, and never less than a launch takes.
-int64_t td_gpu_pass_ns(const Td__Kernel *kernel);
-int64_t td_gpu_copy_ns(size_t bytes);
-
-// Queues pass number `*pass` of the step that the cursor's slices are for, and moves `*pass` on, or to 0 after the
-// last. Adds its estimate to `*ns`.
-TD_MUST_USE td_status td_gpu_launch(td_gpu_launcher *launcher, const td_plan_step *step, uint32_t *pass, int64_t *ns);
+// Moves the cursor's slices, but not its step.
+TD_MUST_USE td_status td_gpu_launch(td_gpu_launcher *launcher, td_launch what);
 TD_MUST_USE td_status td_gpu_copy(void *to, const void *from, size_t bytes, cudaStream_t stream);

@@ -12,7 +12,6 @@ static pthread_mutex_t programs_mutex = PTHREAD_MUTEX_INITIALIZER;
 static td_status prepare_kernel(td_gpu_program *program, const Td__Kernel *source, td_gpu_kernel *kernel) {
   if (source->tile_count > INT32_MAX) return td_error(TD_INTERNAL, "kernel %s: its grid is too large", source->symbol);
   kernel->source = source;
-  kernel->pass_ns = td_gpu_pass_ns(source);
   TD_TRY(td_gpu_module_get_kernel(&program->module, source->symbol, &kernel->function));
   if (source->shared_bytes) {
     cudaError_t error =
@@ -37,6 +36,13 @@ static td_status load_kernels(td_gpu_program *program) {
   return NULL;
 }
 
+static void find_segments(td_gpu_program *program) {
+  bool *calls_library = TD_NEW(&program->base.arena, bool, program->source->n_kernels);
+  for (size_t i = 0; i < program->source->n_kernels; i++) calls_library[i] = program->kernels[i].library_step.call;
+  program->segments = td_find_segments(&program->base.arena, program->source, calls_library);
+  td_gpu_list_stretches(program);
+}
+
 static td_status build(void *context) {
   td_gpu_program *program = context;
   ProtobufCMessage *message = NULL;
@@ -47,7 +53,7 @@ static td_status build(void *context) {
   TD_TRY(td_program_describe(&program->base, executable));
   TD_TRY(td_plan_decode(&program->base, program->source, &program->plan));
   TD_TRY(load_kernels(program));
-  td_gpu_find_stretches(program);
+  find_segments(program);
   return NULL;
 }
 
@@ -106,11 +112,12 @@ static td_status upload_constants(td_gpu_program *program, cudaStream_t stream) 
   return NULL;
 }
 
-td_status td_gpu_program_use(td_gpu_program *program, cudaStream_t stream) {
+td_status td_gpu_program_use(td_gpu_program *program, cudaStream_t stream, bool *has_run_before) {
   pthread_mutex_lock(&program->mutex);
   td_status status = prepare(program);
   if (!status && program->plan.constant_bytes && !program->constants) status = upload_constants(program, stream);
   program->users += !status;
+  *has_run_before = program->run_count++;
   pthread_mutex_unlock(&program->mutex);
   return status;
 }
@@ -125,7 +132,7 @@ void td_gpu_program_let_go(td_gpu_program *program) {
 
 static void leave_card(td_gpu_program *program) {
   if (program->is_prepared) td_gpu_drop_graphs(program);
-  td_gpu_free(program->constants, NULL);
+  td_gpu_free(program->constants, program->plan.constant_bytes, NULL);
   program->constants = NULL;
 }
 
@@ -142,7 +149,9 @@ void td_gpu_programs_reclaim(void) {
 // As a task, because unloading may wait for the card.
 static void destroy(td_gpu_task *task) {
   td_gpu_program *program = TD_CONTAINER(task, td_gpu_program, task);
+  pthread_mutex_lock(&program->mutex);
   leave_card(program);
+  pthread_mutex_unlock(&program->mutex);
   for (size_t i = 0; program->kernels && i < program->source->n_kernels; i++) {
     td_gpu_call *call = program->kernels[i].library_step.call;
     if (call) call->destroy(call);

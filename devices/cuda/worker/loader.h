@@ -9,7 +9,7 @@ void td_gpu_unload(const td_cuda_message *message, void *body);
 td_gpu_program *td_gpu_program_named(uint64_t name);
 
 // Waits until the program can run. After success, let go of it once the run has been seen to end.
-TD_MUST_USE td_status td_gpu_program_use(td_gpu_program *program, cudaStream_t stream);
+TD_MUST_USE td_status td_gpu_program_use(td_gpu_program *program, cudaStream_t stream, bool *has_run_before);
 void td_gpu_program_let_go(td_gpu_program *program);
 // Frees the constants and the graphs of the programs that are not in use.
 void td_gpu_programs_reclaim(void);

@@ -7,13 +7,15 @@
 #include <uthash.h>
 
 #include "devices/cuda/worker/pinned.h"
+#include "devices/cuda/worker/spares.h"
 
 struct td_gpu_buffer {
   uint64_t name;
   size_t bytes;
-  void *address;        // NULL until it is first filled.
-  bool was_refused;     // A write found no memory, so the rest must not make it look whole.
-  uint64_t last_write;  // A position in the ring.
+  void *address;          // NULL until it is first filled.
+  bool was_refused;       // A write found no memory, so the rest must not make it look whole.
+  atomic_bool is_steady;  // See td_gpu_mark_steady.
+  uint64_t last_write;    // A position in the ring.
   UT_hash_handle hh;
 };
 
@@ -40,12 +42,19 @@ static struct {
 
 // ---- The pool ----
 
-void td_gpu_free(void *address, cudaStream_t stream) {
-  if (address) td_gpu_require(cudaFreeAsync(address, stream ? stream : memory.writes.stream), "a fault");
+void td_gpu_free(void *address, size_t bytes, cudaStream_t stream) {
+  if (!address) return;
+  td_gpu_require(cudaFreeAsync(address, stream ? stream : memory.writes.stream), "a fault");
+  td_gpu_count_block(-(int64_t)bytes);
+}
+
+void td_gpu_set_aside(void *address, size_t bytes) {
+  if (address) td_gpu_keep_spare(address, bytes, memory.writes.stream);
 }
 
 void td_gpu_trim(void) {
   memory.reclaim();
+  td_gpu_drop_spares(memory.writes.stream);
   // The pool lets go only of what the host has seen to be freed.
   td_gpu_require(cudaStreamSynchronize(memory.writes.stream), "a fault");
   pthread_rwlock_rdlock(&td_gpu_capture_lock);
@@ -54,8 +63,8 @@ void td_gpu_trim(void) {
 }
 
 td_status td_gpu_allocate(size_t bytes, cudaStream_t stream, void **address) {
-  *address = NULL;
-  if (!bytes) return NULL;
+  *address = bytes ? td_gpu_take_spare(bytes, stream) : NULL;
+  if (!bytes || *address) return NULL;
   cudaError_t error = cudaMallocFromPoolAsync(address, bytes, memory.pool, stream);
   if (error == cudaErrorMemoryAllocation) {
     cudaGetLastError();
@@ -64,6 +73,7 @@ td_status td_gpu_allocate(size_t bytes, cudaStream_t stream, void **address) {
     error = cudaMallocFromPoolAsync(address, bytes, memory.pool, stream);
   }
   if (error != cudaSuccess) *address = NULL;
+  if (*address) td_gpu_count_block((int64_t)bytes);
   return td_status_prefix(td_gpu_check(error, "other processes may be using it"), "the GPU has no room for %zu bytes",
                           bytes);
 }
@@ -89,9 +99,19 @@ void td_gpu_release(const td_cuda_message *message, void *body) {
   (void)body;
   td_gpu_buffer *buffer = find_buffer(message->subject);
   if (!buffer) return;
-  td_gpu_free(buffer->address, memory.writes.stream);
+  if (buffer->is_steady && buffer->last_write <= memory.writes.done) {
+    td_gpu_set_aside(buffer->address, buffer->bytes);
+  } else {
+    td_gpu_free(buffer->address, buffer->bytes, memory.writes.stream);
+  }
   HASH_DELETE(hh, memory.buffers, buffer);
   free(buffer);
+}
+
+void td_gpu_mark_steady(td_gpu_buffer *const *buffers, size_t count) {
+  for (size_t i = 0; i < count; i++) {
+    if (buffers[i]) buffers[i]->is_steady = true;
+  }
 }
 
 td_status td_gpu_buffers_to_fill(td_gpu_buffer *const *buffers, size_t count, cudaStream_t stream, void **addresses) {

@@ -15,7 +15,9 @@ void td_gpu_memory_close(void);
 // For use in the order of `stream`. NULL for no bytes.
 TD_MUST_USE td_status td_gpu_allocate(size_t bytes, cudaStream_t stream, void **address);
 // After the work in `stream`, which may be NULL if all use of the memory has been seen to end. Accepts NULL.
-void td_gpu_free(void *address, cudaStream_t stream);
+void td_gpu_free(void *address, size_t bytes, cudaStream_t stream);
+// Frees it so that it is likely to be given out again for the same size. All use of it must have been seen to end.
+void td_gpu_set_aside(void *address, size_t bytes);
 // Gives the card all that is not in use.
 void td_gpu_trim(void);
 
@@ -25,6 +27,8 @@ void td_gpu_write(const td_cuda_message *message, void *body);
 void td_gpu_read(const td_cuda_message *message, void *body);
 void td_gpu_release(const td_cuda_message *message, void *body);
 
+// A program that has run before uses these, so they are to be set aside when they are released.
+void td_gpu_mark_steady(td_gpu_buffer *const *buffers, size_t count);
 // Gives the addresses for work in `stream` that fills these buffers, or else that reads them. `event` is the caller's.
 TD_MUST_USE td_status td_gpu_buffers_to_fill(td_gpu_buffer *const *buffers, size_t count, cudaStream_t stream,
                                              void **addresses);

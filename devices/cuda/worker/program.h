@@ -4,6 +4,7 @@
 #include <pthread.h>
 #include <uthash.h>
 
+#include "core/plan/stretches.h"
 #include "devices/cuda/worker/libraries/calls.h"
 #include "devices/cuda/worker/ptx.h"
 #include "devices/plan.h"
@@ -12,7 +13,6 @@ typedef struct td_gpu_kernel {
   const Td__Kernel *source;
   cudaKernel_t function;
   td_gpu_library_step library_step;
-  int64_t pass_ns;  // An estimate.
 } td_gpu_kernel;
 
 typedef struct td_gpu_program {
@@ -20,12 +20,15 @@ typedef struct td_gpu_program {
   td_plan plan;
   const Td__Plan *source;
   td_gpu_kernel *kernels;
-  struct td_gpu_stretch **stretches;  // For each step, the stretch that it begins, or NULL.
+  // For each step: the segment that it begins, or NULL; and the graphs of that segment's stretches.
+  td_segment **segments;
+  struct td_gpu_stretch **stretches;
 
   pthread_mutex_t mutex;  // For the graphs, and for all below.
   bool is_prepared;
   td_status failure;
   size_t users;
+  uint64_t run_count;
   void *constants;  // On the card from the first run, and until memory is short.
 
   uint64_t name;

@@ -11,8 +11,9 @@
 #include "devices/cuda/worker/turns.h"
 
 enum {
-  // With the length of a batch, this bounds what a stream has queued on the card.
   MOST_MARKS = 4,
+  // A stream queues no more while this much waits behind the batch that the card is at. So a cancel comes soon.
+  LEAD_NS = (MOST_MARKS - 1) * TD_GPU_BATCH_NS,
   // Pinned memory for what a branch tests, and then for seeds on their way.
   TESTED_BYTES = 16,
   PINNED_BYTES = 4096,
@@ -32,6 +33,7 @@ typedef struct run {
   buffer_list *leaves;
   td_gpu_launcher launcher;
   bool uses_program;
+  bool is_steady;  // Its program has run before.
   void *temp;
   td_gpu_clocks *clocks;  // Once a plan that times itself has begun.
   const td_feed *feed;    // While it stands at one.
@@ -44,6 +46,7 @@ typedef struct mark {
   cudaEvent_t event;
   run *run;  // NULL if it only ends a batch.
   td_cuda_kind news;
+  int64_t ns;  // Of the work since the mark before.
 } mark;
 
 typedef struct stream {
@@ -55,7 +58,7 @@ typedef struct stream {
   size_t seed_bytes;
   mark marks[MOST_MARKS];
   size_t marks_set, marks_passed, marks_with_news;
-  int64_t unmarked_ns;
+  int64_t marked_ns, unmarked_ns;  // Of the work that the card has not been seen to pass.
   td_gpu_turn turn;
 
   pthread_mutex_t mutex;
@@ -76,6 +79,11 @@ static stream *streams, *spare_streams;
 // ---- Marks ----
 
 static void report_end(run *ended) {
+  if (ended->is_steady) {
+    const td_program *program = &ended->launcher.program->base;
+    td_gpu_set_aside(ended->temp, program->signature->temp_bytes);
+    td_gpu_set_aside(ended->launcher.workspace, program->workspace_bytes);
+  }
   if (ended->uses_program) td_gpu_program_let_go(ended->launcher.program);
   td_gpu_reply_outcome((td_cuda_message){TD_CUDA_ENDED, .subject = ended->stream_name}, ended->failure);
   free(ended->launcher.cursor);
@@ -90,6 +98,7 @@ static mark *oldest_mark(stream *self) {
 
 static void pass_oldest_mark(stream *self) {
   const mark *passed = &self->marks[self->marks_passed++ % MOST_MARKS];
+  self->marked_ns -= passed->ns;
   if (!passed->run) return;
   self->marks_with_news--;
   if (passed->news == TD_CUDA_ENDED) {
@@ -108,7 +117,8 @@ static void set_mark(stream *self, run *subject, td_cuda_kind news) {
   while (self->marks_with_news && td_gpu_event_has_happened(oldest_mark(self)->event)) pass_oldest_mark(self);
   if (self->marks_set - self->marks_passed == MOST_MARKS) await_oldest_mark(self);
   mark *added = &self->marks[self->marks_set++ % MOST_MARKS];
-  *added = (mark){added->event, subject, news};
+  *added = (mark){added->event, subject, news, self->unmarked_ns};
+  self->marked_ns += self->unmarked_ns;
   self->marks_with_news += subject != NULL;
   self->unmarked_ns = 0;
   td_gpu_require(cudaEventRecord(added->event, self->cuda), "a fault");
@@ -116,6 +126,10 @@ static void set_mark(stream *self, run *subject, td_cuda_kind news) {
 
 static void end_batch(stream *self) {
   set_mark(self, NULL, TD_CUDA_ENDED);
+}
+
+static void keep_pace(stream *self) {
+  while (oldest_mark(self) && self->marked_ns - oldest_mark(self)->ns >= LEAD_NS) await_oldest_mark(self);
 }
 
 static void await_all(stream *self) {
@@ -137,6 +151,7 @@ static void take_turn(run *self) {
 static bool should_stop(void *context) {
   run *self = context;
   if (self->stream->unmarked_ns >= TD_GPU_BATCH_NS) end_batch(self->stream);
+  keep_pace(self->stream);
   take_turn(self);
   return self->is_cancelled || self->failure;
 }
@@ -153,18 +168,37 @@ static void queue_seed(stream *self, char *destination, size_t bytes) {
   }
 }
 
-static bool launch_passes(run *self, const td_plan_step *step) {
-  uint32_t pass = 0;
-  do {
-    self->failure = td_gpu_launch(&self->launcher, step, &pass, &self->stream->unmarked_ns);
-  } while (pass && !should_stop(self));
-  return !pass && !self->failure;
+static bool launch_singly(run *self, const td_stretch *stretch) {
+  for (size_t i = 0; i < stretch->count; i++) {
+    if (i && should_stop(self)) return false;
+    self->failure = td_gpu_launch(&self->launcher, stretch->launches[i]);
+    self->stream->unmarked_ns += stretch->launches[i].ns;
+  }
+  return !self->failure;
 }
 
-static bool launch_timed(run *self, const td_plan_step *step) {
+// Of the cursor's step. Moves the cursor to its last.
+static bool launch_segment(run *self) {
+  td_plan_cursor *cursor = self->launcher.cursor;
+  const td_segment *segment = self->launcher.program->segments[cursor->step];
+  if (!segment) self->failure = td_error(TD_INTERNAL, "the plan jumps into a loop");
+  for (size_t i = 0; segment && i < segment->stretches.count; i++) {
+    const td_stretch *stretch = &segment->stretches.items[i];
+    if (i && should_stop(self)) return false;
+    if (!self->clocks && td_gpu_launch_graph(&self->launcher, i)) {
+      self->stream->unmarked_ns += stretch->ns;
+    } else if (!launch_singly(self, stretch)) {
+      return false;
+    }
+  }
+  if (segment) cursor->step = segment->end - 1;
+  return segment != NULL;
+}
+
+static bool launch_timed(run *self) {
   uint64_t earlier_calls = self->launcher.library_calls;
   td_gpu_clocks_start(self->clocks);
-  bool is_queued = launch_passes(self, step);
+  bool is_queued = launch_segment(self);
   td_gpu_clocks_stop(self->clocks, self->launcher.library_calls > earlier_calls);
   return is_queued;
 }
@@ -179,8 +213,7 @@ static bool work(void *context, const td_plan_step *step, void *const *slices) {
     self->failure = td_gpu_clocks_book(&self->clocks, step, slices, self->stream->cuda);
     return !self->failure;
   }
-  if (self->clocks) return launch_timed(self, step);
-  return td_gpu_launch_graph(&self->launcher, &self->stream->unmarked_ns) || launch_passes(self, step);
+  return (self->clocks ? launch_timed : launch_segment)(self);
 }
 
 static void fetch(void *context, void *value, const void *slice, size_t bytes) {
@@ -210,20 +243,37 @@ static td_status equip(stream *self) {
   return NULL;
 }
 
+// From a run of the same program that is queued whole, and so is done with it by the time that this one begins.
+static void inherit_working_memory(run *self) {
+  const stream *owner = self->stream;
+  for (size_t i = owner->marks_passed; i < owner->marks_set; i++) {
+    const mark *queued = &owner->marks[i % MOST_MARKS];
+    run *earlier = queued->news == TD_CUDA_ENDED ? queued->run : NULL;
+    if (!earlier || earlier->launcher.program != self->launcher.program) continue;
+    if (earlier->temp) self->temp = earlier->temp;
+    if (earlier->launcher.workspace) self->launcher.workspace = earlier->launcher.workspace;
+    earlier->temp = earlier->launcher.workspace = NULL;
+  }
+}
+
 // All of its memory is taken here, so that it cannot run short half way.
 static td_status begin(run *self) {
   td_gpu_launcher *launcher = &self->launcher;
   td_gpu_program *program = launcher->program;
   TD_TRY(equip(self->stream));
   cudaStream_t cuda = launcher->stream = self->stream->cuda;
-  TD_TRY(td_gpu_program_use(program, cuda));
+  bool has_run_before = false;
+  TD_TRY(td_gpu_program_use(program, cuda, &has_run_before));
   self->uses_program = true;
+  self->is_steady = has_run_before;
   size_t count = program->base.parameter_leaf_count;
   td_gpu_buffer **buffers = self->leaves->buffers;
   void **addresses = self->leaves->addresses;
   TD_TRY(td_gpu_buffers_to_read(buffers, count, cuda, self->stream->written, addresses));
-  TD_TRY(td_gpu_allocate(program->base.signature->temp_bytes, cuda, &self->temp));
-  TD_TRY(td_gpu_allocate(program->base.workspace_bytes, cuda, &launcher->workspace));
+  if (self->is_steady) td_gpu_mark_steady(buffers, self->leaves->count);
+  inherit_working_memory(self);
+  if (!self->temp) TD_TRY(td_gpu_allocate(program->base.signature->temp_bytes, cuda, &self->temp));
+  if (!launcher->workspace) TD_TRY(td_gpu_allocate(program->base.workspace_bytes, cuda, &launcher->workspace));
   TD_TRY(td_gpu_buffers_to_fill(buffers + count, program->base.result_leaf_count, cuda, addresses + count));
   launcher->arguments = (void **)td_gpu_new((program->plan.most_slices + 1) * sizeof(void *));
   return td_plan_start(&program->plan, self->temp, program->constants, addresses, addresses + count, &launcher->cursor);
@@ -280,11 +330,17 @@ static void stop_at_feed(run *self) {
   td_gpu_reply((td_cuda_message){TD_CUDA_AT_FEED, feed, self->stream_name}, NULL);
 }
 
+static void free_working_memory(run *self) {
+  const td_program *program = &self->launcher.program->base;
+  td_gpu_free(self->launcher.workspace, program->workspace_bytes, self->stream->cuda);
+  td_gpu_free(self->temp, program->signature->temp_bytes, self->stream->cuda);
+  self->temp = self->launcher.workspace = NULL;
+}
+
 static void end(run *self) {
   stream *owner = self->stream;
   td_gpu_clocks_close(self->clocks);
-  td_gpu_free(self->launcher.workspace, owner->cuda);
-  td_gpu_free(self->temp, owner->cuda);
+  if (self->uses_program && !self->is_steady) free_working_memory(self);
   pthread_mutex_lock(&owner->mutex);
   DL_DELETE(owner->runs, self);
   update(owner);

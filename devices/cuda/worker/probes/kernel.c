@@ -42,7 +42,7 @@ td_status td_probe_run(td_gpu_module *module, const char *name, td_probe_data *d
   void *address = NULL;
   td_status status = td_gpu_allocate(sizeof *data, stream, &address);
   if (!status) status = launch(kernel, address, data, stream);
-  td_gpu_free(address, stream);
+  td_gpu_free(address, sizeof *data, stream);
   td_gpu_require(cudaStreamSynchronize(stream), "a fault");
   td_gpu_require(cudaStreamDestroy(stream), "a fault");
   return status;

@@ -1,0 +1,34 @@
+// How a GPU runs a plan: as stretches of launches, each of which is one CUDA graph. The worker runs them, and `explain`
+// counts them.
+#pragma once
+
+#include "core/base/arena.h"
+#include "proto/executable.pb-c.h"
+
+// A graph cannot be stopped, so a stretch is no longer than this by estimate, unless it is a single launch.
+enum { TD_LONGEST_STRETCH_NS = 8000000 };
+
+// A copy, one pass of a kernel, or the library's call in place of all passes.
+typedef struct td_launch {
+  uint32_t step, pass;
+  int64_t ns;  // An estimate.
+} td_launch;
+
+typedef struct td_stretch {
+  const td_launch *launches;
+  size_t count;
+  int64_t ns;
+} td_stretch;
+
+// Steps that are entered only at the first and need nothing of the host: kernels, copies, and short counted loops of
+// them, which are written out.
+typedef struct td_segment {
+  size_t end;  // The step after it.
+  TD_VECTOR(td_stretch) stretches;
+} td_segment;
+
+// Gives for each step the segment that it begins, or NULL. `calls_library` is by kernel. The plan's step numbers and
+// kernel numbers must be in range.
+td_segment **td_find_segments(td_arena *arena, const Td__Plan *plan, const bool *calls_library);
+
+int64_t td_gpu_copy_ns(uint64_t bytes);
