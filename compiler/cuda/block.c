@@ -93,22 +93,23 @@ static void add_call_attribute(ll_function *f, ll_value call, const char *name) 
 ll_value gpu_assembly(ll_function *f, gpu_effect effect, LLVMTypeRef result, const char *text, size_t count,
                       ll_value *operands) {
   td_text constraints = {0};
-  bool is_structure = LLVMGetTypeKind(result) == LLVMStructTypeKind, reads = effect == GPU_JOINS_WARP_AND_READS;
-  for (unsigned i = 0; i < (is_structure ? LLVMCountStructElementTypes(result) : 1); i++) {
-    td_text_printf(f->arena, &constraints, "%s=%c", i ? "," : "",
+  bool is_structure = LLVMGetTypeKind(result) == LLVMStructTypeKind, uses_memory = effect == GPU_USES_MEMORY;
+  unsigned result_count =
+      is_structure ? LLVMCountStructElementTypes(result) : LLVMGetTypeKind(result) != LLVMVoidTypeKind;
+  for (unsigned i = 0; i < result_count; i++)
+    td_text_printf(f->arena, &constraints, ",=%c",
                    register_class(is_structure ? LLVMStructGetTypeAtIndex(result, i) : result));
-  }
   LLVMTypeRef *types = TD_NEW(f->arena, LLVMTypeRef, count);
   for (size_t i = 0; i < count; i++)
     td_text_printf(f->arena, &constraints, ",%c", register_class(types[i] = LLVMTypeOf(operands[i])));
-  if (reads) td_text_printf(f->arena, &constraints, ",~{memory}");
+  if (uses_memory) td_text_printf(f->arena, &constraints, ",~{memory}");
   LLVMTypeRef signature = LLVMFunctionType(result, types, (unsigned)count, false);
-  ll_value code = LLVMGetInlineAsm(signature, text, strlen(text), constraints.items, constraints.count, reads, false,
-                                   LLVMInlineAsmDialectATT, false);
+  ll_value code = LLVMGetInlineAsm(signature, text, strlen(text), constraints.items + 1, constraints.count - 1,
+                                   uses_memory, false, LLVMInlineAsmDialectATT, false);
   ll_value call = LLVMBuildCall2(f->builder, signature, code, operands, (unsigned)count, "");
   add_call_attribute(f, call, "nounwind");
   add_call_attribute(f, call, "willreturn");
-  if (!reads) add_call_attribute(f, call, "memory");  // With 0, it means none.
+  if (!uses_memory) add_call_attribute(f, call, "memory");  // With 0, it means none.
   if (effect != GPU_PURE) add_call_attribute(f, call, "convergent");
   return call;
 }

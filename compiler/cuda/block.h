@@ -41,9 +41,9 @@ void gpu_store_shared(ll_function *f, td_type type, ll_value value, ll_value arr
 // A scalar if there is one part.
 ll_value gpu_gather(ll_function *f, const ll_value *parts, int count);
 
-// What LLVM must know of an instruction: that all the threads of a warp do it together, and that it reads memory.
-typedef enum gpu_effect { GPU_PURE, GPU_JOINS_WARP, GPU_JOINS_WARP_AND_READS } gpu_effect;
-// PTX, in which $0 and so on stand for the results, which may be a structure, and then for the operands.
+// What LLVM must know of an instruction: that all the threads of a warp do it together, and that it uses memory.
+typedef enum gpu_effect { GPU_PURE, GPU_JOINS_WARP, GPU_USES_MEMORY } gpu_effect;
+// PTX, in which $0 and so on stand for the results, which may be none or a structure, and then for the operands.
 ll_value gpu_assembly(ll_function *f, gpu_effect effect, LLVMTypeRef result, const char *text, size_t count,
                       ll_value *operands);
 

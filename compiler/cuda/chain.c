@@ -54,7 +54,6 @@ static void load_fixed_factors(const ll_scope *s, chain *c) {
     gpu_lay_out_tile(tiles[i], &c->fixed_bytes);
   }
   gpu_fill_tiles(s, tiles, c->found.count, c->thread, gpu_dynamic_shared_array(f));
-  gpu_barrier(f);
   for (size_t i = 0; i < c->found.count; i++) {
     score *own = &c->scores[i];
     own->fixed = TD_NEW(f->arena, ll_value, (size_t)own->depth_bytes / GPU_MMA_BYTES * 4);
@@ -264,9 +263,11 @@ static void start_sums(ll_scope *s, chain *c) {
 }
 
 // Enough for a turn to outlast its loads, and few enough to leave registers for a second block.
-static int64_t choose_steps(const kir_stage *stage, const kir_chain *found) {
-  int64_t bytes = stage->loops[found->scores[0].sum->value].extent * (int64_t)td_type_size(found->scores[0].type);
-  return found->product.a || found->count > 1 || bytes > 2 * KIR_DEPTH_BYTES ? 32 : 64;
+static int64_t choose_steps(const kir_stage *stage, const chain *c) {
+  const kir_score_product *first = c->found.scores;
+  if (multiplies(c)) return c->other.type == TD_F32 && c->columns.size > 64 ? 16 : 32;
+  int64_t bytes = stage->loops[first->sum->value].extent * (int64_t)td_type_size(first->type);
+  return c->found.count > 1 || bytes > 2 * KIR_DEPTH_BYTES ? 32 : 64;
 }
 
 gpu_launch gpu_emit_chain(ll_scope *s, const gpu_place *place) {
@@ -278,10 +279,10 @@ gpu_launch gpu_emit_chain(ll_scope *s, const gpu_place *place) {
   c.mask = gpu_find_mask(stage, &c.found);
   c.lane = gpu_find_lane(f, place->thread);
   c.rows = gpu_axis_of_loop(stage, c.found.row_loop, tiling.rows);
-  c.steps = gpu_axis_of_loop(stage, c.found.step_loop, choose_steps(stage, &c.found));
   c.columns = (gpu_axis){ll_order_loops(stage, c.found.product.columns, LL_NO_LOOP), tiling.columns};
   c.other = (gpu_tile){c.found.product.b, kir_tensor_core_type(f->target, stage->accumulators.items[0].term),
                        &c.columns, &c.steps};
+  c.steps = gpu_axis_of_loop(stage, c.found.step_loop, choose_steps(stage, &c));
   lay_out(s, &c);
 
   uint64_t tiled = KIR_BIT(c.found.row_loop) | c.found.product.columns | KIR_BIT(c.found.step_loop);

@@ -27,7 +27,20 @@ void gpu_multiply_fragments(ll_function *f, td_type type, const ll_value rows[4]
 void gpu_load_squares(ll_function *f, ll_value address, bool is_transposed, ll_value words[4]) {
   const char *text = is_transposed ? "ldmatrix.sync.aligned.m8n8.x4.trans.shared.b16 {$0, $1, $2, $3}, [$4];"
                                    : "ldmatrix.sync.aligned.m8n8.x4.shared.b16 {$0, $1, $2, $3}, [$4];";
-  emit_four(f, GPU_JOINS_WARP_AND_READS, ll_type(f, TD_U32, 1), text, 1, &address, words);
+  emit_four(f, GPU_USES_MEMORY, ll_type(f, TD_U32, 1), text, 1, &address, words);
+}
+
+void gpu_start_copy(ll_function *f, ll_value to, ll_value from, ll_value exists) {
+  LLVMTypeRef word = ll_type(f, TD_U32, 1);
+  ll_value bytes = LLVMConstInt(word, 16, false);
+  ll_value operands[] = {to, from, exists ? LLVMBuildSelect(f->builder, exists, bytes, LLVMConstNull(word), "") : NULL};
+  const char *text =
+      exists ? "cp.async.cg.shared.global [$0], [$1], 16, $2;" : "cp.async.cg.shared.global [$0], [$1], 16;";
+  gpu_assembly(f, GPU_USES_MEMORY, LLVMVoidTypeInContext(f->context), text, exists ? 3 : 2, operands);
+}
+
+void gpu_await_copies(ll_function *f) {
+  gpu_assembly(f, GPU_USES_MEMORY, LLVMVoidTypeInContext(f->context), "cp.async.wait_all;", 0, NULL);
 }
 
 ll_value gpu_round_to_tf32(ll_function *f, ll_value values) {

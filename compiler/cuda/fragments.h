@@ -24,5 +24,10 @@ void gpu_multiply_fragments(ll_function *f, td_type type, const ll_value rows[4]
 // Four squares of 8 lines of 16 bytes. Lane 8i + k gives the address of line k of square i, and words[i] is the word
 // `member` of its line `group`. A transposed square is one of 8 by 8 halves.
 void gpu_load_squares(ll_function *f, ll_value address, bool is_transposed, ll_value words[4]);
+// Starts to copy 16 bytes from global to shared memory, past the registers. Unless `exists`, which may be NULL, they
+// are zeros.
+void gpu_start_copy(ll_function *f, ll_value to, ll_value from, ll_value exists);
+// Those of this thread.
+void gpu_await_copies(ll_function *f);
 // What the tensor cores take for these f32.
 ll_value gpu_round_to_tf32(ll_function *f, ll_value values);

@@ -2,8 +2,8 @@
 
 #include <string.h>
 
-#include "compiler/cuda/block.h"
 #include "compiler/cuda/estimate.h"
+#include "compiler/cuda/nest.h"
 #include "compiler/kernel/analysis.h"
 
 // CUDA allows 32,764 bytes of parameters.
@@ -85,7 +85,9 @@ static gpu_launch emit_single_stage(ll_function *f, const gpu_place *place) {
   // Or ptxas would spill registers to fit one block more.
   if (launch.blocks) annotate(f, "minctasm", launch.shared_bytes ? 1 : 2);
   if (!launch.blocks) launch = gpu_emit_transpose(&s, place);
-  return launch.blocks ? launch : gpu_emit_nest(&s, place, true);
+  if (launch.blocks) return launch;
+  s = ll_stage_scope(f, gpu_join_odd_rows(f->target, s.stage));
+  return gpu_emit_nest(&s, place, true);
 }
 
 // A block takes one part through all the stages.

@@ -20,6 +20,8 @@ typedef struct gpu_nest {
 } gpu_nest;
 
 gpu_nest gpu_plan_nest(const td_target *target, const kir_stage *stage, bool is_alone);
+// Rows of odd length have no aligned vectors, but the whole array may. Returns the stage with one loop if so.
+const kir_stage *gpu_join_odd_rows(const td_target *target, const kir_stage *stage);
 gpu_nest gpu_plan_scan(const td_target *target, const kir_stage *stage);
 
 // Binds the space's loops to its point or vector of this number. `mask` may be NULL.

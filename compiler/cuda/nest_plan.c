@@ -3,6 +3,7 @@
 
 #include "compiler/cuda/nest.h"
 #include "compiler/kernel/analysis.h"
+#include "compiler/kernel/loops.h"
 #include "compiler/target/cost.h"
 
 enum {
@@ -59,7 +60,8 @@ static bool are_mostly_wide(kir_accesses accesses, size_t loop, int lanes) {
     bool is_wide = ll_is_aligned(access->index, loop, lanes);
     // LLVM 19 loads 16 bytes as four words, whatever their alignment.
     if (!is_wide && (!access->load || lanes == ACCESS_BYTES)) return false;
-    *(is_wide ? &wide : &narrow) += kir_trip_count(access->index->stage, access->index->loops);
+    double count = kir_trip_count(access->index->stage, access->index->loops);
+    *(is_wide ? &wide : &narrow) += TD_MIN(count, (double)kir_element_count(access->buffer, access->type));
   }
   return wide >= narrow;
 }
@@ -68,9 +70,14 @@ static bool are_mostly_wide(kir_accesses accesses, size_t loop, int lanes) {
 static int widest_lanes(const kir_stage *stage, size_t loop) {
   if (loop == LL_NO_LOOP || !ll_may_vectorize(stage, loop) || (stage->follows && loop == 0)) return 1;
   kir_accesses accesses = kir_list_accesses(stage);
+  // Of the accesses that a reduction makes most often.
   size_t widest = 0;
-  for (size_t i = 0; i < accesses.count; i++) {
-    if (accesses.items[i].index->loops & KIR_BIT(loop)) widest = TD_MAX(widest, td_type_size(accesses.items[i].type));
+  double most = 0;
+  for (const kir_access *a = accesses.items; a < TD_END(accesses); a++) {
+    double count = kir_trip_count(stage, a->index->loops & kir_loops_of_kind(stage, KIR_REDUCTION));
+    if (!(a->index->loops & KIR_BIT(loop)) || count < most) continue;
+    widest = TD_MAX(count > most ? 0 : widest, td_type_size(a->type));
+    most = count;
   }
   int lanes = widest ? (int)(ACCESS_BYTES / widest) : 1;
   while (lanes > 1 && ((size_t)lanes * stage->live.count > MAX_VECTOR_NODES || !are_mostly_wide(accesses, loop, lanes)))
@@ -141,6 +148,16 @@ gpu_nest gpu_plan_nest(const td_target *target, const kir_stage *stage, bool is_
     n.units = make_space(target, stage, KIR_PARALLEL, across, widest_lanes(stage, across));
   }
   return n;
+}
+
+const kir_stage *gpu_join_odd_rows(const td_target *target, const kir_stage *stage) {
+  if (stage->loop_count < 2 || stage->accumulators.count || stage->follows ||
+      kir_trip_count(stage, UINT64_MAX) > INT32_MAX)
+    return stage;
+  int lanes = gpu_plan_nest(target, stage, true).units.lanes;
+  if (lanes >= 4) return stage;
+  const kir_stage *flat = kir_flatten_loops(stage);
+  return gpu_plan_nest(target, flat, true).units.lanes > 2 * lanes ? flat : stage;
 }
 
 gpu_nest gpu_plan_scan(const td_target *target, const kir_stage *stage) {

@@ -56,6 +56,10 @@ static int64_t dense_bytes(kir_nodes loads, size_t loop) {
   return bytes;
 }
 
+static bool is_scattered(const gpu_tile *tile) {
+  return tile->runs_along_points && !tile->is_transposed;
+}
+
 void gpu_lay_out_tile(gpu_tile *tile, int64_t *bytes) {
   kir_nodes loads = list_loads(tile->factor);
   int64_t size = (int64_t)td_type_size(tile->type);
@@ -70,6 +74,10 @@ void gpu_lay_out_tile(gpu_tile *tile, int64_t *bytes) {
     if ((index->loops & KIR_BIT(gpu_innermost(fast))) && !ll_is_aligned(index, gpu_innermost(fast), tile->lanes))
       tile->lanes /= 2;
   }
+  tile->is_copied = tile->factor->kind == KIR_LOAD && tile->factor->count == 1 && tile->type != TD_F32 &&
+                    !is_scattered(tile) && tile->lanes * size == ACCESS_BYTES &&
+                    ll_is_aligned(tile->factor->operands[0], gpu_innermost(fast), tile->lanes) &&
+                    kir_factor(tile->factor->operands[0], gpu_innermost(fast)) == 1;
   // With an odd number of accesses to a line, the lines of a square lie in different banks.
   tile->pitch = ((tile->is_transposed ? tile->points : tile->depth)->size * size) | ACCESS_BYTES;
   tile->offset = *bytes;
@@ -83,15 +91,12 @@ typedef struct gpu_piece {
   const gpu_tile *tile;
   ll_scope s;
   ll_value point, step;
+  ll_value shared, slot;
   ll_value is_in_tile, is_in_sum;  // NULL if always.
 } piece;
 
 static int64_t vector_count(const gpu_tile *tile) {
   return tile->points->size * tile->depth->size / tile->lanes;
-}
-
-static bool is_scattered(const gpu_tile *tile) {
-  return tile->runs_along_points && !tile->is_transposed;
 }
 
 static void place_piece(ll_function *f, piece *p, ll_value number) {
@@ -104,8 +109,21 @@ static void place_piece(ll_function *f, piece *p, ll_value number) {
   p->step = tile->runs_along_points ? slow : fast;
 }
 
+static int64_t pitch_in_elements(const gpu_tile *tile) {
+  return tile->pitch / (int64_t)td_type_size(tile->type);
+}
+
+static void start_copy(piece *p) {
+  ll_function *f = p->s.f;
+  const kir_node *load = p->tile->factor;
+  ll_value from = ll_element_address(&p->s, load->buffer, load->type, ll_emit_first_lane(&p->s, load->operands[0]));
+  ll_region copied = p->is_in_tile ? ll_begin_if(f, p->is_in_tile, NULL, 0) : (ll_region){0};
+  gpu_start_copy(f, ll_address(f, load->type, p->shared, p->slot), from, p->is_in_sum);
+  if (p->is_in_tile) ll_end_if(f, &copied);
+}
+
 // Emits only its loads.
-static piece begin_piece(const ll_scope *outer, const gpu_tile *tile, ll_value thread, ll_value turn) {
+static piece begin_piece(const ll_scope *outer, const gpu_tile *tile, ll_value thread, ll_value turn, ll_value shared) {
   ll_function *f = outer->f;
   piece p = {tile, ll_inner_scope(outer)};
   ll_value number = ll_scale_add(f, turn, GPU_BLOCK_THREADS, thread);
@@ -116,27 +134,36 @@ static piece begin_piece(const ll_scope *outer, const gpu_tile *tile, ll_value t
   place_piece(f, &p, number);
   gpu_bind_axis(&p.s, tile->points, p.point, tile->runs_along_points ? tile->lanes : 1);
   p.is_in_sum = gpu_bind_axis(&p.s, tile->depth, p.step, tile->runs_along_points ? 1 : tile->lanes);
+  p.shared = ll_address(f, TD_U8, shared, ll_index(f, tile->offset));
+  p.slot = ll_scale_add(f, tile->is_transposed ? p.step : p.point, pitch_in_elements(tile),
+                        tile->is_transposed ? p.point : p.step);
+  if (tile->is_copied) start_copy(&p);
   kir_nodes loads = list_loads(tile->factor);
-  for (size_t i = 0; i < loads.count; i++) ll_emit(&p.s, loads.items[i]);
+  for (size_t i = 0; i < loads.count && !tile->is_copied; i++) ll_emit(&p.s, loads.items[i]);
   return p;
 }
 
-static void finish_piece(piece *p, ll_value shared) {
+static void finish_piece(piece *p) {
   ll_function *f = p->s.f;
   const gpu_tile *tile = p->tile;
+  if (tile->is_copied) return;
   td_type word = kir_word_type(tile->type);
-  int64_t pitch = tile->pitch / (int64_t)td_type_size(word);
   ll_value value = ll_emit_lanes(&p->s, tile->factor);
   if (tile->type == TD_F32) value = gpu_round_to_tf32(f, value);
   if (p->is_in_sum) value = LLVMBuildSelect(f->builder, p->is_in_sum, value, LLVMConstNull(LLVMTypeOf(value)), "");
-  ll_value slot =
-      tile->is_transposed ? ll_scale_add(f, p->step, pitch, p->point) : ll_scale_add(f, p->point, pitch, p->step);
-  shared = ll_address(f, TD_U8, shared, ll_index(f, tile->offset));
   ll_region stored = p->is_in_tile ? ll_begin_if(f, p->is_in_tile, NULL, 0) : (ll_region){0};
-  if (!is_scattered(tile)) gpu_store_shared(f, word, value, shared, slot);
+  if (!is_scattered(tile)) gpu_store_shared(f, word, value, p->shared, p->slot);
   for (int i = 0; is_scattered(tile) && i < tile->lanes; i++)
-    gpu_store_shared(f, word, ll_pick_lanes(f, value, 1, i, 1), shared, ll_offset(f, slot, i * pitch));
+    gpu_store_shared(f, word, ll_pick_lanes(f, value, 1, i, 1), p->shared,
+                     ll_offset(f, p->slot, i * pitch_in_elements(tile)));
   if (p->is_in_tile) ll_end_if(f, &stored);
+}
+
+static void await_tiles(ll_function *f, gpu_tile *const *tiles, size_t count) {
+  bool has_copies = false;
+  for (size_t i = 0; i < count; i++) has_copies |= tiles[i]->is_copied;
+  if (has_copies) gpu_await_copies(f);
+  if (count) gpu_barrier(f);
 }
 
 static int64_t piece_count(const gpu_tile *tile) {
@@ -150,14 +177,15 @@ void gpu_fill_tiles(const ll_scope *s, gpu_tile *const *tiles, size_t count, ll_
   for (size_t i = 0; i < count; i++) {
     int64_t total = piece_count(tiles[i]);
     for (int64_t turn = 0; turn < total && total <= MOST_WRITTEN_PIECES; turn++)
-      TD_PUSH(f->arena, &pieces, begin_piece(s, tiles[i], thread, ll_index(f, turn)));
+      TD_PUSH(f->arena, &pieces, begin_piece(s, tiles[i], thread, ll_index(f, turn), shared));
     if (total <= MOST_WRITTEN_PIECES) continue;
     ll_region turns = ll_begin_loop(f, ll_index(f, 0), NULL, 0);
-    piece p = begin_piece(s, tiles[i], thread, turns.counter);
-    finish_piece(&p, shared);
+    piece p = begin_piece(s, tiles[i], thread, turns.counter, shared);
+    finish_piece(&p);
     ll_end_loop(f, &turns, 1, ll_index(f, total));
   }
-  for (size_t i = 0; i < pieces.count; i++) finish_piece(&pieces.items[i], shared);
+  for (size_t i = 0; i < pieces.count; i++) finish_piece(&pieces.items[i]);
+  await_tiles(f, tiles, count);
 }
 
 // ---- Fragments ----
@@ -201,7 +229,6 @@ void gpu_begin_pipeline(gpu_pipeline *p, ll_value first, ll_value end, ll_value 
   ll_function *f = p->s->f;
   p->axis->origin = first;
   gpu_fill_tiles(p->s, p->tiles, p->count, p->thread, copy_for(p, first));
-  if (p->count) gpu_barrier(f);
   p->loop = ll_begin_loop(f, first, carried, count);
   p->end = end;
   p->pieces.count = 0;
@@ -210,15 +237,14 @@ void gpu_begin_pipeline(gpu_pipeline *p, ll_value first, ll_value end, ll_value 
   p->axis->origin = LLVMBuildSelect(f->builder, ll_less(f, next, end), next, p->loop.counter, "");
   for (size_t i = 0; i < p->count && p->axis->loops.tile_points > p->axis->size; i++) {
     for (int64_t turn = 0; turn < piece_count(p->tiles[i]); turn++)
-      TD_PUSH(f->arena, &p->pieces, begin_piece(p->s, p->tiles[i], p->thread, ll_index(f, turn)));
+      TD_PUSH(f->arena, &p->pieces, begin_piece(p->s, p->tiles[i], p->thread, ll_index(f, turn), copy_for(p, next)));
   }
   p->axis->origin = p->loop.counter;
   p->shared = copy_for(p, p->loop.counter);
-  p->next_shared = copy_for(p, next);
 }
 
 void gpu_end_pipeline(gpu_pipeline *p) {
-  for (size_t i = 0; i < p->pieces.count; i++) finish_piece(&p->pieces.items[i], p->next_shared);
-  if (p->count) gpu_barrier(p->s->f);
+  for (size_t i = 0; i < p->pieces.count; i++) finish_piece(&p->pieces.items[i]);
+  await_tiles(p->s->f, p->tiles, p->count);
   ll_end_loop(p->s->f, &p->loop, p->axis->size, p->end);
 }

@@ -32,12 +32,14 @@ typedef struct gpu_tile {
   // Set by gpu_lay_out_tile.
   bool runs_along_points;  // In global memory.
   bool is_transposed;      // In shared memory, a line has one step of all the points.
+  bool is_copied;          // It is a plain load, which needs no registers on its way.
   int lanes;
   int64_t offset, pitch;  // In bytes.
 } gpu_tile;
 
 // Places it at `*bytes`, and moves that on.
 void gpu_lay_out_tile(gpu_tile *tile, int64_t *bytes);
+// Ends with a barrier.
 void gpu_fill_tiles(const ll_scope *s, gpu_tile *const *tiles, size_t count, ll_value thread, ll_value shared);
 // For one mma: the 16 points from `first`, at this many bytes of depth.
 void gpu_load_rows(ll_function *f, const gpu_tile *tile, const gpu_lane *lane, ll_value shared, ll_value first,
@@ -59,7 +61,7 @@ typedef struct gpu_pipeline {
   // Within the loop, where the axis has the origin of this turn.
   ll_value shared;
   ll_region loop;
-  ll_value end, next_shared;
+  ll_value end;
   TD_VECTOR(struct gpu_piece) pieces;
 } gpu_pipeline;
 

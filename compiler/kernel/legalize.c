@@ -73,12 +73,13 @@ static bool is_slow_conversion(const kir_node *node, const td_target *target) {
          (node->operands[0]->type == TD_S8 || node->operands[0]->type == TD_U8);
 }
 
-// The byte becomes the last digits of 2^23.
+// The integer's bits become the last digits of 2^23.
 static kir_node *convert_byte(kir_node *byte) {
-  int bias = byte->type == TD_S8 ? 128 : 0;
+  bool is_nibble = kir_applies(byte, TD_OP_CONVERT) && td_type_is_packed(byte->operands[0]->type);
+  unsigned count = is_nibble ? 16 : 256, bias = byte->type == TD_S8 ? count / 2 : 0;
   kir_node *word = kir_convert(TD_U32, kir_bitcast(TD_U8, byte));
-  kir_node *sum = kir_bitcast(TD_F32, kir_binary(TD_OP_XOR, word, kir_bits_like(word, 0x4B000000U + (unsigned)bias)));
-  return kir_sub(sum, kir_like(sum, 0x1p23 + bias));
+  word = kir_binary(TD_OP_XOR, kir_and(word, kir_bits_like(word, count - 1)), kir_bits_like(word, 0x4B000000 + bias));
+  return kir_sub(kir_bitcast(TD_F32, word), kir_real(byte->stage, TD_F32, 0x1p23 + bias));
 }
 
 static bool is_illegal(const kir_node *node, const td_target *target) {

@@ -103,6 +103,16 @@ kir_stage *kir_cut_into_parts(kir_stage *stage, int64_t part_count) {
   return kir_finish_rewrite(&r);
 }
 
+kir_stage *kir_flatten_loops(const kir_stage *stage) {
+  kir_rewriter r = kir_begin_rewrite(stage, NULL);
+  kir_node *rest = kir_add_loop(r.to, KIR_PARALLEL, (int64_t)kir_trip_count(stage, UINT64_MAX));
+  for (size_t i = stage->loop_count; i--;) {
+    r.counters[i] = i ? kir_modulus(rest, stage->loops[i].extent) : rest;
+    rest = kir_quotient(rest, stage->loops[i].extent);
+  }
+  return kir_finish_rewrite(&r);
+}
+
 kir_stage *kir_put_loops_first(kir_stage *stage, uint64_t loops) {
   if (!(loops & (loops + 1))) return stage;
   kir_rewriter r = kir_begin_rewrite(stage, NULL);

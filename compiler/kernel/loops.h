@@ -9,6 +9,8 @@ kir_stage *kir_simplify_loops(kir_stage *stage);
 // Cuts the first loops into `part_count` equal runs, and puts each buffer's slab in its place. The count is the product
 // of the extents of some loops, and of a divisor of the next one's.
 kir_stage *kir_cut_into_parts(kir_stage *stage, int64_t part_count);
+// For a stage with only parallel loops: makes them one, at the price of divisions.
+kir_stage *kir_flatten_loops(const kir_stage *stage);
 // `loops` is a set of parallel ones.
 kir_stage *kir_put_loops_first(kir_stage *stage, uint64_t loops);
 

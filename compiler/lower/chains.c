@@ -10,7 +10,6 @@
 
 enum {
   LEAST_SIDE = 64,  // Of the scores. Smaller ones would leave most of a block idle.
-  LEAST_GROWTH = 2,
   MOST_COLUMNS = 256,
   // Every sink repeats the ops that it needs.
   MOST_SINKS = 8,
@@ -39,10 +38,10 @@ static region *region_of(const finder *f, const td_instruction *x) {
 static bool makes_scores(const td_instruction *x) {
   if (x->opcode != TD_OP_DOT || x->attributes->dot.lhs_contracting.count != 1) return false;
   const td_shape *lhs = x->operands[0]->shape;
-  int64_t depth = lhs->dims[x->attributes->dot.lhs_contracting.items[0]], most = td_count_of(x) / LEAST_GROWTH;
+  int64_t depth = lhs->dims[x->attributes->dot.lhs_contracting.items[0]], count = td_count_of(x);
   return td_type_is(lhs->type, TD_CLASS_FLOAT) && lhs->type != TD_F64 && td_working_type(x->shape->type) == TD_F32 &&
-         depth > 1 && depth <= KIR_MOST_INNER_BYTES / 2 && most >= LEAST_SIDE * LEAST_SIDE / LEAST_GROWTH &&
-         td_count_of(x->operands[0]) <= most && td_count_of(x->operands[1]) <= most;
+         depth > 1 && depth <= KIR_MOST_INNER_BYTES / 2 && count >= LEAST_SIDE * LEAST_SIDE &&
+         td_count_of(x->operands[0]) <= count && td_count_of(x->operands[1]) <= count;
 }
 
 static bool keeps_points(const td_instruction *x) {

@@ -341,8 +341,13 @@ static int64_t pending_bytes(const fuser *f, const group *g) {
 static bool steps_aside(const fuser *f, const group *open, const group *next) {
   enum { SMALLER_SHARE = 16 };
   if (!open->steps.count || is_small(open)) return false;
-  int64_t largest = 0;
-  for (size_t i = 0; i < next->touches.count; i++) largest = TD_MAX(largest, next->touches.items[i].buffer->bytes);
+  int64_t largest = 0, written = 0;
+  for (const touch *t = next->touches.items; t < TD_END(next->touches); t++) {
+    largest = TD_MAX(largest, t->buffer->bytes);
+    written += t->is_written ? t->buffer->bytes : 0;
+  }
+  // On a GPU so does one that sums columns, as the gradient of a norm has between its steps along rows.
+  if (f->is_gpu && written <= largest / SMALLER_SHARE && pending_bytes(f, open)) return true;
   return is_small(next) || largest <= pending_bytes(f, open) / SMALLER_SHARE;
 }
 

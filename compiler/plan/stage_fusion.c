@@ -182,8 +182,8 @@ static double bytes_written_by(const td_step *step) {
 static bool would_wait(const fuser *f, const td_step *earlier, const td_step *newest, double passed_bytes) {
   enum { SMALLER_SHARE = 16 };
   double bytes = bytes_written_by(newest);
-  return td_is_far(f->draft->target, passed_bytes, 0) && bytes * SMALLER_SHARE > bytes_written_by(earlier) &&
-         !find_unneeded_stores(f, earlier, newest);
+  return bytes > (double)td_cached_bytes(f->draft->target) && td_is_far(f->draft->target, passed_bytes, 0) &&
+         bytes * SMALLER_SHARE > bytes_written_by(earlier) && !find_unneeded_stores(f, earlier, newest);
 }
 
 // Returns the position of the merged step, or SIZE_MAX.

@@ -71,6 +71,9 @@ static const struct {
     {"a scatter of packed rows", 0, "st.global.u8", 0,
      "x = s4[7,6] parameter(0) i = s32[50,1] parameter(1) u = s4[50,6] parameter(2)\n"
      "ROOT y = s4[7,6] scatter(x, i, u), " ROW_SCATTER ", to_apply=add_s4"},
+    {"rows of odd length, as one", 1, "st.global.v4", 0,
+     "x = bf16[23,3001] parameter(0) b = bf16[3001] parameter(1) c = bf16[23,3001] broadcast(b), dimensions={1}\n"
+     "ROOT y = bf16[23,3001] add(x, c)"},
     {"reversed vectors", 1, WIDE_LOAD, 0, "x = f32[9,64] parameter(0) ROOT y = f32[9,64] reverse(x), dimensions={1}"},
     {"guarded vectors", 1, WIDE_LOAD, 0, "x = f32[9,64] parameter(0) ROOT y = f32[12,72] pad(x, low), padding=1_2x4_4"},
     {"guarded lanes", 1, "ld.global.v4", 0,

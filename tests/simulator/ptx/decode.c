@@ -322,23 +322,51 @@ static void require_modifiers(decoder *d, const char *const *names) {
 }
 #define REQUIRE_MODIFIERS(d, ...) require_modifiers(d, (const char *const[]){__VA_ARGS__, NULL})
 
+// An access of 16 bytes.
+static sim_instruction take_wide_access(decoder *d, sim_kind kind, sim_space space) {
+  sim_instruction access = d->parser->pattern;
+  access.kind = kind;
+  access.space = space;
+  access.bytes = access.count = 4;
+  sim_expect(d->parser, "[");
+  access.operands[0] = sim_take_operand(d->parser);
+  access.immediate = take_displacement(d);
+  return access;
+}
+
 // Each lane loads a row, with all the checks of a load, and then the warp deals the elements out.
 static void decode_matrix_load(decoder *d) {
   REQUIRE_MODIFIERS(d, "sync", "aligned", "m8n8", "x4", "shared", "b16");
-  sim_instruction load = d->parser->pattern, spread = load;
-  load.kind = SIM_LOAD;
-  load.space = SIM_SHARED;
-  load.bytes = load.count = 4;
+  sim_instruction spread = d->parser->pattern;
   spread.kind = SIM_SPREAD;
   spread.is_transposed = take_modifier(d, "trans");
   if (take_vector(d, spread.operands) != 4) reject(d);
   sim_expect(d->parser, ",");
-  sim_expect(d->parser, "[");
-  load.operands[0] = sim_take_operand(d->parser);
-  load.immediate = take_displacement(d);
+  sim_instruction load = take_wide_access(d, SIM_LOAD, SIM_SHARED);
   for (int i = 0; i < 4; i++) load.operands[1 + i] = spread.operands[4 + i] = scratch(d);
   *append(d, load.kind) = load;
   *append(d, spread.kind) = spread;
+}
+
+// A cp.async is done at once. Other threads see it after a barrier, and that checks that it has been waited for.
+static void decode_copy(decoder *d) {
+  REQUIRE_MODIFIERS(d, "async");
+  bool starts = !take_modifier(d, "wait_all");
+  append(d, SIM_COPYING)->immediate = starts;
+  if (!starts) return;
+  REQUIRE_MODIFIERS(d, "cg", "shared", "global");
+  sim_instruction store = take_wide_access(d, SIM_STORE, SIM_SHARED);
+  sim_expect(d->parser, ",");
+  sim_instruction load = take_wide_access(d, SIM_LOAD, SIM_GLOBAL);
+  if (next_operand(d) != constant(d, 16)) reject(d);
+  uint32_t source_bytes = sim_is(d->parser->token, ",") ? next_operand(d) : constant(d, 16);
+  for (int i = 1; i <= 4; i++) load.operands[i] = store.operands[i] = scratch(d);
+  *append(d, load.kind) = load;
+  for (int i = 1; i <= 4; i++) {
+    uint32_t is_read = compute(d, "setp.ge.u32", NULL, scratch(d), SOURCES(source_bytes, constant(d, 4 * (uint64_t)i)));
+    compute(d, "selp.u32", NULL, load.operands[i], SOURCES(load.operands[i], constant(d, 0), is_read));
+  }
+  *append(d, store.kind) = store;
 }
 
 static void decode_matrix_product(decoder *d) {
@@ -424,6 +452,7 @@ void sim_decode(sim_parser *parser, sim_token spelling) {
       {"trap", decode_end},
       {"ldmatrix", decode_matrix_load},
       {"mma", decode_matrix_product},
+      {"cp", decode_copy},
   };
   decoder d = {parser, spelling, .rounding = FE_TONEAREST};
   split_spelling(&d);

@@ -107,6 +107,9 @@ static void run_lanes(sim_machine *machine, sim_warp *warp, uint32_t lanes, uint
       continue;
     case SIM_LOAD:
     case SIM_STORE: sim_access(machine, warp, instruction, active); continue;
+    case SIM_COPYING:
+      warp->copying = instruction->immediate ? warp->copying | active : warp->copying & ~active;
+      continue;
     case SIM_BRANCH:
       if (active == lanes) {
         at = instruction->immediate;
@@ -163,6 +166,7 @@ static uint32_t lanes_of(const sim_launch *launch, uint32_t warp) {
 static void start_warp(sim_machine *machine, sim_warp *warp, uint32_t number) {
   warp->first_thread = number * SIM_LANES;
   warp->alive = warp->ready = lanes_of(machine->launch, number);
+  warp->copying = 0;
   memset(warp->next, 0, sizeof warp->next);
   memset(warp->local, SIM_POISON, SIM_LANES * machine->launch->kernel->local.bytes);
   fill(warp->rows[SIM_ROW_BLOCK], machine->block);
@@ -179,6 +183,11 @@ static bool pass_barrier(sim_machine *machine, sim_warp *warps, uint32_t warp_co
     if (absent) {
       sim_stop(machine, SIM_DIVERGED, &machine->launch->kernel->code.items[at], i * SIM_LANES + __builtin_ctz(absent),
                "divergent barrier: this thread has exited or waits at another one");
+    }
+    if (warps[i].copying) {
+      sim_stop(machine, SIM_RACE, &machine->launch->kernel->code.items[at],
+               i * SIM_LANES + __builtin_ctz(warps[i].copying),
+               "race: this thread has not waited for its asynchronous copies");
     }
     warps[i].ready = warps[i].alive;
     send_to(&warps[i], warps[i].alive, at + 1);

@@ -8,6 +8,7 @@ typedef struct sim_warp {
   uint8_t *local;  // Of all its lanes, one after another.
   uint32_t first_thread;
   uint32_t alive, ready;  // Lanes. One that is alive and not ready waits at a shuffle or a barrier.
+  uint32_t copying;       // Lanes.
   uint32_t next[SIM_LANES];
 } sim_warp;
 

@@ -68,6 +68,7 @@ typedef enum sim_kind {
   // The whole warp does these two together.
   SIM_SPREAD,    // The second half of an ldmatrix. operands: 4 results, and the 4 words of the lane's row.
   SIM_MULTIPLY,  // An mma. operands: 4 of D, 4 of A, 2 of B, 4 of C. `immediate` is the factors' td_type.
+  SIM_COPYING,   // Notes whether the lanes have asynchronous copies under way: `immediate`.
   SIM_BRANCH,    // To the instruction `immediate`.
   SIM_BARRIER,
   SIM_EXIT,
