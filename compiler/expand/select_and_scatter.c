@@ -52,14 +52,18 @@ static bool has_cells(const td_instruction *instruction) {
          covered <= 4 * (double)td_count_of(instruction);
 }
 
-// For each cell, the element of `x` for one of the windows that cover it. They are numbered in their order.
-static hlo_value take_window(td_rewriter *r, const td_window *window, int64_t number, hlo_value x, hlo_value filler) {
-  int64_t *low = TD_NEW(r->arena, int64_t, x->shape->rank), *high = TD_NEW(r->arena, int64_t, x->shape->rank);
+// For each point of the cells, the element of `x` for one of the windows over it. They are numbered in their order.
+static hlo_value take_window(td_rewriter *r, const td_window *window, td_ints dims, td_ints of_cells, int64_t number,
+                             hlo_value x, hlo_value filler) {
+  int64_t *low = TD_NEW(r->arena, int64_t, dims.count), *high = TD_NEW(r->arena, int64_t, dims.count);
+  int64_t *unpadded = TD_COPY(r->arena, int64_t, dims.items, dims.count);
   for (size_t d = x->shape->rank; d--; number /= overlap_of(window, d)) {
-    high[d] = number % overlap_of(window, d);
-    low[d] = overlap_of(window, d) - 1 - high[d];
+    int64_t cell = of_cells.items[d];
+    unpadded[cell] = x->shape->dims[d];
+    high[cell] = number % overlap_of(window, d);
+    low[cell] = overlap_of(window, d) - 1 - high[cell];
   }
-  return td_emit_pad(r, x, filler, low, high);
+  return td_emit_pad(r, td_emit_broadcast(r, x, (td_ints){dims.count, unpadded}, of_cells), filler, low, high);
 }
 
 // Each element lies in one cell at most, so it can ask whether that cell's windows selected it. No scatter is needed.
@@ -87,9 +91,8 @@ static hlo_value send_by_cells(td_rewriter *r, const td_instruction *instruction
   positions = td_emit_reshape(r, td_emit_pad(r, positions, nowhere, window->pad_low.items, high), dims);
   hlo_value result = td_emit_splat(r, initial, dims);
   for (int64_t number = 0; number < overlap; number++) {
-    hlo_value target = td_emit_broadcast(r, take_window(r, window, number, selected, nowhere), dims, of_cells);
-    hlo_value source =
-        td_emit_broadcast(r, take_window(r, window, number, instruction->operands[1], initial), dims, of_cells);
+    hlo_value target = take_window(r, window, dims, of_cells, number, selected, nowhere);
+    hlo_value source = take_window(r, window, dims, of_cells, number, instruction->operands[1], initial);
     hlo_value sent = td_emit_calling(r, TD_OP_MAP, NULL, instruction->called[1], TD_VALUES(result, source));
     result = td_emit_select(r, td_emit_compare(r, TD_DIR_EQ, positions, target), sent, result);
   }

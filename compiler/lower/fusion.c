@@ -155,10 +155,12 @@ static bool is_cheaper_fused(const fuser *f, const td_instruction *x) {
     return false;
   double count = (double)td_count_of(x), size = (double)td_type_size(x->shape->type), distance = 2 * count * size;
   // A GPU has no cache between a block's own memory and what all share. One distant reader sends the array there.
-  bool is_near = f->target->kind == TD_TARGET_CUDA ? !(r->flags & DISTANT) : r->flags & NEARBY;
+  bool is_gpu = f->target->kind == TD_TARGET_CUDA, is_near = is_gpu ? !(r->flags & DISTANT) : r->flags & NEARBY;
   double byte = td_traffic_cost(f->target, is_near ? TD_MIN(distance, (double)f->target->local_bytes) : distance);
   double stored = (r->evaluations - 1 + (c->has_reduction ? 0 : 2)) * size * byte;
-  double fused = (r->evaluations - 1) * (c->cost + c->loaded_bytes * byte);
+  // A GPU computes while it waits for memory.
+  double loads = c->loaded_bytes * byte,
+         fused = (r->evaluations - 1) * (is_gpu ? TD_MAX(c->cost, loads) : c->cost + loads);
   // Packing takes one vector at a time and prefetches one array. Threads may also cut a product into more tiles than
   // its size suggests.
   if (is_prologue) fused += 2 * r->evaluations * (c->cost + TD_MAX(c->loaded_bytes - size, 0) * byte);
