@@ -1,5 +1,6 @@
 #include "compiler/compile.h"
 
+#include "compiler/assembler/assembler.h"
 #include "compiler/cpu/backend.h"
 #include "compiler/cuda/backend.h"
 #include "compiler/describe.h"
@@ -78,6 +79,16 @@ static td_status generate_code(const td_code_request *request) {
 #endif
 }
 
+// If this fails, the driver has its own try at the PTX.
+static td_assembly assemble(td_arena *arena, const td_compile_options *options, Td__Plan *plan) {
+  td_assembly outcome = {0};
+  if (options->target.kind != TD_TARGET_CUDA || !plan->n_objects) return outcome;
+  td_status status = td_assemble(arena, options->assembler, options->target.compute_capability, plan, &outcome.report);
+  if (status) outcome.failure = td_arena_printf(arena, "%s", td_status_message(status));
+  td_status_free(status);
+  return outcome;
+}
+
 static td_status compile_plan(td_module *module, const td_compile_options *options, Td__Executable *executable) {
   td_plan_draft draft;
   TD_TRY(td_schedule(module, options, &draft));
@@ -103,7 +114,7 @@ static td_status compile_plan(td_module *module, const td_compile_options *optio
   list_largest_temporaries(&draft, executable->signature);
   TD_TRY(generate_code(&request));
   add_kernel_state(module->arena, executable);
-  return td_dump_plan(options, module, &draft, executable);
+  return td_dump_plan(options, module, &draft, executable, assemble(module->arena, options, executable->plan));
 }
 
 td_status td_compile(td_module *module, const td_compile_options *options, Td__Executable **executable) {
@@ -123,5 +134,5 @@ td_status td_compile(td_module *module, const td_compile_options *options, Td__E
   result->code_case = TD__EXECUTABLE__CODE_MODULE;
   result->module = (ProtobufCBinaryData){bytes.size, (uint8_t *)bytes.data};
   result->signature->temp_bytes = td_evaluation_temp_bytes(module);
-  return td_dump_plan(options, module, NULL, result);
+  return td_dump_plan(options, module, NULL, result, (td_assembly){0});
 }

@@ -6,6 +6,7 @@
 #include <math.h>
 #include <stdlib.h>
 
+#include "compiler/figures.h"
 #include "compiler/kernel/analysis.h"
 #include "compiler/pass_list.h"
 #include "compiler/plan/flow.h"
@@ -20,7 +21,9 @@ typedef struct writer {
   const td_module *module;
   const td_plan_draft *draft;
   const Td__Executable *executable;
+  td_assembly assembly;
   json_t *root;
+  const td_machine_code *machine_code;  // By kernel. NULL unless the plan is for a GPU.
   bool lacks_memory;
   td_map shapes;  // As text, by buffer.
 } writer;
@@ -34,6 +37,14 @@ static json_t *put(writer *w, json_t *parent, const char *key, json_t *value) {
 
 static void put_count(writer *w, json_t *parent, const char *key, uint64_t count) {
   put(w, parent, key, json_integer((json_int_t)TD_MIN(count, INT64_MAX)));
+}
+
+static void put_real(writer *w, json_t *parent, const char *key, double value) {
+  put(w, parent, key, json_real(fmin(value, DBL_MAX)));
+}
+
+static void put_large_count(writer *w, json_t *parent, const char *key, double count) {
+  put_count(w, parent, key, count < 0x1p63 ? (uint64_t)count : UINT64_MAX);
 }
 
 // Nothing for NULL.
@@ -76,10 +87,30 @@ static void put_arrays(writer *w, json_t *object, const td_flow_node *node) {
     put_text(w, outputs, NULL, shape_of(w, node->outputs.items[i], node->step));
 }
 
+static void put_work(writer *w, json_t *object, td_gpu_figures figures) {
+  put_large_count(w, object, "moved_bytes", figures.bytes);
+  put_real(w, object, "multiplications", figures.multiplications);
+  put_real(w, object, "multiplications_off_tensor_cores", figures.slow_multiplications);
+}
+
+static void put_gpu_kernel(writer *w, json_t *object, const td_step *step, uint32_t number) {
+  const Td__Kernel *kernel = w->executable->plan->kernels[number];
+  put_real(w, object, "estimated_ns",
+           kernel->library ? kernel->library_ns : kernel->pass_ns * (double)kernel->pass_count);
+  const td_machine_code *code = &w->machine_code[number];
+  if (!code->instructions) return;
+  put_count(w, object, "instructions", code->instructions);
+  double each = td_instructions_per_element(step, kernel, code);
+  if (each > 0) put_real(w, object, "instructions_per_element", each);
+  put_count(w, object, "registers", code->registers);
+  put_count(w, object, "spilled_bytes", code->spilled_bytes);
+}
+
 static void put_kernel(writer *w, json_t *object, const td_step *step) {
   uint32_t number = w->executable->plan->steps[step->position]->kernel;
   put_text(w, object, "name", td_arena_printf(w->arena, "kernel%" PRIu32, number));
   if (step->library_call) put_text(w, object, "library", td_library_name(step->library_call));
+  if (w->machine_code) put_gpu_kernel(w, object, step, number);
   json_t *ops = put(w, object, "ops", json_array());
   td_sources sources = td_rank_sources(w->arena, step);
   for (size_t i = 0; i < sources.count; i++) {
@@ -126,6 +157,7 @@ static void put_nodes(writer *w, json_t *parent, td_flow_nodes nodes) {
     if (node->kind == TD_FLOW_PARAMETER || node->kind == TD_FLOW_RESULT) put_count(w, object, "number", node->number);
     if (node->kind == TD_FLOW_STEP) put_count(w, object, "step", step->position);
     if (step && step->kind == TD__STEP__KIND__KERNEL) put_kernel(w, object, step);
+    if (node->kind == TD_FLOW_STEP && w->machine_code) put_work(w, object, td_count_step(w->draft, step));
     if (step && step->opens) put_name(w, object, step->opens);
     if (node->kind == TD_FLOW_BRANCH) put_text(w, object, "case", case_of(w, node));
     if (node->repeat) put_count(w, object, "count", node->repeat->count);
@@ -163,10 +195,22 @@ static void put_signature(writer *w) {
     if (__builtin_add_overflow(bytes, td_shape_total_device_bytes(parameter->shape), &bytes)) bytes = UINT64_MAX;
   }
   put_shape(w, w->root, "result", entry->root->shape);
-  put(w, w->root, "flops", json_real(fmin(w->executable->signature->flops, DBL_MAX)));
+  put_real(w, w->root, "flops", w->executable->signature->flops);
   put_count(w, w->root, "argument_bytes", bytes);
   put_count(w, w->root, "result_bytes", td_shape_total_device_bytes(entry->root->shape));
   put_count(w, w->root, "temp_bytes", w->executable->signature->temp_bytes);
+}
+
+static void put_gpu_run(writer *w, td_flow_nodes nodes) {
+  td_gpu_figures run = td_count_run(w->draft, w->executable->plan, nodes);
+  json_t *object = put(w, w->root, "gpu", json_object());
+  put_work(w, object, run);
+  put_large_count(w, object, "launches", run.launches);
+  put_large_count(w, object, "graphs", run.graphs);
+  put_large_count(w, object, "launches_outside_graphs", run.launches_outside_graphs);
+  put_large_count(w, object, "host_waits", run.host_waits);
+  put_text(w, object, "assembler_error", w->assembly.failure);
+  w->machine_code = td_inspect_kernels(w->arena, w->executable->plan, w->assembly.report);
 }
 
 static void put_plan(writer *w, const td_plan_draft *draft) {
@@ -181,7 +225,9 @@ static void put_plan(writer *w, const td_plan_draft *draft) {
   put_count(w, w->root, "constant_bytes", constant_bytes);
   put_count(w, w->root, "reused_bytes", reused_bytes);
   put_count(w, w->root, "kernel_count", kernel_count);
-  put_nodes(w, w->root, td_trace_flow(draft, w->module));
+  td_flow_nodes nodes = td_trace_flow(draft, w->module);
+  if (draft->target->kind == TD_TARGET_CUDA) put_gpu_run(w, nodes);
+  put_nodes(w, w->root, nodes);
 }
 
 static uint64_t count_literal_bytes(const td_module *module) {
@@ -210,9 +256,9 @@ static td_status describe(void *context) {
 }
 
 td_status td_dump_plan(const td_compile_options *options, const td_module *module, const td_plan_draft *draft,
-                       const Td__Executable *executable) {
+                       const Td__Executable *executable, td_assembly assembly) {
   if (!td_plan_is_dumped(options)) return NULL;
-  writer w = {module->arena, options, module, draft, executable, json_object()};
+  writer w = {module->arena, options, module, draft, executable, assembly, json_object()};
   td_status status = td_arena_guard(w.arena, describe, &w);
   json_decref(w.root);
   return status;

@@ -1,4 +1,4 @@
-compiler_sources = files('compile.c', 'describe.c', 'options.c', 'pass_list.c', 'traffic.c')
+compiler_sources = files('compile.c', 'describe.c', 'figures.c', 'options.c', 'pass_list.c', 'traffic.c')
 subdir('target')
 subdir('stablehlo')
 subdir('rewrite')
@@ -12,6 +12,7 @@ subdir('plan')
 subdir('llvm')
 subdir('cpu')
 compiler_arguments = []
+subdir('assembler')
 if has_cuda
   subdir('cuda')
 endif

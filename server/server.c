@@ -235,8 +235,9 @@ static td_status start(void *context) {
   TD_TRY(watch_signals(self));
   if (options->token_file) TD_TRY(td_tokens_read_shared(&self->service.tokens, options->token_file, true));
   TD_TRY(td_describe_cpu(options->cpu, (int)options->threads, &self->cpu));
-  TD_TRY(td_compiler_create(&self->loop.uv, options, &self->service.compiler));
   TD_TRY(td_places_open(&self->service, &self->arena, &self->loop.completions, options, &self->cpu));
+  bool has_gpu = self->service.places[0].target->kind == TD_TARGET_CUDA;
+  TD_TRY(td_compiler_create(&self->loop.uv, options, has_gpu, &self->service.compiler));
   TD_TRY(td_service_start(&self->service));
   TD_LOG(TD_INFO, "start", TD_LOG_TEXT("version", TD_VERSION), TD_LOG_COUNT("pid", (uint64_t)getpid()),
          TD_LOG_TEXT("cpu", self->cpu.processor), TD_LOG_COUNT("threads", options->threads),

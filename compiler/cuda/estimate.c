@@ -33,6 +33,12 @@ static double multiplication_cost(const td_target *target, const kir_stage *stag
          (is_library ? 1 : own_slowdown);
 }
 
+// The stage is legalized, so what is left of conversions is the card's own.
+static int node_instructions(const kir_node *node) {
+  if (kir_applies(node, TD_OP_BITCAST_CONVERT)) return 0;
+  return kir_applies(node, TD_OP_CONVERT) ? 1 : kir_op_count(node);
+}
+
 // All but the products.
 static double instruction_count(const kir_stage *stage) {
   if (stage->sort) {
@@ -45,7 +51,7 @@ static double instruction_count(const kir_stage *stage) {
   for (size_t i = 0; i < stage->live.count; i++) {
     const kir_node *node = stage->live.items[i];
     if (node != term && !(node->loops & KIR_INNER_LOOPS))
-      count += kir_op_count(node) * kir_trip_count(stage, node->loops);
+      count += node_instructions(node) * kir_trip_count(stage, node->loops);
   }
   return count;
 }

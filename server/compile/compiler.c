@@ -292,8 +292,8 @@ static td_status prepare_job(job *self, const Td__Compile *call, size_t program_
   options.dumped_passes = call->dumped_passes;
   options.dumped_capability = call->n_dumped_passes ? call->dumped_capability : 0;
   const td_place *place = self->place;
-  options.default_to_tf32 =
-      call->default_to_tf32 && (place->target->kind == TD_TARGET_CUDA || options.dumped_capability);
+  self->work.is_for_gpu = place->target->kind == TD_TARGET_CUDA || options.dumped_capability;
+  options.default_to_tf32 = call->default_to_tf32 && self->work.is_for_gpu;
   size_t option_bytes = sizeof(td_target) + td__compile__get_packed_size(&options);
   self->uses_cache = !options.bypass_cache;
 
@@ -395,11 +395,11 @@ void td_compilation_close(td_compilation *compilation) {
 
 // ---- The compiler ----
 
-td_status td_compiler_create(uv_loop_t *loop, const td_options *options, td_compiler **compiler) {
+td_status td_compiler_create(uv_loop_t *loop, const td_options *options, bool has_gpu, td_compiler **compiler) {
   td_compiler *self = *compiler = calloc(1, sizeof *self);
   if (!self) return td_out_of_memory();
   self->cache.limit = options->cache_limit;
-  TD_TRY(td_pool_create(loop, options, &self->pool));
+  TD_TRY(td_pool_create(loop, options, has_gpu, &self->pool));
   td_status status =
       options->cache_dir ? td_disk_open(loop, options->cache_dir, options->cache_dir_limit, &self->disk) : NULL;
   if (status && !options->is_cache_dir_default) return status;

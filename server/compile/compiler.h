@@ -14,7 +14,8 @@ typedef struct td_compiler td_compiler;
 
 // The options and the CPU's strings must outlive the compiler.
 // If `*compiler` is set, it must be stopped even after a failure.
-TD_MUST_USE td_status td_compiler_create(uv_loop_t *loop, const td_options *options, td_compiler **compiler);
+TD_MUST_USE td_status td_compiler_create(uv_loop_t *loop, const td_options *options, bool has_gpu,
+                                         td_compiler **compiler);
 bool td_compiler_is_idle(const td_compiler *compiler);
 // As td_cache_shrink.
 bool td_compiler_forget(td_compiler *compiler, uint64_t bytes);

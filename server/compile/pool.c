@@ -25,7 +25,7 @@ typedef struct td_pool_worker {
   int open_handles;
   int last_words;  // A file in memory that is its standard error.
   td_work *work;
-  bool is_ready, awaits_verdict, is_dying, has_had_work;
+  bool is_ready, awaits_verdict, is_dying, has_had_work, is_for_gpus;
   // The note that is coming in.
   td_note note;
   char *body;
@@ -36,6 +36,7 @@ typedef struct td_pool_worker {
 struct td_pool {
   uv_loop_t *loop;
   const td_options *options;
+  bool is_for_gpus;  // From the first sign that it must be, since that costs each worker time and memory.
   worker *workers;
   td_work *queue;
 };
@@ -203,9 +204,13 @@ static int start_process(worker *self, int socket) {
   snprintf(threads, sizeof threads, "%d", (int)pool->options->threads);
   snprintf(server_pid, sizeof server_pid, "%d", getpid());
   snprintf(memory_limit, sizeof memory_limit, "%" PRIu64, pool->options->compile_memory_limit);
-  char *arguments[TD_WORKER_ARGUMENT_COUNT + 1] = {
-      "tensord", TD_WORKER_FLAG, server_pid, memory_limit, pool->options->cpu ? (char *)pool->options->cpu : "",
-      threads};
+  char *arguments[TD_WORKER_ARGUMENT_COUNT + 1] = {"tensord",
+                                                   TD_WORKER_FLAG,
+                                                   server_pid,
+                                                   memory_limit,
+                                                   pool->options->cpu ? (char *)pool->options->cpu : "",
+                                                   threads,
+                                                   self->is_for_gpus ? "1" : "0"};
   posix_spawnattr_t attributes;
   posix_spawn_file_actions_t actions;
   sigset_t blocked = td_job_signals();
@@ -245,7 +250,8 @@ static td_status spawn(td_pool *pool) {
     close(last_words);
     return td_out_of_memory();
   }
-  *self = (worker){.pool = pool, .open_handles = HANDLES_PER_WORKER, .last_words = last_words};
+  *self = (worker){
+      .pool = pool, .open_handles = HANDLES_PER_WORKER, .last_words = last_words, .is_for_gpus = pool->is_for_gpus};
   uv_pipe_init(pool->loop, &self->pipe, 0);
   uv_timer_init(pool->loop, &self->deadline);
   uv_signal_init(pool->loop, &self->child_ended);
@@ -313,6 +319,10 @@ static void dispatch(td_pool *pool) {
     // A compile cannot be interrupted, so a user who has no worker may get one beyond the limit.
     uint64_t limit = pool->options->compile_workers;
     if (taken >= (users_own ? limit : 2 * limit)) return;
+    if (idle && work->is_for_gpu && !idle->is_for_gpus) {
+      put_down(idle);
+      continue;
+    }
     if (idle) {
       assign(idle, dequeue(pool, work));
       continue;
@@ -337,6 +347,7 @@ void td_pool_leave(td_work *work, td_asker *asker) {
 }
 
 void td_pool_submit(td_pool *pool, td_work *work) {
+  pool->is_for_gpus |= work->is_for_gpu;
   DL_APPEND(pool->queue, work);
   dispatch(pool);
 }
@@ -359,10 +370,10 @@ void td_pool_withdraw(td_pool *pool, td_work *work) {
   dispatch(pool);
 }
 
-td_status td_pool_create(uv_loop_t *loop, const td_options *options, td_pool **pool) {
+td_status td_pool_create(uv_loop_t *loop, const td_options *options, bool has_gpu, td_pool **pool) {
   *pool = malloc(sizeof **pool);
   if (!*pool) return td_out_of_memory();
-  **pool = (td_pool){.loop = loop, .options = options};
+  **pool = (td_pool){.loop = loop, .options = options, .is_for_gpus = has_gpu};
   TD_TRY(spawn(*pool));
   // So that a server that answers also compiles at full speed.
   struct pollfd first = {.events = POLLIN};

@@ -20,6 +20,7 @@ typedef struct td_work {
   const td_asker *payer;  // and its worker counts as that one's.
   // From malloc. The pool takes each, and sets it to NULL, when it sends it.
   td_bytes options, program;
+  bool is_for_gpu;
   // Gets KEY, DUMP and EXECUTABLE. `bytes` is from malloc, ends in an extra NUL, and is for this to free.
   void (*on_note)(struct td_work *work, td_note_kind kind, td_bytes bytes);
   // The program's error, or the worker's crash or timeout. After this or EXECUTABLE the pool has let go of the work.
@@ -30,7 +31,7 @@ typedef struct td_work {
 } td_work;
 
 // Waits for the first worker to warm up. The options must outlive the pool.
-TD_MUST_USE td_status td_pool_create(uv_loop_t *loop, const td_options *options, td_pool **pool);
+TD_MUST_USE td_status td_pool_create(uv_loop_t *loop, const td_options *options, bool has_gpu, td_pool **pool);
 // Kills the workers. Free the pool with free() once the loop has run dry.
 void td_pool_stop(td_pool *pool);
 

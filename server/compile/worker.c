@@ -11,6 +11,7 @@
 #include <sys/resource.h>
 #include <unistd.h>
 
+#include "compiler/assembler/assembler.h"
 #include "compiler/compile.h"
 #include "compiler/stablehlo/stablehlo.h"
 #include "core/base/message.h"
@@ -23,7 +24,8 @@ enum { MOST_MESSAGE_BYTES = 8 << 10, TRIM_ABOVE_BYTES = 64 << 20 };
 
 typedef struct worker {
   FILE *input, *output;
-  td_target cpu;  // For warming up.
+  td_target cpu;                  // For warming up.
+  const td_assembler *assembler;  // May be NULL.
   // The present job.
   td_arena arena;
   td_bytes options, program;
@@ -62,6 +64,7 @@ static void send_dump(void *context, const char *pass, const char *text) {
 // Compiling changes a module, so this reads its own.
 static td_status dump_for_gpu(worker *self, td_compile_options options, uint32_t capability) {
   options.target = td_typical_gpu((int)TD_MIN(capability, INT32_MAX));
+  if (!td_plan_is_dumped(&options)) options.assembler = NULL;
   td_module *module = NULL;
   TD_TRY(td_load_program(&self->arena, self->program, &module));
   return td_compile(module, &options, &(Td__Executable *){NULL});
@@ -94,6 +97,7 @@ static td_status do_job(void *context) {
       .dump_context = self,
       .profiles = call->profile,
       .defaults_to_tf32 = call->default_to_tf32,
+      .assembler = self->assembler,
   };
   if (call->dumped_capability) {
     TD_TRY(dump_for_gpu(self, options, call->dumped_capability));
@@ -173,6 +177,7 @@ int td_worker_main(char **arguments) {
   if (!self.output) return EXIT_FAILURE;
   td_status status =
       td_describe_cpu(*arguments[4] ? arguments[4] : NULL, (int)strtol(arguments[5], NULL, 10), &self.cpu);
+  if (*arguments[6] == '1') self.assembler = td_load_assembler();
   if (!status) status = confine();
   if (status) {
     fputs(td_status_message(status), stderr);

@@ -3,10 +3,11 @@
 
 #include <stdint.h>
 
-// Its command line: tensord FLAG SERVER_PID MEMORY_LIMIT CPU_LEVEL THREADS. It warms up for the last two. Standard
-// input is a socket to the server.
+// Its command line: tensord FLAG SERVER_PID MEMORY_LIMIT CPU_LEVEL THREADS FOR_GPUS. It warms up for that CPU. If the
+// last is 1, it loads the GPUs' assembler, which it cannot do from its sandbox. Standard input is a socket to the
+// server.
 #define TD_WORKER_FLAG "--compile-worker"
-#define TD_WORKER_ARGUMENT_COUNT 6
+#define TD_WORKER_ARGUMENT_COUNT 7
 
 // The worker first says READY. A job is OPTIONS and PROGRAM. If it uses the cache, the worker answers KEY, and the
 // server GO_ON or STOP. The worker then sends any DUMPs, and the EXECUTABLE. An ERROR ends the job at any point.

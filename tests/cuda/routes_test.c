@@ -1,4 +1,5 @@
-// Which instructions a program gets: by its precision, and by what the card has been seen to do rightly.
+// Which code a program gets: by its precision, by what the card has been seen to do rightly, and by what the driver
+// takes.
 #include <stdlib.h>
 
 #include "client/session/session.h"
@@ -106,7 +107,7 @@ static const struct {
     {"cvt.rna.tf32.f32=abs.f32", "for TF32 failed", 1, PRODUCT("f32", "f32", ", operand_precision={high,high}"), "mma"},
     {"mma.sync.aligned.m16n8k32=trap; mma.sync.aligned.m16n8k32", "for s8 failed", 1, PRODUCT("s8", "s32", ""), "mma"},
     {"max.NaN.bf16x2=min.NaN.bf16x2", "halves failed", 1, PAIRS("bf16", "maximum"), "bf16x2"},
-    {"ldmatrix=no_such_opcode", "cannot load the PTX", 5, PRODUCT("bf16", "f32", ""), "mma"},
+    {"ldmatrix=no_such_opcode", "cannot load the code", 5, PRODUCT("bf16", "f32", ""), "mma"},
 };
 
 START_TEST(what_fails_its_probe_is_logged_and_not_used) {
@@ -122,6 +123,29 @@ START_TEST(what_fails_its_probe_is_logged_and_not_used) {
 }
 END_TEST
 
+// ---- Machine code ----
+
+START_TEST(machine_code_comes_from_the_cache_and_the_driver_compiles_nothing) {
+  setenv("TENSORD_SIM_TRACE", "1", 1);
+  for (int start = 0; start < 2; start++) {
+    uint32_t gpu = start_on_gpu(FLAGS("--cache-dir", path_of("cache")));
+    forget_visits();
+    ck_assert_int_eq(run_scale(session, gpu, 100, 3, "x"), start);
+    ck_assert_uint_eq(visits("cubin"), 1);
+    ck_assert_uint_eq(visits("the driver compiles PTX"), 0);
+    stop_server();
+  }
+}
+END_TEST
+
+START_TEST(a_driver_that_refuses_machine_code_gets_the_ptx) {
+  uint32_t gpu = start_on_gpu(NULL);
+  inject(_i ? "cudaFuncGetAttributes:209" : "cubin");
+  run_scale(session, gpu, 100, 3, "x");
+  ck_assert_uint_eq(occurrences(server_log(), "refuses a program's machine code"), 1);
+}
+END_TEST
+
 Suite *td_test_suite(void) {
   Suite *suite = suite_create("cuda routes");
   TCase *tests = add_case(suite, "any GPU");
@@ -131,5 +155,7 @@ Suite *td_test_suite(void) {
   tests = add_case(suite, "simulated GPU");
   tcase_add_test(tests, the_default_precision_is_tf32_only_on_request_and_only_on_a_gpu);
   tcase_add_loop_test(tests, what_fails_its_probe_is_logged_and_not_used, 0, TD_COUNT(misreadings));
+  tcase_add_test(tests, machine_code_comes_from_the_cache_and_the_driver_compiles_nothing);
+  tcase_add_loop_test(tests, a_driver_that_refuses_machine_code_gets_the_ptx, 0, 2);
   return suite;
 }

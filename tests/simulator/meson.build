@@ -12,6 +12,7 @@ simulated_cudart = shared_library('cudart',
   'ptx/access.c', 'ptx/decode.c', 'ptx/execute.c', 'ptx/matrices.c', 'ptx/operations.c',
   'ptx/parse.c', 'ptx/scan.c', 'runtime/control.c', 'runtime/device.c', 'runtime/graph.c',
   'runtime/kernel.c', 'runtime/memory.c', 'runtime/stream.c', soversion: '13', kwargs: simulator_options)
+simulated_linker = shared_library('nvJitLink', 'runtime/linker.c', soversion: '13', kwargs: simulator_options)
 simulator_options += {'link_with': simulated_cudart}
 subdir('libraries')
 simulated_cublaslt = shared_library('cublasLt', simulated_cublaslt_sources, soversion: '13', kwargs: simulator_options)
@@ -21,6 +22,7 @@ simulator = [simulated_cudart, simulated_cublaslt]
 if has_cudnn
   simulator += shared_library('cudnn', simulated_cudnn_sources, soversion: '9', kwargs: simulator_options)
 endif
+simulator += simulated_linker
 simulator_environment = test_environment + {
   'LD_LIBRARY_PATH': meson.current_build_dir(),
   'TENSORD_SIM_DEVICES': '1',

@@ -71,19 +71,69 @@ static const char *list_ops(td_arena *arena, const json_t *node) {
   return text.items;
 }
 
-static void add_steps(td_arena *arena, ctl_table *table, const json_t *parent, int indent) {
+// Empty if the node lacks it.
+static const char *count_or_nothing(td_arena *arena, const json_t *node, const char *key) {
+  return json_object_get(node, key) ? ctl_number(arena, ctl_count_at(node, key)) : "";
+}
+
+static void add_step(td_arena *arena, ctl_table *table, const json_t *node, const char *title, bool is_for_gpu) {
+  bool is_scope = json_object_get(node, "nodes");
+  const char *number = count_or_nothing(arena, node, "step"), *outputs = is_scope ? "" : list_outputs(arena, node);
+  const char *ops = is_scope ? ctl_scope_title(arena, node) : list_ops(arena, node);
+  if (!is_for_gpu) {
+    CTL_ROW(arena, table, number, title, outputs, ops);
+    return;
+  }
+  uint64_t bytes = ctl_count_at(node, "moved_bytes");
+  const json_t *each = json_object_get(node, "instructions_per_element");
+  CTL_ROW(arena, table, number, title, outputs, bytes ? td_size(bytes).text : "",
+          count_or_nothing(arena, node, "instructions"),
+          each ? td_arena_printf(arena, "%.1f", json_number_value(each)) : "",
+          count_or_nothing(arena, node, "registers"), count_or_nothing(arena, node, "spilled_bytes"), ops);
+}
+
+static void add_steps(td_arena *arena, ctl_table *table, const json_t *parent, int indent, bool is_for_gpu) {
   size_t i = 0;
   const json_t *node = NULL;
   json_array_foreach(json_object_get(parent, "nodes"), i, node) {
-    const char *title = td_arena_printf(arena, "%*s%s", indent, "", ctl_node_title(arena, node));
-    if (json_object_get(node, "nodes")) {
-      CTL_ROW(arena, table, "", title, "", ctl_scope_title(arena, node));
-      add_steps(arena, table, node, indent + 2);
-    } else if (json_object_get(node, "step")) {
-      CTL_ROW(arena, table, ctl_number(arena, ctl_count_at(node, "step")), title, list_outputs(arena, node),
-              list_ops(arena, node));
-    }
+    if (!json_object_get(node, "nodes") && !json_object_get(node, "step")) continue;
+    add_step(arena, table, node, td_arena_printf(arena, "%*s%s", indent, "", ctl_node_title(arena, node)), is_for_gpu);
+    add_steps(arena, table, node, indent + 2, is_for_gpu);
   }
+}
+
+static void print_steps(td_arena *arena, const json_t *plan) {
+  bool is_for_gpu = json_object_get(plan, "gpu");
+  ctl_table steps = {0};
+  if (is_for_gpu) {
+    CTL_ROW(arena, &steps, ">STEP", "DOES", "WRITES", ">MOVES", ">CODE", ">EACH", ">REGS", ">SPILLS", "OPS");
+  } else {
+    CTL_ROW(arena, &steps, ">STEP", "DOES", "WRITES", "OPS");
+  }
+  add_steps(arena, &steps, plan, 0, is_for_gpu);
+  if (steps.cells.count == steps.columns) return;
+  putchar('\n');
+  ctl_print_table(arena, &steps);
+}
+
+static void print_gpu_run(td_arena *arena, const json_t *run) {
+  static const char *const counts[][2] = {{"launches", "launches"},
+                                          {"graphs", "graphs"},
+                                          {"launches outside graphs", "launches_outside_graphs"},
+                                          {"waits for the host", "host_waits"}};
+  double all = json_number_value(json_object_get(run, "multiplications"));
+  double slow = json_number_value(json_object_get(run, "multiplications_off_tensor_cores"));
+  ctl_table table = {0};
+  CTL_ROW(arena, &table, "A RUN", ">HAS");
+  CTL_ROW(arena, &table, "bytes moved", td_size(ctl_count_at(run, "moved_bytes")).text);
+  CTL_ROW(arena, &table, "multiplications in products", td_arena_printf(arena, "%.3g", all));
+  if (all > 0) CTL_ROW(arena, &table, "  off the tensor cores", td_arena_printf(arena, "%.2f%%", 100 * slow / all));
+  for (size_t i = 0; i < TD_COUNT(counts); i++)
+    CTL_ROW(arena, &table, counts[i][0], ctl_number(arena, ctl_count_at(run, counts[i][1])));
+  putchar('\n');
+  ctl_print_table(arena, &table);
+  const char *error = ctl_text_at(run, "assembler_error");
+  if (*error) printf("\nThere is no machine code to show: %s\n", td_plain_text(arena, error));
 }
 
 static void print_memory(td_arena *arena, const json_t *plan) {
@@ -106,15 +156,10 @@ static void print_memory(td_arena *arena, const json_t *plan) {
 static void print_summary(ctl_job *job) {
   td_arena *arena = &job->arena;
   print_signature(arena, job->info, job->json);
-  ctl_table steps = {0};
-  CTL_ROW(arena, &steps, ">STEP", "DOES", "WRITES", "OPS");
-  add_steps(arena, &steps, job->json, 0);
-  if (steps.cells.count > steps.columns) {
-    putchar('\n');
-    ctl_print_table(arena, &steps);
-  }
+  print_steps(arena, job->json);
   putchar('\n');
   print_memory(arena, job->json);
+  if (json_object_get(job->json, "gpu")) print_gpu_run(arena, json_object_get(job->json, "gpu"));
   printf("\nOn %s: ", td_plain_text(arena, target_name(job)));
   uint64_t kernels = ctl_count_at(job->json, "kernel_count");
   if (kernels) printf("%" PRIu64 " %s, and ", kernels, kernels == 1 ? "kernel" : "distinct kernels");

@@ -9,19 +9,32 @@ static pthread_mutex_t programs_mutex = PTHREAD_MUTEX_INITIALIZER;
 
 // ---- Preparing ----
 
-static td_status prepare_kernel(td_gpu_program *program, const Td__Kernel *source, td_gpu_kernel *kernel) {
+static td_status load_kernel(td_gpu_module *module, const Td__Kernel *source, td_gpu_kernel *kernel) {
   if (source->tile_count > INT32_MAX) return td_error(TD_INTERNAL, "kernel %s: its grid is too large", source->symbol);
   kernel->source = source;
-  TD_TRY(td_gpu_module_get_kernel(&program->module, source->symbol, &kernel->function));
-  if (source->shared_bytes) {
-    cudaError_t error =
-        cudaFuncSetAttribute(kernel->function, cudaFuncAttributeMaxDynamicSharedMemorySize, (int)source->shared_bytes);
-    TD_TRY(td_status_prefix(td_gpu_check(error, "cannot give it shared memory"), "kernel %s", source->symbol));
-  }
-  td_gpu_plan_call(source, &kernel->library_step);
-  const td_gpu_call *call = kernel->library_step.call;
-  if (call) program->base.workspace_bytes = TD_MAX(program->base.workspace_bytes, call->workspace_bytes);
+  TD_TRY(td_gpu_module_get_kernel(module, source->symbol, &kernel->function));
+  if (!source->shared_bytes) return NULL;
+  cudaError_t error =
+      cudaFuncSetAttribute(kernel->function, cudaFuncAttributeMaxDynamicSharedMemorySize, (int)source->shared_bytes);
+  return td_status_prefix(td_gpu_check(error, "cannot give it shared memory"), "kernel %s", source->symbol);
+}
+
+static td_status load_code(td_gpu_program *program, const void *code) {
+  TD_TRY(td_gpu_module_load(&program->module, code));
+  for (size_t i = 0; i < program->source->n_kernels; i++)
+    TD_TRY(load_kernel(&program->module, program->source->kernels[i], &program->kernels[i]));
   return NULL;
+}
+
+static td_status load_cubin_or_ptx(td_gpu_program *program) {
+  const Td__Plan *plan = program->source;
+  if (plan->cubin.len) {
+    td_status refusal = load_code(program, plan->cubin.data);
+    if (!refusal || td_status_code(refusal) == TD_RESOURCE_EXHAUSTED) return refusal;
+    td_gpu_notice(td_status_prefix(refusal, "the driver refuses a program's machine code, and compiles its PTX"));
+    td_gpu_module_unload(&program->module);
+  }
+  return load_code(program, plan->objects[0].data);
 }
 
 static td_status load_kernels(td_gpu_program *program) {
@@ -30,9 +43,13 @@ static td_status load_kernels(td_gpu_program *program) {
   if (plan->n_objects != 1 || !plan->objects[0].len || plan->objects[0].data[plan->objects[0].len - 1]) {
     return td_error(TD_INTERNAL, "the plan does not hold one PTX module");
   }
-  TD_TRY(td_gpu_module_load(&program->module, (const char *)plan->objects[0].data));
   program->kernels = TD_NEW(&program->base.arena, td_gpu_kernel, plan->n_kernels);
-  for (size_t i = 0; i < plan->n_kernels; i++) TD_TRY(prepare_kernel(program, plan->kernels[i], &program->kernels[i]));
+  TD_TRY(load_cubin_or_ptx(program));
+  for (td_gpu_kernel *kernel = program->kernels; kernel < program->kernels + plan->n_kernels; kernel++) {
+    td_gpu_plan_call(kernel->source, &kernel->library_step);
+    const td_gpu_call *call = kernel->library_step.call;
+    if (call) program->base.workspace_bytes = TD_MAX(program->base.workspace_bytes, call->workspace_bytes);
+  }
   return NULL;
 }
 

@@ -9,17 +9,17 @@ static td_status check(const td_gpu_module *module, cudaError_t error, const cha
   return length ? td_status_append(status, ": %.*s", length, module->error_log) : status;
 }
 
-td_status td_gpu_module_load(td_gpu_module *module, const char *ptx) {
+td_status td_gpu_module_load(td_gpu_module *module, const void *code) {
   *module = (td_gpu_module){
       .options = {cudaJitErrorLogBuffer, cudaJitErrorLogBufferSizeBytes},
       // NOLINTNEXTLINE(performance-no-int-to-ptr): a number is passed in place of a pointer.
       .option_values = {module->error_log, (void *)sizeof module->error_log},
   };
   cudaLibrary_t library = NULL;
-  cudaError_t error = cudaLibraryLoadData(&library, ptx, module->options, module->option_values,
+  cudaError_t error = cudaLibraryLoadData(&library, code, module->options, module->option_values,
                                           TD_COUNT(module->options), NULL, NULL, 0);
   if (error == cudaSuccess) module->library = library;
-  return check(module, error, "cannot load the PTX");
+  return check(module, error, "cannot load the code");
 }
 
 td_status td_gpu_module_get_kernel(td_gpu_module *module, const char *name, cudaKernel_t *kernel) {

@@ -1,4 +1,4 @@
-// A PTX module, which the driver compiles.
+// A module of machine code, or of PTX, which the driver compiles.
 #pragma once
 
 #include "devices/cuda/worker/process.h"
@@ -13,7 +13,7 @@ typedef struct td_gpu_module {
 } td_gpu_module;
 
 // Errors of both end in what the driver's compiler has said.
-TD_MUST_USE td_status td_gpu_module_load(td_gpu_module *module, const char *ptx);
+TD_MUST_USE td_status td_gpu_module_load(td_gpu_module *module, const void *code);
 TD_MUST_USE td_status td_gpu_module_get_kernel(td_gpu_module *module, const char *name, cudaKernel_t *kernel);
 // Accepts one that is not loaded.
 void td_gpu_module_unload(td_gpu_module *module);

@@ -88,6 +88,68 @@ START_TEST(ptx_needs_no_gpu) {
 }
 END_TEST
 
+#ifdef TD_HAS_CUDA
+// Three turns of a product, and a last one that is not on the tensor cores.
+static const char products[] =
+    "HloModule m\n"
+    "test {\n s = (s32[], f32[64,64]) parameter(0)\n i = s32[] get-tuple-element(s), index=0\n n = s32[] constant(3)\n"
+    " more = pred[] compare(i, n), direction=LT\n}\n"
+    "turn {\n s = (s32[], f32[64,64]) parameter(0)\n i = s32[] get-tuple-element(s), index=0\n"
+    " x = f32[64,64] get-tuple-element(s), index=1\n one = s32[] constant(1)\n j = s32[] add(i, one)\n"
+    " y = f32[64,64] dot(x, x), lhs_contracting_dims={1}, rhs_contracting_dims={0}\n"
+    " r = (s32[], f32[64,64]) tuple(j, y)\n}\n"
+    "ENTRY e {\n x = f32[64,64] parameter(0)\n zero = s32[] constant(0)\n s = (s32[], f32[64,64]) tuple(zero, x)\n"
+    " t = (s32[], f32[64,64]) while(s), condition=test, body=turn\n y = f32[64,64] get-tuple-element(t), index=1\n"
+    " z = f32[64,64] dot(y, x), lhs_contracting_dims={1}, rhs_contracting_dims={0}, "
+    "operand_precision={highest,highest}\n}\n";
+
+static double gpu_figure(const char *key) {
+  json_t *plan = json_loads(output, 0, NULL), *value = json_object_get(json_object_get(plan, "gpu"), key);
+  ck_assert_msg(json_is_number(value), "no %s in: %.3000s", key, output);
+  double figure = json_number_value(value);
+  json_decref(plan);
+  return figure;
+}
+
+START_TEST(a_gpus_run_is_counted) {
+  write_text("products.hlo", products);
+  TENSORCTL_GIVES(0, " 100.00%\n", "explain", "products.hlo", "--gpu", "sm_90");
+  TENSORCTL_GIVES(0, " 25.00%\n", "explain", "products.hlo", "--gpu", "sm_90", "--tf32", "--disable-pass", "unroll");
+  TENSORCTL_GIVES(0, "\"loop\"", "explain", "products.hlo", "--gpu", "sm_90", "--json", "--disable-pass", "unroll");
+  ck_assert(gpu_figure("multiplications") == 4 * 64 * 64 * 64 && gpu_figure("moved_bytes") >= 9 * 64 * 64 * 4);
+  ck_assert(gpu_figure("launches") >= 4 && gpu_figure("graphs") == 1 && gpu_figure("launches_outside_graphs") == 0);
+  write_text("flow.hlo", control_flow);
+  TENSORCTL_GIVES(0, "", "explain", "flow.hlo", "--gpu", "sm_90", "--json");
+  ck_assert(gpu_figure("host_waits") == 2 && gpu_figure("launches_outside_graphs") == 2 && gpu_figure("graphs") > 3);
+}
+END_TEST
+
+// This takes the real nvJitLink, in the compile worker's sandbox.
+START_TEST(a_gpus_machine_code_is_measured) {
+  write_text("sum.hlo", "HloModule m\nENTRY e {\n x = f32[65536] parameter(0)\n y = f32[65536] add(x, x)\n}\n");
+  TENSORCTL_GIVES(0, "", "explain", "sum.hlo", "--gpu", _i ? "sm_100" : "sm_80", "--json");
+  if (strstr(output, "cannot load libnvJitLink")) return;
+  json_t *plan = json_loads(output, 0, NULL);
+  int moved = 0, length = 0, registers = 0, spilled = -1;
+  double each = 0;
+  ck_assert_int_eq(json_unpack(json_array_get(json_object_get(plan, "nodes"), 1), "{si si sf si si}", "moved_bytes",
+                               &moved, "instructions", &length, "instructions_per_element", &each, "registers",
+                               &registers, "spilled_bytes", &spilled),
+                   0);
+  // A thread takes four elements.
+  ck_assert(moved == 2 * 4 * 65536 && length > 8 && length < 24 && each == length / 4.0);
+  ck_assert(registers > 4 && registers < 32 && spilled == 0);
+  json_decref(plan);
+  write_text("long.hlo",
+             "HloModule m\nENTRY e {\n x = f32[64,500] parameter(0)\n"
+             " y = f32[64,64] dot(x, x), lhs_contracting_dims={1}, rhs_contracting_dims={1}\n}\n");
+  TENSORCTL_GIVES(0, "\"instructions\"", "explain", "long.hlo", "--gpu", "sm_90", "--json");
+  ck_assert_ptr_null(strstr(output, "instructions_per_element"));  // It has a loop.
+  TENSORCTL_GIVES(0, "no machine code to show: nvJitLink", "explain", "sum.hlo", "--gpu", "sm_99");
+}
+END_TEST
+#endif
+
 // gvpr, of Graphviz, reads the drawing back.
 #define EDGES(options)                                                                                             \
   "tensorctl explain flow.hlo --graph - " options                                                                  \
@@ -179,6 +241,10 @@ Suite *td_test_suite(void) {
   tcase_add_test(tests, the_memory_is_what_a_run_needs);
   tcase_add_test(tests, each_listed_pass_can_be_shown);
   tcase_add_test(tests, ptx_needs_no_gpu);
+#ifdef TD_HAS_CUDA
+  tcase_add_test(tests, a_gpus_run_is_counted);
+  tcase_add_loop_test(tests, a_gpus_machine_code_is_measured, 0, 2);
+#endif
   tcase_add_test(tests, the_drawing_follows_arrays_through_loops_and_branches);
   tcase_add_loop_test(tests, names_stay_text_in_the_drawing, 0, 2);
   tcase_add_loop_test(tests, a_source_file_keeps_its_letters, 0, 3);

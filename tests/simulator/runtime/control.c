@@ -172,6 +172,7 @@ static error_words words_for(cudaError_t error) {
       ROW(cudaErrorInsufficientDriver, "the driver is missing or too old"),
       ROW(cudaErrorNoDevice, "no CUDA-capable device is detected"),
       ROW(cudaErrorInvalidDevice, "invalid device ordinal"),
+      ROW(cudaErrorNoKernelImageForDevice, "no kernel image is available for the device"),
       ROW(cudaErrorInvalidPtx, "the PTX does not compile"),
       ROW(cudaErrorInvalidResourceHandle, "invalid resource handle"),
       ROW(cudaErrorIllegalState, "the call is not allowed in this state"),

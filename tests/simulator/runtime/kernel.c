@@ -8,6 +8,7 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
+#include "tests/simulator/runtime/linker.h"
 #include "tests/simulator/runtime/runtime.h"
 
 struct CUlib_st {
@@ -92,7 +93,7 @@ static char *misread(const char *text) {
   return changed;
 }
 
-static cudaError_t load(cudaLibrary_t *result, const char *text, jit_options options) {
+static cudaError_t load_ptx(cudaLibrary_t *result, const char *text, jit_options options) {
   cudaLibrary_t library = sim_allocate(sizeof *library);
   library->references = 1;
   char message[SIM_MESSAGE_BYTES];
@@ -111,6 +112,18 @@ static cudaError_t load(cudaLibrary_t *result, const char *text, jit_options opt
   }
   *result = library;
   return cudaSuccess;
+}
+
+static cudaError_t load(cudaLibrary_t *result, const char *code, jit_options options) {
+  if (strncmp(code, SIM_CUBIN_MARK, strlen(SIM_CUBIN_MARK)) != 0) {
+    sim_trace("the driver compiles PTX");
+    return load_ptx(result, code, options);
+  }
+  char *ptx = NULL;
+  bool fits = strtol(code + strlen(SIM_CUBIN_MARK), &ptx, 10) == sim_setting.capability;
+  cudaError_t error =
+      fits ? sim_injected_error("cubin", cudaErrorNoKernelImageForDevice) : cudaErrorNoKernelImageForDevice;
+  return error ? error : load_ptx(result, ptx + 1, options);
 }
 
 // NOLINTBEGIN(readability-non-const-parameter): the header's types.
