@@ -166,7 +166,7 @@ typedef enum td_library_outcome {
   TD_LIBRARY_OUTCOME_COUNT,
 } td_library_outcome;
 
-// What became of steps that could be one graph. In the last two cases they were launched one by one.
+// What became of launches that are meant to be one graph. In the last two cases they were launched one by one.
 typedef enum td_graph_outcome {
   TD_GRAPH_HIT,
   TD_GRAPH_CAPTURED,  // A graph was first made, or updated to new addresses.

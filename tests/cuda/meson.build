@@ -14,4 +14,5 @@ test('differential', differential_fuzzer, args: ['--cuda', '--count', '200'],
   timeout: 600)
 
 executable('time_copy', 'bundle/time_copy.c', dependencies: cudart)
+executable('time_transfers', 'bundle/time_transfers.c', dependencies: client)
 test('bundle', find_program('bundle/test-run'), suite: 'cuda')

@@ -120,7 +120,8 @@ START_TEST(a_gpus_run_is_counted) {
   ck_assert(gpu_figure("launches") >= 4 && gpu_figure("graphs") == 1 && gpu_figure("launches_outside_graphs") == 0);
   write_text("flow.hlo", control_flow);
   TENSORCTL_GIVES(0, "", "explain", "flow.hlo", "--gpu", "sm_90", "--json");
-  ck_assert(gpu_figure("host_waits") == 2 && gpu_figure("launches_outside_graphs") == 2 && gpu_figure("graphs") > 3);
+  // The body is there twice, each with a test of the loop and one of the flag.
+  ck_assert(gpu_figure("host_waits") == 4 && gpu_figure("launches_outside_graphs") == 4 && gpu_figure("graphs") > 3);
 }
 END_TEST
 
@@ -144,7 +145,10 @@ START_TEST(a_gpus_machine_code_is_measured) {
              "HloModule m\nENTRY e {\n x = f32[64,500] parameter(0)\n"
              " y = f32[64,64] dot(x, x), lhs_contracting_dims={1}, rhs_contracting_dims={1}\n}\n");
   TENSORCTL_GIVES(0, "\"instructions\"", "explain", "long.hlo", "--gpu", "sm_90", "--json");
-  ck_assert_ptr_null(strstr(output, "instructions_per_element"));  // It has a loop.
+  plan = json_loads(output, 0, NULL);
+  const json_t *with_loop = json_array_get(json_object_get(plan, "nodes"), 1);
+  ck_assert(json_object_get(with_loop, "instructions") && !json_object_get(with_loop, "instructions_per_element"));
+  json_decref(plan);
   TENSORCTL_GIVES(0, "no machine code to show: nvJitLink", "explain", "sum.hlo", "--gpu", "sm_99");
 }
 END_TEST
