@@ -140,14 +140,38 @@ static void set_llvm_options(const ll_backend *backend) {
   LLVMParseCommandLineOptions(TD_COUNT(options), options, NULL);
 }
 
+// An `or disjoint` may be a sum only under the condition that guards it. LLVM 19's strength reduction for GPUs lifts it
+// out and takes it for that sum everywhere, which gives wrong addresses. An `add` is right in both places.
+static void restore_additions(const ll_unit *unit) {
+  LLVMBuilderRef builder = LLVMCreateBuilderInContext(LLVMGetModuleContext(unit->module));
+  for (ll_value function = LLVMGetFirstFunction(unit->module); function; function = LLVMGetNextFunction(function)) {
+    for (LLVMBasicBlockRef block = LLVMGetFirstBasicBlock(function); block; block = LLVMGetNextBasicBlock(block)) {
+      for (ll_value x = LLVMGetFirstInstruction(block), next = NULL; x; x = next) {
+        next = LLVMGetNextInstruction(x);
+        if (LLVMGetInstructionOpcode(x) != LLVMOr || !LLVMGetIsDisjoint(x)) continue;
+        LLVMPositionBuilderBefore(builder, x);
+        LLVMReplaceAllUsesWith(x, LLVMBuildNSWAdd(builder, LLVMGetOperand(x, 0), LLVMGetOperand(x, 1), ""));
+        LLVMInstructionEraseFromParent(x);
+      }
+    }
+  }
+  LLVMDisposeBuilder(builder);
+}
+
+static td_status optimize(file *self) {
+  self->is_optimized = true;
+  TD_TRY(ll_optimize(&self->unit, self->backend->passes));
+  if (self->backend->reduces_strength) restore_additions(&self->unit);
+  return NULL;
+}
+
 static bool is_dumped(const td_compile_options *options) {
   return td_pass_is_dumped(options, "llvm") || td_pass_is_dumped(options, "assembly");
 }
 
 static td_status dump(const ll_job *j, file *source) {
   const td_compile_options *options = j->request->options;
-  source->is_optimized = true;
-  TD_TRY(ll_optimize(&source->unit, j->backend->passes));
+  TD_TRY(optimize(source));
   if (td_pass_is_dumped(options, "llvm")) {
     char *text = LLVMPrintModuleToString(source->unit.module);
     options->dump(options->dump_context, "llvm", text);
@@ -167,7 +191,7 @@ static td_status dump(const ll_job *j, file *source) {
 // Touches no arena.
 static void *compile_file(void *context) {
   file *self = context;
-  if (!self->is_optimized) self->status = ll_optimize(&self->unit, self->backend->passes);
+  if (!self->is_optimized) self->status = optimize(self);
   if (!self->status)
     self->status = ll_write_file(&self->unit, self->unit.module, self->backend->file_type, &self->bytes);
   ll_close_unit(&self->unit);
