@@ -1,1 +1,1 @@
-compiler_sources += files('calls.c')
+compiler_sources += files('calls.c', 'convolution.c', 'description.c', 'product.c', 'views.c')

@@ -377,7 +377,7 @@ bool *td_choose_fused(const td_computation *computation, bool enabled, const td_
   if (target->kind == TD_TARGET_CUDA) {
     if (enabled) td_place_chains(computation, target, f.is_compared, f.placements);
     if (enabled) place_widened_factors(&f, computation);
-    td_place_for_libraries(computation, f.placements);
+    td_place_for_libraries(computation, target, f.placements);
     find_cones(&f, computation);
   }
   f.readings[computation->root->id].flags = NEEDS_MEMORY;

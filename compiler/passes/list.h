@@ -16,19 +16,17 @@ td_status td_block_scans(td_module *module, const td_target *target);
 td_status td_unroll_loops(td_module *module);
 td_status td_add_sparsely(td_module *module);
 td_status td_turn_weights(td_module *module);
-td_status td_split_phases(td_module *module);
+td_status td_split_phases(td_module *module, const td_target *target);
 td_status td_split_short_rows(td_module *module);
 td_status td_pad_convolutions(td_module *module);
 td_status td_split_argmax(td_module *module);
-td_status td_arrange_for_libraries(td_module *module);
+td_status td_lay_out_convolutions(td_module *module, const td_target *target);
+td_status td_lay_out_products(td_module *module, const td_target *target);
 td_status td_merge_duplicates(td_module *module);
 td_status td_remove_dead_code(td_module *module);
 td_status td_narrow_barriers(td_module *module);
 td_status td_order_for_memory(td_module *module, const td_target *target);
 td_status td_recompute_once(td_module *module, const td_target *target, bool *changes);
-
-// The rule of td_pad_convolutions.
-hlo_value td_pad_convolution(td_rewriter *r, td_instruction *convolution);
 
 // A rule of td_scalarize, for reduce, reduce-window and scatter.
 hlo_value td_fold_by_loop(td_rewriter *r, td_instruction *instruction);

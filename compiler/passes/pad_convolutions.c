@@ -4,7 +4,7 @@
 
 enum { LEAST_FEATURES = 4, MOST_GROWTH = 8 };
 
-hlo_value td_pad_convolution(td_rewriter *r, td_instruction *convolution) {
+static hlo_value pad_convolution(td_rewriter *r, td_instruction *convolution) {
   if (convolution->opcode != TD_OP_CONVOLUTION) return NULL;
   const td_attributes *a = convolution->attributes;
   hlo_value input = convolution->operands[0];
@@ -44,5 +44,5 @@ hlo_value td_pad_convolution(td_rewriter *r, td_instruction *convolution) {
 }
 
 td_status td_pad_convolutions(td_module *module) {
-  return td_rewrite_module(module, td_pad_convolution, NULL);
+  return td_rewrite_module(module, pad_convolution, NULL);
 }

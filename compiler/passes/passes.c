@@ -47,12 +47,14 @@ const td_pass td_hlo_passes[] = {
     {"stream", .is_optimization = true, .run_for = stream},
     {"loops", td_optimize_loops, true},
     {"scan", .is_optimization = true, .run_for = td_block_scans},
-    {"phases", td_split_phases, true, 1U << TD_TARGET_CPU | 1U << TD_TARGET_CUDA},
+    {"phases", NULL, true, 1U << TD_TARGET_CPU | 1U << TD_TARGET_CUDA, td_split_phases},
     {"fold", td_fold_constants, true},
     {"simplify", td_simplify, true},
     {"short-rows", td_split_short_rows, true, 1U << TD_TARGET_CPU},
     {"pad-convolutions", td_pad_convolutions, true, 1U << TD_TARGET_CPU},
-    {"library-layouts", td_arrange_for_libraries, true, 1U << TD_TARGET_CUDA},
+    {"convolution-layouts", NULL, true, 1U << TD_TARGET_CUDA, td_lay_out_convolutions},
+    {"dce", td_remove_dead_code, true, 1U << TD_TARGET_CUDA},  // The next counts users.
+    {"product-layouts", NULL, true, 1U << TD_TARGET_CUDA, td_lay_out_products},
     {"dce", td_remove_dead_code, true},
     {"cse", td_merge_duplicates, true},
     // No merging may follow these.

@@ -1,6 +1,7 @@
 // A transposed convolution, or the gradient of a strided one, spreads its input out and so meets mostly zeros. The
 // outputs at each place within a stride, a phase, meet only some of the taps. Each phase becomes a plain convolution
 // with those, and the results are interleaved.
+#include "compiler/library/convolution.h"
 #include "compiler/passes/list.h"
 #include "core/base/limits.h"
 
@@ -107,7 +108,11 @@ static hlo_value interleave(td_rewriter *r, const td_instruction *convolution, h
 
 static hlo_value split(td_rewriter *r, td_instruction *convolution) {
   int64_t count = convolution->opcode == TD_OP_CONVOLUTION ? count_phases(convolution) : 0;
-  if (!count) return NULL;
+  const td_target *target = r->pass->context;
+  td_convolution_form form;
+  // cuDNN's data gradient does the same by itself.
+  if (!count || (target->kind == TD_TARGET_CUDA && td_find_convolution_form(r->arena, target, convolution, &form)))
+    return NULL;
   const td_attributes *a = convolution->attributes;
   size_t rank = convolution->shape->rank;
   int64_t *stacked_dims = TD_NEW(r->arena, int64_t, rank + 1), *part_dims = stacked_dims + 1;
@@ -127,6 +132,6 @@ static hlo_value split(td_rewriter *r, td_instruction *convolution) {
   return interleave(r, convolution, td_emit_concatenate(r, 0, (size_t)count, parts));
 }
 
-td_status td_split_phases(td_module *module) {
-  return td_rewrite_module(module, split, NULL);
+td_status td_split_phases(td_module *module, const td_target *target) {
+  return td_rewrite_module(module, split, (void *)target);
 }

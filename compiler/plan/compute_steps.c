@@ -220,28 +220,49 @@ static td_status add_sort(td_plan_draft *draft, const td_stage_inputs *inputs, c
   return add_stage(draft, td_lower_permutation(inputs, sort, positions, results), TD_WRITE);
 }
 
-// A library call needs its operands in memory, and to be the whole of one step.
+// The call for a product, or for the additions that one is fused into. `depth` counts those.
+static td_library_call *find_library_call(const td_stage_inputs *inputs, const td_instruction *x, int depth) {
+  enum { MOST_ADDITIONS = 2 };
+  if (x->opcode != TD_OP_ADD) return td_describe_library_call(inputs->arena, inputs->target, x);
+  for (size_t side = 0; side < 2 && depth < MOST_ADDITIONS; side++) {
+    if (inputs->storage[x->operands[side]->id].buffer) continue;
+    td_library_call *call = find_library_call(inputs, x->operands[side], depth + 1);
+    if (call) return td_add_product_term(inputs->arena, call, x->operands[!side]) ? call : NULL;
+  }
+  return NULL;
+}
+
+// False unless the stage, which is the call's fallback, reads just the memory that the call does.
+static bool assign_slices(const td_stage_inputs *inputs, kir_stage *stage, kir_buffer *result, td_library_call *call) {
+  kir_kernel kernel = {.stages = {&stage, 1}};
+  kir_list_buffers(inputs->arena, &kernel);
+  for (const td_library_input *input = call->inputs.items; input < TD_END(call->inputs); input++) {
+    input->array->slice = (uint32_t)kir_buffer_slot(&kernel, inputs->storage[input->source->id].buffer);
+    if (input->array->slice == kernel.buffers.count) return false;
+  }
+  call->result->slice = (uint32_t)kir_buffer_slot(&kernel, result);
+  return true;
+}
+
+// A library call has to be the whole of one step, so its fallback does not split a long sum.
 static td_status add_whole(td_plan_draft *draft, const td_stage_inputs *inputs, const td_instruction *instruction,
                            kir_buffer **results) {
   kir_stage *stage = td_lower_whole(inputs, instruction, results);
-  td_library_call *call =
-      draft->target->kind == TD_TARGET_CUDA ? td_describe_library_call(draft->arena, instruction) : NULL;
+  td_library_call *call = draft->target->kind == TD_TARGET_CUDA ? find_library_call(inputs, instruction, 0) : NULL;
   if (!call) return add_stage(draft, stage, TD_WRITE);
   TD_TRY(check_stage(stage));
   kir_finish(stage);
   stage = kir_simplify_loops(stage);
   TD_TRY(check_stage(stage));
+  if (!assign_slices(inputs, stage, results[0], call)) return add_finished_stage(draft, stage, TD_WRITE);
   add_kernel_step(draft, stage, TD_WRITE);
   td_step *step = draft->steps.items[draft->steps.count - 1];
   kir_list_buffers(draft->arena, &step->kernel);
-  const kir_buffer *buffers[] = {inputs->storage[instruction->operands[0]->id].buffer,
-                                 inputs->storage[instruction->operands[1]->id].buffer, results[0]};
-  for (size_t i = 0; i < TD_COUNT(buffers); i++) {
-    size_t slot = kir_buffer_slot(&step->kernel, buffers[i]);
-    if (slot == step->kernel.buffers.count) return NULL;
-    call->arrays[i]->slice = (uint32_t)slot;
-  }
   step->library_call = call;
+  // Whatever the fallback does, the library cannot write over its factors.
+  for (size_t i = 0; i < 2; i++)
+    TD_PUSH(draft->arena, &step->operands,
+            (td_step_operand){inputs->storage[call->inputs.items[i].source->id].buffer, TD_READ});
   return NULL;
 }
 

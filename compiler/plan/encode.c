@@ -65,10 +65,7 @@ static Td__Slice *encode_slice(encoder *e, const td_planned_buffer *buffer) {
 }
 
 static void print_library_call(td_arena *arena, td_text *text, const td_library_call *call) {
-  if (!call) return;
-  td_text_printf(arena, text, "  or a library's %s of %s%s\n",
-                 call->message->kind_case == TD__LIBRARY_CALL__KIND_PRODUCT ? "product" : "convolution",
-                 td_type_name((td_type)call->arrays[0]->element_type), call->allows_tf32 ? " as tf32" : "");
+  if (call) td_text_printf(arena, text, "  or a library's %s\n", td_summarize_library_call(arena, call));
 }
 
 // Of the kernel whose key has just been written.

@@ -107,6 +107,21 @@ bool td_allows_tf32(const td_instruction *product) {
          td_ints_equal(product->attributes->operand_precision, TD_INTS(HIGH, HIGH));
 }
 
+const td_instruction **td_find_only_users(const td_computation *computation) {
+  td_instructions all = computation->instructions;
+  const td_instruction **users = TD_NEW(computation->module->arena, const td_instruction *, all.count);
+  bool *is_read = TD_NEW(computation->module->arena, bool, all.count);
+  is_read[computation->root->id] = true;
+  for (td_instruction **user = all.items; user < TD_END(all); user++) {
+    for (size_t i = 0; i < (*user)->operand_count; i++) {
+      size_t id = (*user)->operands[i]->id;
+      users[id] = !is_read[id] || users[id] == *user ? *user : NULL;
+      is_read[id] = true;
+    }
+  }
+  return users;
+}
+
 bool td_is_pointwise(const td_instruction *x) {
   return td_op_is(x->opcode, TD_IS_ELEMENTWISE) ||
          (x->opcode == TD_OP_BITCAST_CONVERT && x->shape->rank == x->operands[0]->shape->rank);

@@ -15,6 +15,9 @@ bool td_has_simple_reducer(const td_instruction *instruction);
 // Whether each element comes from the operands' elements at the same place.
 bool td_is_pointwise(const td_instruction *x);
 
+// By id: the one instruction that reads it, or NULL if there are several or none, or it is the root.
+const td_instruction **td_find_only_users(const td_computation *computation);
+
 // Whether a dot or a convolution of f32 may round its operands to TF32.
 bool td_allows_tf32(const td_instruction *product);
 

@@ -5,15 +5,10 @@
 #include <stdlib.h>
 #include <string.h>
 
-static int part_count(td_type type) {
-  return td_type_is(type, TD_CLASS_COMPLEX) ? 2 : 1;
-}
+// More than the result of any case on which a worker checks a library.
+enum { LARGE_RESULT = 1 << 14 };
 
-static td_type part_type(td_type type) {
-  return part_count(type) == 2 ? td_type_of(type)->component : type;
-}
-
-static int64_t element_count(const sim_array *array) {
+int64_t sim_element_count(const sim_array *array) {
   int64_t count = 1;
   for (int i = 0; i < array->rank; i++) count *= array->dimensions[i];
   return count;
@@ -28,28 +23,29 @@ static int64_t position_of(const sim_array *array, int64_t index) {
 }
 
 static size_t span_of(const sim_array *array) {
-  return (position_of(array, element_count(array) - 1) + 1) * td_type_of(array->type)->bytes;
+  return (position_of(array, sim_element_count(array) - 1) + 1) * td_type_of(array->type)->bytes;
 }
 
-// The real parts, densely, and then any imaginary parts.
-static double *gather(const sim_array *array, const void *data, bool uses_tf32) {
-  int64_t count = element_count(array), parts = part_count(array->type);
-  td_type type = part_type(array->type);
-  double *values = sim_allocate(parts * count * sizeof(double));
-  for (int64_t i = 0; i < parts * count; i++) {
-    uint64_t code = td_load_bits(type, data, position_of(array, i % count) * parts + i / count);
-    values[i] = td_float_decode(type, code);
-    if (uses_tf32 && type == TD_F32 && isfinite(values[i]))
-      values[i] = td_float_decode(type, (code + 0x1000) & ~0x1FFF);
-  }
+static double decode(td_type type, uint64_t code, bool uses_tf32) {
+  if (type == TD_S8) return (int8_t)code;
+  if (type == TD_S32) return (int32_t)code;
+  double value = td_float_decode(type, code);
+  return uses_tf32 && type == TD_F32 && isfinite(value) ? td_float_decode(type, (code + 0x1000) & ~0x1FFF) : value;
+}
+
+// Adds its elements to `values`, which is dense.
+static double *gather(const sim_array *array, int device, bool uses_tf32, double *values) {
+  const void *data = sim_device_bytes(array->pointer, span_of(array), device);
+  for (int64_t i = 0, count = sim_element_count(array); i < count; i++)
+    values[i] += decode(array->type, td_load_bits(array->type, data, position_of(array, i)), uses_tf32);
   return values;
 }
 
-static void scatter(const sim_array *array, void *data, const double *values) {
-  int64_t count = element_count(array), parts = part_count(array->type);
-  td_type type = part_type(array->type);
-  for (int64_t i = 0; i < parts * count; i++) {
-    td_store_bits(type, data, position_of(array, i % count) * parts + i / count, td_float_encode(type, values[i]));
+static void scatter(const sim_array *array, int device, const double *values) {
+  void *data = sim_device_bytes(array->pointer, span_of(array), device);
+  for (int64_t i = 0, count = sim_element_count(array); i < count; i++) {
+    uint64_t code = array->type == TD_S32 ? (uint64_t)(int64_t)values[i] : td_float_encode(array->type, values[i]);
+    td_store_bits(array->type, data, position_of(array, i), code);
   }
 }
 
@@ -58,46 +54,52 @@ static bool overlap(const sim_array *one, const sim_array *other) {
   return start < other_start + span_of(other) && other_start < start + span_of(one);
 }
 
-cudaError_t sim_run_contraction(const sim_command *command, int device, char message[SIM_MESSAGE_BYTES]) {
+static const char *find_fault(const sim_contraction *job, int device) {
+  const sim_array *arrays[] = {&job->result, &job->left, &job->right, &job->terms[0], &job->terms[1]};
+  for (size_t i = 0; i < TD_COUNT(arrays); i++) {
+    if (i > 2 && !arrays[i]->pointer) continue;
+    if (!sim_device_bytes(arrays[i]->pointer, span_of(arrays[i]), device))
+      return "an array that is not within live memory";
+    bool is_in_place = i == 3 && arrays[i]->pointer == job->result.pointer;
+    if (i && !is_in_place && overlap(&job->result, arrays[i])) return "a result that overlaps an operand";
+  }
+  if (job->workspace_bytes && !sim_device_bytes(job->workspace, job->workspace_bytes, device))
+    return "a workspace that is not within live memory";
+  return job->device != device ? "a handle of another device" : NULL;
+}
+
+static double *new_values(const sim_array *array) {
+  return sim_allocate(sim_element_count(array) * sizeof(double));
+}
+
+static cudaError_t run(const sim_command *command, int device, char message[SIM_MESSAGE_BYTES]) {
   const sim_contraction *job = (const sim_contraction *)command;
-  const void *left_data = sim_device_bytes(job->left.pointer, span_of(&job->left), device);
-  const void *right_data = sim_device_bytes(job->right.pointer, span_of(&job->right), device);
-  void *result_data = sim_device_bytes(job->result.pointer, span_of(&job->result), device);
-  void *workspace = sim_device_bytes(job->workspace, job->workspace_bytes, device);
-  const char *cause = !left_data || !right_data || !result_data ? "an array that is not within live memory"
-                      : job->workspace_bytes && !workspace      ? "a workspace that is not within live memory"
-                      : job->device != device                   ? "a handle of another device"
-                      : overlap(&job->result, &job->left) || overlap(&job->result, &job->right)
-                          ? "a result that overlaps an operand"
-                          : NULL;
-  if (cause) {
-    snprintf(message, SIM_MESSAGE_BYTES, "a library call has %s", cause);
+  const char *fault = find_fault(job, device);
+  if (fault) {
+    snprintf(message, SIM_MESSAGE_BYTES, "a library call has %s", fault);
     return cudaErrorIllegalAddress;
   }
-  if (workspace) memset(workspace, SIM_POISON, job->workspace_bytes);
-
-  int parts = part_count(job->result.type);
-  double *left = gather(&job->left, left_data, job->uses_tf32),
-         *right = gather(&job->right, right_data, job->uses_tf32);
-  double *result = sim_allocate(parts * element_count(&job->result) * sizeof(double));
-  for (int i = 0; i < parts; i++) {
-    for (int j = 0; j < parts; j++) {
-      job->contract(job, left + i * element_count(&job->left), right + j * element_count(&job->right), i && j ? -1 : 1,
-                    result + (i ^ j) * element_count(&job->result));
-    }
+  if (job->workspace_bytes)
+    memset(sim_device_bytes(job->workspace, job->workspace_bytes, device), SIM_POISON, job->workspace_bytes);
+  double *left = gather(&job->left, device, job->uses_tf32, new_values(&job->left));
+  double *right = gather(&job->right, device, job->uses_tf32, new_values(&job->right));
+  double *result = new_values(&job->result);
+  job->contract(job, left, right, result);
+  for (size_t i = 0; i < TD_COUNT(job->terms); i++) {
+    if (job->terms[i].pointer) gather(&job->terms[i], device, false, result);
   }
-  scatter(&job->result, result_data, result);
+  result[sim_element_count(&job->result) - 1] += job->is_wrong;
+  scatter(&job->result, device, result);
   free(left);
   free(right);
   free(result);
   return cudaSuccess;
 }
 
-bool sim_are_plain_scales(td_type type, const void *alpha, const void *beta) {
-  td_type scale = part_type(type) == TD_F64 ? TD_F64 : TD_F32;
-  for (int part = 0; part < part_count(type); part++) {
-    if (td_float_decode(scale, td_load_bits(scale, alpha, part)) != !part) return false;
-    if (td_float_decode(scale, td_load_bits(scale, beta, part)) != 0) return false;
-  }
-  return true;
+bool sim_submit_contraction(cudaStream_t stream, sim_contraction *job, size_t bytes) {
+  job->command = (sim_command){run, NULL, bytes};
+  job->is_wrong |= sim_injected_error("wrong-sum", 1) != 0;
+  job->uses_tf32 |= sim_injected_error("wrong-precision", 1) != 0;
+  if (sim_element_count(&job->result) > LARGE_RESULT && sim_injected_error("large-call", 1)) return false;
+  return !sim_submit_from_library(stream, &job->command);
 }

@@ -14,25 +14,26 @@ typedef struct sim_array {
   int64_t dimensions[SIM_MAX_RANK], strides[SIM_MAX_RANK];
 } sim_array;
 
-// Adds `sign` times the real contraction of two dense row-major arrays to a third.
+// Adds the contraction of two dense row-major arrays to a third.
 typedef struct sim_contraction sim_contraction;
-typedef void sim_contract(const sim_contraction *job, const double *left, const double *right, double sign,
-                          double *result);
+typedef void sim_contract(const sim_contraction *job, const double *left, const double *right, double *result);
 
-// The start of a command, whose `run` is sim_run_contraction.
+// The start of a command.
 struct sim_contraction {
   sim_command command;
   sim_contract *contract;
   sim_array left, right, result;
-  void *workspace;  // Overwritten, as a real library may.
+  sim_array terms[2];  // Those with a pointer are added to the result, whose dimensions they have.
+  void *workspace;     // Overwritten, as a real library may.
   size_t workspace_bytes;
   int device;
   bool uses_tf32;  // Wherever a library may round its operands so, the stand-in does.
+  bool is_wrong;   // The last element of the result is off by one.
 };
-cudaError_t sim_run_contraction(const sim_command *command, int device, char message[SIM_MESSAGE_BYTES]);
 
-// Whether the scales, which are f64 for elements of f64 and otherwise f32, are one and zero: no others are simulated.
-bool sim_are_plain_scales(td_type type, const void *alpha, const void *beta);
+int64_t sim_element_count(const sim_array *array);
+// Queues the job, whose size is `bytes`. False on failure.
+bool sim_submit_contraction(cudaStream_t stream, sim_contraction *job, size_t bytes);
 
 // A caller that falls back to its own kernel would hide a wrong call, so that ends all work in the process.
 #define SIM_REQUIRE(condition, error)         \

@@ -25,6 +25,8 @@ typedef struct description {
   cublasComputeType_t compute;
   cudaDataType scale;
   int32_t transposes[2];
+  uint32_t epilogue;
+  const void *bias;
 } description;
 
 // A chosen algorithm is a copy of this, since it may need all the alignment that the caller has promised.
@@ -59,7 +61,7 @@ static cublasStatus_t set_field(void *field, size_t field_bytes, const void *val
   memcpy(field, value, bytes);
   return CUBLAS_STATUS_SUCCESS;
 }
-#define SET(field) set_field(&(field), sizeof(field), buf, sizeInBytes)
+#define SET(field) set_field((void *)&(field), sizeof(field), buf, sizeInBytes)
 
 cublasStatus_t cublasLtMatrixLayoutCreate(cublasLtMatrixLayout_t *matLayout, cudaDataType type, uint64_t rows,
                                           uint64_t cols, int64_t ld) {
@@ -84,14 +86,18 @@ cublasStatus_t cublasLtMatrixLayoutDestroy(cublasLtMatrixLayout_t matLayout) {
 cublasStatus_t cublasLtMatmulDescCreate(cublasLtMatmulDesc_t *matmulDesc, cublasComputeType_t computeType,
                                         cudaDataType_t scaleType) {
   SIM_FAIL_IF_ASKED(CUBLAS_STATUS_NOT_SUPPORTED);
-  *matmulDesc = copy_of(&(description){computeType, scaleType, {CUBLAS_OP_N, CUBLAS_OP_N}}, sizeof(description));
+  *matmulDesc = copy_of(&(description){computeType, scaleType, {CUBLAS_OP_N, CUBLAS_OP_N}, CUBLASLT_EPILOGUE_DEFAULT},
+                        sizeof(description));
   return CUBLAS_STATUS_SUCCESS;
 }
 
 cublasStatus_t cublasLtMatmulDescSetAttribute(cublasLtMatmulDesc_t matmulDesc, cublasLtMatmulDescAttributes_t attr,
                                               const void *buf, size_t sizeInBytes) {
+  description *operation = (description *)matmulDesc;
+  if (attr == CUBLASLT_MATMUL_DESC_EPILOGUE) return SET(operation->epilogue);
+  if (attr == CUBLASLT_MATMUL_DESC_BIAS_POINTER) return SET(operation->bias);
   REQUIRE(attr == CUBLASLT_MATMUL_DESC_TRANSA || attr == CUBLASLT_MATMUL_DESC_TRANSB);
-  return SET(((description *)matmulDesc)->transposes[attr == CUBLASLT_MATMUL_DESC_TRANSB]);
+  return SET(operation->transposes[attr == CUBLASLT_MATMUL_DESC_TRANSB]);
 }
 
 cublasStatus_t cublasLtMatmulDescDestroy(cublasLtMatmulDesc_t matmulDesc) {
@@ -126,38 +132,57 @@ static td_type type_of(cudaDataType type) {
   case CUDA_R_16BF: return TD_BF16;
   case CUDA_R_32F: return TD_F32;
   case CUDA_R_64F: return TD_F64;
-  case CUDA_C_32F: return TD_C64;
-  case CUDA_C_64F: return TD_C128;
+  case CUDA_R_8F_E4M3: return TD_F8E4M3FN;
+  case CUDA_R_8F_E5M2: return TD_F8E5M2;
+  case CUDA_R_8I: return TD_S8;
+  case CUDA_R_32I: return TD_S32;
   default: return TD_INVALID_TYPE;
   }
 }
 
-// The rows of the library's table of types that accumulate in f32 or f64.
-static bool has_kernels(const description *operation, td_type operands, td_type result) {
+static bool has_fp8_kernels(const description *operation, td_type a, td_type b, td_type d) {
+  return sim_capability() >= 89 && operation->compute == CUBLAS_COMPUTE_32F && operation->scale == CUDA_R_32F &&
+         (a == TD_F8E4M3FN ? b == a || b == TD_F8E5M2 : b == TD_F8E4M3FN) &&
+         (d == TD_F16 || d == TD_BF16 || d == TD_F32);
+}
+
+// The rows of the library's tables of types that accumulate in 32 bits or more.
+static bool has_kernels(const description *operation, td_type a, td_type b, td_type d) {
   static const struct {
     cublasComputeType_t compute;
     cudaDataType scale;
     td_type operands, result;
   } rows[] = {
+      {CUBLAS_COMPUTE_32I, CUDA_R_32I, TD_S8, TD_S32},
       {CUBLAS_COMPUTE_32F, CUDA_R_32F, TD_F16, TD_F16},
       {CUBLAS_COMPUTE_32F, CUDA_R_32F, TD_F16, TD_F32},
       {CUBLAS_COMPUTE_32F, CUDA_R_32F, TD_BF16, TD_BF16},
       {CUBLAS_COMPUTE_32F, CUDA_R_32F, TD_BF16, TD_F32},
       {CUBLAS_COMPUTE_32F, CUDA_R_32F, TD_F32, TD_F32},
-      {CUBLAS_COMPUTE_32F, CUDA_C_32F, TD_C64, TD_C64},
       {CUBLAS_COMPUTE_32F_FAST_TF32, CUDA_R_32F, TD_F32, TD_F32},
-      {CUBLAS_COMPUTE_32F_FAST_TF32, CUDA_C_32F, TD_C64, TD_C64},
       {CUBLAS_COMPUTE_64F, CUDA_R_64F, TD_F64, TD_F64},
-      {CUBLAS_COMPUTE_64F, CUDA_C_64F, TD_C128, TD_C128},
   };
-  if (operands == TD_BF16 && sim_capability() < 80) return false;
+  if (a == TD_F8E4M3FN || a == TD_F8E5M2) return has_fp8_kernels(operation, a, b, d);
+  if (a != b || (a == TD_BF16 && sim_capability() < 80)) return false;
   for (size_t i = 0; i < TD_COUNT(rows); i++) {
-    if (rows[i].compute == operation->compute && rows[i].scale == operation->scale && rows[i].operands == operands &&
-        rows[i].result == result) {
+    if (rows[i].compute == operation->compute && rows[i].scale == operation->scale && rows[i].operands == a &&
+        rows[i].result == d) {
       return true;
     }
   }
   return false;
+}
+
+// Types of one byte need the form TN. For fp8 all must be in multiples of 16 bytes, and for int8 of 4 elements.
+static bool suits_byte_kernels(const description *operation, const cublasLtMatrixLayout_t matrices[4]) {
+  bool is_integer = operation->compute == CUBLAS_COMPUTE_32I;
+  for (size_t i = 0; i < 4; i++) {
+    const layout *matrix = (const layout *)matrices[i];
+    int64_t multiple = is_integer ? 4 : 16 / (int64_t)td_type_size(type_of(matrix->type));
+    if (((int64_t)matrix->rows | matrix->leading) % multiple) return false;
+  }
+  return operation->transposes[0] == CUBLAS_OP_T && operation->transposes[1] == CUBLAS_OP_N &&
+         !(is_integer && operation->epilogue != CUBLASLT_EPILOGUE_DEFAULT);
 }
 
 // As (batch, row, column), after the transposition.
@@ -176,11 +201,11 @@ static cublasStatus_t describe(cublasLtMatrixLayout_t opaque, int32_t transposit
   return CUBLAS_STATUS_SUCCESS;
 }
 
-static void multiply(const sim_contraction *job, const double *left, const double *right, double sign, double *result) {
+static void multiply(const sim_contraction *job, const double *left, const double *right, double *result) {
   int64_t rows = job->left.dimensions[1], depth = job->left.dimensions[2], columns = job->right.dimensions[2];
   for (int64_t row = 0; row < job->left.dimensions[0] * rows; row++) {
     for (int64_t k = 0; k < depth; k++) {
-      double factor = sign * left[row * depth + k];
+      double factor = left[row * depth + k];
       const double *terms = right + (row / rows * depth + k) * columns;
 #pragma omp simd
       for (int64_t column = 0; column < columns; column++) result[row * columns + column] += factor * terms[column];
@@ -192,20 +217,33 @@ static cublasStatus_t plan(cublasLtHandle_t handle, cublasLtMatmulDesc_t opaque,
                            const cublasLtMatrixLayout_t matrices[4], sim_contraction *job) {
   const description *operation = (const description *)opaque;
   REQUIRE(handle && operation && handle->device == sim_device());
-  *job = (sim_contraction){{sim_run_contraction, NULL, sizeof *job}, multiply, .device = handle->device};
+  *job = (sim_contraction){.contract = multiply, .device = handle->device};
   job->uses_tf32 = operation->compute == CUBLAS_COMPUTE_32F_FAST_TF32 && sim_capability() >= 80;
-  sim_array addend, *a = &job->left, *b = &job->right, *d = &job->result;
+  sim_array *c = &job->terms[0], *a = &job->left, *b = &job->right, *d = &job->result;
   cublasStatus_t status = describe(matrices[0], operation->transposes[0], a);
   if (!status) status = describe(matrices[1], operation->transposes[1], b);
-  if (!status) status = describe(matrices[2], CUBLAS_OP_N, &addend);
+  if (!status) status = describe(matrices[2], CUBLAS_OP_N, c);
   if (!status) status = describe(matrices[3], CUBLAS_OP_N, d);
   if (status) return status;
   REQUIRE(a->dimensions[0] == d->dimensions[0] && b->dimensions[0] == d->dimensions[0]);
   REQUIRE(a->dimensions[1] == d->dimensions[1] && b->dimensions[2] == d->dimensions[2]);
   REQUIRE(a->dimensions[2] == b->dimensions[1]);
-  REQUIRE(addend.type == d->type && !memcmp(addend.dimensions, d->dimensions, sizeof addend.dimensions));
-  return a->type == b->type && has_kernels(operation, a->type, d->type) ? CUBLAS_STATUS_SUCCESS
-                                                                        : CUBLAS_STATUS_NOT_SUPPORTED;
+  REQUIRE(c->type == d->type && !memcmp(c->dimensions, d->dimensions, sizeof c->dimensions));
+  REQUIRE(operation->epilogue == CUBLASLT_EPILOGUE_DEFAULT || operation->epilogue == CUBLASLT_EPILOGUE_BIAS);
+  if (operation->epilogue == CUBLASLT_EPILOGUE_BIAS) {
+    // It has an element for each row of D, and the type of D except beside fp8.
+    REQUIRE(operation->bias && (uintptr_t)operation->bias % td_type_size(d->type) == 0 && td_type_size(a->type) > 1);
+    job->terms[1] = (sim_array){operation->bias, d->type, 3, .strides = {0, 1, 0}};
+    memcpy(job->terms[1].dimensions, d->dimensions, sizeof d->dimensions);
+  }
+  bool is_supported = has_kernels(operation, a->type, b->type, d->type) &&
+                      (td_type_size(a->type) > 1 || suits_byte_kernels(operation, matrices));
+  return is_supported ? CUBLAS_STATUS_SUCCESS : CUBLAS_STATUS_NOT_SUPPORTED;
+}
+
+static double scale_at(const description *operation, const void *scale) {
+  if (operation->scale == CUDA_R_32I) return *(const int32_t *)scale;
+  return operation->scale == CUDA_R_64F ? *(const double *)scale : *(const float *)scale;
 }
 
 cublasStatus_t cublasLtMatmulAlgoGetHeuristic(cublasLtHandle_t lightHandle, cublasLtMatmulDesc_t operationDesc,
@@ -242,7 +280,11 @@ cublasStatus_t cublasLtMatmul(cublasLtHandle_t lightHandle, cublasLtMatmulDesc_t
   sim_contraction job;
   cublasStatus_t status = plan(lightHandle, computeDesc, (cublasLtMatrixLayout_t[]){Adesc, Bdesc, Cdesc, Ddesc}, &job);
   if (status) return status;
-  REQUIRE(A && B && C && D && algo && alpha && beta && sim_are_plain_scales(job.result.type, alpha, beta));
+  REQUIRE(A && B && C && D && algo && alpha && beta);
+  const description *operation = (const description *)computeDesc;
+  double kept = scale_at(operation, beta);
+  REQUIRE(scale_at(operation, alpha) == 1 && (kept == 0 || kept == 1));  // No others are simulated.
+  REQUIRE(C != D || !memcmp(job.terms[0].strides, job.result.strides, sizeof job.result.strides));
   preferences chosen;
   memcpy(&chosen, algo, sizeof chosen);
   const void *pointers[] = {A, B, C, D};
@@ -251,7 +293,9 @@ cublasStatus_t cublasLtMatmul(cublasLtHandle_t lightHandle, cublasLtMatmulDesc_t
   job.left.pointer = A;
   job.right.pointer = B;
   job.result.pointer = D;
+  job.terms[0].pointer = kept == 1 ? C : NULL;
+  job.is_wrong = job.terms[1].pointer && sim_injected_error("wrong-bias", 1);
   job.workspace = workspace;
   job.workspace_bytes = workspaceSizeInBytes;
-  return sim_submit_from_library(stream, &job.command) ? CUBLAS_STATUS_EXECUTION_FAILED : CUBLAS_STATUS_SUCCESS;
+  return sim_submit_contraction(stream, &job, sizeof job) ? CUBLAS_STATUS_SUCCESS : CUBLAS_STATUS_EXECUTION_FAILED;
 }

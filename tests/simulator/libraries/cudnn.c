@@ -1,43 +1,27 @@
-// The part of cuDNN that the cuda device calls: forward convolution by its two implicit-GEMM algorithms.
-#pragma GCC visibility push(default)
-#include <cudnn.h>
-#pragma GCC visibility pop
-
+// The part of cuDNN that the cuda device calls: graphs of one convolution, or of one of its gradients.
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 
-#include "tests/simulator/libraries/array.h"
+#include "tests/simulator/libraries/convolution.h"
+#include "tests/simulator/libraries/descriptor.h"
 
 #define REQUIRE(condition) SIM_REQUIRE(condition, CUDNN_STATUS_BAD_PARAM)
+#define TRY(expression)                 \
+  do {                                  \
+    cudnnStatus_t tried = (expression); \
+    if (tried) return tried;            \
+  } while (0)
+#define NOTE(name) (1U << CUDNN_NUMERICAL_NOTE_##name)
 
-enum { MAX_SPATIAL = SIM_MAX_RANK - 2 };
+// An engine with one of these gives a wrong answer here, so that a test sees it chosen.
+static const uint32_t inexact_notes =
+    NOTE(DOWN_CONVERT_INPUTS) | NOTE(REDUCED_PRECISION_REDUCTION) | NOTE(FFT) | NOTE(NONDETERMINISTIC) | NOTE(WINOGRAD);
 
 struct cudnnContext {
   int device;
   cudaStream_t stream;
 };
-
-struct cudnnTensorStruct {
-  sim_array array;
-};
-
-struct cudnnFilterStruct {
-  sim_array array;
-  cudnnTensorFormat_t format;
-};
-
-struct cudnnConvolutionStruct {
-  int spatial_count, group_count;
-  int padding[MAX_SPATIAL], strides[MAX_SPATIAL], dilations[MAX_SPATIAL];
-  cudnnDataType_t compute;
-  cudnnMathType_t math;
-};
-
-typedef struct convolution_job {
-  sim_contraction contraction;
-  struct cudnnConvolutionStruct window;
-} convolution_job;
 
 cudnnStatus_t cudnnCreate(cudnnHandle_t *handle) {
   static struct cudnnContext contexts[SIM_MAX_DEVICES];
@@ -69,222 +53,290 @@ cudnnStatus_t cudnnSetStream(cudnnHandle_t handle, cudaStream_t streamId) {
   return CUDNN_STATUS_SUCCESS;
 }
 
-#define LIFETIME(Kind, name, ...)                                                  \
-  cudnnStatus_t cudnnCreate##Kind##Descriptor(cudnn##Kind##Descriptor_t *(name)) { \
-    SIM_FAIL_IF_ASKED(CUDNN_STATUS_NOT_SUPPORTED);                                 \
-    *(name) = sim_allocate(sizeof **(name));                                       \
-    **(name) = (struct cudnn##Kind##Struct){__VA_ARGS__};                          \
-    return CUDNN_STATUS_SUCCESS;                                                   \
-  }                                                                                \
-  cudnnStatus_t cudnnDestroy##Kind##Descriptor(cudnn##Kind##Descriptor_t name) {   \
-    free(name);                                                                    \
-    return CUDNN_STATUS_SUCCESS;                                                   \
-  }
-LIFETIME(Tensor, tensorDesc, .array.rank = 0)
-LIFETIME(Filter, filterDesc, .array.rank = 0)
-LIFETIME(Convolution, convDesc, .group_count = 1, .math = CUDNN_DEFAULT_MATH)
+// ---- Descriptors ----
 
-static cudnnStatus_t describe(sim_array *array, cudnnDataType_t type, int rank, const int dimensions[]) {
+cudnnStatus_t cudnnBackendCreateDescriptor(cudnnBackendDescriptorType_t descriptorType,
+                                           cudnnBackendDescriptor_t *descriptor) {
+  SIM_FAIL_IF_ASKED(CUDNN_STATUS_NOT_SUPPORTED);
+  sim_descriptor *made = *descriptor = sim_allocate(sizeof *made);
+  made->kind = descriptorType;
+  return CUDNN_STATUS_SUCCESS;
+}
+
+cudnnStatus_t cudnnBackendDestroyDescriptor(cudnnBackendDescriptor_t descriptor) {
+  free(descriptor);
+  return CUDNN_STATUS_SUCCESS;
+}
+
+cudnnStatus_t cudnnBackendSetAttribute(cudnnBackendDescriptor_t descriptor, cudnnBackendAttributeName_t attributeName,
+                                       cudnnBackendAttributeType_t attributeType, int64_t elementCount,
+                                       const void *arrayOfElements) {
+  sim_descriptor *d = descriptor;
+  REQUIRE(d && !d->is_final && d->attribute_count < SIM_MAX_ATTRIBUTES);
+  REQUIRE(arrayOfElements && elementCount > 0 && elementCount <= CUDNN_DIM_MAX);
+  bool is_wide = attributeType == CUDNN_TYPE_INT64 || attributeType == CUDNN_TYPE_DOUBLE ||
+                 attributeType == CUDNN_TYPE_HANDLE || attributeType == CUDNN_TYPE_VOID_PTR ||
+                 attributeType == CUDNN_TYPE_BACKEND_DESCRIPTOR;
+  sim_attribute *a = &d->attributes[d->attribute_count++];
+  *a = (sim_attribute){attributeName, attributeType, elementCount};
+  memcpy(&a->values, arrayOfElements, (size_t)elementCount * (is_wide ? 8 : 4));
+  return CUDNN_STATUS_SUCCESS;
+}
+
+// NULL unless it was set so. A `count` of 0 stands for any.
+static const sim_attribute *find(const sim_descriptor *d, cudnnBackendAttributeName_t name,
+                                 cudnnBackendAttributeType_t type, int64_t count) {
+  for (const sim_attribute *a = d->attributes; a < d->attributes + d->attribute_count; a++) {
+    if (a->name == name && a->type == type && (!count || a->count == count)) return a;
+  }
+  return NULL;
+}
+#define FIND(d, name, type, count) find(d, CUDNN_ATTR_##name, CUDNN_TYPE_##type, count)
+
+// NULL unless it is there, and is final.
+static const sim_descriptor *follow(const sim_descriptor *d, cudnnBackendAttributeName_t name) {
+  const sim_attribute *a = find(d, name, CUDNN_TYPE_BACKEND_DESCRIPTOR, 1);
+  const sim_descriptor *other = a ? a->values.pointers[0] : NULL;
+  return other && other->is_final ? other : NULL;
+}
+
+static bool has_handle(const sim_descriptor *d, cudnnBackendAttributeName_t name) {
+  const sim_attribute *a = find(d, name, CUDNN_TYPE_HANDLE, 1);
+  return a && a->values.pointers[0] && ((cudnnHandle_t)a->values.pointers[0])->device == sim_device();
+}
+
+// ---- Reading a graph ----
+
+typedef struct graph {
+  sim_convolution job;
+  int64_t ids[3], alignments[3];
+} graph;
+
+static cudnnStatus_t read_tensor(const sim_descriptor *d, sim_array *array, int64_t *id, int64_t *alignment) {
   static const td_type types[] = {[CUDNN_DATA_FLOAT] = TD_F32,
                                   [CUDNN_DATA_DOUBLE] = TD_F64,
                                   [CUDNN_DATA_HALF] = TD_F16,
                                   [CUDNN_DATA_BFLOAT16] = TD_BF16};
-  REQUIRE(type < TD_COUNT(types) && types[type] && rank >= 3);
-  if (rank > SIM_MAX_RANK) return CUDNN_STATUS_NOT_SUPPORTED;
-  *array = (sim_array){NULL, types[type], rank};
-  for (int i = 0; i < rank; i++) {
-    REQUIRE(dimensions[i] > 0);
-    array->dimensions[i] = dimensions[i];
+  REQUIRE(d && d->kind == CUDNN_BACKEND_TENSOR_DESCRIPTOR);
+  const sim_attribute *type = FIND(d, TENSOR_DATA_TYPE, DATA_TYPE, 1), *sizes = FIND(d, TENSOR_DIMENSIONS, INT64, 0);
+  REQUIRE(type && (size_t)type->values.code < TD_COUNT(types) && types[type->values.code]);
+  REQUIRE(sizes && sizes->count >= 4 && sizes->count <= SIM_MAX_RANK);
+  const sim_attribute *strides = FIND(d, TENSOR_STRIDES, INT64, sizes->count);
+  const sim_attribute *name = FIND(d, TENSOR_UNIQUE_ID, INT64, 1), *bytes = FIND(d, TENSOR_BYTE_ALIGNMENT, INT64, 1);
+  REQUIRE(strides && name && bytes && bytes->values.integers[0] > 0);
+  *array = (sim_array){NULL, types[type->values.code], (int)sizes->count};
+  memcpy(array->dimensions, sizes->values.integers, sizeof array->dimensions);
+  memcpy(array->strides, strides->values.integers, sizeof array->strides);
+  *id = name->values.integers[0];
+  *alignment = bytes->values.integers[0];
+  return CUDNN_STATUS_SUCCESS;
+}
+
+// The strides of dimensions of size 1 count too, since a library may tell the layout by any of them.
+static bool is_packed(const sim_array *array, bool has_features_last) {
+  int64_t stride = has_features_last ? array->dimensions[1] : 1;
+  for (int i = array->rank - 1; i > 1; stride *= array->dimensions[i--]) {
+    if (array->strides[i] != stride) return false;
+  }
+  return array->strides[1] == (has_features_last ? 1 : stride) &&
+         array->strides[0] == (has_features_last ? stride : stride * array->dimensions[1]);
+}
+
+static bool are_packed(const sim_convolution *job, bool has_features_last) {
+  return is_packed(&job->x, has_features_last) && is_packed(&job->w, has_features_last) &&
+         is_packed(&job->y, has_features_last);
+}
+
+static cudnnStatus_t read_window(const sim_descriptor *d, sim_convolution *job) {
+  REQUIRE(d && d->kind == CUDNN_BACKEND_CONVOLUTION_DESCRIPTOR);
+  int count = job->x.rank - 2;
+  const sim_attribute *sums = FIND(d, CONVOLUTION_COMP_TYPE, DATA_TYPE, 1);
+  const sim_attribute *mode = FIND(d, CONVOLUTION_CONV_MODE, CONVOLUTION_MODE, 1);
+  const sim_attribute *spatial = FIND(d, CONVOLUTION_SPATIAL_DIMS, INT64, 1);
+  REQUIRE(sums && sums->values.code == (job->x.type == TD_F64 ? CUDNN_DATA_DOUBLE : CUDNN_DATA_FLOAT));
+  REQUIRE(mode && mode->values.code == CUDNN_CROSS_CORRELATION && spatial && spatial->values.integers[0] == count);
+  const sim_attribute *lists[] = {
+      FIND(d, CONVOLUTION_PRE_PADDINGS, INT64, count), FIND(d, CONVOLUTION_POST_PADDINGS, INT64, count),
+      FIND(d, CONVOLUTION_FILTER_STRIDES, INT64, count), FIND(d, CONVOLUTION_DILATIONS, INT64, count)};
+  int64_t *fields[] = {job->before, job->after, job->strides, job->dilations};
+  for (size_t i = 0; i < TD_COUNT(lists); i++) {
+    REQUIRE(lists[i]);
+    memcpy(fields[i], lists[i]->values.integers, sizeof job->before);
+  }
+  for (int i = 0; i < count; i++) {
+    REQUIRE(job->before[i] >= 0 && job->after[i] >= 0 && job->strides[i] > 0 && job->dilations[i] > 0);
+    int64_t window = (job->w.dimensions[2 + i] - 1) * job->dilations[i] + 1;
+    int64_t room = job->before[i] + job->x.dimensions[2 + i] + job->after[i] - window;
+    REQUIRE(room >= 0 && job->y.dimensions[2 + i] == 1 + room / job->strides[i]);
   }
   return CUDNN_STATUS_SUCCESS;
 }
 
-cudnnStatus_t cudnnSetTensorNdDescriptor(cudnnTensorDescriptor_t tensorDesc, cudnnDataType_t dataType, int nbDims,
-                                         const int dimA[], const int strideA[]) {
-  cudnnStatus_t status = describe(&tensorDesc->array, dataType, nbDims, dimA);
-  for (int i = 0; !status && i < nbDims; i++) {
-    REQUIRE(strideA[i] > 0);
-    tensorDesc->array.strides[i] = strideA[i];
+static bool is_scale(const sim_descriptor *operation, cudnnBackendAttributeName_t name, td_type type, double value) {
+  const sim_attribute *a = find(operation, name, type == TD_F64 ? CUDNN_TYPE_DOUBLE : CUDNN_TYPE_FLOAT, 1);
+  return a && (type == TD_F64 ? a->values.real : a->values.single) == value;
+}
+
+static cudnnStatus_t read_operation(const sim_descriptor *d, graph *g) {
+#define NAME(rest) CUDNN_ATTR_OPERATION_CONVOLUTION_##rest
+  static const cudnnBackendAttributeName_t all_names[][6] = {
+      {NAME(FORWARD_X), NAME(FORWARD_W), NAME(FORWARD_Y), NAME(FORWARD_CONV_DESC), NAME(FORWARD_ALPHA),
+       NAME(FORWARD_BETA)},
+      {NAME(BWD_DATA_DX), NAME(BWD_DATA_W), NAME(BWD_DATA_DY), NAME(BWD_DATA_CONV_DESC), NAME(BWD_DATA_ALPHA),
+       NAME(BWD_DATA_BETA)},
+      {NAME(BWD_FILTER_X), NAME(BWD_FILTER_DW), NAME(BWD_FILTER_DY), NAME(BWD_FILTER_CONV_DESC), NAME(BWD_FILTER_ALPHA),
+       NAME(BWD_FILTER_BETA)}};
+  sim_convolution *job = &g->job;
+  REQUIRE(d);
+  switch (d->kind) {
+  case CUDNN_BACKEND_OPERATION_CONVOLUTION_BACKWARD_DATA_DESCRIPTOR: job->kind = SIM_DATA_GRADIENT; break;
+  case CUDNN_BACKEND_OPERATION_CONVOLUTION_BACKWARD_FILTER_DESCRIPTOR: job->kind = SIM_FILTER_GRADIENT; break;
+  default: REQUIRE(d->kind == CUDNN_BACKEND_OPERATION_CONVOLUTION_FORWARD_DESCRIPTOR);
   }
-  return status;
-}
-
-// Dimensions are always listed as N, C, H, W. The format says where C is in memory.
-static sim_array packed(sim_array array, cudnnTensorFormat_t format) {
-  bool is_last = format == CUDNN_TENSOR_NHWC;
-  int64_t stride = is_last ? array.dimensions[1] : 1;
-  for (int i = array.rank - 1; i > 1; stride *= array.dimensions[i--]) array.strides[i] = stride;
-  array.strides[1] = is_last ? 1 : stride;
-  array.strides[0] = is_last ? stride : stride * array.dimensions[1];
-  return array;
-}
-
-static bool is_packed(const sim_array *array, cudnnTensorFormat_t format) {
-  sim_array dense = packed(*array, format);
-  for (int i = 0; i < array->rank; i++) {
-    if (array->dimensions[i] > 1 && array->strides[i] != dense.strides[i]) return false;
-  }
-  return true;
-}
-
-cudnnStatus_t cudnnSetFilterNdDescriptor(cudnnFilterDescriptor_t filterDesc, cudnnDataType_t dataType,
-                                         cudnnTensorFormat_t format, int nbDims, const int filterDimA[]) {
-  REQUIRE(format == CUDNN_TENSOR_NCHW || format == CUDNN_TENSOR_NHWC);
-  cudnnStatus_t status = describe(&filterDesc->array, dataType, nbDims, filterDimA);
-  if (!status) *filterDesc = (struct cudnnFilterStruct){packed(filterDesc->array, format), format};
-  return status;
-}
-
-cudnnStatus_t cudnnSetConvolutionNdDescriptor(cudnnConvolutionDescriptor_t convDesc, int arrayLength, const int padA[],
-                                              const int filterStrideA[], const int dilationA[],
-                                              cudnnConvolutionMode_t mode, cudnnDataType_t computeType) {
-  REQUIRE(arrayLength > 0 && mode == CUDNN_CROSS_CORRELATION);
-  if (arrayLength > MAX_SPATIAL) return CUDNN_STATUS_NOT_SUPPORTED;
-  convDesc->spatial_count = arrayLength;
-  convDesc->compute = computeType;
-  for (int i = 0; i < arrayLength; i++) {
-    REQUIRE(padA[i] >= 0 && filterStrideA[i] > 0 && dilationA[i] > 0);
-    convDesc->padding[i] = padA[i];
-    convDesc->strides[i] = filterStrideA[i];
-    convDesc->dilations[i] = dilationA[i];
-  }
-  return CUDNN_STATUS_SUCCESS;
-}
-
-cudnnStatus_t cudnnSetConvolutionGroupCount(cudnnConvolutionDescriptor_t convDesc, int groupCount) {
-  REQUIRE(groupCount > 0);
-  convDesc->group_count = groupCount;
-  return CUDNN_STATUS_SUCCESS;
-}
-
-cudnnStatus_t cudnnSetConvolutionMathType(cudnnConvolutionDescriptor_t convDesc, cudnnMathType_t mathType) {
-  REQUIRE(mathType == CUDNN_DEFAULT_MATH || mathType == CUDNN_TENSOR_OP_MATH || mathType == CUDNN_FMA_MATH);
-  convDesc->math = mathType;
-  return CUDNN_STATUS_SUCCESS;
-}
-
-static int64_t area_of(const sim_array *array) {
-  int64_t area = 1;
-  for (int i = 2; i < array->rank; i++) area *= array->dimensions[i];
-  return area;
-}
-
-// The place in an input image that a tap of the filter reads for an output pixel, or -1 for padding.
-static int64_t source_of(const convolution_job *job, int64_t pixel, int64_t tap) {
-  const int64_t *input = job->contraction.left.dimensions + 2, *filter = job->contraction.right.dimensions + 2,
-                *output = job->contraction.result.dimensions + 2;
-  int64_t source = 0, stride = 1;
-  for (int i = job->window.spatial_count - 1; i >= 0; pixel /= output[i], tap /= filter[i], stride *= input[i--]) {
-    int64_t at = pixel % output[i] * job->window.strides[i] + tap % filter[i] * job->window.dilations[i] -
-                 job->window.padding[i];
-    if (at < 0 || at >= input[i]) return -1;
-    source += at * stride;
-  }
-  return source;
-}
-
-static void convolve(const sim_contraction *contraction, const double *input, const double *filter, double sign,
-                     double *output) {
-  const convolution_job *job = (const convolution_job *)contraction;
-  int64_t images = contraction->left.dimensions[0], channels = contraction->left.dimensions[1];
-  int64_t features = contraction->right.dimensions[0], depth = contraction->right.dimensions[1];
-  int64_t area = area_of(&contraction->left), taps = area_of(&contraction->right);
-  int64_t pixels = area_of(&contraction->result), group_features = features / job->window.group_count;
-  for (int64_t pair = 0; pair < pixels * taps; pair++) {
-    int64_t pixel = pair / taps, tap = pair % taps, source = source_of(job, pixel, tap);
-    for (int64_t plane = 0; plane < images * features; plane++) {
-      int64_t feature = plane % features, first = plane / features * channels + feature / group_features * depth;
-      double sum = 0;
-      for (int64_t c = 0; c < depth; c++) {
-        sum += (source < 0 ? 0 : input[(first + c) * area + source]) * filter[(feature * depth + c) * taps + tap];
-      }
-      output[plane * pixels + pixel] += sign * sum;
-    }
-  }
-}
-
-// The tables of supported layouts and types, for each algorithm.
-static bool is_supported(const convolution_job *job, cudnnTensorFormat_t format, cudnnConvolutionFwdAlgo_t algorithm) {
-  const sim_array *x = &job->contraction.left, *y = &job->contraction.result;
-  bool is_precomputed = algorithm == CUDNN_CONVOLUTION_FWD_ALGO_IMPLICIT_PRECOMP_GEMM, is_dilated = false;
-  for (int i = 0; i < job->window.spatial_count; i++) is_dilated |= job->window.dilations[i] > 1;
-  if (x->rank < 4 || (x->type == TD_BF16 && sim_capability() < 80)) return false;
-  if (format == CUDNN_TENSOR_NCHW) return !(is_precomputed && is_dilated && x->rank == 4);
-  if (!is_packed(x, format) || !is_packed(y, format)) return false;
-  return x->rank == 4 || (is_precomputed && x->type != TD_F64);
-}
-
-static size_t padded_bytes(const sim_array *array, int64_t first_size) {
-  return (size_t)(first_size * TD_ROUND_UP(array->dimensions[1], 8) * area_of(array)) * td_type_size(array->type);
-}
-
-// A table of offsets. The tensor cores take only NHWC with features in multiples of 8, so other arrays are copied.
-static size_t workspace_of(const convolution_job *job, cudnnTensorFormat_t format) {
-  const sim_array *x = &job->contraction.left, *w = &job->contraction.right, *y = &job->contraction.result;
-  size_t table_bytes = (size_t)(area_of(y) + w->dimensions[1] * area_of(w)) * sizeof(int32_t);
-  bool uses_tensor_cores = job->window.math != CUDNN_FMA_MATH && x->type != TD_F64;
-  bool suits_them = format == CUDNN_TENSOR_NHWC && x->dimensions[1] % 8 == 0 && y->dimensions[1] % 8 == 0;
-  if (!uses_tensor_cores || suits_them) return table_bytes;
-  return table_bytes + padded_bytes(x, x->dimensions[0]) + padded_bytes(w, TD_ROUND_UP(w->dimensions[0], 8)) +
-         padded_bytes(y, y->dimensions[0]);
-}
-
-static cudnnStatus_t plan(cudnnHandle_t handle, const sim_array *x, const struct cudnnFilterStruct *filter,
-                          const struct cudnnConvolutionStruct *window, const sim_array *y,
-                          cudnnConvolutionFwdAlgo_t algorithm, convolution_job *job) {
-  const sim_array *w = &filter->array;
-  REQUIRE(handle && handle->device == sim_device());
-  REQUIRE(algorithm == CUDNN_CONVOLUTION_FWD_ALGO_IMPLICIT_GEMM ||
-          algorithm == CUDNN_CONVOLUTION_FWD_ALGO_IMPLICIT_PRECOMP_GEMM);
-  REQUIRE(x->rank == window->spatial_count + 2 && w->rank == x->rank && y->rank == x->rank);
-  REQUIRE(w->type == x->type && y->type == x->type);
-  REQUIRE(window->compute == (x->type == TD_F64 ? CUDNN_DATA_DOUBLE : CUDNN_DATA_FLOAT));
-  REQUIRE(x->dimensions[1] == w->dimensions[1] * window->group_count && w->dimensions[0] % window->group_count == 0);
+  const cudnnBackendAttributeName_t *names = all_names[job->kind];
+  sim_array *x = &job->x, *w = &job->w, *y = &job->y, *arrays[] = {x, w, y};
+  for (size_t i = 0; i < 3; i++) TRY(read_tensor(follow(d, names[i]), arrays[i], &g->ids[i], &g->alignments[i]));
+  REQUIRE(w->rank == x->rank && y->rank == x->rank && w->type == x->type && y->type == x->type);
+  REQUIRE(g->ids[0] != g->ids[1] && g->ids[1] != g->ids[2] && g->ids[2] != g->ids[0]);
+  REQUIRE(x->dimensions[1] % w->dimensions[1] == 0 && w->dimensions[0] % (x->dimensions[1] / w->dimensions[1]) == 0);
   REQUIRE(y->dimensions[0] == x->dimensions[0] && y->dimensions[1] == w->dimensions[0]);
-  for (int i = 0; i < window->spatial_count; i++) {
-    int64_t room =
-        x->dimensions[2 + i] + 2 * window->padding[i] - ((w->dimensions[2 + i] - 1) * window->dilations[i] + 1);
-    REQUIRE(room >= 0 && y->dimensions[2 + i] == 1 + room / window->strides[i]);
+  REQUIRE(are_packed(job, true) || are_packed(job, false));
+  REQUIRE(is_scale(d, names[4], x->type, 1) && is_scale(d, names[5], x->type, 0));  // No others are simulated.
+  return read_window(follow(d, names[3]), job);
+}
+
+static cudnnStatus_t read_graph(const sim_descriptor *d, graph *g) {
+  *g = (graph){0};
+  REQUIRE(d && d->kind == CUDNN_BACKEND_OPERATIONGRAPH_DESCRIPTOR && has_handle(d, CUDNN_ATTR_OPERATIONGRAPH_HANDLE));
+  return read_operation(follow(d, CUDNN_ATTR_OPERATIONGRAPH_OPS), g);
+}
+
+// ---- Engines ----
+
+// The tensor cores work with the features last and in multiples of 16 bytes, and the other engines with them second.
+// Arrays that lie otherwise are copied.
+static sim_engine usual_engine(const sim_convolution *job, bool uses_tensor_cores) {
+  int64_t size = (int64_t)td_type_size(job->x.type), bytes = 4096;
+  bool is_aligned = !uses_tensor_cores || (job->x.dimensions[1] | job->y.dimensions[1]) * size % 16 == 0;
+  if (!is_aligned || !are_packed(job, uses_tensor_cores))
+    bytes += size * (sim_element_count(&job->x) + sim_element_count(&job->w) + sim_element_count(&job->y));
+  return (sim_engine){uses_tensor_cores ? NOTE(TENSOR_CORE) : 0, bytes};
+}
+
+// Those that a caller has to pass over come first.
+static int invent_engines(const sim_convolution *job, bool is_fallback, sim_engine *engines) {
+  td_type type = job->x.type;
+  int count = 0;
+  if (type == TD_BF16 && sim_capability() < 80) return 0;
+  for (uint32_t notes = inexact_notes; notes; notes &= notes - 1) engines[count++] = (sim_engine){notes & -notes};
+  engines[count++] = (sim_engine){.is_refused = true};
+  engines[count++] = (sim_engine){.workspace_bytes = INT64_C(1) << 40};
+  bool has_tensor_cores = type == TD_F16 || (type != TD_F64 && sim_capability() >= 80);
+  if (is_fallback || !sim_injected_error("first-engines", 1))
+    engines[count++] = usual_engine(job, has_tensor_cores && !is_fallback);
+  return count;
+}
+
+static cudnnStatus_t list_engines(const sim_descriptor *heuristic, int64_t room, int64_t *count,
+                                  sim_descriptor **configs) {
+  const sim_descriptor *source = follow(heuristic, CUDNN_ATTR_ENGINEHEUR_OPERATION_GRAPH);
+  const sim_attribute *mode = FIND(heuristic, ENGINEHEUR_MODE, HEUR_MODE, 1);
+  graph g;
+  TRY(read_graph(source, &g));
+  REQUIRE(mode && (mode->values.code == CUDNN_HEUR_MODE_A || mode->values.code == CUDNN_HEUR_MODE_FALLBACK));
+  sim_engine engines[SIM_MAX_ENGINES];
+  const char *real = getenv("TENSORD_SIM_CUDNN");
+  int found = real && *real ? sim_ask_real_cudnn(real, heuristic, engines, &last_error)
+                            : invent_engines(&g.job, mode->values.code == CUDNN_HEUR_MODE_FALLBACK, engines);
+  if (found < 0) return CUDNN_STATUS_NOT_SUPPORTED;
+  *count = TD_MIN(found, room);
+  for (int64_t i = 0; i < *count; i++) {
+    REQUIRE(configs[i] && configs[i]->kind == CUDNN_BACKEND_ENGINECFG_DESCRIPTOR);
+    *configs[i] = (sim_descriptor){configs[i]->kind, true, .engine = engines[i], .graph = source};
   }
-  *job = (convolution_job){{{sim_run_contraction, NULL, sizeof *job}, convolve, *x, *w, *y}, *window};
-  job->contraction.device = handle->device;
-  job->contraction.uses_tf32 = window->math != CUDNN_FMA_MATH && sim_capability() >= 80;
-  job->contraction.workspace_bytes =
-      algorithm == CUDNN_CONVOLUTION_FWD_ALGO_IMPLICIT_GEMM ? 0 : workspace_of(job, filter->format);
-  if (is_supported(job, filter->format, algorithm)) return CUDNN_STATUS_SUCCESS;
-  last_error = "the algorithm does not take this layout, type or dilation";
-  return CUDNN_STATUS_NOT_SUPPORTED;
+  return CUDNN_STATUS_SUCCESS;
 }
 
-cudnnStatus_t cudnnGetConvolutionForwardWorkspaceSize(cudnnHandle_t handle, cudnnTensorDescriptor_t xDesc,
-                                                      cudnnFilterDescriptor_t wDesc,
-                                                      cudnnConvolutionDescriptor_t convDesc,
-                                                      cudnnTensorDescriptor_t yDesc, cudnnConvolutionFwdAlgo_t algo,
-                                                      size_t *sizeInBytes) {
+cudnnStatus_t cudnnBackendFinalize(cudnnBackendDescriptor_t descriptor) {
   SIM_FAIL_IF_ASKED(CUDNN_STATUS_NOT_SUPPORTED);
-  convolution_job job;
-  cudnnStatus_t status = plan(handle, &xDesc->array, wDesc, convDesc, &yDesc->array, algo, &job);
-  if (!status) *sizeInBytes = job.contraction.workspace_bytes;
-  return status;
+  sim_descriptor *d = descriptor;
+  REQUIRE(d && !d->is_final);
+  if (d->kind == CUDNN_BACKEND_EXECUTION_PLAN_DESCRIPTOR) {
+    const sim_descriptor *config = follow(d, CUDNN_ATTR_EXECUTION_PLAN_ENGINE_CONFIG);
+    REQUIRE(config && config->graph && has_handle(d, CUDNN_ATTR_EXECUTION_PLAN_HANDLE));
+    if (config->engine.is_refused) {
+      last_error = "the engine does not take this case";
+      return CUDNN_STATUS_NOT_SUPPORTED;
+    }
+    d->engine = config->engine;
+    d->graph = config->graph;
+  }
+  d->is_final = true;
+  return CUDNN_STATUS_SUCCESS;
 }
 
-cudnnStatus_t cudnnConvolutionForward(cudnnHandle_t handle, const void *alpha, cudnnTensorDescriptor_t xDesc,
-                                      const void *x, cudnnFilterDescriptor_t wDesc, const void *w,
-                                      cudnnConvolutionDescriptor_t convDesc, cudnnConvolutionFwdAlgo_t algo,
-                                      void *workSpace, size_t workSpaceSizeInBytes, const void *beta,
-                                      cudnnTensorDescriptor_t yDesc, void *y) {
+cudnnStatus_t cudnnBackendGetAttribute(cudnnBackendDescriptor_t descriptor, cudnnBackendAttributeName_t attributeName,
+                                       cudnnBackendAttributeType_t attributeType, int64_t requestedElementCount,
+                                       int64_t *elementCount, void *arrayOfElements) {
   SIM_FAIL_IF_ASKED(CUDNN_STATUS_NOT_SUPPORTED);
-  convolution_job job;
-  cudnnStatus_t status = plan(handle, &xDesc->array, wDesc, convDesc, &yDesc->array, algo, &job);
-  if (status) return status;
-  sim_contraction *contraction = &job.contraction;
-  REQUIRE(x && w && y && alpha && beta && sim_are_plain_scales(contraction->result.type, alpha, beta));
-  REQUIRE(workSpaceSizeInBytes >= contraction->workspace_bytes && (uintptr_t)workSpace % 16 == 0);
-  contraction->left.pointer = x;
-  contraction->right.pointer = w;
-  contraction->result.pointer = y;
-  contraction->workspace = workSpace;
-  contraction->workspace_bytes = workSpaceSizeInBytes;
-  return sim_submit_from_library(handle->stream, &contraction->command) ? CUDNN_STATUS_EXECUTION_FAILED
-                                                                        : CUDNN_STATUS_SUCCESS;
+  const sim_descriptor *d = descriptor;
+  sim_descriptor **others = (sim_descriptor **)arrayOfElements;
+  REQUIRE(d && d->is_final && requestedElementCount > 0 && elementCount && arrayOfElements);
+  *elementCount = 1;
+  switch (attributeName) {
+  case CUDNN_ATTR_ENGINEHEUR_RESULTS:
+    REQUIRE(d->kind == CUDNN_BACKEND_ENGINEHEUR_DESCRIPTOR && attributeType == CUDNN_TYPE_BACKEND_DESCRIPTOR);
+    return list_engines(d, requestedElementCount, elementCount, others);
+  case CUDNN_ATTR_ENGINECFG_ENGINE:
+    REQUIRE(d->kind == CUDNN_BACKEND_ENGINECFG_DESCRIPTOR && attributeType == CUDNN_TYPE_BACKEND_DESCRIPTOR);
+    REQUIRE(*others && (*others)->kind == CUDNN_BACKEND_ENGINE_DESCRIPTOR);
+    **others = (sim_descriptor){CUDNN_BACKEND_ENGINE_DESCRIPTOR, true, .engine = d->engine};
+    return CUDNN_STATUS_SUCCESS;
+  case CUDNN_ATTR_ENGINE_NUMERICAL_NOTE:
+    REQUIRE(d->kind == CUDNN_BACKEND_ENGINE_DESCRIPTOR && attributeType == CUDNN_TYPE_NUMERICAL_NOTE);
+    *elementCount = 0;
+    for (uint32_t notes = d->engine.notes; notes && *elementCount < requestedElementCount; notes &= notes - 1)
+      ((cudnnBackendNumericalNote_t *)arrayOfElements)[(*elementCount)++] = __builtin_ctz(notes);
+    return CUDNN_STATUS_SUCCESS;
+  default:
+    REQUIRE(attributeName == CUDNN_ATTR_EXECUTION_PLAN_WORKSPACE_SIZE && attributeType == CUDNN_TYPE_INT64);
+    REQUIRE(d->kind == CUDNN_BACKEND_EXECUTION_PLAN_DESCRIPTOR);
+    *(int64_t *)arrayOfElements = d->engine.workspace_bytes;
+    return CUDNN_STATUS_SUCCESS;
+  }
+}
+
+// ---- Running ----
+
+static cudnnStatus_t read_pack(const sim_descriptor *pack, graph *g) {
+  REQUIRE(pack && pack->is_final && pack->kind == CUDNN_BACKEND_VARIANT_PACK_DESCRIPTOR);
+  const sim_attribute *ids = FIND(pack, VARIANT_PACK_UNIQUE_IDS, INT64, 3);
+  const sim_attribute *addresses = FIND(pack, VARIANT_PACK_DATA_POINTERS, VOID_PTR, 3);
+  const sim_attribute *workspace = FIND(pack, VARIANT_PACK_WORKSPACE, VOID_PTR, 1);
+  REQUIRE(ids && addresses && workspace && (uintptr_t)workspace->values.pointers[0] % 16 == 0);
+  sim_array *arrays[] = {&g->job.x, &g->job.w, &g->job.y};
+  for (size_t i = 0; i < 3; i++) {
+    for (size_t k = 0; k < 3; k++) {
+      if (ids->values.integers[k] == g->ids[i]) arrays[i]->pointer = addresses->values.pointers[k];
+    }
+    REQUIRE(arrays[i]->pointer && (uintptr_t)arrays[i]->pointer % (uintptr_t)g->alignments[i] == 0);
+  }
+  g->job.contraction.workspace = workspace->values.pointers[0];
+  return CUDNN_STATUS_SUCCESS;
+}
+
+cudnnStatus_t cudnnBackendExecute(cudnnHandle_t handle, cudnnBackendDescriptor_t executionPlan,
+                                  cudnnBackendDescriptor_t variantPack) {
+  SIM_FAIL_IF_ASKED(CUDNN_STATUS_NOT_SUPPORTED);
+  const sim_descriptor *plan = executionPlan;
+  REQUIRE(handle && plan && plan->is_final && plan->kind == CUDNN_BACKEND_EXECUTION_PLAN_DESCRIPTOR);
+  graph g;
+  TRY(read_graph(plan->graph, &g));
+  TRY(read_pack(variantPack, &g));
+  sim_contraction *c = &g.job.contraction;
+  c->workspace_bytes = (size_t)plan->engine.workspace_bytes;
+  c->device = handle->device;
+  c->uses_tf32 = plan->engine.notes & NOTE(TENSOR_CORE);
+  c->is_wrong = plan->engine.notes & inexact_notes;
+  return sim_submit_convolution(handle->stream, &g.job) ? CUDNN_STATUS_SUCCESS : CUDNN_STATUS_EXECUTION_FAILED;
 }

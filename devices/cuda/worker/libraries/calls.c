@@ -2,10 +2,10 @@
 
 #include <inttypes.h>
 
-#include "core/base/types.h"
+#include "devices/cuda/worker/libraries/routes.h"
 
 static td_gpu_library_id library_of(const Td__Kernel *source) {
-  return source->library->kind_case == TD__LIBRARY_CALL__KIND_PRODUCT ? TD_CUBLASLT : TD_CUDNN;
+  return td_gpu_is_product(source->library) ? TD_CUBLASLT : TD_CUDNN;
 }
 
 static double elements_from(const Td__LibraryArray *array, size_t first_dimension) {
@@ -16,10 +16,9 @@ static double elements_from(const Td__LibraryArray *array, size_t first_dimensio
 
 double td_gpu_call_multiplies(const Td__Kernel *source) {
   const Td__LibraryCall *call = source->library;
-  if (!call) return 0;
-  if (library_of(source) == TD_CUBLASLT)
-    return elements_from(call->product->result, 0) * elements_from(call->product->lhs, 2);
-  return elements_from(call->convolution->result, 0) * elements_from(call->convolution->filter, 1);
+  if (!call || call->kind_case == TD__LIBRARY_CALL__KIND__NOT_SET) return 0;
+  if (td_gpu_is_product(call)) return elements_from(call->product->result, 0) * elements_from(call->product->lhs, 2);
+  return elements_from(call->convolution->output, 0) * elements_from(call->convolution->filter, 1);
 }
 
 // ---- The log ----
@@ -39,16 +38,18 @@ static td_status append_array(td_status words, const char *before, const Td__Lib
 
 static td_status describe_product(const Td__LibraryProduct *product) {
   td_status words = append_array(td_error(TD_UNAVAILABLE, "the product"), " of ", product->lhs);
-  return append_array(append_array(words, " and ", product->rhs), " into ", product->result);
+  words = append_array(append_array(words, " and ", product->rhs), " plus ", product->bias);
+  return append_array(append_array(words, " plus ", product->addend), " into ", product->result);
 }
 
-static td_status describe_convolution(const Td__LibraryConvolution *convolution) {
-  td_status words = append_array(td_error(TD_UNAVAILABLE, "the convolution"), " of ", convolution->input);
-  words = append_array(append_array(words, " and ", convolution->filter), " into ", convolution->result);
-  words = append_numbers(words, ", window strides ", convolution->n_strides, convolution->strides);
-  words = append_numbers(words, ", padding ", convolution->n_padding, convolution->padding);
-  words = append_numbers(words, ", dilations ", convolution->n_dilations, convolution->dilations);
-  return td_status_append(words, ", groups %" PRId64, convolution->group_count);
+static td_status describe_convolution(const Td__LibraryConvolution *c) {
+  static const char *const kinds[] = {"", "data gradient of the ", "filter gradient of the "};
+  td_status words = append_array(td_error(TD_UNAVAILABLE, "the %sconvolution", kinds[c->kind]), " of ", c->input);
+  words = append_array(append_array(words, " and ", c->filter), " into ", c->output);
+  words = append_numbers(words, ", window strides ", c->n_strides, c->strides);
+  words = append_numbers(words, ", padding ", c->n_padding_before, c->padding_before);
+  words = append_numbers(words, " and ", c->n_padding_after, c->padding_after);
+  return append_numbers(words, ", dilations ", c->n_dilations, c->dilations);
 }
 
 // Takes `cause`.
@@ -63,10 +64,10 @@ static void report(const Td__Kernel *source, const char *what_happened, td_statu
 
 // ---- Planning and counting ----
 
-static td_status ask_library(const Td__Kernel *source, td_gpu_call **call) {
-  if (library_of(source) == TD_CUBLASLT) return td_gpu_plan_product(source->library->product, call);
+static td_status ask_library(const Td__LibraryCall *source, td_gpu_call **call) {
+  if (td_gpu_is_product(source)) return td_gpu_plan_product(source, call);
 #ifdef TD_HAS_CUDNN
-  return td_gpu_plan_convolution(source->library->convolution, call);
+  return td_gpu_plan_convolution(source, call);
 #else
   return td_error(TD_UNAVAILABLE, "this tensord was built without cuDNN's headers");
 #endif
@@ -74,8 +75,14 @@ static td_status ask_library(const Td__Kernel *source, td_gpu_call **call) {
 
 void td_gpu_plan_call(const Td__Kernel *source, td_gpu_library_step *step) {
   if (!source->library) return;
+  td_status objection = td_gpu_check_call(source->library);
+  if (objection) {
+    td_gpu_notice(objection);
+    return;
+  }
   step->source = source;
-  td_status objection = ask_library(source, &step->call);
+  objection = td_gpu_check_route(source->library, ask_library);
+  if (!objection) objection = ask_library(source->library, &step->call);
   step->planned = !step->call ? TD_LIBRARY_DECLINED : objection ? TD_LIBRARY_MADE_SLOWLY : TD_LIBRARY_MADE;
   if (objection)
     report(source, step->call ? "takes a slower algorithm" : "declined, so a slower kernel runs", objection);

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "devices/cuda/worker/libraries/library.h"
+#include "proto/executable.pb-c.h"
 
 typedef struct td_gpu_library_step {
   const Td__Kernel *source;  // NULL if the kernel is not meant for a library.

@@ -4,7 +4,7 @@
 #include <pthread.h>
 #include <string.h>
 
-#include "core/base/types.h"
+enum { SLICE_ALIGNMENT = 16 };
 
 static td_status load(const td_gpu_library *library) {
   void *code = dlopen(library->file, RTLD_NOW | RTLD_LOCAL);
@@ -26,22 +26,53 @@ td_status td_gpu_library_open(td_gpu_library *library) {
   return status;
 }
 
+// ---- Arrays ----
+
+int64_t td_gpu_array_count(const Td__LibraryArray *array) {
+  int64_t count = 1;
+  for (size_t i = 0; i < array->n_dimensions; i++) count *= array->dimensions[i];
+  return count;
+}
+
 size_t td_gpu_array_offset_bytes(const Td__LibraryArray *array) {
-  return (size_t)array->offset * (size_t)td_type_of((td_type)array->element_type)->bytes;
+  return (size_t)array->offset * td_type_size(td_gpu_array_type(array));
 }
 
 void *td_gpu_array_address(const Td__LibraryArray *array, void *const *slices) {
   return (char *)slices[array->slice] + td_gpu_array_offset_bytes(array);
 }
 
-td_status td_gpu_array_check(const Td__LibraryArray *array, size_t rank) {
+uint32_t td_gpu_array_alignment(const Td__LibraryArray *array) {
+  size_t bits = td_gpu_array_offset_bytes(array) | SLICE_ALIGNMENT;
+  return (uint32_t)(bits & -bits);
+}
+
+static td_status check_array(const Td__LibraryArray *array, size_t rank) {
   TD_REQUIRE(array && array->n_dimensions == rank && array->n_strides == rank, "an array is not of rank %zu", rank);
-  int64_t last = 0;
-  for (size_t i = 0; i < rank; i++) {
-    int64_t size = array->dimensions[i], stride = size == 1 ? 1 : array->strides[i];
-    TD_REQUIRE(size >= 1 && stride >= 1, "an array is empty, or lies backwards");
-    last += size > INT32_MAX || stride > INT32_MAX ? INT32_MAX : (size - 1) * stride;
-    TD_SUPPORT(last < INT32_MAX, "an array has 2^31 elements or more");
-  }
+  for (size_t i = 0; i < rank; i++)
+    TD_REQUIRE(array->dimensions[i] >= 1 && array->strides[i] >= 1, "an array is empty, or lies backwards");
   return NULL;
+}
+
+static td_status check_product(const Td__LibraryProduct *product) {
+  TD_TRY(check_array(product->lhs, 3));
+  TD_TRY(check_array(product->rhs, 3));
+  if (product->bias) TD_TRY(check_array(product->bias, 1));
+  if (product->addend) TD_TRY(check_array(product->addend, 3));
+  return check_array(product->result, 3);
+}
+
+static td_status check_convolution(const Td__LibraryConvolution *c) {
+  size_t count = c->n_strides;
+  TD_REQUIRE((count == 2 || count == 3) && c->n_dilations == count && c->n_padding_before == count &&
+                 c->n_padding_after == count && c->kind <= TD__LIBRARY_CONVOLUTION__KIND__FILTER_GRADIENT,
+             "a convolution is malformed");
+  TD_TRY(check_array(c->input, 2 + count));
+  TD_TRY(check_array(c->filter, 2 + count));
+  return check_array(c->output, 2 + count);
+}
+
+td_status td_gpu_check_call(const Td__LibraryCall *source) {
+  TD_REQUIRE(source->kind_case != TD__LIBRARY_CALL__KIND__NOT_SET, "a library call is empty");
+  return td_gpu_is_product(source) ? check_product(source->product) : check_convolution(source->convolution);
 }

@@ -1,8 +1,9 @@
 // Kernels that cuBLASLt or cuDNN can stand in for.
 #pragma once
 
+#include "core/base/types.h"
 #include "devices/cuda/worker/process.h"
-#include "proto/executable.pb-c.h"
+#include "proto/library.pb-c.h"
 
 // A library's own type begins with this.
 typedef struct td_gpu_call {
@@ -12,11 +13,27 @@ typedef struct td_gpu_call {
 } td_gpu_call;
 
 // An error says why the library is absent or declines. With `*call` set all the same, it says why that is a slower one.
-// The message must outlive the call.
-TD_MUST_USE td_status td_gpu_plan_product(const Td__LibraryProduct *product, td_gpu_call **call);
-TD_MUST_USE td_status td_gpu_plan_convolution(const Td__LibraryConvolution *convolution, td_gpu_call **call);
+// The message must have passed td_gpu_check_call, and must outlive the call.
+typedef td_status td_gpu_planner(const Td__LibraryCall *source, td_gpu_call **call);
+TD_MUST_USE td_gpu_planner td_gpu_plan_product;
+TD_MUST_USE td_gpu_planner td_gpu_plan_convolution;
 
-// ---- For the two of them ----
+// Fails unless the message is whole.
+TD_MUST_USE td_status td_gpu_check_call(const Td__LibraryCall *source);
+
+static inline bool td_gpu_is_product(const Td__LibraryCall *source) {
+  return source->kind_case == TD__LIBRARY_CALL__KIND_PRODUCT;
+}
+static inline td_type td_gpu_array_type(const Td__LibraryArray *array) {
+  return (td_type)array->element_type;
+}
+int64_t td_gpu_array_count(const Td__LibraryArray *array);
+size_t td_gpu_array_offset_bytes(const Td__LibraryArray *array);
+void *td_gpu_array_address(const Td__LibraryArray *array, void *const *slices);
+// Of its address, up to that of every slice.
+uint32_t td_gpu_array_alignment(const Td__LibraryArray *array);
+
+// ---- Loading ----
 
 // A library is a structure of these members, which are filled from a list of their names.
 #define TD_GPU_FUNCTION_MEMBER(name) __typeof__(name) *(name);
@@ -31,8 +48,3 @@ typedef struct td_gpu_library {
 
 // Loads it unless that is done. After a failure, the next call tries again.
 TD_MUST_USE td_status td_gpu_library_open(td_gpu_library *library);
-
-size_t td_gpu_array_offset_bytes(const Td__LibraryArray *array);
-void *td_gpu_array_address(const Td__LibraryArray *array, void *const *slices);
-// Fails unless it has this rank and some elements, and every offset within it fits an int.
-TD_MUST_USE td_status td_gpu_array_check(const Td__LibraryArray *array, size_t rank);

@@ -1,4 +1,4 @@
-cuda_worker_sources += files('calls.c', 'library.c', 'product.c')
+cuda_worker_sources += files('calls.c', 'library.c', 'product.c', 'routes.c', 'samples.c')
 if has_cudnn
   cuda_worker_sources += files('convolution.c')
 endif

@@ -1,0 +1,44 @@
+// The descriptors of cuDNN's graph API, as its stand-in keeps them.
+#pragma once
+
+#pragma GCC visibility push(default)
+#include <cudnn.h>
+#pragma GCC visibility pop
+
+#include <stdbool.h>
+
+enum { SIM_MAX_ATTRIBUTES = 8, SIM_MAX_ENGINES = 64 };
+
+typedef struct sim_attribute {
+  cudnnBackendAttributeName_t name;
+  cudnnBackendAttributeType_t type;
+  int64_t count;
+  union {
+    int64_t integers[CUDNN_DIM_MAX];
+    void *pointers[CUDNN_DIM_MAX];
+    int code;
+    float single;
+    double real;
+  } values;
+} sim_attribute;
+
+typedef struct sim_engine {
+  uint32_t notes;  // A bit for each numerical note.
+  int64_t workspace_bytes;
+  bool is_refused;  // No plan can be made with it.
+} sim_engine;
+
+typedef struct sim_descriptor {
+  cudnnBackendDescriptorType_t kind;
+  bool is_final;
+  int attribute_count;
+  sim_attribute attributes[SIM_MAX_ATTRIBUTES];
+  // Of an engine or its configuration.
+  sim_engine engine;
+  const struct sim_descriptor *graph;
+} sim_descriptor;
+
+// Asks the cuDNN in `folder` for the engines of such a heuristic. That needs no card, as it is
+// told of one with the simulated compute capability. Returns their number, or -1 and why.
+int sim_ask_real_cudnn(const char *folder, const sim_descriptor *heuristic, sim_engine engines[SIM_MAX_ENGINES],
+                       const char **why);
