@@ -2,7 +2,7 @@
 // row is added.
 //
 // Adding zero turns -0 into +0, and skipping it does not. But a sum is -0 only if both its terms are. So once the state
-// holds no -0 it never will, and if it does not start as zeros, the first turn is left as it is.
+// holds no -0 it never will, and until then the turns are left as they are. That is seldom more than one.
 #include <string.h>
 
 #include "compiler/passes/list.h"
@@ -116,26 +116,58 @@ static td_computation *rebuild_body(td_rewriter *r, const td_computation *body, 
   return turn.computation;
 }
 
+static hlo_value has_negative_zero(td_rewriter *r, hlo_value x) {
+  if (td_type_is(x->shape->type, TD_CLASS_COMPLEX)) {
+    hlo_value real = has_negative_zero(r, td_emit_unary(r, TD_OP_REAL, x));
+    return td_emit_binary(r, TD_OP_OR, real, has_negative_zero(r, td_emit_unary(r, TD_OP_IMAG, x)));
+  }
+  td_type type = td_working_type(x->shape->type), word = td_type_with(TD_CLASS_UNSIGNED, td_type_of(type)->bits);
+  hlo_value bits = td_emit_bitcast_convert(r, td_emit_convert(r, x, type), word);
+  hlo_value matches = td_emit_compare(r, TD_DIR_EQ, bits, td_emit_bits(r, word, td_float_encode(type, -0.0)));
+  td_ints all = {x->shape->rank, td_sequence(r->arena, x->shape->rank)};
+  return td_emit_reduce(r, TD_OP_OR, matches, td_emit_bits(r, TD_PRED, 0), all);
+}
+
+// Runs the loop as it is while these parts of its state hold a -0. Returns the state then.
+static hlo_value clear_negative_zeros(td_rewriter *r, const td_instruction *loop, const bool *is_doubtful) {
+  hlo_value state = loop->operands[0];
+  td_rewriter test = td_rewrite_callee(r, loop->called[0]->name);
+  hlo_value present = td_emit_parameter(&test, loop->shape), any = td_emit_bits(&test, TD_PRED, 0);
+  for (size_t part = 0; part < state->operand_count; part++) {
+    if (is_doubtful[part])
+      any = td_emit_binary(&test, TD_OP_OR, any, has_negative_zero(&test, td_emit_element(&test, present, part)));
+  }
+  test.computation->root = td_emit_binary(&test, TD_OP_AND, td_emit_body(&test, loop->called[0], &present), any);
+  td_instruction first = *loop;
+  first.called = (td_computation *[]){test.computation, loop->called[1]};
+  hlo_value cleared = td_emit_copy(r, &first, &state), *parts = TD_NEW(r->arena, hlo_value, state->operand_count);
+  for (size_t part = 0; part < state->operand_count; part++)
+    parts[part] = td_changes_part(loop, part) ? td_emit_element(r, cleared, part) : state->operands[part];
+  return td_emit_tuple(r, state->operand_count, parts);
+}
+
 static hlo_value rewrite_loop(td_rewriter *r, td_instruction *loop) {
   if (loop->opcode != TD_OP_WHILE || r->depth) return NULL;
   const td_computation *body = loop->called[1];
   hlo_value state = loop->operands[0];
   if (state->opcode != TD_OP_TUPLE || body->root->opcode != TD_OP_TUPLE || !td_rewrite_can_copy(r, body)) return NULL;
   td_rewrite_charge(r, body);  // Many loops may share it.
-  bool *is_marked = TD_NEW(r->arena, bool, body->instructions.count), is_found = false, may_hold_negative_zero = false;
+  bool *is_marked = TD_NEW(r->arena, bool, body->instructions.count), is_found = false, has_doubts = false;
+  bool *is_doubtful = TD_NEW(r->arena, bool, state->operand_count);
   for (size_t part = 0; part < state->operand_count; part++) {
     if (!mark_sparse_adds(r->arena, body, part, is_marked)) continue;
     const td_instruction *initial = state->operands[part];
     is_found = true;
-    may_hold_negative_zero |= !td_type_is(initial->shape->type, TD_CLASS_INTEGER) && !is_zeros(initial);
+    has_doubts |= is_doubtful[part] = !td_type_is(initial->shape->type, TD_CLASS_INTEGER) && !is_zeros(initial);
   }
+  // The condition of a counted loop may be asked twice.
   uint64_t turns = 0;
-  if (!is_found || (may_hold_negative_zero && (!td_trip_count(loop, &turns) || turns < 2))) return NULL;
+  if (!is_found || (has_doubts && (!td_trip_count(loop, &turns) || turns < 2))) return NULL;
   if (!td_rewrite_can_copy(r, body)) return NULL;
   td_instruction rewritten = *loop;
   rewritten.called = (td_computation *[]){loop->called[0], rebuild_body(r, body, is_marked)};
-  if (may_hold_negative_zero && !td_rewrite_can_copy(r, body)) return NULL;
-  if (may_hold_negative_zero) state = td_emit_body(r, body, &state);
+  if (has_doubts && !td_rewrite_can_copy(r, loop->called[0])) return NULL;
+  if (has_doubts) state = clear_negative_zeros(r, loop, is_doubtful);
   return td_emit_copy(r, &rewritten, &state);
 }
 

@@ -48,6 +48,11 @@ static const char *const updates[] = {
              "t = " STATE " tuple(i, a, b)\n w = " STATE " while(t), condition=test1, body=turn1\n"
              "x = f32[1000] get-tuple-element(w), index=1\n c = f32[100] get-tuple-element(w), index=2\n" READ(
                  "v", "a", "j") "y = f32[100] dynamic-update-slice(c, v, i)"),
+    // A -0 that is added to itself stays for a turn.
+    LOOP("", "50",
+         "k = s32[] multiply(i, i)\n zeros = f32[1000] broadcast(z), dimensions={}\n v = f32[200] dynamic-slice(a, k), "
+         "dynamic_slice_sizes={200}\n"
+         "row = f32[1000] dynamic-update-slice(zeros, v, k)\n x = f32[1000] add(row, a)\n" KEEP_B),
     // As in gradients: zeros but for a row are added.
     LOOP("", "50", ONE_ROW "x = f32[1000] add(row, a)\n" KEEP_B),
     LOOP("", "50",
@@ -89,6 +94,8 @@ static const char *agree_and_dump(const char *loops) {
 
 START_TEST(a_turn_does_not_go_through_the_whole_array) {
   const char *dump = agree_and_dump(updates[_i]), *loop = strstr(dump, ": REPEAT"), *end = NULL;
+  // A loop that first clears the state of -0 comes before, and then neither is counted.
+  if (!loop && (loop = strstr(dump, ": BRANCH"))) loop = strstr(loop + 1, ": BRANCH");
   for (const char *jump = loop; jump && (jump = strstr(jump + 1, ": JUMP"));) end = jump;
   ck_assert(loop && end);
   const char *turn = td_arena_printf(&arena, "%.*s", (int)(end - loop), loop);
