@@ -8,7 +8,8 @@
 
 #pragma GCC visibility push(default)
 
-enum { SUCCESS, UNRECOGNIZED_OPTION, MISSING_ARCH, INVALID_INPUT, INPUT_PTX = 2 };
+enum { SUCCESS, UNRECOGNIZED_OPTION, MISSING_ARCH, INVALID_INPUT };
+enum { INPUT_PTX = 2 };
 
 typedef struct nvJitLink {
   char architecture[16];
