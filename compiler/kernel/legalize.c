@@ -8,7 +8,7 @@
 static kir_node *widen_to_f16(td_type from, kir_node *code, const td_target *target) {
   if (target->kind != TD_TARGET_CUDA) return NULL;
   if (from == TD_F8E5M2) return kir_shift_left(kir_convert(TD_U16, code), 8);
-  if (from != TD_F8E4M3FN || target->compute_capability < 89) return NULL;
+  if (from != TD_F8E4M3FN || target->compute_capability < 89 || !target->has_half_arithmetic) return NULL;
   return kir_bitcast(TD_U16, kir_convert(TD_F16, kir_bitcast(from, code)));
 }
 

@@ -124,7 +124,8 @@ static td_dot_algorithm read_algorithm(const shlo_step *s) {
   if (!sum || !factor) return TD_DOT_UNSTATED;
   if (strcmp(sum, "f64") == 0) return TD_DOT_F64;
   bool is_one_pass = mlir_integer(shlo_property_named(s, "num_primitive_operations")) == 1;
-  return strcmp(factor, "tf32") == 0 && is_one_pass ? TD_DOT_TF32 : TD_DOT_F32;
+  if (!is_one_pass || strcmp(factor, "f32") == 0 || strcmp(factor, "f64") == 0) return TD_DOT_F32;
+  return strcmp(factor, "bf16") == 0 ? TD_DOT_BF16 : TD_DOT_TF32;
 }
 
 void shlo_dot_general(shlo_step *s) {

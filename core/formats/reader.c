@@ -78,14 +78,29 @@ static td_instruction *append_constant(td_computation *computation, td_instructi
   return td_computation_append(computation, &prototype);
 }
 
+static void round_factors_to_bf16(td_computation *computation, td_instruction *product) {
+  td_arena *arena = computation->module->arena;
+  product->operands = TD_COPY(arena, td_instruction *, product->operands, product->operand_count);
+  for (size_t i = 0; i < 2 && i < product->operand_count; i++) {
+    const td_shape *wide = product->operands[i]->shape;
+    if (wide->type != TD_F32) continue;
+    td_instruction rounding = {TD_OP_CONVERT,         .shape = td_array_shape(arena, TD_BF16, wide->rank, wide->dims),
+                               .operand_count = 1,    .operands = &product->operands[i],
+                               .line = product->line, .column = product->column};
+    product->operands[i] = td_computation_append(computation, &rounding);
+  }
+}
+
 // Products are summed in f32 at least, and in f64 if that is among their types. So the highest precision does all
 // that any algorithm asks.
-static td_status settle_algorithm(td_instruction_draft *draft) {
+static td_status settle_algorithm(td_computation *computation, td_instruction_draft *draft) {
   static const int64_t precisions[] = {TD_PRECISION_HIGH, TD_PRECISION_HIGH, TD_PRECISION_HIGHEST,
                                        TD_PRECISION_HIGHEST};
   td_dot_algorithm algorithm = draft->attributes.dot_algorithm;
   if (algorithm == TD_DOT_UNSTATED) return NULL;
-  draft->attributes.kept.operand_precision = (td_ints){2, algorithm == TD_DOT_TF32 ? precisions : precisions + 2};
+  bool allows_tf32 = algorithm <= TD_DOT_BF16 || algorithm == TD_DOT_TF32;
+  draft->attributes.kept.operand_precision = (td_ints){2, allows_tf32 ? precisions : precisions + 2};
+  if (algorithm == TD_DOT_BF16) round_factors_to_bf16(computation, &draft->instruction);
   td_type type = draft->instruction.shape->type;
   TD_SUPPORT(algorithm != TD_DOT_F64 || type == TD_F64 || type == TD_C128,
              "the algorithm dot_f64_f64_f64 is supported only with a result of f64 or c128");
@@ -150,7 +165,7 @@ static td_status append_synchronous(td_reader *reader, td_instruction_draft *dra
   for (size_t i = 0; i < attributes->device_counts.count; i++) {
     TD_SUPPORT(attributes->device_counts.items[i] == 1, "several replicas or partitions are not supported");
   }
-  TD_TRY(settle_algorithm(draft));
+  TD_TRY(settle_algorithm(reader->computation, draft));
   TD_TRY(check_accuracy(draft));
   // XLA's messages state this and its text does not.
   if (td_ints_equal(attributes->kept.operand_precision, TD_INTS(0, 0))) attributes->kept.operand_precision.count = 0;

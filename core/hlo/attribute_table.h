@@ -40,9 +40,10 @@ typedef enum td_comparison_type {
   TD_COMPARE_UNSIGNED,
 } td_comparison_type;
 
-// XLA has more. Only TF32 and F64 need less or more than the highest precision of the operands' type.
+// XLA has more. Those up to BF16 multiply once, with no more digits than TF32 has.
 typedef enum td_dot_algorithm {
   TD_DOT_UNSTATED = 0,
+  TD_DOT_BF16 = 6,
   TD_DOT_TF32 = 9,
   TD_DOT_F32 = 11,
   TD_DOT_F64 = 12

@@ -177,8 +177,10 @@ START_TEST(a_dot_algorithm_sets_the_precision) {
   const td_module *module =
       must_read(entry_of("x = f32[] parameter(0)\n"
                          "low = f32[] dot(x, x), algorithm=dot_tf32_tf32_f32\n"
+                         "half = f32[] dot(x, x), algorithm=dot_bf16_bf16_f32\n"
                          "full = f32[] dot(x, x), algorithm=dot_bf16_bf16_f32_x6"));
   ck_assert_int_eq(named(module, "low")->attributes->operand_precision.items[1], TD_PRECISION_HIGH);
+  ck_assert_int_eq(named(module, "half")->operands[1]->shape->type, TD_BF16);
   ck_assert_int_eq(named(module, "full")->attributes->operand_precision.items[1], TD_PRECISION_HIGHEST);
 }
 

@@ -95,7 +95,7 @@ static const char *agree_and_dump(const char *loops) {
 START_TEST(a_turn_does_not_go_through_the_whole_array) {
   const char *dump = agree_and_dump(updates[_i]), *loop = strstr(dump, ": REPEAT"), *end = NULL;
   // A loop that first clears the state of -0 comes before, and then neither is counted.
-  if (!loop && (loop = strstr(dump, ": BRANCH"))) loop = strstr(loop + 1, ": BRANCH");
+  for (const char *test = loop ? NULL : dump; test && (test = strstr(test + 1, ": BRANCH"));) loop = test;
   for (const char *jump = loop; jump && (jump = strstr(jump + 1, ": JUMP"));) end = jump;
   ck_assert(loop && end);
   const char *turn = td_arena_printf(&arena, "%.*s", (int)(end - loop), loop);

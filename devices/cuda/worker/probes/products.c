@@ -3,6 +3,7 @@
 // fragments and the sums, so a layout that both instructions get wrong in the same way shows too.
 #include "devices/cuda/worker/probes/products.h"
 
+#include <assert.h>
 #include <string.h>
 
 #include "core/base/types.h"
@@ -11,6 +12,8 @@ enum { ROWS, COLUMNS };
 enum { LINE_BYTES = 16, DEPTH_BYTES = 32, TILE_BYTES = 1024 };
 // A lane's input is its part of the tiles and then its two addresses. Its output is three fragments.
 enum { TILE_WORDS = 2 * TILE_BYTES / TD_PROBE_LANES / 4, FRAGMENT_WORDS = 4, FIRST_SUM = 2 * FRAGMENT_WORDS };
+
+static_assert(TD_PROBE_WORDS % 4 == 0, "cp.async needs each lane's input aligned");
 
 typedef struct product {
   const char *name, *mma;
@@ -39,11 +42,11 @@ static void write_product(td_arena *arena, td_text *ptx, const product *p) {
                  "  mul.wide.u32 %%at, %%lane, %d;\n"
                  "  add.s64 %%at, %%at, %%tiles;\n",
                  2 * TILE_BYTES, 4 * TILE_WORDS);
-  for (int i = 0; i < TILE_WORDS; i++) {
-    if (p->type == TD_F32) td_text_printf(arena, ptx, "  cvt.rna.tf32.f32 %%i%d, %%i%d;\n", i, i);
-    td_text_printf(arena, ptx, "  st.shared.u32 [%%at+%d], %%i%d;\n", 4 * i, i);
-  }
-  td_text_printf(arena, ptx, "  bar.sync 0;\n");
+  for (int i = 0; p->type == TD_F32 && i < TILE_WORDS; i++)
+    td_text_printf(arena, ptx, "  cvt.rna.tf32.f32 %%i%d, %%i%d;\n  st.shared.u32 [%%at+%d], %%i%d;\n", i, i, 4 * i, i);
+  for (int byte = 0; p->type != TD_F32 && byte < 4 * TILE_WORDS; byte += LINE_BYTES)
+    td_text_printf(arena, ptx, "  cp.async.cg.shared.global [%%at+%d], [%%data+%d], 16, 16;\n", byte, byte);
+  td_text_printf(arena, ptx, "  cp.async.wait_all;\n  bar.sync 0;\n");
   for (int tile = ROWS; tile <= COLUMNS; tile++) {
     td_text_printf(arena, ptx,
                    "  cvt.u64.u32 %%at, %%i%d;\n"
