@@ -91,6 +91,7 @@ static void put_work(writer *w, json_t *object, td_gpu_figures figures) {
   put_large_count(w, object, "moved_bytes", figures.bytes);
   put_real(w, object, "multiplications", figures.multiplications);
   put_real(w, object, "multiplications_off_tensor_cores", figures.slow_multiplications);
+  put_real(w, object, "multiplications_by_vectors", figures.vector_multiplications);
 }
 
 static void put_gpu_kernel(writer *w, json_t *object, const td_step *step, uint32_t number) {

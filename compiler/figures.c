@@ -24,7 +24,7 @@ static double count_plain_products(const td_step *step, const kir_stage *stage) 
 
 static void count_products(const td_target *target, const td_step *step, const kir_stage *stage, td_gpu_figures *sum) {
   double all = kir_multiplication_count(stage), slow = 0;
-  if (all == 0) all = count_plain_products(step, stage);
+  if (all == 0) sum->vector_multiplications += all = count_plain_products(step, stage);
   if (step->library_call ? !td_library_uses_tensor_cores(step->library_call, target)
                          : !kir_uses_tensor_cores(target, stage)) {
     slow = all;
@@ -88,6 +88,7 @@ static void count_nodes(counter *c, td_flow_nodes nodes, double times) {
     c->sum.bytes += times * own.bytes;
     c->sum.multiplications += times * own.multiplications;
     c->sum.slow_multiplications += times * own.slow_multiplications;
+    c->sum.vector_multiplications += times * own.vector_multiplications;
     count_launches(c, node->step->position, times);
   }
 }

@@ -8,6 +8,7 @@ typedef struct td_gpu_figures {
   double bytes;  // Read and written in the card's memory.
   // Of products and convolutions: all, and those that are not on the tensor cores.
   double multiplications, slow_multiplications;
+  double vector_multiplications;  // Of the slow ones: those that use each element of the larger factor once.
   double launches, graphs;
   double launches_outside_graphs, host_waits;
 } td_gpu_figures;

@@ -123,11 +123,14 @@ static void print_gpu_run(td_arena *arena, const json_t *run) {
                                           {"waits for the host", "host_waits"}};
   double all = json_number_value(json_object_get(run, "multiplications"));
   double slow = json_number_value(json_object_get(run, "multiplications_off_tensor_cores"));
+  double by_vectors = json_number_value(json_object_get(run, "multiplications_by_vectors"));
   ctl_table table = {0};
   CTL_ROW(arena, &table, "A RUN", ">HAS");
   CTL_ROW(arena, &table, "bytes moved", td_size(ctl_count_at(run, "moved_bytes")).text);
   CTL_ROW(arena, &table, "multiplications in products", td_arena_printf(arena, "%.3g", all));
   if (all > 0) CTL_ROW(arena, &table, "  off the tensor cores", td_arena_printf(arena, "%.2f%%", 100 * slow / all));
+  if (by_vectors > 0)
+    CTL_ROW(arena, &table, "    as a factor is a vector", td_arena_printf(arena, "%.2f%%", 100 * by_vectors / all));
   for (size_t i = 0; i < TD_COUNT(counts); i++)
     CTL_ROW(arena, &table, counts[i][0], ctl_number(arena, ctl_count_at(run, counts[i][1])));
   putchar('\n');

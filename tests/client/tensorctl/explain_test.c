@@ -118,6 +118,11 @@ START_TEST(a_gpus_run_is_counted) {
   TENSORCTL_GIVES(0, "\"loop\"", "explain", "products.hlo", "--gpu", "sm_90", "--json", "--disable-pass", "unroll");
   ck_assert(gpu_figure("multiplications") == 4 * 64 * 64 * 64 && gpu_figure("moved_bytes") >= 9 * 64 * 64 * 4);
   ck_assert(gpu_figure("launches") >= 4 && gpu_figure("graphs") == 1 && gpu_figure("launches_outside_graphs") == 0);
+  write_text("vector.hlo",
+             "HloModule m ENTRY e { x = bf16[64] parameter(0) w = bf16[64,64] parameter(1)\n"
+             "ROOT y = bf16[64] dot(x, w), lhs_contracting_dims={0}, rhs_contracting_dims={0} }");
+  TENSORCTL_GIVES(0, "", "explain", "vector.hlo", "--gpu", "sm_90", "--json");
+  ck_assert(gpu_figure("multiplications_by_vectors") == 64 * 64);
   write_text("flow.hlo", control_flow);
   TENSORCTL_GIVES(0, "", "explain", "flow.hlo", "--gpu", "sm_90", "--json");
   // The body is there twice, each with a test of the loop and one of the flag.
