@@ -59,7 +59,7 @@ typedef struct fuser {
   int *free_weights;
   const bool *is_compared;
   td_placement *placements;
-  const td_instruction **only_users;  // The instruction itself if it has several.
+  const td_instruction **only_users;
   size_t path_count;
   bool is_entry;
 } fuser;
@@ -323,17 +323,6 @@ static void read_operands(fuser *f, const td_instruction *user, bool is_fused) {
   }
 }
 
-static void find_only_users(fuser *f, const td_computation *computation) {
-  f->only_users[computation->root->id] = computation->root;
-  for (size_t id = 0; id < computation->instructions.count; id++) {
-    const td_instruction *user = computation->instructions.items[id];
-    for (size_t i = 0; i < user->operand_count; i++) {
-      const td_instruction **only = &f->only_users[user->operands[i]->id];
-      *only = !*only || *only == user ? user : user->operands[i];
-    }
-  }
-}
-
 static void fuse_cone(const fuser *f, const td_instruction *x) {
   if (f->cones[x->id].weight == 0 || f->is_compared[x->id] || f->placements[x->id]) return;
   f->placements[x->id] = TD_FUSED;
@@ -368,9 +357,8 @@ bool *td_choose_fused(const td_computation *computation, bool enabled, const td_
              TD_NEW(arena, int, count),
              td_find_compared(computation),
              TD_NEW(arena, td_placement, count),
-             TD_NEW(arena, const td_instruction *, count),
+             td_find_only_users(computation),
              .is_entry = computation == computation->module->entry};
-  find_only_users(&f, computation);
   bool *fused = TD_NEW(arena, bool, count);
   for (size_t id = 0; id < count; id++) f.free_weights[id] = free_weight(&f, computation->instructions.items[id]);
   find_cones(&f, computation);
