@@ -12,5 +12,5 @@ typedef struct gpu_mask {
 
 gpu_mask gpu_find_mask(const kir_stage *stage, const kir_chain *chain);
 // The mask hides the block's rows at all steps before `ends[0]`, and from `ends[1]` on. Both are multiples of a tile.
-void gpu_find_visible_steps(const ll_scope *s, const gpu_mask *mask, const gpu_axis *rows, const gpu_axis *steps,
+void gpu_find_visible_steps(const ll_scope *outer, const gpu_mask *mask, const gpu_axis *rows, const gpu_axis *steps,
                             const gpu_lane *lane, ll_value ends[2]);

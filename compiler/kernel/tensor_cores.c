@@ -86,7 +86,8 @@ kir_chain kir_find_chain(const td_target *target, const kir_stage *stage) {
     chain.product = c;
   double most_points = 0;
   for (size_t row = 0; row < stage->loop_count && stage->loops[row].kind == KIR_PARALLEL; row++) {
-    for (size_t step = stage->loop_count; step-- && stage->loops[step].kind == KIR_REDUCTION;) {
+    for (size_t step = stage->loop_count; step--;) {
+      if (stage->loops[step].kind != KIR_REDUCTION) break;
       double points = kir_trip_count(stage, KIR_BIT(row) | KIR_BIT(step));
       if (points <= most_points || !fits_loops(&chain, row, step)) continue;
       most_points = points;
