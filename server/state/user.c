@@ -21,6 +21,8 @@ td_status td_user_get(td_service *service, const char *name, bool owns_server, t
   if (!user) return td_out_of_memory();
   snprintf(user->name.text, sizeof user->name.text, "%s", name);
   user->number = ++service->users_ever;
+  user->owns_server = owns_server;
+  user->share = TD_DEFAULT_SHARE;
   for (size_t i = 0; i < service->memory_count; i++) {
     td_memory *whole = &service->memories[i];
     uint64_t given = i ? service->options->user_gpu_memory_limit : service->options->user_memory_limit;

@@ -8,12 +8,17 @@
 typedef enum td_topic { TD_TOPIC_VISITS, TD_TOPIC_WORK, TD_TOPIC_CHANGES, TD_TOPIC_FAILURES, TD_TOPIC_FAULTS } td_topic;
 #define TD_TOPIC_COUNT (TD_TOPIC_FAULTS + 1)
 
+#define TD_DEFAULT_SHARE 100
+#define TD_MAX_SHARE 10000
+
 // Whom limits, turns and names belong to. It lasts while it has clients or is charged for anything.
 typedef struct td_user {
   td_user_name name;
   uint64_t number;
   bool has_uid;  // Once it has come by a unix socket.
   uint32_t uid;
+  bool owns_server;  // The server runs as this user.
+  uint32_t share;    // Its weight when users compete for compute, from 1 to TD_MAX_SHARE. It may change at any time.
   size_t clients, open_clients;
   td_memory accounts[TD_MAX_MEMORIES];
   td_place places[TD_MAX_DEVICES];
