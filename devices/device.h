@@ -115,6 +115,23 @@ typedef struct td_feed_transfer {
   td_buffer *const *leaves;
 } td_feed_transfer;
 
+// Arrays in one read-only piece of a physical device's memory, which every td_device on that can borrow. The
+// descriptor keeps it alive: closing that, once all is given back, frees it. It has one address while anything is
+// borrowed. Whoever borrows a part can read the whole.
+typedef struct td_image {
+  int file;
+  size_t bytes;
+  // For the host's devices in this process. Zero at first.
+  char *host_start;
+  size_t host_loans;
+} td_image;
+
+typedef struct td_seal {
+  td_command command;
+  td_buffer *draft;  // It is gone afterwards, even if this fails.
+  td_image image;    // The outcome.
+} td_seal;
+
 typedef struct td_device_calls {
   // A new buffer may hold anybody's old bytes.
   td_status (*allocate)(td_device *device, size_t bytes, td_buffer **buffer);
@@ -130,6 +147,14 @@ typedef struct td_device_calls {
   bool (*pin)(td_device *device, const td_shared_memory *memory);
   void (*unpin)(td_device *device, const td_shared_memory *memory);
   void (*write_pinned)(td_device *device, td_write *write);
+
+  // These four may be NULL. The first two are called only on the server's own devices. A draft starts as zeros, is used
+  // only with `write` and `read`, and ends with `seal`. A borrowed buffer is never written, and may be given back
+  // after a fault.
+  td_status (*allocate_image)(td_device *device, size_t bytes, td_buffer **draft);
+  void (*seal)(td_device *device, td_seal *seal);
+  td_status (*borrow)(td_device *device, td_image *image, size_t offset, size_t bytes, td_buffer **buffer);
+  void (*give_back)(td_device *device, td_image *image, td_buffer *buffer);
 
   void (*load)(td_device *device, td_load *load);
   void (*unload)(td_device *device, td_program *program);

@@ -2,7 +2,7 @@ device_sources = files('device.c', 'plan.c',
   'cpu/code_pages.c', 'cpu/cpu.c', 'cpu/loader.c', 'cpu/routines.c',
   'cuda/buffers.c', 'cuda/cuda.c', 'cuda/link.c', 'cuda/pinned.c', 'cuda/programs.c', 'cuda/streams.c',
   'cuda/transfers.c',
-  'host/host.c', 'host/memory.c', 'host/threads.c', 'host/turns.c',
+  'host/host.c', 'host/image.c', 'host/memory.c', 'host/threads.c', 'host/turns.c',
   'interpreter/interpreter.c', 'interpreter/staging.c')
 
 devices = declare_dependency(

@@ -1,15 +1,18 @@
 server_sources = files(
   'base/folder.c', 'base/key.c', 'base/log.c', 'base/loop.c', 'base/machine.c', 'base/memory.c', 'base/options.c',
-  'base/shape_message.c', 'base/spool.c', 'base/value.c',
+  'base/spool.c',
+  'store/checksum.c', 'store/file.c', 'store/store.c',
+  'arrays/arrays.c', 'arrays/block.c', 'arrays/eviction.c', 'arrays/fetch.c', 'arrays/imaging.c', 'arrays/move.c',
+  'arrays/parking.c', 'arrays/shape_message.c', 'arrays/value.c',
   'net/certificate.c', 'net/input.c', 'net/lifetime.c', 'net/listener.c', 'net/output.c', 'net/ring.c', 'net/tokens.c',
   'compile/cache.c', 'compile/compiler.c', 'compile/disk.c', 'compile/executable.c', 'compile/pool.c',
   'compile/sandbox.c', 'compile/worker.c',
   'state/binding.c', 'state/client.c', 'state/counters.c', 'state/names.c', 'state/queue.c', 'state/refused.c',
   'state/request.c', 'state/reset.c', 'state/residence.c', 'state/service.c', 'state/slot.c', 'state/turn.c',
-  'state/user.c',
+  'state/loss.c', 'state/user.c',
   'calls/admission.c', 'calls/calls.c', 'calls/compile.c', 'calls/copy.c', 'calls/execute.c', 'calls/execution.c',
   'calls/feeds.c', 'calls/forecast.c', 'calls/handles.c', 'calls/hello.c', 'calls/oversight.c', 'calls/publish.c',
-  'calls/reset.c', 'calls/status.c', 'calls/transfer.c', 'calls/unobserved.c',
+  'calls/pinning.c', 'calls/reset.c', 'calls/status.c', 'calls/transfer.c', 'calls/unobserved.c',
   'access.c', 'dispatch.c', 'http.c', 'metrics.c', 'places.c', 'server.c', 'token_command.c')
 server_dependencies = [compiler, devices, jansson, libraries['libuv'], libraries['libmicrohttpd'],
   libraries['libseccomp'], libraries['libsystemd']]

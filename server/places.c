@@ -6,8 +6,7 @@
 #include "devices/cpu/cpu.h"
 #include "devices/interpreter/interpreter.h"
 #include "server/base/loop.h"
-#include "server/state/names.h"
-#include "server/state/reset.h"
+#include "server/state/loss.h"
 
 // Freed arrays that are kept for reuse, as a part of the memory limit.
 enum { POOLED_SHARE = 4 };
@@ -31,8 +30,7 @@ static void on_fault(void *context, td_device *device, td_status cause) {
   td_service *service = context;
   uint32_t id = number_of(service, device);
   TD_LOG(TD_ERROR, "fault", TD_LOG_TEXT("device", service->places[id].name), TD_LOG_STATUS(cause));
-  for (td_client *client = service->clients; client; client = client->next) td_client_lose_device(client, id, cause);
-  td_names_drop(service, id);
+  td_service_lose_buffers(service, device, cause);
   service->counters.faults++;
 }
 

@@ -64,6 +64,7 @@ static void give_up(uv_timer_t *timer) {
 static void drop_clients(uv_timer_t *timer) {
   server *self = server_of(timer);
   self->phase = STOPPING;
+  self->service.arrays.is_stopping = true;
   for (td_client *client = self->service.clients; client; client = client->next) {
     td_connection_close(&client->connection, td_error(TD_UNAVAILABLE, "the server is stopping"));
   }
@@ -148,8 +149,11 @@ static bool turn(td_loop *loop) {
   }
   if (self->phase == DRAINING && !has_work_in_hand(service)) drop_clients(&self->stop_timer);
   has_worked |= td_connections_flush(&self->connections);
-  if (self->phase == STOPPING && !service->clients && td_compiler_is_idle(service->compiler)) uv_stop(&loop->uv);
-  return has_worked || service->woken || service->finished;
+  if (self->phase == STOPPING && !service->clients && !service->arrays.moves &&
+      td_compiler_is_idle(service->compiler)) {
+    uv_stop(&loop->uv);
+  }
+  return has_worked || service->arrays.has_moved || service->woken || service->finished;
 }
 
 static void rest(td_loop *loop) {
@@ -254,7 +258,7 @@ static td_status start(void *context) {
 
 static void stop(server *self) {
   td_service *service = &self->service;
-  td_names_drop(service, TD_NO_DEVICE);
+  td_names_free(service);
   td_service_stop(service);
   if (service->compiler) td_compiler_stop(service->compiler);
   for (size_t i = 0; i < service->device_count; i++) {

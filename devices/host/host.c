@@ -7,6 +7,7 @@
 
 #include "core/base/message.h"
 #include "core/base/nibbles.h"
+#include "devices/host/image.h"
 
 // ---- Buffers. A td_buffer is the address of its bytes. ----
 
@@ -36,6 +37,11 @@ static void read_buffers(td_device *device, td_read *read) {
     destination = mempcpy(destination, (const char *)range->buffer + range->offset, range->bytes);
   }
   td_completions_post(((td_host_device *)device)->completions, &read->command, NULL);
+}
+
+static void seal(td_device *device, td_seal *command) {
+  const td_host_device *host = (td_host_device *)device;
+  td_host_seal(host->threads, host->completions, command);
 }
 
 static void trim(td_device *device) {
@@ -266,6 +272,10 @@ td_status td_host_device_create(const td_engine *engine, const td_device_options
       .release = release_buffer,
       .write = write_buffer,
       .read = read_buffers,
+      .allocate_image = td_host_allocate_image,
+      .seal = seal,
+      .borrow = td_host_borrow,
+      .give_back = td_host_give_back,
       .load = load,
       .unload = unload,
       .open_stream = open_stream,

@@ -57,18 +57,20 @@ td_mapping_shares td_share_mappings(void) {
   uint64_t count = 0;
   read_numbers("/proc/sys/vm", "max_map_count", &count, NULL);
   if (!count) count = DEFAULT_COUNT;
-  return (td_mapping_shares){count / 2, count / 16, count / 4};
+  return (td_mapping_shares){count / 2, count / 16, count / 4, count / 128};
 }
 
 // A client has a socket and may have a ring, with a descriptor and a mapping. A worker has two descriptors, and there
 // can be twice as many workers as asked for.
 td_connection_limits td_limit_connections(uint64_t wanted_clients, uint64_t compile_workers) {
-  enum { OWN_DESCRIPTORS = 160, FEWEST_LEFT = 32, MOST_STRANGERS = 2048 };
+  enum { OWN_DESCRIPTORS = 160, OWN_IMAGES = 16, FEWEST_LEFT = 32, MOST_STRANGERS = 2048 };
   struct rlimit files = {0};
   getrlimit(RLIMIT_NOFILE, &files);
   uint64_t reserved = OWN_DESCRIPTORS + 4 * compile_workers;
   uint64_t left = TD_MAX(files.rlim_max, reserved + FEWEST_LEFT) - reserved;
   uint64_t strangers = TD_MIN(left / 5, MOST_STRANGERS);
   uint64_t clients = TD_MIN((left - strangers) / 2, td_share_mappings().for_rings);
-  return (td_connection_limits){TD_MIN(wanted_clients, clients), strangers};
+  clients = TD_MIN(wanted_clients, clients);
+  uint64_t images = TD_MIN(OWN_IMAGES + left - strangers - 2 * clients, td_share_mappings().for_images);
+  return (td_connection_limits){clients, strangers, images};
 }

@@ -59,11 +59,51 @@ static void recover(const td_memory *whole, uint64_t bytes, uint64_t freed_first
   if (whole->gauge && wanted <= room) whole->gauge->recover(whole->gauge, room - wanted, bytes > SMALL_CLAIM_BYTES);
 }
 
+static uint64_t lacking(const td_memory *account, uint64_t bytes, uint64_t freed_first) {
+  uint64_t wanted = td_memory_held(account) + account->stranded + bytes;
+  return wanted - TD_MIN(wanted, td_saturating_add(td_saturating_add(account->limit, freed_first), account->leaving));
+}
+
+static bool fit_both(const td_memory *part, td_shortage need, td_freed_bytes freed) {
+  if (!fits(part, need.in_part, freed.in_part)) return false;
+  recover(part->whole, need.in_whole, freed.in_whole);
+  return fits(part->whole, need.in_whole, freed.in_whole);
+}
+
+static bool make_room(const td_memory *part, td_shortage need, td_freed_bytes freed, bool spares_recent) {
+  td_memory *whole = part->whole;
+  while (whole->litter && !(fits(part, need.in_part, 0) && fits(whole, need.in_whole, 0)))
+    td_memory_clear_litter(whole);
+  if (fit_both(part, need, freed)) return true;
+  if (!whole->idle || need.in_part > part->limit || need.in_whole > whole->limit) return false;
+  td_shortage shortage = {lacking(part, need.in_part, freed.in_part), lacking(whole, need.in_whole, freed.in_whole)};
+  if (shortage.in_part > part->idle || shortage.in_whole > whole->idle) return false;
+  whole->evictor->evict(whole->evictor, part, shortage, spares_recent);
+  return fit_both(part, need, freed);
+}
+
 bool td_memory_make_room(const td_memory *memory, uint64_t bytes, uint64_t freed_in_part, uint64_t freed_in_whole) {
-  while (memory->whole->litter && !td_memory_has_room(memory, bytes)) td_memory_clear_litter(memory->whole);
-  if (!fits(memory, bytes, freed_in_part)) return false;
-  recover(memory->whole, bytes, freed_in_whole);
-  return fits(memory->whole, bytes, freed_in_whole);
+  return make_room(memory, (td_shortage){bytes, bytes}, (td_freed_bytes){freed_in_part, freed_in_whole}, false);
+}
+
+static td_shortage need_of(uint64_t bytes, uint64_t others_bytes) {
+  return (td_shortage){bytes, td_saturating_add(bytes, others_bytes)};
+}
+
+bool td_memory_make_room_for(const td_memory *memory, uint64_t bytes, uint64_t others_bytes) {
+  return make_room(memory, need_of(bytes, others_bytes), (td_freed_bytes){0}, false);
+}
+
+td_status td_memory_check_prospects(const td_memory *memory, uint64_t bytes, uint64_t others_bytes,
+                                    td_freed_bytes freed, const char *what) {
+  const td_memory *whole = memory->whole;
+  td_shortage need = need_of(bytes, others_bytes);
+  if (make_room(memory, need, freed, false)) return NULL;
+  if (fits(memory, need.in_part, td_saturating_add(freed.in_part, memory->leaving)) &&
+      fits(whole, need.in_whole, td_saturating_add(freed.in_whole, whole->leaving))) {
+    return NULL;
+  }
+  return fits(whole, need.in_whole, 0) ? refuse(memory, need.in_part, what) : refuse(whole, need.in_whole, what);
 }
 
 bool td_memory_has_room(const td_memory *memory, uint64_t bytes) {
@@ -81,21 +121,31 @@ td_status td_memory_check_records(const td_memory *memory, uint64_t bytes, const
 
 // ---- Claims ----
 
+static uint64_t bytes_in(const td_memory *account, const td_memory_claim *claim) {
+  return account->whole ? claim->bytes : td_saturating_add(claim->bytes, claim->others_bytes);
+}
+
 static bool would_pass(const td_memory *account, const td_memory_claim *claim) {
-  return account->line && account->line != claim && claim->bytes > SMALL_CLAIM_BYTES;
+  return account->line && account->line != claim && bytes_in(account, claim) > SMALL_CLAIM_BYTES;
 }
 
 // A later run may take only what the first in line will not need once the runs before that have ended.
 static bool can_go(const td_memory *account, const td_memory_claim *claim) {
-  if (!fits(account, claim->bytes, 0)) return false;
+  uint64_t bytes = bytes_in(account, claim);
+  if (!fits(account, bytes, 0)) return false;
   return !would_pass(account, claim) ||
-         fits(account, account->line->bytes + account->in_passing_runs + claim->bytes, account->in_runs);
+         fits(account, bytes_in(account, account->line) + account->in_passing_runs + bytes, account->in_runs);
+}
+
+// What may come free by itself, or be evicted later.
+static uint64_t passing(const td_memory *account) {
+  return account->in_runs + account->pinned;
 }
 
 static td_memory *find_hopeless(const td_memory_claim *claim) {
   td_memory *part = claim->account, *whole = part->whole;
-  if (!fits(whole, claim->bytes, whole->in_runs)) return whole;
-  return fits(part, claim->bytes, part->in_runs) ? NULL : part;
+  if (!fits(whole, bytes_in(whole, claim), passing(whole) + whole->leaving)) return whole;
+  return fits(part, claim->bytes, passing(part) + part->leaving) ? NULL : part;
 }
 
 static td_memory *find_blocking(const td_memory_claim *claim) {
@@ -119,11 +169,14 @@ static void wait_for(td_memory_claim *claim, td_memory *account) {
 
 td_status td_claim_ask(td_memory_claim *claim, bool *is_granted) {
   const td_memory *part = claim->account;
-  if (!td_memory_make_room(part, claim->bytes, 0, 0)) {
-    td_memory_make_room(part, claim->bytes, part->in_runs, part->whole->in_runs);
+  td_shortage need = need_of(claim->bytes, claim->others_bytes);
+  // To wait for a run's working memory costs less than to evict arrays that are about to be used again.
+  bool can_wait = fits(part, need.in_part, part->in_runs) && fits(part->whole, need.in_whole, part->whole->in_runs);
+  if (!make_room(part, need, (td_freed_bytes){0}, can_wait)) {
+    make_room(part, need, (td_freed_bytes){passing(part), passing(part->whole)}, false);
   }
   const td_memory *hopeless = find_hopeless(claim);
-  if (hopeless) return refuse(hopeless, claim->bytes, "the run");
+  if (hopeless) return refuse(hopeless, bytes_in(hopeless, claim), "the run");
   td_memory *blocking = find_blocking(claim);
   claim->has_passed[0] = would_pass(claim->account, claim);
   claim->has_passed[1] = would_pass(claim->account->whole, claim);

@@ -20,6 +20,16 @@ typedef struct td_memory_gauge {
   void (*recover)(struct td_memory_gauge *gauge, uint64_t bearable, bool is_for_much);
 } td_memory_gauge;
 
+struct td_memory;
+typedef struct td_part_and_whole {
+  uint64_t in_part, in_whole;
+} td_shortage, td_freed_bytes;
+
+// Takes idle arrays out of a memory, if there are enough of them. Some go at once, and the others are then `leaving`.
+typedef struct td_evictor {
+  void (*evict)(struct td_evictor *evictor, const struct td_memory *part, td_shortage shortage, bool spares_recent);
+} td_evictor;
+
 // Of a whole memory, or of one user's part in it.
 typedef struct td_memory {
   uint64_t limit;
@@ -43,7 +53,19 @@ typedef struct td_memory {
   size_t frees_left;
   void (*clear_litter)(struct td_memory *whole);  // As far as `frees_left` allows.
   td_memory_gauge *gauge;                         // May be NULL.
+
+  struct td_memory *host;  // Of a part: the same user's part of the host's memory.
+  struct td_copy *copies;  // Of a part: those that it pays for.
+  // Of what is held, the arrays that could be evicted, those that could once they are unpinned, and those that are
+  // being.
+  uint64_t idle, pinned, leaving;
+  struct td_occupant *idle_occupants;  // Of a whole, from the one that was used longest ago.
+  td_evictor *evictor;                 // Of a whole.
 } td_memory;
+
+static inline bool td_memory_is_host(const td_memory *part) {
+  return part->host == part;
+}
 
 static inline uint64_t td_memory_held(const td_memory *memory) {
   return memory->used[TD_LIVE] + memory->used[TD_OVERHEAD] + memory->used[TD_RECORDS];
@@ -69,11 +91,17 @@ void td_memory_refund_buffer(td_memory *memory, uint64_t bytes);
 
 bool td_memory_has_room(const td_memory *memory, uint64_t bytes);
 // Whether there is room once `freed_in_part` and `freed_in_whole` have come free. This gives back stranded memory if
-// that helps, which may shrink the cache of executables.
+// that helps, which may shrink the cache of executables. Then it evicts arrays that are not pinned.
 bool td_memory_make_room(const td_memory *memory, uint64_t bytes, uint64_t freed_in_part, uint64_t freed_in_whole);
 // `what` needs the bytes, for example "the value".
 TD_MUST_USE td_status td_memory_check(const td_memory *memory, uint64_t bytes, const char *what);
-// The same for records. A user may always have a few megabytes of them, or could not free anything when memory is full.
+// Whether there is room now, with `others_bytes` more in the whole.
+bool td_memory_make_room_for(const td_memory *memory, uint64_t bytes, uint64_t others_bytes);
+// Fails unless there will be, once `freed` has come free and the arrays that are leaving have left.
+TD_MUST_USE td_status td_memory_check_prospects(const td_memory *memory, uint64_t bytes, uint64_t others_bytes,
+                                                td_freed_bytes freed, const char *what);
+// As td_memory_check, for records. A user may always have a few megabytes of them, or could not free anything when
+// memory is full.
 TD_MUST_USE td_status td_memory_check_records(const td_memory *memory, uint64_t bytes, const char *what);
 
 // Frees more of it, if there is any.
@@ -84,6 +112,7 @@ typedef struct td_memory_claim {
   td_memory *account;
   uint64_t bytes;
   void (*wake)(struct td_memory_claim *claim);  // Ask again.
+  uint64_t others_bytes;                        // That it needs in the whole besides.
   td_memory *waits_for;
   bool has_passed[2];  // In the part and in the whole.
   struct td_memory_claim *prev, *next, *ahead, *behind;

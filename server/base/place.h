@@ -15,4 +15,6 @@ typedef struct td_place {
   td_memory *memory;
   const char *name;
   const td_target *target;
+  uint32_t number;  // The same for all users, whose td_devices may differ.
+  struct td_arrays *arrays;
 } td_place;

@@ -96,13 +96,15 @@ static uint64_t spared_bytes(const td_request *request, td_need need) {
 }
 
 static bool has_room(td_need need, uint64_t spared) {
-  return td_memory_make_room(need.account, td_saturating_add(need.bytes, spared), 0, 0);
+  uint64_t bytes = td_saturating_add(need.bytes, spared);
+  // So much may be only a guess, for which no arrays should move.
+  if (spared >= need.account->limit / 2 && need.account->whole->idle) return td_memory_has_room(need.account, bytes);
+  return td_memory_make_room(need.account, bytes, 0, 0);
 }
 
 static td_status check_prospects(const td_request *request, td_need need) {
-  td_freed_bytes freed = td_forecast_freed(request->client->service, need.account);
-  if (td_memory_make_room(need.account, need.bytes, freed.in_part, freed.in_whole)) return NULL;
-  return td_memory_check(need.account, need.bytes, need.what);
+  td_freed_bytes freed = td_forecast_freed(request->client->service, need.account, NULL);
+  return td_memory_check_prospects(need.account, need.bytes, 0, freed, need.what);
 }
 
 // For the first in its line.

@@ -3,6 +3,7 @@
 
 #include "core/base/nibbles.h"
 #include "core/base/plain_text.h"
+#include "server/calls/admission.h"
 #include "server/calls/calls.h"
 #include "server/calls/execution.h"
 #include "server/calls/unobserved.h"
@@ -27,7 +28,7 @@ static td_status check_call(const td_request *request) {
   for (size_t i = 0; i < count; i++) {
     const td_value *argument = request->inputs[1 + i]->value;
     const td_shape *parameter = &program->parameters->elements[i];
-    if (argument->place->device != place->device) {
+    if (argument->place->number != place->number) {
       return td_invalid("argument %zu is on the device %s, not %s", i, argument->place->name, place->name);
     }
     if (!td_shape_equal(&argument->shape, parameter)) {
@@ -126,9 +127,41 @@ static td_status explain_refusal(td_execution *self, const td_program *program, 
                   describe_arrays(scratch, program, self->temp_bytes));
 }
 
-static td_status admit(td_execution *self) {
+static td_status ask_for_memory(td_execution *self, uint64_t run_bytes, td_survey survey, bool *is_granted) {
   td_request *request = &self->turn.request;
   const td_lane *lane = td_request_lane(request);
+  td_memory *memory = td_request_place(request)->memory;
+  uint64_t bytes = td_saturating_add(run_bytes, survey.bytes);
+  // The end of a run ahead wakes this one.
+  if (lane->running && bytes <= memory->limit && !may_go_ahead(lane, memory, bytes)) return NULL;
+  self->claim.account = memory;
+  self->claim.bytes = bytes;
+  self->claim.others_bytes = survey.others_bytes;
+  self->claim.wake = wake_for_memory;
+  td_status refusal = td_claim_ask(&self->claim, is_granted);
+  if (refusal) return explain_refusal(self, request->inputs[0]->executable->program, refusal);
+  if (self->memory_wait_start) {
+    self->memory_wait_ns = uv_hrtime() - self->memory_wait_start;
+  } else if (!*is_granted) {
+    self->memory_wait_start = uv_hrtime();
+  }
+  // Arrays may become ripe for eviction meanwhile.
+  if (!*is_granted && (memory->whole->idle || memory->whole->pinned)) td_request_await_memory(request);
+  return NULL;
+}
+
+static td_blocks list_arguments(td_request *request, const td_program *program) {
+  td_blocks blocks = {
+      0, TD_NEW(td_request_scratch(request), td_block *, program->parameter_leaf_count + program->result_leaf_count)};
+  for (size_t i = 1; i < request->input_count; i++) {
+    blocks.count += td_value_list_blocks(request->inputs[i]->value, blocks.items + blocks.count);
+  }
+  return blocks;
+}
+
+// `was_fetching` if it has just given back the memory that it was granted, which is then still its to take.
+static td_status admit(td_execution *self, bool was_fetching) {
+  td_request *request = &self->turn.request;
   request->program = request->inputs[0]->program;
   TD_TRY(check_call(request));
   const td_program *program = request->inputs[0]->executable->program;
@@ -141,20 +174,18 @@ static td_status admit(td_execution *self) {
   td_block **reused = choose_reused(request, program, &saved_bytes);
   self->temp_bytes = td_saturating_add(program->signature->temp_bytes, program->workspace_bytes);
   uint64_t bytes = request->inputs[0]->executable->run_bytes - saved_bytes;
-  // The end of a run ahead wakes this one.
-  if (lane->running && bytes <= memory->limit && !may_go_ahead(lane, memory, bytes)) return NULL;
-  self->claim.account = memory;
-  self->claim.bytes = bytes;
-  self->claim.wake = wake_for_memory;
-  bool is_granted = false;
-  td_status refusal = td_claim_ask(&self->claim, &is_granted);
-  if (refusal) return explain_refusal(self, program, refusal);
-  if (self->memory_wait_start) {
-    self->memory_wait_ns = uv_hrtime() - self->memory_wait_start;
-  } else if (!is_granted) {
-    self->memory_wait_start = uv_hrtime();
+  td_blocks arguments = list_arguments(request, program);
+  td_survey survey;
+  TD_TRY(td_survey_blocks(td_request_place(request), arguments, TD_TO_RUN, &survey));
+  if (survey.must_wait) {
+    td_claim_withdraw(&self->claim);
+    td_request_await_move(request);
+    return NULL;
   }
-  return is_granted ? td_execution_submit(self, program, reused) : NULL;
+  bool is_granted = was_fetching && survey.is_complete && bytes <= self->claim.bytes;
+  if (!is_granted) TD_TRY(ask_for_memory(self, bytes, survey, &is_granted));
+  if (!is_granted) return NULL;
+  return survey.is_complete ? td_execution_submit(self, arguments, reused) : td_execution_fetch(self, arguments, bytes);
 }
 
 static td_status advance_execution(td_request *request) {
@@ -162,7 +193,9 @@ static td_status advance_execution(td_request *request) {
   const td_lane *lane = td_request_lane(request);
   if (self->awaited_feed) return td_execution_serve_feed(self);
   if (lane->waiting != &self->turn || lane->running_count == TD_MOST_RUNS_AHEAD) return NULL;
-  return td_request_await_inputs(request, true) ? admit(self) : NULL;
+  bool was_fetching = self->pins.copies, have_arrived = true;
+  if (was_fetching) TD_TRY(td_execution_end_fetch(self, &have_arrived));
+  return have_arrived && td_request_await_inputs(request, true) ? admit(self, was_fetching) : NULL;
 }
 
 static const char *describe_execution(const td_request *request) {
@@ -171,6 +204,7 @@ static const char *describe_execution(const td_request *request) {
   if (self->awaited_feed) return self->awaited_feed->to_device ? "waits for infeed" : "waits for a reader";
   if (lane->running == &self->turn) return "running";
   if (self->claim.waits_for) return "waits for memory";
+  if (request->waiting_in == &request->client->service->awaiting_moves) return "waits for arrays to move";
   return lane->waiting == &self->turn && !lane->running ? "waits for inputs" : "queued";
 }
 

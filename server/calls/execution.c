@@ -1,8 +1,7 @@
 #include "server/calls/execution.h"
 
-#include <stdlib.h>
-
 #include "server/calls/feeds.h"
+#include "server/calls/pinning.h"
 
 static const td_device_calls *calls_of(const td_request *request) {
   return td_request_place(request)->device->calls;
@@ -20,6 +19,12 @@ static void resume(td_execution *self, td_feed_transfer *transfer) {
   calls_of(&self->turn.request)->resume(td_request_lane(&self->turn.request)->stream, transfer);
 }
 
+static void release_entry(td_execution *self) {
+  td_pins_release(&self->entry_pins);
+  td_value_release(self->moved_entry);
+  self->moved_entry = NULL;
+}
+
 static void on_entry_moved(td_command *command) {
   td_execution *self = TD_CONTAINER(command, td_execution, transfer.command);
   td_request *request = &self->turn.request;
@@ -28,40 +33,52 @@ static void on_entry_moved(td_command *command) {
     status = td_feed_deliver(request, self->moved_feed, self->moved_entry);
   }
   if (status) td_request_finish(request, status);
-  td_value_release(self->moved_entry);
-  self->moved_entry = NULL;
+  release_entry(self);
   td_wake_all(&request->client->service->short_of_memory);
-  free((void *)self->transfer.leaves);
 }
 
 td_status td_execution_serve_feed(td_execution *self) {
   td_request *request = &self->turn.request;
-  size_t count = td_shape_leaf_count(self->awaited_feed->shape);
-  td_value **leaves = TD_NEW(td_request_scratch(request), td_value *, count), *entry = NULL;
-  TD_TRY(td_feed_claim(request, self->awaited_feed, &entry));
-  if (!entry) return NULL;
-  td_buffer **buffers = (td_buffer **)calloc(count + 1, sizeof *buffers);
-  if (!buffers) {
-    td_value_release(entry);
-    return td_out_of_memory();
-  }
-  td_value_leaves(entry, leaves);
-  for (size_t i = 0; i < count; i++) buffers[i] = leaves[i]->block ? leaves[i]->block->buffer : NULL;
+  if (!self->moved_entry) TD_TRY(td_feed_claim(request, self->awaited_feed, &self->moved_entry));
+  if (!self->moved_entry) return NULL;
+  td_value_mark_entry(self->moved_entry);
+  bool is_there = false;
+  TD_TRY(td_request_pin(request, self->moved_entry, TD_TO_RUN, &self->entry_pins, &is_there));
+  if (!is_there) return NULL;
   self->moved_feed = self->awaited_feed;
-  self->moved_entry = entry;
-  self->transfer = (td_feed_transfer){{on_entry_moved}, buffers};
+  self->transfer = (td_feed_transfer){{on_entry_moved}, self->entry_pins.buffers};
   resume(self, &self->transfer);
   return NULL;
 }
 
-// ---- The end ----
+// ---- Fetching ----
 
-static void release_blocks(td_execution *self) {
-  for (size_t i = 0; i < self->block_count; i++) td_block_release(self->blocks[i]);
-  free((void *)self->blocks);
-  self->blocks = NULL;
-  self->block_count = 0;
+td_status td_execution_fetch(td_execution *self, td_blocks arguments, uint64_t run_bytes) {
+  td_request *request = &self->turn.request;
+  td_status status = td_pins_take(&self->pins, td_request_place(request), arguments, TD_TO_RUN);
+  if (!self->pins.copies) return status;
+  self->claim.bytes = self->reserved_bytes = run_bytes;
+  td_memory_charge(self->claim.account, TD_LIVE, run_bytes);
+  td_claim_begin(&self->claim);
+  td_request_await_move(request);
+  return status;
 }
+
+static void stop_fetching(td_execution *self) {
+  td_memory_refund(self->claim.account, TD_LIVE, self->reserved_bytes);
+  self->reserved_bytes = 0;
+  td_claim_end(&self->claim);
+  td_pins_release(&self->pins);
+}
+
+td_status td_execution_end_fetch(td_execution *self, bool *have_arrived) {
+  TD_TRY(td_pins_check(&self->pins, have_arrived));
+  if (*have_arrived) stop_fetching(self);
+  if (!*have_arrived) td_request_await_move(&self->turn.request);
+  return NULL;
+}
+
+// ---- The end ----
 
 // Runs end in order, so this one has had the lane since the one before ended.
 static void count_run(const td_execution *self, bool has_succeeded) {
@@ -96,7 +113,7 @@ static void on_run_stopped(td_command *command) {
   count_run(self, !command->status && !request->is_finished);
   td_request_finish(request, command->status);
   td_turn_move(&self->turn, NULL);
-  release_blocks(self);
+  td_pins_release(&self->pins);
   if (has_temp_buffer(request)) td_memory_refund_buffer(self->claim.account, self->temp_bytes);
   if (!has_temp_buffer(request)) td_memory_refund(self->claim.account, TD_LIVE, self->temp_bytes);
   request->client->temp_bytes -= self->temp_bytes;
@@ -118,6 +135,7 @@ void td_execution_finished(td_request *request, td_status status) {
   td_claim_withdraw(&self->claim);
   if (!self->turn.list) return;
   if (self->turn.list == &td_request_lane(request)->waiting) {
+    if (self->pins.copies) stop_fetching(self);
     td_turn_move(&self->turn, NULL);
     return;
   }
@@ -136,52 +154,51 @@ void td_execution_finished(td_request *request, td_status status) {
 
 void td_execution_destroy(td_request *request) {
   td_execution *self = (td_execution *)request;
-  release_blocks(self);
+  release_entry(self);
   if (self->executable) td_executable_let_go(self->executable, self->claim.account);
 }
 
 // ---- The start ----
 
-// Makes the result, promises it to the outputs, and trades the inputs for references to their blocks.
-static td_status gather_buffers(td_execution *self, const td_program *program, td_block *const *reused) {
+// Makes the result, promises it to the outputs, and trades the inputs for pins.
+static td_status gather_buffers(td_execution *self, td_blocks blocks, td_block *const *reused) {
   td_request *request = &self->turn.request;
-  size_t argument_count = 0, count = program->parameter_leaf_count + program->result_leaf_count;
-  td_value **leaves = TD_NEW(td_request_scratch(request), td_value *, count), *result = NULL;
-  self->blocks = (td_block **)malloc(2 * count * sizeof(void *) + 1);
-  if (!self->blocks) return td_out_of_memory();
+  const td_program *program = self->executable->program;
+  td_value **leaves = TD_NEW(td_request_scratch(request), td_value *, program->result_leaf_count), *result = NULL;
   TD_TRY(td_value_create(td_request_place(request), program->result, reused, &result));
+  blocks.count += td_value_list_blocks(result, blocks.items + blocks.count);
+  td_status status = td_pins_take(&self->pins, td_request_place(request), blocks, TD_TO_RUN);
+  if (status) {
+    td_pins_release(&self->pins);
+    td_value_release(result);
+    return status;
+  }
 
   for (size_t i = 1; i < request->input_count; i++) {
     const td_slot *input = request->inputs[i];
-    argument_count += td_value_leaves(input->value, leaves + argument_count);
     if (input->maker) self->needs |= ((const td_execution *)input->maker)->bit;
   }
-  td_value_leaves(result, leaves + argument_count);
-  td_buffer **buffers = (td_buffer **)(self->blocks + count);
-  for (size_t i = 0; i < count; i++) {
-    td_block *block = self->blocks[self->block_count++] = leaves[i]->block;
-    if (block) block->references++;
-    buffers[i] = block ? block->buffer : NULL;
-  }
-  for (size_t i = 0; i < request->output_count; i++) {
-    td_slot_set_value(request->outputs[i], i ? leaves[argument_count + i - 1] : result);
-  }
+  td_value_leaves(result, leaves);
+  for (size_t i = 0; i < request->output_count; i++) td_slot_set_value(request->outputs[i], i ? leaves[i - 1] : result);
   td_value_release(result);
   td_request_drop_inputs(request);
-  self->run = (td_run){{on_run_stopped}, program, buffers, buffers + argument_count};
+  td_buffer **buffers = self->pins.buffers;
+  self->run = (td_run){{on_run_stopped}, program, buffers, buffers + program->parameter_leaf_count};
   return NULL;
 }
 
-td_status td_execution_submit(td_execution *self, const td_program *program, td_block *const *reused) {
+td_status td_execution_submit(td_execution *self, td_blocks arguments, td_block *const *reused) {
   td_request *request = &self->turn.request;
+  const td_program *program = request->inputs[0]->executable->program;
   const td_place *place = td_request_place(request);
   td_lane *lane = td_request_lane(request);
+  td_request_stop_waiting(request);
   if (!lane->stream) {
     TD_TRY(place->device->calls->open_stream(place->device, request->client->user->number, &lane->stream));
   }
   TD_TRY(td_executable_hold(request->inputs[0]->executable, place->memory));
   self->executable = request->inputs[0]->executable;
-  TD_TRY(gather_buffers(self, program, reused));
+  TD_TRY(gather_buffers(self, arguments, reused));
 
   if (has_temp_buffer(request)) td_memory_charge_buffer(place->memory, self->temp_bytes);
   if (!has_temp_buffer(request)) td_memory_charge(place->memory, TD_LIVE, self->temp_bytes);

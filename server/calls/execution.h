@@ -6,8 +6,13 @@
 // Small runs go to the device before those ahead of them have ended, so that it never waits for this thread.
 #define TD_MOST_RUNS_AHEAD 32
 
-// Its inputs are there and its claim is granted. `reused` is as `given` for td_value_create.
-TD_MUST_USE td_status td_execution_submit(td_execution *self, const td_program *program, td_block *const *reused);
+// For one whose claim is granted, and whose arguments have just been surveyed. This brings those that are missing,
+// and meanwhile holds the bytes that the run itself needs.
+TD_MUST_USE td_status td_execution_fetch(td_execution *self, td_blocks arguments, uint64_t run_bytes);
+// Gives those bytes back if all have arrived, and otherwise waits.
+TD_MUST_USE td_status td_execution_end_fetch(td_execution *self, bool *have_arrived);
+// For one that misses none. The list has room for the result's blocks too. `reused` is as `given` for td_value_create.
+TD_MUST_USE td_status td_execution_submit(td_execution *self, td_blocks arguments, td_block *const *reused);
 // For one with an `awaited_feed`.
 TD_MUST_USE td_status td_execution_serve_feed(td_execution *self);
 // Whether an unfinished run that the device has takes this one's results.

@@ -3,6 +3,7 @@
 #include "core/base/nibbles.h"
 #include "server/calls/admission.h"
 #include "server/calls/calls.h"
+#include "server/calls/pinning.h"
 #include "server/calls/transfer.h"
 #include "server/state/queue.h"
 #include "server/state/turn.h"
@@ -120,6 +121,7 @@ static td_status start_writer(td_request *request, const void *message) {
 
 static td_status store_entry(td_request *request) {
   writer *self = (writer *)request;
+  td_value_mark_entry(self->transfer.cursor.value);
   self->entry->value = td_value_retain(self->transfer.cursor.value);
   td_request_finish(request, NULL);
   return NULL;
@@ -168,9 +170,7 @@ static td_status claim_outfeed(td_request *run, td_port *port, const td_shape *s
   uint64_t bytes = td_value_cost(shape);
   if (td_memory_make_room(place->memory, bytes, 0, 0)) return td_value_create(place, shape, NULL, value);
   uint64_t outgoing = outgoing_cost(run, queue);
-  if (!td_memory_make_room(place->memory, bytes, outgoing, outgoing)) {
-    TD_TRY(td_memory_check(place->memory, bytes, "the outfeed entry"));
-  }
+  TD_TRY(td_memory_check_prospects(place->memory, bytes, 0, (td_freed_bytes){outgoing, outgoing}, "the outfeed entry"));
   td_request_await_memory(run);
   return NULL;
 }
@@ -233,6 +233,9 @@ static td_status advance_reading(td_request *request) {
     if (run) td_request_wait(request, &run->watchers);
     if (run || !self->execution) return NULL;
   }
+  bool is_there = !entry;
+  if (entry) TD_TRY(td_request_pin(request, entry->value, TD_TO_READ, &self->transfer.cursor.pins, &is_there));
+  if (!is_there) return NULL;
   Td__OutfeedEntry body = TD__OUTFEED_ENTRY__INIT;
   body.ended = !entry;
   if (entry) {
@@ -250,7 +253,10 @@ static void reading_finished(td_request *request, td_status status) {
   self->reader = NULL;
   reader->request = NULL;
   bool is_sent = reader->entry && !status && !request->client->connection.is_closing;
-  if (!is_sent || !reader->borrows) td_reader_end(reader, is_sent);
+  // One reader is told, and the next gets the next entry.
+  bool is_lost =
+      reader->entry && status && (td_status_code(status) == TD_DATA_LOSS || td_value_find_loss(reader->entry->value));
+  if (!is_sent || !reader->borrows) td_reader_end(reader, is_sent || is_lost);
 }
 
 static const char *describe_reading(const td_request *request) {

@@ -35,9 +35,11 @@ static bool can_go_on(const td_client *client, const td_lane *lane) {
 
 static uint64_t freed_by_run(const td_execution *run) {
   uint64_t bytes = run->temp_bytes + (run->moved_entry ? td_value_cost(&run->moved_entry->shape) : 0);
-  for (size_t i = 0; i < run->block_count; i++) {
-    const td_block *block = run->blocks[i];
-    if (block && !block->values) bytes += td_block_cost(block->bytes) / block->references + 1;
+  for (size_t i = 0; i < run->pins.count; i++) {
+    const td_copy *copy = run->pins.copies[i];
+    if (!copy) continue;
+    const td_block *block = copy->block;
+    if (!block->values) bytes += td_block_cost(block->bytes) / block->references + 1;
   }
   return bytes;
 }
@@ -45,6 +47,9 @@ static uint64_t freed_by_run(const td_execution *run) {
 static uint64_t freed_by_lane(const td_lane *lane) {
   uint64_t bytes = (uint64_t)TD_MIN(lane->orphan_bytes, UINT64_MAX / 2);
   bool has_infeed = false;
+  if (lane->waiting && lane->waiting->request.call == &td_execute_call) {
+    bytes += ((const td_execution *)lane->waiting)->reserved_bytes;
+  }
   for (const td_turn *turn = lane->running; turn; turn = turn->next) {
     const td_execution *run = (const td_execution *)turn;
     bytes += freed_by_run(run);
@@ -57,28 +62,43 @@ static uint64_t freed_by_lane(const td_lane *lane) {
   return bytes;
 }
 
-td_freed_bytes td_forecast_freed(const td_service *service, const td_memory *account) {
+td_freed_bytes td_forecast_freed(const td_service *service, const td_memory *account, const td_lane *besides) {
   td_freed_bytes freed = {0};
+  bool will_unpin = service->arrays.moves;
   for (const td_client *client = service->clients; client; client = client->next) {
     for (size_t i = 0; client->user && i < service->device_count; i++) {
       const td_memory *theirs = client->user->places[i].memory;
-      if (theirs->whole != account->whole || !can_go_on(client, &client->lanes[i])) continue;
+      if (theirs->whole != account->whole || &client->lanes[i] == besides || !can_go_on(client, &client->lanes[i]))
+        continue;
+      will_unpin = true;
       uint64_t bytes = freed_by_lane(&client->lanes[i]);
       freed.in_whole = td_saturating_add(freed.in_whole, bytes);
       if (theirs == account) freed.in_part = td_saturating_add(freed.in_part, bytes);
     }
   }
-  return freed;
+  if (!will_unpin) return freed;
+  return (td_freed_bytes){td_saturating_add(freed.in_part, account->pinned),
+                          td_saturating_add(freed.in_whole, account->whole->pinned)};
 }
 
-static uint64_t needed_by(const td_request *run, const td_memory *account) {
+static uint64_t missing_bytes(const td_request *run) {
+  uint64_t bytes = 0;
+  for (size_t i = 1; i < run->input_count; i++) {
+    const td_value *value = run->inputs[i]->value;
+    if (value) bytes = td_saturating_add(bytes, td_value_missing_bytes(value, td_request_place(run)->device));
+  }
+  return bytes;
+}
+
+// A loop's runs have much the same arguments, so only those of the first are looked at.
+static uint64_t needed_by(const td_request *run, const td_memory *account, bool is_first) {
   if (run->call != &td_execute_call) return 0;
   const td_slot *program = run->inputs[0];
   // A program that is still being compiled may need anything.
   if (!program->executable) return account->limit / 2;
-  uint64_t records = TD_MIN(account->limit / RECORDS_SHARE, MOST_RECORD_BYTES);
-  return td_saturating_add(td_saturating_add(program->executable->run_bytes, program->executable->outfeed_bytes),
-                           records);
+  uint64_t more = TD_MIN(account->limit / RECORDS_SHARE, MOST_RECORD_BYTES);
+  if (is_first) more = td_saturating_add(more, missing_bytes(run));
+  return td_saturating_add(td_saturating_add(program->executable->run_bytes, program->executable->outfeed_bytes), more);
 }
 
 static bool is_kept_waiting(const td_execution *run) {
@@ -95,7 +115,7 @@ uint64_t td_forecast_needed(const td_request *request, const td_memory *account)
     for (; turn; turn = turn->next) bytes = TD_MAX(bytes, ((const td_execution *)turn)->executable->outfeed_bytes);
     turn = lane->waiting;
     for (size_t count = 0; turn && turn->request.start_time < request->start_time && count < RUNS_LOOKED_AT; count++) {
-      bytes = TD_MAX(bytes, needed_by(&turn->request, account));
+      bytes = TD_MAX(bytes, needed_by(&turn->request, account, !count));
       turn = turn->next;
     }
   }

@@ -2,7 +2,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "server/base/shape_message.h"
+#include "server/arrays/shape_message.h"
 #include "server/calls/calls.h"
 #include "server/state/binding.h"
 
@@ -93,11 +93,17 @@ static td_status advance_construct(td_request *request) {
   td_value **elements = TD_NEW(td_request_scratch(request), td_value *, request->input_count);
   for (size_t i = 0; i < request->input_count; i++) {
     elements[i] = request->inputs[i]->value;
-    if (elements[i]->place->device == place->device) continue;
+    if (elements[i]->place->number == place->number) continue;
     return td_invalid("element %zu is on the device %s, not %s", i, elements[i]->place->name, place->name);
   }
   td_value *tuple = NULL;
-  if (request->outputs[0]) TD_TRY(td_value_create_tuple(place, request->input_count, elements, &tuple));
+  td_status status = request->outputs[0] ? td_value_create_tuple(place, request->input_count, elements, &tuple) : NULL;
+  if (td_status_code(status) == TD_RESOURCE_EXHAUSTED && place->memory->whole->leaving) {
+    td_status_free(status);
+    td_request_await_move(request);
+    return NULL;
+  }
+  TD_TRY(status);
   td_slot_set_value(request->outputs[0], tuple);
   td_value_release(tuple);
   td_request_finish(request, NULL);

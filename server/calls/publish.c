@@ -3,8 +3,10 @@
 
 #include "core/base/message.h"
 #include "core/base/plain_text.h"
-#include "server/base/shape_message.h"
+#include "server/arrays/parking.h"
+#include "server/arrays/shape_message.h"
 #include "server/calls/calls.h"
+#include "server/calls/pinning.h"
 #include "server/state/binding.h"
 #include "server/state/names.h"
 
@@ -82,16 +84,33 @@ static td_status start_publish(td_request *request, const void *message) {
   return NULL;
 }
 
+// What a guest publishes must not depend on the guest's executor, or on a GPU, any more.
 static td_status take_value(td_request *request, td_name *name) {
   td_value *value = request->inputs[0]->value;
-  td_value **leaves = TD_NEW(td_request_scratch(request), td_value *, value->node_count);
-  size_t count = td_value_leaves(value, leaves);
-  if (name->leaf_name_count && name->leaf_name_count != count) {
-    return td_invalid("the value has %zu leaves, but %zu names were given for them", count, name->leaf_name_count);
+  td_blocks blocks = td_value_blocks(td_request_scratch(request), value);
+  if (name->leaf_name_count && name->leaf_name_count != blocks.count) {
+    return td_invalid("the value has %zu leaves, but %zu names were given for them", blocks.count,
+                      name->leaf_name_count);
   }
-  for (size_t i = 0; i < count; i++) {
-    if (leaves[i]->block) leaves[i]->block->was_published = true;
+  for (size_t i = 0; i < blocks.count; i++) {
+    if (blocks.items[i]) blocks.items[i]->was_published = true;
   }
+  td_parking_progress progress = {0};
+  if (!name->user->owns_server) TD_TRY(td_blocks_make_safe(blocks, &progress));
+  if (progress.is_moving) {
+    td_request_await_move(request);
+    return NULL;
+  }
+  if (progress.lacking_bytes || progress.lacking_besides) {
+    td_survey need = {.bytes = progress.lacking_bytes, .others_bytes = progress.lacking_besides};
+    bool has_room = false;
+    TD_TRY(td_request_find_room(request, td_client_account(request->client), need, "the server's copy of the value",
+                                NULL, &has_room));
+    if (has_room) td_request_wake(request);
+    return NULL;
+  }
+  if (td_value_find_loss(value)) return td_status_clone(td_value_find_loss(value));
+  td_bundle_blocks(td_request_place(request), blocks, name->is_shared);
   name->value = td_value_retain(value);
   return NULL;
 }
@@ -104,6 +123,7 @@ static td_status advance_publish(td_request *request) {
     return td_error(TD_ALREADY_EXISTS, "%s is published already", name->text);
   }
   if (!name->queue) TD_TRY(take_value(request, name));
+  if (!name->queue && !name->value) return NULL;
   name->device = request->device;
   TD_TRY(td_name_add(request->client->service, name));
   self->draft = NULL;

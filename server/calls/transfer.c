@@ -3,9 +3,10 @@
 #include <stdlib.h>
 
 #include "core/base/nibbles.h"
-#include "server/base/shape_message.h"
+#include "server/arrays/shape_message.h"
 #include "server/calls/admission.h"
 #include "server/calls/calls.h"
+#include "server/calls/pinning.h"
 #include "server/net/ring.h"
 #include "server/state/binding.h"
 
@@ -34,7 +35,8 @@ static const td_shared_memory *pinned_ring(const td_client *client, td_device *d
 
 static td_status create_value(td_request *request) {
   td_transfer *transfer = (td_transfer *)request;
-  return td_data_cursor_create(&transfer->cursor, td_request_place(request), transfer->shape);
+  return td_data_cursor_create(&transfer->cursor, td_request_scratch(request), td_request_place(request),
+                               transfer->shape);
 }
 
 static td_status keep_shape(void *context) {
@@ -179,6 +181,11 @@ static void send_chunk(td_command *command) {
   if (ready->is_last || command->status) td_request_finish(request, command->status);
   client->staged_bytes -= staged_bytes(ready);
   free(ready);
+  td_transfer *transfer = (td_transfer *)request;
+  if (!--transfer->reads && transfer->awaits_reads && !request->is_finished) {
+    transfer->awaits_reads = false;
+    td_request_wait(request, &client->senders);
+  }
   td_transfers_continue(client);
   td_request_release(request);
 }
@@ -188,6 +195,13 @@ static bool read_chunk(td_transfer *transfer) {
   td_request *request = &transfer->request;
   td_connection *connection = &request->client->connection;
   uint8_t slot = 0;
+  td_device *device = td_data_cursor_device(&transfer->cursor);
+  // Only the reads of one device are done in order.
+  if (transfer->reads && device != transfer->read_device) {
+    transfer->awaits_reads = true;
+    td_request_stop_waiting(request);
+    return true;
+  }
   consider_ring(request->client, transfer->cursor.bytes_left);
   if (transfer->cursor.bytes_left >= TD_RING_LEAST_BYTES && !td_connection_take_slot(connection, &slot)) return false;
   size_t room = TD_MIN(transfer->cursor.bytes_left, slot ? (size_t)TD_RING_SLOT_BYTES : CHUNK_BYTES);
@@ -198,17 +212,23 @@ static bool read_chunk(td_transfer *transfer) {
     return true;
   }
   void *destination = slot ? td_ring_outgoing(&connection->ring->shared, slot) : next->data;
-  td_device *device = transfer->cursor.value->place->device;
   next->read =
-      (td_read){{send_chunk}, 0, next->ranges, destination, slot ? pinned_ring(request->client, device) : NULL};
+      (td_read){{send_chunk},
+                0,
+                next->ranges,
+                destination,
+                slot && device == td_request_place(request)->device ? pinned_ring(request->client, device) : NULL};
   next->slot = slot;
   next->request = request;
   for (next->bytes = 0; next->bytes < room && next->read.range_count < CHUNK_RANGES; next->read.range_count++) {
+    if (td_data_cursor_device(&transfer->cursor) != device) break;
     next->ranges[next->read.range_count] = td_data_cursor_next(&transfer->cursor, room - next->bytes);
     next->bytes += next->ranges[next->read.range_count].bytes;
   }
   next->is_last = !transfer->cursor.bytes_left;
   if (next->is_last) td_request_stop_waiting(request);
+  transfer->reads++;
+  transfer->read_device = device;
   request->references++;
   request->client->staged_bytes += staged_bytes(next);
   device->calls->read(device, &next->read);
@@ -259,6 +279,9 @@ static td_status start_download(td_request *request, const void *message) {
 static td_status advance_download(td_request *request) {
   if (!td_request_await_inputs(request, false)) return NULL;
   td_value *value = request->inputs[0]->value;
+  bool is_there = false;
+  TD_TRY(td_request_pin(request, value, TD_TO_READ, &((td_transfer *)request)->cursor.pins, &is_there));
+  if (!is_there) return NULL;
   Td__ShapeProto *shape = NULL;
   TD_TRY(td_value_shape_message(td_request_scratch(request), value, &shape));
   return td_transfer_send((td_transfer *)request, TD_RESPONSE(SHAPE, shape, shape), value);

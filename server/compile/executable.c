@@ -2,7 +2,7 @@
 
 #include <stdlib.h>
 
-#include "server/base/value.h"
+#include "server/arrays/value.h"
 
 td_executable *td_executable_create(const td_place *place, td_program *program) {
   td_executable *executable = malloc(sizeof *executable);

@@ -37,8 +37,8 @@ void td_client_adopt(td_client *client, td_user *user) {
 
 void td_client_release(td_client *client) {
   if (--client->references) return;
-  for (size_t i = 0; i < client->service->device_count; i++) {
-    td_device *device = client->service->places[i].device;
+  for (size_t i = 0; client->user && i < client->service->device_count; i++) {
+    td_device *device = client->user->places[i].device;
     if (client->lanes[i].stream) device->calls->close_stream(client->lanes[i].stream);
     if (client->connection.ring && device->calls->unpin) device->calls->unpin(device, &client->connection.ring->memory);
   }

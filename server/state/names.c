@@ -58,13 +58,6 @@ void td_name_remove(td_service *service, td_name *name) {
   td_name_free(name);
 }
 
-void td_names_drop(td_service *service, uint32_t device) {
-  for (td_name *name = service->names, *next; name; name = next) {
-    next = name->next;
-    if (name->device == device) {
-      TD_LOG(TD_WARNING, "unpublish", TD_LOG_TEXT("owner", name->user->name.text), TD_LOG_TEXT("published", name->text),
-             TD_LOG_TEXT("message", "lost with its device"));
-    }
-    if (name->device == device || device == TD_NO_DEVICE) td_name_remove(service, name);
-  }
+void td_names_free(td_service *service) {
+  while (service->names) td_name_remove(service, service->names);
 }

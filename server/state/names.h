@@ -26,5 +26,4 @@ TD_MUST_USE td_status td_name_add(td_service *service, td_name *name);
 // The first is for a draft.
 void td_name_free(td_name *name);
 void td_name_remove(td_service *service, td_name *name);
-// Removes the names of what is on the device, or with TD_NO_DEVICE all.
-void td_names_drop(td_service *service, uint32_t device);
+void td_names_free(td_service *service);

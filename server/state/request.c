@@ -20,6 +20,10 @@ void td_request_wake(td_request *request) {
   if (!request->is_finished) td_request_wait(request, &request->client->service->woken);
 }
 
+void td_request_await_move(td_request *request) {
+  td_request_wait(request, &request->client->service->awaiting_moves);
+}
+
 void td_wake_all(td_waiters *waiters) {
   while (*waiters) td_request_wake(*waiters);
 }
@@ -237,6 +241,7 @@ void td_request_step(td_request *request, const void *message) {
   td_status status = td_arena_guard(scratch, take_step, &(step){request, message});
   if (status) td_request_finish(request, status);
   td_arena_free(scratch);
+  td_arrays_forget_surveys(&request->client->service->arrays);
   td_connection_spend(&request->client->connection, uv_hrtime() - start);
 }
 
@@ -256,6 +261,11 @@ void td_request_receive(td_request *request, td_bytes piece) {
 
 bool td_service_settle(td_service *service) {
   bool has_worked = false;
+  if (service->arrays.has_moved) {
+    service->arrays.has_moved = false;
+    td_wake_all(&service->awaiting_moves);
+    td_wake_all(&service->short_of_memory);
+  }
   for (td_request *request; (request = service->finished ? service->finished : service->woken); has_worked = true) {
     td_request_stop_waiting(request);
     if (request->is_finished) {

@@ -89,6 +89,8 @@ void td_request_drop(td_request *request);
 void td_request_wait(td_request *request, td_waiters *waiters);
 void td_request_stop_waiting(td_request *request);
 void td_request_wake(td_request *request);
+// Has it advanced again when any move of arrays has ended.
+void td_request_await_move(td_request *request);
 void td_wake_all(td_waiters *waiters);
 // Advances all that have been woken, and frees what has finished. Returns whether there were any.
 bool td_service_settle(td_service *service);

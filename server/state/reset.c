@@ -2,7 +2,7 @@
 
 #include "server/state/queue.h"
 
-static void fail_requests(td_client *client, uint32_t device, const td_request *spared, td_status reason) {
+void td_client_fail_requests(td_client *client, uint32_t device, const td_request *spared, td_status reason) {
   // The newest first, so that finishing one never finishes another that is yet to be visited.
   td_request *request = client->requests;
   while (request && request->hh.next) request = request->hh.next;
@@ -14,15 +14,8 @@ static void fail_requests(td_client *client, uint32_t device, const td_request *
   }
 }
 
-void td_client_lose_device(td_client *client, uint32_t device, td_status cause) {
-  fail_requests(client, device, NULL, cause);
-  for (td_slot *slot = client->handles; slot; slot = slot->hh.next) {
-    if (slot->device == device && !slot->error) td_slot_fail(slot, cause);
-  }
-}
-
 void td_client_reset_device(td_client *client, uint32_t device, const td_request *spared, td_status reason) {
-  fail_requests(client, device, spared, reason);
+  td_client_fail_requests(client, device, spared, reason);
   td_slot *slot = NULL, *next = NULL;
   HASH_ITER(hh, client->handles, slot, next) {
     if (slot->device == device) td_client_unregister(client, slot->handle);

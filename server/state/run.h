@@ -9,8 +9,9 @@ typedef struct td_execution {
   td_executable *executable;
   bool is_only_for_results;  // So its feeds do not count as observers.
   td_run run;
-  size_t block_count;
-  td_block **blocks;  // For each leaf of the arguments and then of the result. Their buffers follow in memory.
+  // For each leaf of the arguments, and once the device has the run, of the result too.
+  td_pins pins;
+  uint64_t reserved_bytes;  // For the run itself, while its arguments are on their way.
   td_memory_claim claim;
   uint64_t temp_bytes;
   uint64_t memory_wait_start, memory_wait_ns;
@@ -21,5 +22,6 @@ typedef struct td_execution {
   uint64_t feed_wait_start_ms;
   td_feed_transfer transfer;
   const td_feed *moved_feed;
-  td_value *moved_entry;
+  td_value *moved_entry;  // Set from when it has been claimed.
+  td_pins entry_pins;
 } td_execution;

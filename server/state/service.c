@@ -1,12 +1,28 @@
 #include "server/state/service.h"
 
+#include "server/arrays/eviction.h"
 #include "server/base/machine.h"
+
+static void start_arrays(td_service *service, size_t most_images) {
+  td_arrays *arrays = &service->arrays;
+  service->store.loop = service->loop;
+  *arrays = (td_arrays){{td_evict}, &service->store, service->loop, service->places, .most_images = most_images};
+  for (uint32_t i = 0; i < service->device_count; i++) {
+    td_place *place = &service->places[i];
+    place->number = i;
+    place->arrays = arrays;
+    place->memory->evictor = &arrays->evictor;
+    if (!arrays->parking && place->memory == service->memories) arrays->parking = place->device;
+  }
+}
 
 td_status td_service_start(td_service *service) {
   const td_options *options = service->options;
   uv_timer_init(service->loop, &service->memory_timer);
   uv_timer_init(service->loop, &service->sweep_timer);
-  service->most_strangers = td_limit_connections(options->max_connections, options->compile_workers).strangers;
+  td_connection_limits limits = td_limit_connections(options->max_connections, options->compile_workers);
+  service->most_strangers = limits.strangers;
+  start_arrays(service, limits.images);
   return td_residence_start(&service->residence, &service->memories[0], service->compiler, options->threads);
 }
 

@@ -4,6 +4,7 @@
 #include <uv.h>
 
 #include "proto/service.pb-c.h"
+#include "server/arrays/arrays.h"
 #include "server/base/log.h"
 #include "server/base/options.h"
 #include "server/base/place.h"
@@ -41,6 +42,9 @@ typedef struct td_service {
   td_log_budget stranger_log_budget;
   struct td_name *names;  // Everybody's, oldest first.
   uint64_t names_ever;
+  td_store store;
+  td_arrays arrays;
+  td_waiters awaiting_moves;
 
   // Requests other than runs that wait for memory: the first of each line, and their data.
   td_waiters short_of_memory;

@@ -1,7 +1,7 @@
 // A client's handles.
 #pragma once
 
-#include "server/base/value.h"
+#include "server/arrays/value.h"
 #include "server/compile/executable.h"
 #include "server/state/client.h"
 

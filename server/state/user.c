@@ -3,6 +3,8 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "server/arrays/block.h"
+
 td_user *td_user_find(const td_service *service, const char *name) {
   td_user *user = NULL;
   HASH_FIND_STR(service->users, name, user);
@@ -27,6 +29,7 @@ td_status td_user_get(td_service *service, const char *name, bool owns_server, t
     td_memory *whole = &service->memories[i];
     uint64_t given = i ? service->options->user_gpu_memory_limit : service->options->user_memory_limit;
     user->accounts[i] = (td_memory){limit_in(whole, given, owns_server), user->name.text, whole->name, whole};
+    user->accounts[i].host = user->accounts;
   }
   for (size_t i = 0; i < service->device_count; i++) {
     user->places[i] = service->places[i];
@@ -41,12 +44,20 @@ td_status td_user_get(td_service *service, const char *name, bool owns_server, t
   return NULL;
 }
 
+// So that the executors of a user who has left can end.
+static void drop_spare_copies(td_user *user, uint32_t device_count) {
+  for (const td_place *place = user->places; place < user->places + device_count; place++) {
+    if (!td_place_is_trusted(place)) td_copies_drop_spare(place->memory, place->device);
+  }
+}
+
 bool td_users_tidy(td_service *service) {
   static const char *const topics[TD_TOPIC_COUNT] = {"visits", "work", "changes", "failures", "faults"};
   bool is_needed = false;
   td_log_suppressed(&service->stranger_log_budget, NULL, "strangers");
   td_user *user = NULL, *next = NULL;
   HASH_ITER(hh, service->users, user, next) {
+    if (!user->clients) drop_spare_copies(user, service->device_count);
     bool is_in_use = user->clients, has_spent = false;
     for (size_t i = 0; i < service->memory_count; i++) is_in_use |= td_memory_held(&user->accounts[i]) != 0;
     for (size_t i = 0; i < TD_TOPIC_COUNT; i++) {

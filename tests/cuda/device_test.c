@@ -88,6 +88,25 @@ START_TEST(a_sticky_fault_fails_that_gpus_handles_and_nothing_else) {
 }
 END_TEST
 
+START_TEST(a_guests_name_and_its_handles_outlast_a_fault) {
+  setenv("TENSORD_SIM_FAULT_FILE", path_of("fault"), 1);
+  start_team_server(NULL);
+  uint32_t gpu = device_called("cuda");
+  td_session *alice = open_as("alice");
+  td_handle published = upload_ramp(alice, gpu, 100), lost = upload_ramp(alice, gpu, 100), found = 0;
+  ASSERT_OK(td_publish(alice, "w", published, &(td_publish_options){.shared = true}));
+  ASSERT_OK(td_lookup(session, "alice:w", &found, NULL));
+  td_handle program = compile(alice, gpu, scale_program(100, 3, "x"));
+  expect_ramp(alice, start_run(alice, gpu, program, lost, NULL), 100, 3);
+  inject("kernel");
+  ASSERT_FAILS(td_wait(alice, start_run(alice, gpu, program, lost, NULL), NULL), TD_ABORTED, "IllegalAddress");
+  ASSERT_FAILS(download_error(alice, lost), TD_ABORTED, "cuda:0 failed");
+  expect_ramp(alice, start_run(alice, gpu, program, published, NULL), 100, 3);
+  expect_ramp(session, start_run(session, gpu, compile(session, gpu, scale_program(100, 5, "x")), found, NULL), 100, 5);
+  td_disconnect(alice);
+}
+END_TEST
+
 START_TEST(a_worker_that_dies_is_replaced) {
   uint32_t gpu = start_on_gpu(NULL);
   td_handle result = 0;
@@ -183,7 +202,7 @@ START_TEST(the_quota_counts_arrays_and_runs) {
   td_handle ramp = upload_ramp(session, gpu, SIZE), program = compile(session, gpu, scale_program(SIZE, 3, "x"));
   ASSERT_OK(td_wait(session, ramp, NULL));
   ck_assert_uint_ge(report().live_bytes, SIZE * sizeof(int32_t));
-  ASSERT_FAILS(td_wait(session, upload_ramp(session, gpu, SIZE), NULL), TD_RESOURCE_EXHAUSTED, "cuda:0 memory");
+  ASSERT_FAILS(td_wait(session, upload_ramp(session, gpu, 2 * SIZE), NULL), TD_RESOURCE_EXHAUSTED, "cuda:0 memory");
   ASSERT_FAILS(td_wait(session, start_run(session, gpu, program, ramp, NULL), NULL), TD_RESOURCE_EXHAUSTED,
                "cuda:0 memory");
   expect_ramp(session, upload_ramp(session, device_called("cpu"), SIZE), SIZE, 1);
@@ -359,6 +378,7 @@ Suite *td_test_suite(void) {
   tcase_add_test(tests, a_program_runs_on_every_gpu);
   tcase_add_test(tests, users_get_equal_shares_whatever_their_connections);
   tcase_add_test(tests, a_sticky_fault_fails_that_gpus_handles_and_nothing_else);
+  tcase_add_test(tests, a_guests_name_and_its_handles_outlast_a_fault);
   tcase_add_test(tests, a_gpu_that_cannot_restart_is_reported_until_it_can);
   tcase_add_loop_test(tests, a_call_that_fails_costs_one_request, 0, 4);
   tcase_add_test(tests, a_card_that_others_have_filled_refuses_the_array);

@@ -127,6 +127,34 @@ START_TEST(names_are_private_unless_shared) {
   td_disconnect(olga);
 }
 
+// With an executor for each guest, the large one becomes an image, in place of the copy that the publish has made.
+START_TEST(users_share_one_copy_of_large_arrays) {
+  enum { SIZE = 1 << 20, COUNT = 5, BYTES = COUNT * SIZE * 4 };
+  start_team_server(FLAGS("--memory-limit", "32M", "--user-memory-limit", "32M"));
+  td_session *users[] = {open_as("alice"), open_as("bob"), open_session()};
+  td_handle parts[COUNT], tuple = 0, result = 0;
+  td_session *publisher = users[_i];
+  for (int i = 0; i < COUNT; i++) parts[i] = upload_ramp(publisher, CPU, SIZE);
+  ASSERT_OK(td_construct_tuple(publisher, CPU, (td_handles){COUNT, parts}, &tuple));
+  ASSERT_OK(td_publish(publisher, "w", tuple, &(td_publish_options){.shared = true}));
+  td_published_list *list = NULL;
+  ASSERT_OK(td_list_published(session, &list));
+  const char *name = td_arena_printf(&arena, "%s:w", list->items[0].user);
+  td_free(list);
+  for (int u = 0; u < 3; u++) {
+    ASSERT_OK(td_deconstruct_tuple(users[u], look_up(users[u], name), COUNT, parts));
+    td_handle program = compile(users[u], CPU, scale_program(SIZE, 3, "x"));
+    for (int i = 0; i < COUNT; i++) {
+      ASSERT_OK(
+          td_execute(users[u], program, TD_HANDLES(parts[i]), &(td_execute_options){.donate = true}, &result, NULL));
+      expect_ramp(users[u], result, SIZE, 3);
+      td_release(users[u], result);
+    }
+  }
+  AWAIT(report().live_bytes == BYTES);
+  for (int u = 0; u < 3; u++) td_disconnect(users[u]);
+}
+
 static const char echo[] =
     "HloModule echo\nENTRY main {\n t = token[] after-all()\n fed = (s32[], token[]) infeed(t)\n"
     " x = s32[] get-tuple-element(fed), index=0\n u = token[] get-tuple-element(fed), index=1\n"
@@ -295,6 +323,7 @@ Suite *td_test_suite(void) {
   tcase_add_test(tests, donation_never_changes_what_was_published);
   tcase_add_test(tests, wrong_names_and_kinds_are_refused);
   tcase_add_test(tests, names_are_private_unless_shared);
+  tcase_add_loop_test(tests, users_share_one_copy_of_large_arrays, 1, 3);
   tcase_add_loop_test(tests, one_client_feeds_what_another_runs, 0, DEVICE_COUNT);
   tcase_add_loop_test(tests, an_entry_whose_reader_fails_stays_first_in_its_queue, 0, 3);
   tcase_add_loop_test(tests, others_are_served_between_one_clients_costly_requests, 0, 2);

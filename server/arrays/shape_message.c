@@ -1,4 +1,4 @@
-#include "server/base/shape_message.h"
+#include "server/arrays/shape_message.h"
 
 #include "core/base/message.h"
 #include "core/wire/frame.h"

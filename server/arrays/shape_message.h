@@ -1,7 +1,7 @@
 // The shapes of values, for responses.
 #pragma once
 
-#include "server/base/value.h"
+#include "server/arrays/value.h"
 
 // Good only for packing, since a tuple's elements are in it as packed bytes. A message for each of very many parts
 // would hold up the event loop.

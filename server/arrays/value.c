@@ -1,24 +1,15 @@
-#include "server/base/value.h"
+#include "server/arrays/value.h"
 
 #include <stdlib.h>
 #include <string.h>
 
 #include "core/base/nibbles.h"
-#include "devices/host/memory.h"
 
 // About what the records of an array or a tuple take, and each element or dimension adds.
-enum { NODE_BYTES = 160, BLOCK_BYTES = 64, ELEMENT_BYTES = sizeof(td_shape) + sizeof(td_value *) };
+enum { NODE_BYTES = 160, ELEMENT_BYTES = sizeof(td_shape) + sizeof(td_value *) };
 
 static size_t overhead(const td_shape *shape) {
   return NODE_BYTES + shape->tuple_size * ELEMENT_BYTES + shape->rank * sizeof(int64_t);
-}
-
-static size_t block_overhead(size_t bytes) {
-  return BLOCK_BYTES + td_host_padding(bytes);
-}
-
-uint64_t td_block_cost(size_t bytes) {
-  return block_overhead(bytes) + bytes;
 }
 
 static uint64_t node_cost(const td_shape *shape) {
@@ -39,25 +30,8 @@ td_status td_check_new_parts(size_t node_count, const char *what) {
 }
 
 static td_status create_block(const td_place *place, size_t bytes, td_block **block) {
-  td_buffer *buffer = NULL;
-  TD_TRY(place->device->calls->allocate(place->device, bytes, &buffer));
-  *block = malloc(sizeof **block);
-  if (!*block) {
-    place->device->calls->release(place->device, buffer);
-    return td_out_of_memory();
-  }
-  **block = (td_block){.references = 1, .bytes = bytes, .place = place, .buffer = buffer};
-  td_memory_charge_buffer(place->memory, bytes);
-  td_memory_charge(place->memory, TD_OVERHEAD, block_overhead(bytes));
-  return NULL;
-}
-
-void td_block_release(td_block *block) {
-  if (!block || --block->references) return;
-  td_memory_refund_buffer(block->place->memory, block->bytes);
-  td_memory_refund(block->place->memory, TD_OVERHEAD, block_overhead(block->bytes));
-  block->place->device->calls->release(block->place->device, block->buffer);
-  free(block);
+  if (!(*block = td_block_create(place, bytes))) return td_out_of_memory();
+  return td_copy_create(*block, place->device, place->memory, &(td_copy *){0});
 }
 
 // Without its block or its elements. The dimensions, or else the elements and their shapes, follow it in memory.
@@ -178,41 +152,77 @@ size_t td_value_leaves(td_value *value, td_value **leaves) {
   return count;
 }
 
-void td_data_cursor_open(td_data_cursor *cursor, td_value *value) {
-  *cursor = (td_data_cursor){.value = td_value_retain(value), .bytes_left = value->bytes};
+size_t td_value_list_blocks(const td_value *value, td_block **blocks) {
+  size_t count = 0;
+  if (value->shape.type != TD_TUPLE) blocks[count++] = value->block;
+  for (size_t i = 0; i < value->shape.tuple_size; i++)
+    count += td_value_list_blocks(value->elements[i], blocks + count);
+  return count;
 }
 
-td_status td_data_cursor_create(td_data_cursor *cursor, const td_place *place, const td_shape *shape) {
-  td_value *value = NULL;
-  TD_TRY(td_value_create(place, shape, NULL, &value));
-  *cursor = (td_data_cursor){.value = value, .bytes_left = value->bytes};
-  return NULL;
+td_blocks td_value_blocks(td_arena *arena, const td_value *value) {
+  td_block **items = TD_NEW(arena, td_block *, value->node_count);
+  return (td_blocks){td_value_list_blocks(value, items), items};
+}
+
+void td_value_mark_entry(const td_value *value) {
+  if (value->block) value->block->is_entry = true;
+  for (size_t i = 0; i < value->shape.tuple_size; i++) td_value_mark_entry(value->elements[i]);
+}
+
+td_status td_value_find_loss(const td_value *value) {
+  td_status loss = value->block ? value->block->loss : NULL;
+  for (size_t i = 0; i < value->shape.tuple_size && !loss; i++) loss = td_value_find_loss(value->elements[i]);
+  return loss;
+}
+
+uint64_t td_value_missing_bytes(const td_value *value, const td_device *device) {
+  const td_block *block = value->block;
+  if (block)
+    return td_block_copy_on(block, device) || td_bundle_has_image(block->bundle) ? 0 : td_copy_cost(block->bytes);
+  uint64_t bytes = 0;
+  for (size_t i = 0; i < value->shape.tuple_size; i++) {
+    bytes = td_saturating_add(bytes, td_value_missing_bytes(value->elements[i], device));
+  }
+  return bytes;
+}
+
+// ---- Cursors ----
+
+void td_data_cursor_open(td_data_cursor *cursor, td_value *value) {
+  cursor->value = td_value_retain(value);
+  cursor->bytes_left = value->bytes;
+}
+
+td_status td_data_cursor_create(td_data_cursor *cursor, td_arena *scratch, const td_place *place,
+                                const td_shape *shape) {
+  td_block **blocks = TD_NEW(scratch, td_block *, td_shape_leaf_count(shape));
+  TD_TRY(td_value_create(place, shape, NULL, &cursor->value));
+  cursor->bytes_left = cursor->value->bytes;
+  return td_pins_take(&cursor->pins, place, (td_blocks){td_value_list_blocks(cursor->value, blocks), blocks},
+                      TD_TO_RUN);
 }
 
 void td_data_cursor_close(td_data_cursor *cursor) {
+  td_pins_release(&cursor->pins);
   td_value_release(cursor->value);
-  cursor->value = NULL;
+  *cursor = (td_data_cursor){0};
 }
 
-// The first array with bytes at or after `path`, or NULL. The path moves to it, and with `steps_on` to the next.
-static const td_block *find_array(const td_value *value, uint32_t *path, bool steps_on) {
-  if (!value->bytes) return NULL;
-  if (value->block) return steps_on ? NULL : value->block;
-  for (; *path < value->shape.tuple_size; ++*path, steps_on = false) {
-    const td_block *found = find_array(value->elements[*path], path + 1, steps_on);
-    if (found) return found;
+static const td_copy *find_bytes(td_data_cursor *cursor) {
+  for (;; cursor->leaf++, cursor->offset = 0) {
+    const td_copy *copy = cursor->pins.copies[cursor->leaf];
+    if (copy && cursor->offset < copy->block->bytes) return copy;
   }
-  *path = 0;
-  return NULL;
+}
+
+td_device *td_data_cursor_device(td_data_cursor *cursor) {
+  return find_bytes(cursor)->device;
 }
 
 td_buffer_range td_data_cursor_next(td_data_cursor *cursor, size_t most_bytes) {
-  if (!cursor->block || cursor->offset == cursor->block->bytes) {
-    cursor->block = find_array(cursor->value, cursor->path, cursor->block != NULL);
-    cursor->offset = 0;
-  }
-  const td_block *block = cursor->block;
-  td_buffer_range range = {block->buffer, cursor->offset, TD_MIN(most_bytes, block->bytes - cursor->offset)};
+  const td_copy *copy = find_bytes(cursor);
+  td_buffer_range range = {copy->buffer, cursor->offset, TD_MIN(most_bytes, copy->block->bytes - cursor->offset)};
   cursor->offset += range.bytes;
   cursor->bytes_left -= range.bytes;
   return range;

@@ -1,0 +1,312 @@
+#include "server/arrays/block.h"
+
+#include <stdlib.h>
+#include <unistd.h>
+#include <utlist.h>
+
+#include "devices/host/memory.h"
+
+enum { COPY_RECORD_BYTES = sizeof(td_copy) + 16 };
+
+static uint64_t copy_overhead(size_t bytes) {
+  return COPY_RECORD_BYTES + td_host_padding(bytes);
+}
+
+uint64_t td_copy_cost(size_t bytes) {
+  return copy_overhead(bytes) + bytes;
+}
+
+uint64_t td_block_cost(size_t bytes) {
+  return TD_BLOCK_RECORD_BYTES + td_copy_cost(bytes);
+}
+
+// ---- Occupants ----
+
+static void count_occupant(const td_occupant *occupant, uint64_t change) {
+  for (td_memory *account = occupant->account; account; account = account->whole) {
+    if (occupant->state == TD_IDLE) account->idle += change;
+    if (occupant->state == TD_PINNED) account->pinned += change;
+    if (occupant->state == TD_LEAVING) account->leaving += change;
+  }
+}
+
+void td_occupant_set_state(td_occupant *occupant, int state) {
+  if ((int)occupant->state == state) return;
+  td_memory *whole = occupant->account->whole;
+  if (occupant->state == TD_IDLE) DL_DELETE(whole->idle_occupants, occupant);
+  count_occupant(occupant, -occupant->bytes);
+  occupant->state = state;
+  count_occupant(occupant, occupant->bytes);
+  if (state == TD_IDLE) DL_APPEND(whole->idle_occupants, occupant);
+  whole->has_changed = true;
+}
+
+// After a change in its pins.
+static void judge(td_occupant *occupant, bool can_leave, const td_arrays *arrays) {
+  if (occupant->state == TD_LEAVING) return;
+  td_occupant_set_state(occupant, !can_leave ? TD_FIXED : occupant->pins ? TD_PINNED : TD_IDLE);
+  occupant->used_ms = uv_now(arrays->loop);
+}
+
+// ---- Where the bytes are ----
+
+static bool is_trusted(const td_copy *copy) {
+  const td_place *place = copy->block->place;
+  return copy->device == place->arrays->parking || copy->device == place->arrays->places[place->number].device;
+}
+
+td_copy *td_block_trusted_copy(const td_block *block) {
+  td_copy *copy = block->copies;
+  while (copy && (copy->is_arriving || !is_trusted(copy))) copy = copy->next_of_block;
+  return copy;
+}
+
+bool td_block_is_backed(const td_block *block) {
+  return block->file || (block->bundle && block->bundle->occupant.account && !block->bundle->has_failed) ||
+         td_block_trusted_copy(block);
+}
+
+static bool is_safe_without_image(const td_block *block, const td_copy *besides) {
+  if (block->file && !block->file->is_damaged) return true;
+  for (const td_copy *copy = block->copies; copy; copy = copy->next_of_block) {
+    if (copy == besides || copy->is_arriving || copy->is_borrowed) continue;
+    if (td_memory_is_host(copy->occupant.account) && is_trusted(copy)) return true;
+  }
+  return false;
+}
+
+bool td_block_is_safe(const td_block *block, const td_copy *copy) {
+  return is_safe_without_image(block, copy) ||
+         (td_bundle_has_image(block->bundle) && td_memory_is_host(block->bundle->occupant.account));
+}
+
+bool td_copy_is_spare(const td_copy *copy) {
+  const td_block *block = copy->block;
+  if (copy->is_borrowed) return true;
+  if (!block->was_published && !block->file) return false;
+  return td_block_is_safe(block, copy) || (!is_trusted(copy) && td_block_trusted_copy(block));
+}
+
+bool td_copy_can_be_parked(const td_copy *copy) {
+  return !td_memory_is_host(copy->occupant.account) && !copy->block->is_entry && !copy->block->parking_failure;
+}
+
+// ---- Bundles ----
+
+static void judge_image(td_bundle *bundle) {
+  // To be quick, it looks at one block. Eviction looks at all.
+  bool can_leave = !bundle->blocks || is_safe_without_image(bundle->blocks, NULL);
+  judge(&bundle->occupant, can_leave, bundle->place->arrays);
+}
+
+void td_bundle_pin(td_bundle *bundle) {
+  if (!bundle->occupant.pins++) judge_image(bundle);
+}
+
+void td_bundle_unpin(td_bundle *bundle) {
+  if (--bundle->occupant.pins) return;
+  if (bundle->has_failed) {
+    td_bundle_drop_image(bundle);
+  } else {
+    judge_image(bundle);
+  }
+}
+
+bool td_bundle_image_is_spare(const td_bundle *bundle) {
+  const td_block *block = bundle->blocks;
+  while (block && is_safe_without_image(block, NULL)) block = block->next;
+  return !block;
+}
+
+void td_bundle_drop_image(td_bundle *bundle) {
+  for (td_block *block = bundle->blocks; block; block = block->next) {
+    for (td_copy *copy = block->copies, *next; copy; copy = next) {
+      next = copy->next_of_block;
+      if (copy->is_borrowed) td_copy_drop(copy);
+    }
+  }
+  td_occupant_set_state(&bundle->occupant, TD_FIXED);
+  td_memory_refund(bundle->occupant.account, TD_LIVE, bundle->occupant.bytes);
+  bundle->occupant.account = NULL;
+  bundle->place->arrays->images--;
+  if (bundle->image.bytes) close(bundle->image.file);
+  bundle->image = (td_image){0};
+  bundle->has_failed = false;
+}
+
+static void leave_bundle(td_block *block) {
+  td_bundle *bundle = block->bundle;
+  block->bundle = NULL;
+  bundle->bytes -= TD_ROUND_UP(block->bytes, TD_IMAGE_ALIGNMENT);
+  DL_DELETE(bundle->blocks, block);
+  if (bundle->blocks) return;
+  if (bundle->occupant.account) td_bundle_drop_image(bundle);
+  td_memory_refund(bundle->place->memory, TD_OVERHEAD, sizeof *bundle);
+  free(bundle);
+}
+
+// Whoever borrows an array can read its whole image. So an array that becomes shared leaves a private bundle, and if
+// that has an image, other users get copies.
+static bool may_join(const td_block *block, bool is_shared) {
+  const td_bundle *old = block->bundle;
+  return !old || (is_shared && !old->is_shared && !old->occupant.account);
+}
+
+void td_bundle_blocks(const td_place *place, td_blocks blocks, bool is_shared) {
+  td_bundle *bundle = NULL;
+  for (size_t i = 0; i < blocks.count; i++) {
+    td_block *block = blocks.items[i];
+    if (!block || !may_join(block, is_shared)) continue;
+    if (!bundle) {
+      if (!(bundle = malloc(sizeof *bundle))) return;
+      *bundle = (td_bundle){.occupant = {.is_image = true}, .place = place, .is_shared = is_shared};
+      td_memory_charge(place->memory, TD_OVERHEAD, sizeof *bundle);
+    }
+    if (block->bundle) leave_bundle(block);
+    block->bundle = bundle;
+    bundle->bytes += TD_ROUND_UP(block->bytes, TD_IMAGE_ALIGNMENT);
+    DL_APPEND(bundle->blocks, block);
+  }
+}
+
+// ---- Copies ----
+
+static td_copy *add_copy(td_copy copy) {
+  td_copy *added = malloc(sizeof *added);
+  if (!added) return NULL;
+  *added = copy;
+  LL_PREPEND2(copy.block->copies, added, next_of_block);
+  DL_APPEND(copy.occupant.account->copies, added);
+  return added;
+}
+
+td_status td_copy_create(td_block *block, td_device *device, td_memory *account, td_copy **copy) {
+  td_buffer *buffer = NULL;
+  TD_TRY(device->calls->allocate(device, block->bytes, &buffer));
+  if (!(*copy = add_copy((td_copy){{account, td_copy_cost(block->bytes)}, block, device, buffer}))) {
+    device->calls->release(device, buffer);
+    return td_out_of_memory();
+  }
+  td_memory_charge_buffer(account, block->bytes);
+  td_memory_charge(account, TD_OVERHEAD, copy_overhead(block->bytes));
+  return NULL;
+}
+
+td_status td_copy_borrow(td_block *block, td_device *device, td_memory *account, td_copy **copy) {
+  td_bundle *bundle = block->bundle;
+  td_buffer *buffer = NULL;
+  if (!bundle->is_loading)
+    TD_TRY(device->calls->borrow(device, &bundle->image, block->image_offset, block->bytes, &buffer));
+  *copy = add_copy((td_copy){{account}, block, device, buffer, .is_borrowed = true, .is_arriving = bundle->is_loading});
+  if (!*copy) {
+    if (buffer) device->calls->give_back(device, &bundle->image, buffer);
+    return td_out_of_memory();
+  }
+  td_memory_charge(account, TD_OVERHEAD, COPY_RECORD_BYTES);
+  return NULL;
+}
+
+static void free_copy(td_copy *copy) {
+  td_memory *account = copy->occupant.account;
+  td_device *device = copy->device;
+  td_occupant_set_state(&copy->occupant, TD_FIXED);
+  DL_DELETE(account->copies, copy);
+  if (copy->is_borrowed) {
+    if (copy->buffer) device->calls->give_back(device, &copy->block->bundle->image, copy->buffer);
+    td_memory_refund(account, TD_OVERHEAD, COPY_RECORD_BYTES);
+  } else {
+    td_memory_refund_buffer(account, copy->block->bytes);
+    td_memory_refund(account, TD_OVERHEAD, copy_overhead(copy->block->bytes));
+    device->calls->release(device, copy->buffer);
+  }
+  td_status_free(copy->failure);
+  free(copy);
+}
+
+static void judge_copy(td_copy *copy) {
+  if (copy->is_borrowed) return;
+  judge(&copy->occupant, td_copy_can_be_parked(copy) || td_copy_is_spare(copy), copy->block->place->arrays);
+}
+
+td_copy *td_copy_pin(td_copy *copy) {
+  if (!copy) return NULL;
+  copy->block->references++;
+  if (copy->occupant.pins++) return copy;
+  if (copy->is_borrowed) td_bundle_pin(copy->block->bundle);
+  judge_copy(copy);
+  return copy;
+}
+
+void td_copy_unpin(td_copy *copy) {
+  if (!copy) return;
+  td_block *block = copy->block;
+  if (!--copy->occupant.pins) {
+    bool is_borrowed = copy->is_borrowed;
+    if (copy->is_dropped) {
+      free_copy(copy);
+    } else {
+      judge_copy(copy);
+    }
+    if (is_borrowed) td_bundle_unpin(block->bundle);
+  }
+  td_block_release(block);
+}
+
+void td_copy_drop(td_copy *copy) {
+  if (copy->is_dropped) return;
+  copy->is_dropped = true;
+  LL_DELETE2(copy->block->copies, copy, next_of_block);
+  if (copy->occupant.pins) {
+    td_occupant_set_state(&copy->occupant, TD_PINNED);
+  } else {
+    free_copy(copy);
+  }
+}
+
+void td_copy_fail(td_copy *copy, td_status cause) {
+  if (copy->occupant.pins && !copy->failure) copy->failure = td_status_clone(cause);
+  td_copy_drop(copy);
+}
+
+void td_copies_drop_spare(td_memory *account, const td_device *device) {
+  for (td_copy *copy = account->copies, *next; copy; copy = next) {
+    next = copy->next;
+    if (copy->device == device && !copy->is_dropped && td_copy_is_spare(copy)) td_copy_drop(copy);
+  }
+}
+
+// ---- Blocks ----
+
+td_block *td_block_create(const td_place *place, size_t bytes) {
+  td_block *block = malloc(sizeof *block);
+  if (!block) return NULL;
+  *block = (td_block){.references = 1, .bytes = bytes, .place = place};
+  td_memory_charge(place->memory, TD_OVERHEAD, TD_BLOCK_RECORD_BYTES);
+  return block;
+}
+
+void td_block_release(td_block *block) {
+  if (!block || --block->references) return;
+  while (block->copies) td_copy_drop(block->copies);
+  if (block->bundle) leave_bundle(block);
+  td_stored_file_release(block->file);
+  td_status_free(block->loss);
+  td_status_free(block->parking_failure);
+  td_memory_refund(block->place->memory, TD_OVERHEAD, TD_BLOCK_RECORD_BYTES);
+  free(block);
+}
+
+void td_block_lose(td_block *block, td_status cause) {
+  if (!block->loss) block->loss = td_status_clone(cause);
+  while (block->copies) td_copy_fail(block->copies, cause);
+}
+
+void td_block_set_file(td_block *block, td_stored_file *file, uint64_t offset, uint64_t checksum) {
+  td_stored_file_retain(file);
+  td_stored_file_release(block->file);
+  block->file = file;
+  block->file_offset = offset;
+  block->checksum = checksum;
+  for (td_copy *copy = block->copies; copy; copy = copy->next_of_block) judge_copy(copy);
+  if (td_bundle_has_image(block->bundle)) judge_image(block->bundle);
+}
