@@ -79,8 +79,8 @@ endif
 nvcc = find_program('nvcc', '/usr/local/cuda/bin/nvcc', required: get_option('cuda').require(has_server))
 cuda_root = nvcc.found() ? fs.parent(fs.parent(nvcc.full_path())) : ''
 has_cuda = nvcc.found()
-foreach part : ['include/cuda_runtime_api.h', 'include/cublasLt.h', 'lib64/libcudart.so.13',
-                'nvvm/libdevice/libdevice.10.bc']
+foreach part : ['include/cuda_runtime_api.h', 'include/cublasLt.h', 'include/cufftXt.h', 'include/cusolverDn.h',
+                'lib64/libcudart.so.13', 'nvvm/libdevice/libdevice.10.bc']
   has_cuda = has_cuda and get_option('cuda').require(fs.exists(cuda_root / part),
     error_message: cuda_root / part + ' is missing').allowed()
 endforeach

@@ -13,6 +13,7 @@
 #include "compiler/plan/sources.h"
 #include "core/base/nibbles.h"
 #include "core/hlo/names.h"
+#include "core/plan/libraries.h"
 
 // Each value joins `root` as soon as it is made, so none is lost if the arena runs out.
 typedef struct writer {
@@ -107,11 +108,7 @@ static void put_gpu_kernel(writer *w, json_t *object, const td_step *step, uint3
   put_count(w, object, "spilled_bytes", code->spilled_bytes);
 }
 
-static void put_kernel(writer *w, json_t *object, const td_step *step) {
-  uint32_t number = w->executable->plan->steps[step->position]->kernel;
-  put_text(w, object, "name", td_arena_printf(w->arena, "kernel%" PRIu32, number));
-  if (step->library_call) put_text(w, object, "library", td_library_name(step->library_call));
-  if (w->machine_code) put_gpu_kernel(w, object, step, number);
+static void put_ops(writer *w, json_t *object, const td_step *step) {
   json_t *ops = put(w, object, "ops", json_array());
   td_sources sources = td_rank_sources(w->arena, step);
   for (size_t i = 0; i < sources.count; i++) {
@@ -124,6 +121,21 @@ static void put_kernel(writer *w, json_t *object, const td_step *step) {
   }
 }
 
+static void put_kernel(writer *w, json_t *object, const td_step *step) {
+  uint32_t number = w->executable->plan->steps[step->position]->kernel;
+  put_text(w, object, "name", td_arena_printf(w->arena, "kernel%" PRIu32, number));
+  put_text(w, object, "library", td_library_of_step(step));
+  if (w->machine_code) put_gpu_kernel(w, object, step, number);
+  put_ops(w, object, step);
+}
+
+static void put_routine(writer *w, json_t *object, const td_step *step) {
+  put_text(w, object, "name", td_routine_name(step->routine->message->call->routine));
+  put_text(w, object, "library", td_library_of_step(step));
+  put_real(w, object, "estimated_ns", step->routine->message->ns);
+  put_ops(w, object, step);
+}
+
 static const char *kind_of_step(const writer *w, const td_step *step) {
   if (step->kind == TD__STEP__KIND__FEED) {
     const Td__Signature__Feed *feed = w->executable->signature->feeds[step->feed];
@@ -132,12 +144,14 @@ static const char *kind_of_step(const writer *w, const td_step *step) {
   switch (step->kind) {
   case TD__STEP__KIND__KERNEL: return "kernel";
   case TD__STEP__KIND__COPY: return "copy";
+  case TD__STEP__KIND__ROUTINE: return "routine";
   case TD__STEP__KIND__RANDOM_SEED: return "seed";
   default: return "test";
   }
 }
 
 static const char *case_of(writer *w, const td_flow_node *branch) {
+  if (branch->step->opens->attributes->routine) return "the library does not run";
   bool is_binary = branch->step->opens->operands[0]->shape->type == TD_PRED;
   return !is_binary ? td_arena_printf(w->arena, "%zu", branch->number) : branch->number ? "false" : "true";
 }
@@ -158,6 +172,7 @@ static void put_nodes(writer *w, json_t *parent, td_flow_nodes nodes) {
     if (node->kind == TD_FLOW_PARAMETER || node->kind == TD_FLOW_RESULT) put_count(w, object, "number", node->number);
     if (node->kind == TD_FLOW_STEP) put_count(w, object, "step", step->position);
     if (step && step->kind == TD__STEP__KIND__KERNEL) put_kernel(w, object, step);
+    if (step && step->routine) put_routine(w, object, step);
     if (node->kind == TD_FLOW_STEP && w->machine_code) put_work(w, object, td_count_step(w->draft, step));
     if (step && step->opens) put_name(w, object, step->opens);
     if (node->kind == TD_FLOW_BRANCH) put_text(w, object, "case", case_of(w, node));

@@ -1,7 +1,6 @@
 #include "compiler/figures.h"
 
 #include "compiler/kernel/tensor_cores.h"
-#include "compiler/traffic.h"
 #include "core/plan/stretches.h"
 
 // ---- One step ----
@@ -22,23 +21,35 @@ static double count_plain_products(const td_step *step, const kir_stage *stage) 
   return sums_products && comes_from_product(step) ? kir_trip_count(stage, UINT64_MAX) : 0;
 }
 
+// The stage of a convolution with a dilated input, as a strided one's data gradient is, also walks the holes.
+static double share_without_holes(const td_step *step) {
+  double share = 1;
+  for (size_t i = 0; i < step->sources.count; i++) {
+    const td_instruction *x = step->sources.items[i];
+    if (x->opcode != TD_OP_CONVOLUTION) continue;
+    td_ints dilations = x->attributes->window.base_dilation;
+    for (size_t d = 0; d < dilations.count; d++) share /= (double)dilations.items[d];
+    break;
+  }
+  return share;
+}
+
 static void count_products(const td_target *target, const td_step *step, const kir_stage *stage, td_gpu_figures *sum) {
   double all = kir_multiplication_count(stage), slow = 0;
-  if (all == 0) sum->vector_multiplications += all = count_plain_products(step, stage);
+  double real = share_without_holes(step);
+  if (all == 0) sum->vector_multiplications += real * (all = count_plain_products(step, stage));
   if (step->library_call ? !td_library_uses_tensor_cores(step->library_call, target)
                          : !kir_uses_tensor_cores(target, stage)) {
     slow = all;
   } else if (kir_has_inner_sums(stage) && kir_is_matrix_product(stage) && !kir_find_chain(target, stage).product.a) {
     slow = kir_trip_count(stage, UINT64_MAX);
   }
-  sum->multiplications += all;
-  sum->slow_multiplications += slow;
+  sum->multiplications += real * all;
+  sum->slow_multiplications += real * slow;
 }
 
 td_gpu_figures td_count_step(const td_plan_draft *draft, const td_step *step) {
-  if (step->kind == TD__STEP__KIND__COPY) return (td_gpu_figures){2 * (double)step->operands.items[0].buffer->bytes};
-  if (step->kind != TD__STEP__KIND__KERNEL) return (td_gpu_figures){0};
-  td_gpu_figures figures = {td_kernel_bytes(draft->arena, step->kernel)};
+  td_gpu_figures figures = {td_bytes_of_step(draft->arena, step), step->routine ? step->routine->multiplications : 0};
   for (size_t i = 0; i < step->kernel.stages.count; i++)
     count_products(draft->target, step, step->kernel.stages.items[i], &figures);
   return figures;
@@ -65,8 +76,11 @@ typedef struct counter {
 static void count_launches(counter *c, size_t position, double times) {
   const td_segment *segment = c->segments[position];
   for (size_t i = 0; segment && i < segment->stretches.count; i++) {
-    c->sum.launches += times * (double)segment->stretches.items[i].count;
-    c->sum.graphs += times;
+    const td_stretch *stretch = &segment->stretches.items[i];
+    c->sum.launches += times * (double)stretch->count;
+    c->sum.graphs += stretch->waits ? 0 : times;
+    c->sum.launches_outside_graphs += stretch->waits ? times : 0;
+    c->sum.host_waits += stretch->waits ? times : 0;
   }
   const Td__Step *step = c->plan->steps[position];
   bool is_feed = step->kind == TD__STEP__KIND__FEED;
@@ -82,6 +96,7 @@ static void count_launches(counter *c, size_t position, double times) {
 static void count_nodes(counter *c, td_flow_nodes nodes, double times) {
   for (size_t i = 0; i < nodes.count; i++) {
     const td_flow_node *node = nodes.items[i];
+    if (node->kind == TD_FLOW_BRANCH && node->step->opens->attributes->routine) continue;
     count_nodes(c, node->nodes, node->repeat ? times * (double)node->repeat->count : times);
     if (node->kind != TD_FLOW_STEP) continue;
     td_gpu_figures own = td_count_step(c->draft, node->step);
@@ -94,8 +109,12 @@ static void count_nodes(counter *c, td_flow_nodes nodes, double times) {
 }
 
 td_gpu_figures td_count_run(const td_plan_draft *draft, const Td__Plan *plan, td_flow_nodes nodes) {
-  bool *calls_library = TD_NEW(draft->arena, bool, plan->n_kernels);
-  for (size_t i = 0; i < plan->n_kernels; i++) calls_library[i] = plan->kernels[i]->library != NULL;
+  bool *calls_library = TD_NEW(draft->arena, bool, plan->n_steps);
+  for (size_t i = 0; i < plan->n_steps; i++) {
+    const Td__Step *step = plan->steps[i];
+    calls_library[i] = step->kind == TD__STEP__KIND__ROUTINE ||
+                       (step->kind == TD__STEP__KIND__KERNEL && plan->kernels[step->kernel]->library);
+  }
   counter c = {draft, plan, td_find_segments(draft->arena, plan, calls_library)};
   count_nodes(&c, nodes, 1);
   return c.sum;

@@ -13,10 +13,10 @@ typedef struct td_gpu_figures {
   double launches_outside_graphs, host_waits;
 } td_gpu_figures;
 
-// Of one kernel or copy, but for its launches.
+// Of one kernel, copy or routine, but for its launches.
 td_gpu_figures td_count_step(const td_plan_draft *draft, const td_step *step);
 // Of a run in which the libraries make all their calls. A counted loop counts for all its turns, any other for one, and
-// every branch counts.
+// every branch counts but the fallbacks.
 td_gpu_figures td_count_run(const td_plan_draft *draft, const Td__Plan *plan, td_flow_nodes nodes);
 // Machine instructions that all threads run, for each element. 0 if the code's length does not tell.
 double td_instructions_per_element(const td_step *step, const Td__Kernel *kernel, const td_machine_code *code);

@@ -4,6 +4,7 @@
 #include <stdatomic.h>
 
 #include "core/base/shape.h"
+#include "core/plan/libraries.h"
 #include "proto/executable.pb-c.h"
 
 typedef struct td_device td_device;
@@ -179,8 +180,6 @@ typedef struct td_device_calls {
 } td_device_calls;
 
 // ---- A GPU's fast paths ----
-
-typedef enum td_gpu_library_id { TD_CUBLASLT, TD_CUDNN, TD_GPU_LIBRARY_COUNT } td_gpu_library_id;
 
 // What became of a step that was meant for a library. In the last two cases a slower kernel of our own did it.
 typedef enum td_library_outcome {

@@ -12,7 +12,7 @@ devices = declare_dependency(
   dependencies: [core, llvm, threads])
 
 cuda_worker_sources = files('device.c', 'plan.c')
-foreach name : ['clocks', 'graph', 'launch', 'loader', 'main', 'memory', 'pinned', 'probes/halves',
+foreach name : ['clocks', 'copy', 'graph', 'launch', 'loader', 'main', 'memory', 'pinned', 'probes/halves',
                 'probes/kernel', 'probes/probes', 'probes/products', 'process', 'ptx', 'spares', 'stream', 'turns']
   cuda_worker_sources += files('cuda/worker' / name + '.c')
 endforeach

@@ -55,7 +55,15 @@ static bool fits_kernel(const Td__Kernel *kernel, const td_plan_step *step) {
   return true;
 }
 
-static bool fits_kind(td_program *program, const Td__Plan *source, const td_plan_step *step) {
+static bool fits_routine(const td_plan *plan, const Td__Plan *source, const td_plan_step *step) {
+  if (step->index >= source->n_routines || step->target_count != 2) return false;
+  const Td__LibraryCall *call = source->routines[step->index]->call;
+  return call && call->kind_case == TD__LIBRARY_CALL__KIND_ROUTINE &&
+         call->routine->n_operands + call->routine->n_results == step->slice_count &&
+         step->targets[1] == step - plan->steps + 1 && step->targets[0] > step->targets[1];
+}
+
+static bool fits_kind(td_program *program, const td_plan *plan, const Td__Plan *source, const td_plan_step *step) {
   bool has_one_slice = step->slice_count == 1;
   switch (step->kind) {
   case TD__STEP__KIND__KERNEL:
@@ -65,6 +73,7 @@ static bool fits_kind(td_program *program, const Td__Plan *source, const td_plan
   case TD__STEP__KIND__BRANCH: return has_one_slice && step->slices[0].bytes >= 1 && step->target_count == 2;
   case TD__STEP__KIND__SWITCH: return has_one_slice && step->slices[0].bytes >= 4 && step->target_count >= 1;
   case TD__STEP__KIND__REPEAT: return step->target_count == 2;
+  case TD__STEP__KIND__ROUTINE: return fits_routine(plan, source, step);
   case TD__STEP__KIND__FEED: return fits_feed(program, step);
   case TD__STEP__KIND__RANDOM_SEED: return has_one_slice;
   case TD__STEP__KIND__CLOCK:
@@ -86,14 +95,17 @@ static td_status decode_step(td_program *program, const td_plan *plan, const Td_
   }
   *decoded = (td_plan_step){
       .kind = step->kind,
-      .index = step->kind == TD__STEP__KIND__FEED ? step->feed : step->kernel,
+      .index = step->kind == TD__STEP__KIND__FEED      ? step->feed
+               : step->kind == TD__STEP__KIND__ROUTINE ? step->routine
+                                                       : step->kernel,
       .slice_count = (uint32_t)step->n_slices,
       .target_count = (uint32_t)step->n_targets,
       .slices = slices,
       .targets = TD_COPY(&program->arena, uint32_t, step->targets, step->n_targets),
       .count = step->count,
   };
-  return fits_kind(program, source, decoded) ? NULL : td_error(TD_INTERNAL, "it does not fit its kind, %d", step->kind);
+  return fits_kind(program, plan, source, decoded) ? NULL
+                                                   : td_error(TD_INTERNAL, "it does not fit its kind, %d", step->kind);
 }
 
 td_status td_plan_decode(td_program *program, const Td__Plan *source, td_plan *plan) {
@@ -123,8 +135,11 @@ td_status td_plan_start(const td_plan *plan, void *temp, void *constants, void *
   if (!*cursor) return td_out_of_memory();
   uint64_t *counters = (uint64_t *)(*cursor + 1);
   char **bases = (char **)(counters + plan->counter_count);
-  **cursor =
-      (td_plan_cursor){.plan = plan, .bases = bases, .counters = counters, .slices = (void **)(bases + base_count)};
+  **cursor = (td_plan_cursor){.plan = plan,
+                              .end = plan->step_count,
+                              .bases = bases,
+                              .counters = counters,
+                              .slices = (void **)(bases + base_count)};
   bases[TEMP_BASE] = temp;
   bases[CONSTANT_BASE] = constants;
   for (size_t i = 0; i < argument_count; i++) bases[FIRST_LEAF_BASE + i] = arguments[i];

@@ -10,7 +10,7 @@ typedef struct td_plan_slice {
 
 typedef struct td_plan_step {
   Td__Step__Kind kind;
-  uint32_t index;  // Of the kernel or the feed.
+  uint32_t index;  // Of the kernel, the routine or the feed.
   uint32_t slice_count, target_count;
   const td_plan_slice *slices;
   const uint32_t *targets;
@@ -36,6 +36,7 @@ TD_MUST_USE td_status td_plan_decode(td_program *program, const Td__Plan *source
 typedef struct td_plan_cursor {
   const td_plan *plan;
   size_t step;
+  size_t end;  // The run is done at this step. It is the plan's end, unless a device runs a fallback by itself.
   char **bases;
   uint64_t *counters;
   void **slices;  // The addresses for the present step.
@@ -62,6 +63,8 @@ typedef struct td_plan_backend {
   void (*fetch)(void *context, void *value, const void *slice, size_t bytes);
   // Asked before each step.
   bool (*should_stop)(void *context);
+  // If set, `work` also gets the ROUTINE steps. To skip a fallback, it moves the cursor to the last step of that.
+  bool has_routines;
 } td_plan_backend;
 
 typedef enum td_plan_state { TD_PLAN_DONE, TD_PLAN_STOPPED, TD_PLAN_AT_FEED } td_plan_state;
@@ -72,7 +75,7 @@ static inline td_plan_state td_plan_advance(td_plan_cursor *cursor, const td_pla
                                             const td_feed **feed) {
   const td_plan *plan = cursor->plan;
   void **slices = cursor->slices;
-  while (cursor->step < plan->step_count) {
+  while (cursor->step < cursor->end) {
     if (backend->should_stop(context)) return TD_PLAN_STOPPED;
     const td_plan_step *step = &plan->steps[cursor->step];
     td_plan_locate(cursor, step);
@@ -101,7 +104,8 @@ static inline td_plan_state td_plan_advance(td_plan_cursor *cursor, const td_pla
       cursor->step++;
       return TD_PLAN_AT_FEED;
     default:
-      if (!backend->work(context, step, slices)) return TD_PLAN_STOPPED;
+      if ((backend->has_routines || step->kind != TD__STEP__KIND__ROUTINE) && !backend->work(context, step, slices))
+        return TD_PLAN_STOPPED;
       cursor->step++;
     }
   }

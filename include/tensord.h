@@ -248,7 +248,7 @@ typedef struct td_server_report {
   const td_device_description *devices;
   const char *user;  // Who the server takes this session for.
   bool is_operator;
-  // Since the server started, over all GPUs. A fallback is a call that cuBLASLt or cuDNN declined or failed.
+  // Since the server started, over all GPUs. A fallback is a call that one of NVIDIA's libraries declined or failed.
   uint64_t library_calls, library_fallbacks, graph_hits, graph_misses;
 } td_server_report;
 

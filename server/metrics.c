@@ -68,7 +68,11 @@ static void print_devices(page *self, td_service *service) {
 }
 
 static void print_gpus(page *self, const td_service *service) {
-  static const char *const libraries[] = {[TD_CUBLASLT] = "cublaslt", [TD_CUDNN] = "cudnn"};
+  static const char *const libraries[] = {[TD_CUBLASLT] = "cublaslt",
+                                          [TD_CUDNN] = "cudnn",
+                                          [TD_CUBLAS] = "cublas",
+                                          [TD_CUSOLVER] = "cusolver",
+                                          [TD_CUFFT] = "cufft"};
   static const char *const calls[] = {[TD_LIBRARY_MADE] = "made",
                                       [TD_LIBRARY_MADE_SLOWLY] = "made_slowly",
                                       [TD_LIBRARY_DECLINED] = "declined",

@@ -5,14 +5,7 @@
 
 #include "compiler/kernel/cost.h"
 #include "compiler/kernel/tensor_cores.h"
-#include "compiler/traffic.h"
-
-// Nanoseconds of one multiprocessor for a multiplication on its tensor cores, at the speed of a library.
-static double tensor_cost(const td_target *target, td_type type) {
-  bool is_for_servers = target->compute_capability % 10 == 0 && target->compute_capability < 120;
-  double halves_per_ns = !is_for_servers ? 500 : target->compute_capability < 90 ? 1100 : 2600;
-  return (double)td_type_size(type) / 2 / halves_per_ns;
-}
+#include "compiler/kernel/traffic.h"
 
 // A product of the stage, which has some.
 static const kir_node *find_term(const kir_stage *stage) {
@@ -29,7 +22,7 @@ static double multiplication_cost(const td_target *target, const kir_stage *stag
   const kir_node *term = find_term(stage);
   td_type type = kir_tensor_core_type(target, term);
   bool is_fast = type != TD_INVALID_TYPE && (is_library || kir_uses_tensor_cores(target, stage));
-  return count * (is_fast ? tensor_cost(target, type) : td_product_cost(target, term->type)) *
+  return count * (is_fast ? td_tensor_core_cost(target, type) : td_product_cost(target, term->type)) *
          (is_library ? 1 : own_slowdown);
 }
 

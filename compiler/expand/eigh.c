@@ -131,20 +131,6 @@ static void sort_by_value(td_rewriter *r, hlo_value *values, hlo_value *vectors)
   *vectors = mat_take_rows(r, *vectors, td_emit_element(r, sorted, 1));
 }
 
-// Each row gets length 1 again, and a first entry that is real and not negative.
-static hlo_value normalize(td_rewriter *r, hlo_value rows) {
-  td_type type = rows->shape->type;
-  td_ints dims = td_dims_of(rows);
-  hlo_value length = td_emit_unary(r, TD_OP_SQRT, mat_total(r, TD_OP_ADD, mat_squared_size(r, rows), TD_INTS(COLUMNS)));
-  hlo_value first = td_emit_range(r, rows, COLUMNS, 0, 1), size = td_emit_unary(r, TD_OP_ABS, first);
-  hlo_value phase = td_emit_select(r, mat_is_zero(r, size), td_emit_number(r, type, 1),
-                                   mat_by_real(r, TD_OP_DIVIDE, mat_conjugate(r, first), size));
-  rows = td_emit_select(r, mat_place_is(r, rows, COLUMNS, TD_DIR_EQ, td_emit_bits(r, TD_S64, 0)),
-                        mat_stretch(r, td_emit_convert(r, size, type), dims),
-                        td_emit_binary(r, TD_OP_MULTIPLY, rows, mat_stretch(r, phase, dims)));
-  return mat_by_real(r, TD_OP_DIVIDE, rows, length);
-}
-
 static hlo_value nan_unless(td_rewriter *r, hlo_value wanted, hlo_value x) {
   hlo_value nan = td_emit_number(r, TD_F64, NAN);
   if (x->shape->type == TD_C128) nan = td_emit_binary(r, TD_OP_COMPLEX, nan, nan);
@@ -182,7 +168,7 @@ hlo_value td_expand_eigh(td_rewriter *r, td_instruction *instruction) {
   hlo_value values = state[DIAGONAL], vectors = state[BASIS];
   if (options.sorted) sort_by_value(r, &values, &vectors);
   values = mat_by_real(r, TD_OP_MULTIPLY, mat_by_real(r, TD_OP_MULTIPLY, values, rest), scale);
-  vectors = nan_unless(r, is_finite, normalize(r, mat_conjugate(r, vectors)));
+  vectors = nan_unless(r, is_finite, mat_normalize_rows(r, mat_conjugate(r, vectors)));
   values = td_emit_reshape(r, nan_unless(r, is_finite, values), td_shape_dims(wanted));
   vectors = mat_as_result(r, mat_transpose_if(r, true, vectors), given);
   return td_emit_tuple(r, TD_VALUES(vectors, td_emit_convert(r, values, wanted->type)));

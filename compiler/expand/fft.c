@@ -165,8 +165,10 @@ static planes transform(td_rewriter *r, planes x) {
   return x;
 }
 
+typedef enum direction { FORWARD, BACKWARD, BACKWARD_SCALED } direction;
+
 // Takes a signal of any shape.
-static planes transform_along(td_rewriter *r, planes x, size_t dimension, bool is_inverse) {
+static planes transform_along(td_rewriter *r, planes x, size_t dimension, direction way) {
   td_ints dims = td_dims_of(x.re);
   int64_t n = dims.items[dimension], outer = 1;
   if (n > TD_MAX_FFT_LENGTH) {
@@ -178,7 +180,8 @@ static planes transform_along(td_rewriter *r, planes x, size_t dimension, bool i
   ON_BOTH(td_emit_reshape, r, x, TD_INTS(outer, n, inner));
   ON_BOTH(td_emit_transpose, r, x, TD_INTS(1, 0, 2));
   ON_BOTH(td_emit_reshape, r, x, TD_INTS(n, outer * inner));
-  x = is_inverse ? divide(r, swapped(transform(r, swapped(x))), n) : transform(r, x);
+  x = way == FORWARD ? transform(r, x) : swapped(transform(r, swapped(x)));
+  if (way == BACKWARD_SCALED) x = divide(r, x, n);
   ON_BOTH(td_emit_reshape, r, x, TD_INTS(n, outer, inner));
   ON_BOTH(td_emit_transpose, r, x, TD_INTS(1, 0, 2));
   ON_BOTH(td_emit_reshape, r, x, dims);
@@ -197,27 +200,34 @@ static planes mirror(td_rewriter *r, planes x, size_t dimension, int64_t n) {
   return concatenate(r, (int64_t)dimension, x, conjugate(r, tail));
 }
 
+static hlo_value emit_fft(td_rewriter *r, hlo_value operand, const td_attributes *attributes, direction inverse) {
+  td_fft_type kind = attributes->fft_type;
+  td_ints lengths = attributes->fft_length;
+  direction way = kind == TD_FFT_INVERSE || kind == TD_FFT_INVERSE_REAL ? inverse : FORWARD;
+  size_t last = operand->shape->rank - 1;
+  int64_t n = lengths.items[lengths.count - 1];
+  bool is_real = !td_type_is(operand->shape->type, TD_CLASS_COMPLEX);
+  planes x = {operand, NULL};
+  if (is_real) {
+    x.im = td_emit_zeros(r, operand->shape->type, td_dims_of(operand));
+  } else {
+    x.re = td_emit_unary(r, TD_OP_REAL, operand);
+    x.im = td_emit_unary(r, TD_OP_IMAG, operand);
+  }
+  if (kind != TD_FFT_INVERSE_REAL) x = transform_along(r, x, last, way);
+  if (is_real) ON_BOTH(td_emit_resize, r, x, last, n / 2 + 1);
+  for (size_t d = last + 1 - lengths.count; d < last; d++) x = transform_along(r, x, d, way);
+  if (kind != TD_FFT_INVERSE_REAL) return td_emit_binary(r, TD_OP_COMPLEX, x.re, x.im);
+  return transform_along(r, mirror(r, x, last, n), last, way).re;
+}
+
+hlo_value td_emit_unscaled_fft(td_rewriter *r, hlo_value operand, const td_attributes *attributes) {
+  return emit_fft(r, operand, attributes, BACKWARD);
+}
+
 hlo_value td_expand_fft(td_rewriter *r, td_instruction *instruction) {
   hlo_value operand = instruction->operands[0];
   const td_shape *shape = instruction->shape;
   if (!td_count_of(operand) || !td_count_of(instruction)) return td_emit_zeros(r, shape->type, td_shape_dims(shape));
-  td_fft_type kind = instruction->attributes->fft_type;
-  bool is_inverse = kind == TD_FFT_INVERSE || kind == TD_FFT_INVERSE_REAL;
-  size_t last = shape->rank - 1;
-  planes x = {operand, NULL};
-  if (td_type_is(operand->shape->type, TD_CLASS_COMPLEX)) {
-    x.re = td_emit_unary(r, TD_OP_REAL, operand);
-    x.im = td_emit_unary(r, TD_OP_IMAG, operand);
-  } else {
-    x.im = td_emit_zeros(r, operand->shape->type, td_dims_of(operand));
-  }
-  if (kind != TD_FFT_INVERSE_REAL) {
-    x = transform_along(r, x, last, is_inverse);
-    ON_BOTH(td_emit_resize, r, x, last, shape->dims[last]);
-  }
-  for (size_t d = shape->rank - instruction->attributes->fft_length.count; d < last; d++) {
-    x = transform_along(r, x, d, is_inverse);
-  }
-  if (kind != TD_FFT_INVERSE_REAL) return td_emit_binary(r, TD_OP_COMPLEX, x.re, x.im);
-  return transform_along(r, mirror(r, x, last, shape->dims[last]), last, true).re;
+  return emit_fft(r, operand, instruction->attributes, BACKWARD_SCALED);
 }

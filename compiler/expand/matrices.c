@@ -114,3 +114,27 @@ hlo_value mat_identity(td_rewriter *r, td_type type, td_ints dims) {
   hlo_value rows = td_emit_iota(r, TD_S64, dims, ROWS);
   return td_emit_convert(r, mat_place_is(r, rows, COLUMNS, TD_DIR_EQ, rows), type);
 }
+
+hlo_value mat_spoil_failures(td_rewriter *r, hlo_value l) {
+  hlo_value real = mat_real_part(r, l), zero = td_emit_bits(r, real->shape->type, 0);
+  hlo_value is_bad = td_emit_unary(r, TD_OP_NOT, td_emit_compare(r, TD_DIR_GT, real, zero));
+  hlo_value on_diagonal = mat_place_is(r, l, ROWS, TD_DIR_EQ, td_emit_iota(r, TD_S64, td_dims_of(l), COLUMNS));
+  is_bad = td_emit_binary(r, TD_OP_AND, is_bad, on_diagonal);
+  hlo_value failed = td_emit_reduce(r, TD_OP_OR, is_bad, td_emit_bits(r, TD_PRED, 0), TD_INTS(ROWS, COLUMNS));
+  hlo_value nan = td_emit_number(r, real->shape->type, NAN);
+  if (real != l) nan = td_emit_binary(r, TD_OP_COMPLEX, nan, nan);
+  return td_emit_select(r, mat_spread(r, failed, td_dims_of(l)), nan, l);
+}
+
+hlo_value mat_normalize_rows(td_rewriter *r, hlo_value rows) {
+  td_type type = rows->shape->type;
+  td_ints dims = td_dims_of(rows);
+  hlo_value length = td_emit_unary(r, TD_OP_SQRT, mat_total(r, TD_OP_ADD, mat_squared_size(r, rows), TD_INTS(COLUMNS)));
+  hlo_value first = td_emit_range(r, rows, COLUMNS, 0, 1), size = td_emit_unary(r, TD_OP_ABS, first);
+  hlo_value phase = td_emit_select(r, mat_is_zero(r, size), td_emit_number(r, type, 1),
+                                   mat_by_real(r, TD_OP_DIVIDE, mat_conjugate(r, first), size));
+  rows = td_emit_select(r, mat_place_is(r, rows, COLUMNS, TD_DIR_EQ, td_emit_bits(r, TD_S64, 0)),
+                        mat_stretch(r, td_emit_convert(r, size, type), dims),
+                        td_emit_binary(r, TD_OP_MULTIPLY, rows, mat_stretch(r, phase, dims)));
+  return mat_by_real(r, TD_OP_DIVIDE, rows, length);
+}

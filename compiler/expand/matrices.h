@@ -36,3 +36,7 @@ hlo_value mat_safe_scale(td_rewriter *r, hlo_value size);
 hlo_value mat_larger_part(td_rewriter *r, hlo_value x);
 hlo_value mat_is_zero(td_rewriter *r, hlo_value x);
 hlo_value mat_identity(td_rewriter *r, td_type type, td_ints dims);
+// As in XLA, a Cholesky factor whose diagonal is not all positive becomes NaN throughout.
+hlo_value mat_spoil_failures(td_rewriter *r, hlo_value l);
+// Each row gets length 1, and a first entry that is real and not negative.
+hlo_value mat_normalize_rows(td_rewriter *r, hlo_value rows);

@@ -36,18 +36,6 @@ static hlo_value factor(td_rewriter *r, hlo_value panel, hlo_value first_row, in
   return state[2];
 }
 
-// As in XLA, a matrix that is not positive definite gives NaN throughout.
-static hlo_value spoil_failures(td_rewriter *r, hlo_value l) {
-  hlo_value real = mat_real_part(r, l), zero = td_emit_bits(r, real->shape->type, 0);
-  hlo_value is_bad = td_emit_unary(r, TD_OP_NOT, td_emit_compare(r, TD_DIR_GT, real, zero));
-  hlo_value on_diagonal = mat_place_is(r, l, ROWS, TD_DIR_EQ, td_emit_iota(r, TD_S64, td_dims_of(l), COLUMNS));
-  is_bad = td_emit_binary(r, TD_OP_AND, is_bad, on_diagonal);
-  hlo_value failed = td_emit_reduce(r, TD_OP_OR, is_bad, td_emit_bits(r, TD_PRED, 0), TD_INTS(ROWS, COLUMNS));
-  hlo_value nan = td_emit_number(r, real->shape->type, NAN);
-  if (real != l) nan = td_emit_binary(r, TD_OP_COMPLEX, nan, nan);
-  return td_emit_select(r, mat_spread(r, failed, td_dims_of(l)), nan, l);
-}
-
 // The transpose of A = U^H U is U^T (U^T)^H, so the upper factor needs no conjugation.
 hlo_value td_expand_cholesky(td_rewriter *r, td_instruction *instruction) {
   if (!td_count_of(instruction)) return instruction->operands[0];
@@ -56,7 +44,7 @@ hlo_value td_expand_cholesky(td_rewriter *r, td_instruction *instruction) {
   int64_t n = a->shape->dims[ROWS], block = mat_block_size(n);
   a = resize_square(r, a, TD_ROUND_UP(n, block));
   hlo_value l = resize_square(r, factor(r, a, td_emit_bits(r, TD_S64, 0), block), n);
-  return mat_as_result(r, mat_transpose_if(r, is_upper, spoil_failures(r, l)), instruction);
+  return mat_as_result(r, mat_transpose_if(r, is_upper, mat_spoil_failures(r, l)), instruction);
 }
 
 typedef struct substitution {

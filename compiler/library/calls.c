@@ -97,10 +97,6 @@ static bool is_product(const td_library_call *call) {
   return call->message->kind_case == TD__LIBRARY_CALL__KIND_PRODUCT;
 }
 
-const char *td_library_name(const td_library_call *call) {
-  return is_product(call) ? "cuBLASLt" : "cuDNN";
-}
-
 const char *td_summarize_library_call(td_arena *arena, const td_library_call *call) {
   static const char *const kinds[] = {"convolution", "data gradient", "filter gradient"};
   const Td__LibraryProduct *product = is_product(call) ? call->message->product : NULL;

@@ -15,7 +15,6 @@ bool td_is_better_fused(const td_target *target, const td_product_form *form, co
 // A dot is fused into the additions that its call can do, and the last of them then stands for the call.
 void td_place_for_libraries(const td_computation *computation, const td_target *target, td_placement *placements);
 
-const char *td_library_name(const td_library_call *call);
 const char *td_summarize_library_call(td_arena *arena, const td_library_call *call);
 // As far as the types and sizes of its arrays tell.
 bool td_library_uses_tensor_cores(const td_library_call *call, const td_target *target);

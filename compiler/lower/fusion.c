@@ -68,6 +68,7 @@ typedef struct fuser {
 static bool is_computed(const td_instruction *instruction) {
   switch (instruction->opcode) {
   case TD_OP_AFTER_ALL:
+  case TD_OP_CALL:
   case TD_OP_CONDITIONAL:
   case TD_OP_CONSTANT:
   case TD_OP_GET_TUPLE_ELEMENT:

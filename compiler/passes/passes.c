@@ -5,6 +5,7 @@
 #include "compiler/expand/expand.h"
 #include "compiler/passes/list.h"
 #include "compiler/rewrite/match.h"
+#include "compiler/routines/routines.h"
 #include "compiler/stream/stream.h"
 #include "core/base/limits.h"
 #include "core/formats/text.h"
@@ -34,6 +35,7 @@ static td_status recompute(td_module *module, const td_target *target) {
 const td_pass td_hlo_passes[] = {
     {"bitcast", td_resolve_bitcasts, false},  // First, since no other pass keeps layouts.
     {"inline", td_inline_calls, false},
+    {"routines", NULL, true, 1U << TD_TARGET_CUDA, td_use_routines},
     {"expand", td_expand_ops, false},
     {"scalarize", td_scalarize, false},
     {"canonicalize", td_canonicalize, false},
@@ -67,7 +69,7 @@ const size_t td_hlo_pass_count = TD_COUNT(td_hlo_passes);
 // Which promise of passes.h the instruction breaks, or NULL.
 static const char *broken_promise(const td_instruction *instruction, const bool *is_scalar) {
   td_opcode opcode = instruction->opcode;
-  if (td_op_is(opcode, TD_IS_EXPANDED)) return "was not expanded";
+  if (td_op_is(opcode, TD_IS_EXPANDED) && !instruction->attributes->routine) return "was not expanded";
   for (size_t i = 0; td_op_is(opcode, TD_IS_ELEMENTWISE) && i < instruction->operand_count; i++) {
     if (instruction->operands[i]->shape->rank != instruction->shape->rank) return "has an implicit broadcast";
   }

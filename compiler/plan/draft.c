@@ -1,5 +1,8 @@
 #include "compiler/plan/draft.h"
 
+#include "compiler/kernel/traffic.h"
+#include "core/plan/libraries.h"
+
 td_planned_buffer *td_planned(kir_buffer *buffer) {
   td_planned_buffer *planned = (td_planned_buffer *)buffer;
   for (; planned->same_as; planned = planned->same_as) {
@@ -24,4 +27,17 @@ td_step *td_new_step(td_plan_draft *draft, Td__Step__Kind kind) {
 
 void td_add_sources(td_plan_draft *draft, td_step *step, td_sources sources) {
   for (size_t i = 0; i < sources.count; i++) TD_PUSH(draft->arena, &step->sources, sources.items[i]);
+}
+
+const char *td_library_of_step(const td_step *step) {
+  if (step->routine) return td_gpu_library_name(step->routine->message->call);
+  return step->library_call ? td_gpu_library_name(step->library_call->message) : NULL;
+}
+
+double td_bytes_of_step(td_arena *arena, const td_step *step) {
+  if (step->kind == TD__STEP__KIND__KERNEL) return td_kernel_bytes(arena, step->kernel);
+  if (step->kind != TD__STEP__KIND__COPY && step->kind != TD__STEP__KIND__ROUTINE) return 0;
+  double bytes = 0;
+  for (size_t i = 0; i < step->operands.count; i++) bytes += (double)step->operands.items[i].buffer->bytes;
+  return bytes;
 }

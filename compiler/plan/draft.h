@@ -4,6 +4,7 @@
 #include "compiler/kernel/loop_nest.h"
 #include "compiler/library/calls.h"
 #include "compiler/options.h"
+#include "compiler/routines/routine.h"
 #include "core/hlo/graph.h"
 #include "proto/executable.pb-c.h"
 
@@ -40,9 +41,11 @@ typedef struct td_step {
   TD_VECTOR(struct td_step *) targets;
   kir_kernel kernel;
   const td_library_call *library_call;  // May be NULL.
+  const td_routine *routine;            // Of a ROUTINE.
   td_sources sources;
-  const td_instruction *opens;  // Of the label at the head of a loop or branch. A JUMP that is not void closes it.
-  bool is_doubled;              // Of a loop's label: the body is written out twice.
+  const td_instruction
+      *opens;       // Of the label at the head of a loop, branch or fallback. A JUMP that is not void closes it.
+  bool is_doubled;  // Of a loop's label: the body is written out twice.
   size_t feed;
   uint64_t count;
   kir_inductions inductions;         // Of a REPEAT,
@@ -77,6 +80,10 @@ typedef struct td_plan_draft {
 td_planned_buffer *td_planned(kir_buffer *buffer);
 kir_buffer *td_new_buffer(td_plan_draft *draft, int64_t bytes);
 void td_add_sources(td_plan_draft *draft, td_step *step, td_sources sources);
+// The GPU's library that the step is meant for, or NULL.
+const char *td_library_of_step(const td_step *step);
+// Read and written in the device's memory.
+double td_bytes_of_step(td_arena *arena, const td_step *step);
 // Appends a step.
 td_step *td_new_step(td_plan_draft *draft, Td__Step__Kind kind);
 

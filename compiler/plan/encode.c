@@ -4,12 +4,14 @@
 #include "compiler/kernel/key.h"
 #include "compiler/plan/draft.h"
 #include "core/base/message.h"
+#include "core/plan/libraries.h"
 
 typedef struct encoder {
   td_arena *arena;
   Td__Plan *plan;
   td_steps *kernels;
-  td_map kernel_numbers, constant_numbers;
+  td_map kernel_numbers, constant_numbers, routine_numbers;
+  TD_VECTOR(Td__Routine *) routines;
   TD_VECTOR(ProtobufCBinaryData) constants;
   td_text key;
 } encoder;
@@ -82,6 +84,13 @@ static uint32_t number_stages(encoder *e, td_step *step) {
   return number_kernel(e, step);
 }
 
+static uint32_t number_routine(encoder *e, Td__Routine *routine) {
+  uint32_t number =
+      number_of(e->arena, &e->routine_numbers, td_message_pack(e->arena, &routine->base), e->routines.count);
+  if (number == e->routines.count) TD_PUSH(e->arena, &e->routines, routine);
+  return number;
+}
+
 static Td__Step *add_step(encoder *e, Td__Step__Kind kind, size_t slice_count, size_t target_count) {
   Td__Step *encoded = td_message_new(e->arena, &td__step__descriptor);
   encoded->kind = kind;
@@ -100,6 +109,7 @@ static void encode_step(encoder *e, td_step *step) {
     encoded->slices[i] = encode_slice(e, td_planned(slice_buffer(step, i)));
   for (size_t i = 0; i < encoded->n_targets; i++) encoded->targets[i] = (uint32_t)step->targets.items[i]->position;
   if (step->kind == TD__STEP__KIND__KERNEL) encoded->kernel = number_stages(e, step);
+  if (step->routine) encoded->routine = number_routine(e, step->routine->message);
 }
 
 // `head` is the label that the loop begins with.
@@ -137,6 +147,8 @@ Td__Plan *td_encode_plan(td_plan_draft *draft, td_steps *kernels) {
   }
   plan->n_constants = e.constants.count;
   plan->constants = e.constants.items;
+  plan->n_routines = e.routines.count;
+  plan->routines = e.routines.items;
   plan->n_reusable = draft->reusable.count;
   plan->reusable = TD_NEW(e.arena, Td__Signature__Alias *, plan->n_reusable);
   for (size_t i = 0; i < plan->n_reusable; i++) {
@@ -183,5 +195,7 @@ void td_print_draft(td_plan_draft *draft, td_text *text, bool with_places) {
     td_text_printf(arena, text, "\n");
     if (step->kind == TD__STEP__KIND__KERNEL) kir_print(arena, text, &step->kernel);
     print_library_call(arena, text, step->library_call);
+    if (step->routine)
+      td_text_printf(arena, text, "  a library's %s\n", td_routine_name(step->routine->message->call->routine));
   }
 }

@@ -77,13 +77,16 @@ static void trace_copy(tracer *t, const td_step *step) {
   td_flow_node *source = step->is_void ? find_source(t, from) : add_step(t, step);
   if (!step->is_void) TD_PUSH(t->arena, &source->outputs, (const td_planned_buffer *)to);
   buffer_notes *notes = &t->notes[to->id];
-  if (notes->copy_count == 1) {
+  td_flow_node *earlier = notes->source;
+  bool ends_fallback = earlier && earlier->step && earlier->step->routine;
+  if (notes->copy_count == 1 && !ends_fallback) {
     notes->source = source;
     return;
   }
-  if (!notes->source) {
+  if (!earlier || ends_fallback) {
     set_source(t, to, new_node(t, TD_FLOW_MERGE));
     TD_PUSH(t->arena, &t->unplaced, notes->source);
+    connect(t, earlier, to, notes->source);
   }
   connect(t, source, to, notes->source);
 }

@@ -8,9 +8,9 @@ typedef enum td_flow_kind {
   TD_FLOW_CONSTANT,
   TD_FLOW_RESULT,
   TD_FLOW_STEP,
-  TD_FLOW_MERGE,  // An array that is set in several places: a loop's state, or a conditional's result.
+  TD_FLOW_MERGE,  // An array that is set in several places: a loop's state, or the result of a branch.
   TD_FLOW_LOOP,
-  TD_FLOW_BRANCH,
+  TD_FLOW_BRANCH,  // Of a conditional, or a routine's fallback.
 } td_flow_kind;
 
 typedef struct td_flow_edge {

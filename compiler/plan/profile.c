@@ -1,4 +1,5 @@
-// A plan that times itself. A CLOCK step follows each kernel and copy, and the times come back as two more results.
+// A plan that times itself. A CLOCK step follows each kernel, copy and routine, and the times come back as two more
+// results.
 #include "compiler/kernel/analysis.h"
 #include "compiler/plan/sources.h"
 #include "core/hlo/names.h"
@@ -21,23 +22,6 @@ static double count_flops(const kir_stage *stage) {
   return flops;
 }
 
-// Each buffer counts once, and for no more than the kernel can touch of it.
-static double count_bytes(td_arena *arena, kir_kernel kernel) {
-  kir_list_buffers(arena, &kernel);
-  double *touched = TD_NEW(arena, double, kernel.buffers.count), bytes = 0;
-  for (size_t s = 0; s < kernel.stages.count; s++) {
-    const kir_stage *stage = kernel.stages.items[s];
-    kir_accesses accesses = kir_list_accesses(stage);
-    for (const kir_access *access = accesses.items; access < TD_END(accesses); access++) {
-      touched[kir_buffer_slot(&kernel, access->buffer)] +=
-          kir_trip_count(stage, access->index ? access->index->loops : UINT64_MAX) * td_type_of(access->type)->bits / 8;
-    }
-  }
-  for (size_t i = 0; i < kernel.argument_count; i++)
-    bytes += TD_MIN(touched[i], (double)kernel.buffers.items[i]->bytes);
-  return bytes;
-}
-
 static void describe_sources(td_arena *arena, td_text *text, const td_step *step) {
   td_sources sources = td_rank_sources(arena, step);
   size_t named = TD_MIN(sources.count, MOST_NAMED_OPS);
@@ -50,24 +34,21 @@ static void describe_sources(td_arena *arena, td_text *text, const td_step *step
   if (sources.count > named) td_text_printf(arena, text, " and %zu more", sources.count - named);
 }
 
-static const char *library_of(const td_step *step) {
-  return step->library_call ? td_library_name(step->library_call) : "-";
-}
-
 static void describe(td_arena *arena, td_text *text, const td_step *step, bool is_gpu) {
   bool is_copy = step->kind == TD__STEP__KIND__COPY;
-  double flops = 0;
+  double flops = step->routine ? step->routine->flops : 0;
   for (size_t s = 0; s < step->kernel.stages.count; s++) flops += count_flops(step->kernel.stages.items[s]);
-  double bytes = is_copy ? 2 * (double)step->operands.items[0].buffer->bytes : count_bytes(arena, step->kernel);
-  td_text_printf(arena, text, "%.0f %.0f ", flops, bytes);
-  if (is_gpu) td_text_printf(arena, text, "%s ", library_of(step));
+  const char *library = td_library_of_step(step);
+  td_text_printf(arena, text, "%.0f %.0f ", flops, td_bytes_of_step(arena, step));
+  if (is_gpu) td_text_printf(arena, text, "%s ", library ? library : "-");
   if (is_copy) td_text_printf(arena, text, "copy");
   describe_sources(arena, text, step);
   td_text_printf(arena, text, "\n");
 }
 
 static bool is_timed(const td_step *step) {
-  return !step->is_void && (step->kind == TD__STEP__KIND__KERNEL || step->kind == TD__STEP__KIND__COPY);
+  return !step->is_void &&
+         (step->kind == TD__STEP__KIND__KERNEL || step->kind == TD__STEP__KIND__COPY || step->routine);
 }
 
 static void add_clock(td_plan_draft *draft, kir_buffer *const *tables, uint64_t row) {
@@ -96,10 +77,17 @@ const char *td_add_clocks(td_plan_draft *draft, const td_module *module, Td__Sig
   td_text_append(arena, &rows, "", 0);
   draft->steps = (td_steps){0};
   add_clock(draft, tables, 0);
+  td_steps open = {0};  // A routine's clock follows its fallback, where both ways meet.
   for (size_t t = 0, row = 0; t < steps.count; t++) {
-    TD_PUSH(arena, &draft->steps, steps.items[t]);
-    if (!is_timed(steps.items[t])) continue;
-    describe(arena, &rows, steps.items[t], is_gpu);
+    td_step *step = steps.items[t];
+    TD_PUSH(arena, &draft->steps, step);
+    if (step->routine) {
+      TD_PUSH(arena, &open, step);
+      continue;
+    }
+    if (open.count && TD_END(open)[-1]->targets.items[0] == step) step = open.items[--open.count];
+    if (!is_timed(step)) continue;
+    describe(arena, &rows, step, is_gpu);
     add_clock(draft, tables, ++row);
   }
   return rows.items;

@@ -211,6 +211,42 @@ static td_status schedule_conditional(scheduler *s, const td_instruction *condit
   return NULL;
 }
 
+static td_status schedule_routine(scheduler *s, const td_instruction *call, const td_storage *storage,
+                                  td_storage *result) {
+  const td_routine *routine = call->attributes->routine;
+  size_t count = call->operand_count - routine->has_guard;
+  td_storage *arguments = TD_NEW(s->arena, td_storage, call->operand_count);
+  for (size_t i = 0; i < call->operand_count; i++) arguments[i] = storage[call->operands[i]->id];
+  *result = new_storage(s, call->shape);
+  leaves results = leaves_of(s, call->shape, *result);
+
+  td_step *guard = NULL;
+  if (routine->has_guard) {
+    guard = add_step_on(s, TD__STEP__KIND__BRANCH, (leaves){&arguments[count].buffer, 1}, TD_READ);
+    TD_PUSH(s->arena, &guard->targets, add_label(s));
+  }
+  td_step *step = td_new_step(s->draft, TD__STEP__KIND__ROUTINE);
+  step->routine = routine;
+  for (size_t i = 0; i < count; i++)
+    TD_PUSH(s->arena, &step->operands, (td_step_operand){arguments[i].buffer, TD_READ});
+  for (size_t i = 0; i < results.count; i++)
+    TD_PUSH(s->arena, &step->operands, (td_step_operand){results.items[i], TD_WRITE});
+  TD_PUSH(s->arena, &step->sources, call);
+
+  td_step *fallback = add_label(s);
+  fallback->opens = call;
+  if (guard) TD_PUSH(s->arena, &guard->targets, fallback);
+  td_storage outcome = {0};
+  TD_TRY(schedule_computation(s, call->called[0], arguments, &outcome));
+  leaves outcomes = leaves_of(s, call->shape, outcome);
+  for (size_t i = 0; i < results.count; i++) add_copy(s, results.items[i], outcomes.items[i]);
+  td_step *exit = td_new_step(s->draft, TD__STEP__KIND__JUMP), *end = add_label(s);
+  TD_PUSH(s->arena, &exit->targets, end);
+  TD_PUSH(s->arena, &step->targets, end);
+  TD_PUSH(s->arena, &step->targets, fallback);
+  return NULL;
+}
+
 static td_storage constant_storage(scheduler *s, const td_instruction *instruction, const td_shape *shape,
                                    const void *data) {
   void **slot = td_map_slot(s->arena, &s->constants, &instruction, sizeof instruction);
@@ -305,6 +341,7 @@ static td_status schedule_instruction(scheduler *s, const td_stage_inputs *input
     return NULL;
   case TD_OP_WHILE: return schedule_while(s, instruction, first, result);
   case TD_OP_CONDITIONAL: return schedule_conditional(s, instruction, storage, result);
+  case TD_OP_CALL: return schedule_routine(s, instruction, storage, result);
   default: return schedule_computed(s, inputs, instruction, result);
   }
 }

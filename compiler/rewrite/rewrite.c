@@ -128,7 +128,7 @@ hlo_value td_emit_body(td_rewriter *r, const td_computation *callee, const hlo_v
     for (size_t k = 0; k < x->operand_count; k++) TD_PUSH(r->arena, &operands, copies[x->operands[k]->id]);
     if (x->opcode == TD_OP_PARAMETER) {
       copies[i] = arguments[x->attributes->index];
-    } else if (x->opcode == TD_OP_CALL || x->opcode == TD_OP_FUSION) {
+    } else if ((x->opcode == TD_OP_CALL && !x->attributes->routine) || x->opcode == TD_OP_FUSION) {
       copies[i] = td_emit_body(r, x->called[0], operands.items);
     } else {
       copies[i] = td_emit_copy(r, x, operands.items);

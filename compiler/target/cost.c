@@ -49,6 +49,12 @@ double td_product_cost(const td_target *target, td_type type) {
   return td_instruction_cost(target) * (td_type_size(type) < 8 ? 1 : type == TD_F64 ? 2 : 8);
 }
 
+double td_tensor_core_cost(const td_target *target, td_type type) {
+  bool is_for_servers = target->compute_capability % 10 == 0 && target->compute_capability < 120;
+  double halves_per_ns = !is_for_servers ? 500 : target->compute_capability < 90 ? 1100 : 2600;
+  return (double)td_type_size(type) / 2 / halves_per_ns;
+}
+
 double td_packing_cost(const td_target *target) {
   return 10 * td_instruction_cost(target);
 }

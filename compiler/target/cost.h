@@ -18,6 +18,8 @@ double td_instruction_cost(const td_target *target);
 
 // One multiplication and addition in a blocked product.
 double td_product_cost(const td_target *target, td_type type);
+// The same on a GPU's tensor cores, at the speed of a library.
+double td_tensor_core_cost(const td_target *target, td_type type);
 // Laying one element of a factor out for the registers. Each tile of results does that anew.
 double td_packing_cost(const td_target *target);
 // The largest such tile, for sums of 4 bytes.

@@ -1,1 +1,1 @@
-core_sources += files('stretches.c')
+core_sources += files('libraries.c', 'stretches.c')

@@ -2,6 +2,8 @@
 
 #include <math.h>
 
+#include "core/plan/libraries.h"
+
 enum {
   // From one launch to the next, and the speed of a large card's memory.
   LAUNCH_NS = 2000,
@@ -29,15 +31,25 @@ int64_t td_gpu_copy_ns(uint64_t bytes) {
   return launch_ns(2.0 * (double)bytes / BYTES_PER_NS);
 }
 
-static bool launches(const Td__Step *step) {
-  return step->kind == TD__STEP__KIND__KERNEL || step->kind == TD__STEP__KIND__COPY;
+static bool launches(const finder *f, uint32_t number) {
+  Td__Step__Kind kind = f->plan->steps[number]->kind;
+  return kind == TD__STEP__KIND__KERNEL || kind == TD__STEP__KIND__COPY || f->calls_library[number];
+}
+
+// NULL for any other step.
+static const Td__Routine *routine_at(const finder *f, uint32_t number) {
+  const Td__Step *step = f->plan->steps[number];
+  return step->kind == TD__STEP__KIND__ROUTINE ? f->plan->routines[step->routine] : NULL;
 }
 
 static void add_launches(finder *f, uint32_t number) {
   const Td__Step *step = f->plan->steps[number];
   const Td__Kernel *kernel = step->kind == TD__STEP__KIND__KERNEL ? f->plan->kernels[step->kernel] : NULL;
-  if (!kernel || f->calls_library[step->kernel]) {
-    int64_t ns = kernel ? launch_ns(kernel->library_ns) : td_gpu_copy_ns(step->slices[0]->bytes);
+  const Td__Routine *routine = routine_at(f, number);
+  if (!kernel || f->calls_library[number]) {
+    int64_t ns = routine  ? launch_ns(routine->ns)
+                 : kernel ? launch_ns(kernel->library_ns)
+                          : td_gpu_copy_ns(step->slices[0]->bytes);
     TD_PUSH(f->arena, &f->launches, (td_launch){number, 0, ns});
     return;
   }
@@ -76,9 +88,12 @@ static uint32_t add_steps(finder *f, uint32_t first, uint32_t own_jumps, int dep
   uint32_t at = first;
   while (at < f->plan->n_steps) {
     const Td__Step *step = f->plan->steps[at];
-    if (launches(step) && f->jump_counts[at] == own_jumps) {
-      add_launches(f, at++);
-      own_jumps = 0;
+    if (launches(f, at) && f->jump_counts[at] == own_jumps) {
+      add_launches(f, at);
+      bool is_routine = routine_at(f, at) != NULL;
+      at = is_routine ? step->targets[0] : at + 1;
+      // Those are the routine's and its fallback's. If a guard also leads to that, a segment must start after it.
+      own_jumps = is_routine && f->jump_counts[step->targets[1]] == 1 ? 2 : 0;
     } else if (depth < MOST_LOOP_DEPTH && is_short_loop(f, at, own_jumps) && add_loop(f, at, depth)) {
       at = step->targets[1];
       own_jumps = 1;
@@ -91,9 +106,13 @@ static uint32_t add_steps(finder *f, uint32_t first, uint32_t own_jumps, int dep
 
 static void cut_stretches(const finder *f, td_segment *segment) {
   for (const td_launch *launch = f->launches.items; launch < TD_END(f->launches); launch++) {
-    if (!segment->stretches.count || TD_END(segment->stretches)[-1].ns + launch->ns > TD_LONGEST_STRETCH_NS)
-      TD_PUSH(f->arena, &segment->stretches, (td_stretch){launch});
-    td_stretch *last = TD_END(segment->stretches) - 1;
+    const Td__Routine *routine = routine_at(f, launch->step);
+    bool waits = routine && td_gpu_library_waits(routine->call);
+    td_stretch *last = segment->stretches.count ? TD_END(segment->stretches) - 1 : NULL;
+    if (!last || last->waits || waits || last->ns + launch->ns > TD_LONGEST_STRETCH_NS) {
+      TD_PUSH(f->arena, &segment->stretches, (td_stretch){launch, .waits = waits});
+      last = TD_END(segment->stretches) - 1;
+    }
     last->count++;
     last->ns += launch->ns;
   }
@@ -105,13 +124,14 @@ td_segment **td_find_segments(td_arena *arena, const Td__Plan *plan, const bool 
     for (size_t k = 0; k < plan->steps[i]->n_targets; k++) jump_counts[plan->steps[i]->targets[k]]++;
   }
   td_segment **segments = TD_NEW(arena, td_segment *, plan->n_steps);
+  bool *is_taken = TD_NEW(arena, bool, plan->n_steps);
   for (uint32_t first = 0; first < plan->n_steps; first++) {
-    if (!launches(plan->steps[first])) continue;
     finder f = {arena, plan, calls_library, jump_counts};
+    if (is_taken[first] || !launches(&f, first)) continue;
     td_segment *segment = segments[first] = TD_NEW(arena, td_segment, 1);
     segment->end = add_steps(&f, first, jump_counts[first], 0);
     cut_stretches(&f, segment);
-    first = (uint32_t)segment->end - 1;
+    for (size_t i = 0; i < f.launches.count; i++) is_taken[f.launches.items[i].step] = true;
   }
   return segments;
 }

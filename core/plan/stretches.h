@@ -8,7 +8,7 @@
 // A graph cannot be stopped, so a stretch is no longer than this by estimate, unless it is a single launch.
 enum { TD_LONGEST_STRETCH_NS = 8000000 };
 
-// A copy, one pass of a kernel, or the library's call in place of all passes.
+// A copy, one pass of a kernel, the library's call in place of all passes, or a routine.
 typedef struct td_launch {
   uint32_t step, pass;
   int64_t ns;  // An estimate.
@@ -18,17 +18,18 @@ typedef struct td_stretch {
   const td_launch *launches;
   size_t count;
   int64_t ns;
+  bool waits;  // It is one routine that waits for the card, and so is no graph.
 } td_stretch;
 
-// Steps that are entered only at the first and need nothing of the host: kernels, copies, and short counted loops of
-// them, which are written out.
+// Steps that are entered only at the first and whose order is known: kernels, copies, routines, and short counted loops
+// of them, which are written out. The fallback of a routine is passed over, and has segments of its own.
 typedef struct td_segment {
   size_t end;  // The step after it.
   TD_VECTOR(td_stretch) stretches;
 } td_segment;
 
-// Gives for each step the segment that it begins, or NULL. `calls_library` is by kernel. The plan's step numbers and
-// kernel numbers must be in range.
+// Gives for each step the segment that it begins, or NULL. `calls_library` is by step. The plan's numbers of steps,
+// kernels and routines must be in range.
 td_segment **td_find_segments(td_arena *arena, const Td__Plan *plan, const bool *calls_library);
 
 int64_t td_gpu_copy_ns(uint64_t bytes);

@@ -53,6 +53,14 @@ td_handle start_run(td_session *owner, uint32_t device, td_handle program, td_ha
   return result;
 }
 
+const char *control(const char *command, const char *program, const char *flags) {
+  write_file(path_of("program.hlo"), program);
+  const char *line = td_arena_printf(&arena, "client/tensorctl --server %s %s %s --device cuda %s >%s",
+                                     server_address(), command, path_of("program.hlo"), flags, path_of("output"));
+  ck_assert_int_eq(system(line), 0);  // NOLINT(cert-env33-c)
+  return read_file(path_of("output"));
+}
+
 void inject(const char *fault) {
   write_file(path_of("next fault"), fault);
   ck_assert_int_eq(rename(path_of("next fault"), path_of("fault")), 0);

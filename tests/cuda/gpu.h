@@ -12,6 +12,8 @@ uint32_t device_called(const char *name);
 pid_t gpu_worker(void);
 // `run` may be NULL.
 td_handle start_run(td_session *owner, uint32_t device, td_handle program, td_handle argument, td_future **run);
+// What this command of tensorctl prints for a program on the GPU.
+const char *control(const char *command, const char *program, const char *flags);
 
 // The simulator fails once at this place, when it next passes it.
 void inject(const char *fault);
@@ -20,7 +22,7 @@ size_t visits(const char *place);
 void forget_visits(void);
 size_t occurrences(const char *text, const char *words);
 
-// From /metrics, for cuda:0. `library` may be NULL, for all.
+// From /metrics, for cuda:0. `library` may be NULL, for cuBLASLt and cuDNN together.
 uint64_t library_calls(const char *library, const char *outcome);
 uint64_t graph_launches(const char *outcome);
 

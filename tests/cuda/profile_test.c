@@ -7,11 +7,7 @@
 enum { TURNS = 300 };  // More than the worker has events for.
 
 static const char *profile(const char *program, const char *flags) {
-  write_file(path_of("program.hlo"), program);
-  const char *command = td_arena_printf(&arena, "client/tensorctl --server %s profile %s --device cuda --runs 1 %s >%s",
-                                        server_address(), path_of("program.hlo"), flags, path_of("output"));
-  ck_assert_int_eq(system(command), 0);  // NOLINT(cert-env33-c)
-  return read_file(path_of("output"));
+  return control("profile", program, td_arena_printf(&arena, "--runs 1 %s", flags));
 }
 
 // Over the objects of a list whose member `name` holds these words.

@@ -7,9 +7,11 @@ import pytest
 import tensord
 
 SIMULATOR = Path(tensord.__file__).parents[3] / "tests" / "simulator"
+ON_GPU = {"TENSORD_SERVER": "", "TENSORD_DEVICES": "cuda", "LD_LIBRARY_PATH": str(SIMULATOR)}
+
+pytestmark = pytest.mark.skipif(not (SIMULATOR / "libcudart.so.13").exists(), reason="needs the simulator")
 
 
-@pytest.mark.skipif(not (SIMULATOR / "libcudart.so.13").exists(), reason="needs the simulator")
 def test_the_default_precision_is_tf32(python: Callable[..., str]) -> None:
     script = """
         x = jnp.full((64, 64), 1 + 2**-13)  # TF32 makes 1 of it.
@@ -18,5 +20,26 @@ def test_the_default_precision_is_tf32(python: Callable[..., str]) -> None:
         with jax.default_matmul_precision("highest"):
             print((x @ x)[0, 0] == 64)
     """
-    output = python(script, TENSORD_SERVER="", TENSORD_DEVICES="cuda", LD_LIBRARY_PATH=str(SIMULATOR))
+    output = python(script, **ON_GPU)
     assert output.split() == ["True", "True", "False", "False", "False"]
+
+
+def test_large_decompositions_go_to_cusolver(python: Callable[..., str], tmp_path: Path) -> None:
+    script = """
+        a = np.random.default_rng(0).normal(size=(257, 260)).astype(np.float32)
+        u, s, vt = map(np.asarray, jnp.linalg.svd(a, full_matrices=False))
+        np.testing.assert_allclose(s, np.linalg.svd(a, compute_uv=False), atol=1e-4)
+        np.testing.assert_allclose(u * s @ vt, a, atol=1e-4)
+        np.testing.assert_allclose(vt @ vt.T, np.eye(257), atol=1e-5)
+        w, v = map(np.asarray, jnp.linalg.eigh(a @ a.T))
+        np.testing.assert_allclose(v * w @ v.T, a @ a.T, atol=1e-3)
+        b = a[:70, :70]
+        np.testing.assert_allclose(b @ np.asarray(jnp.linalg.solve(b, b[0])), b[0], atol=1e-3)
+        print(jax.jit(jnp.linalg.svdvals).lower(a).compile().out_info.shape)
+    """
+    log = tmp_path / "log"
+    assert python(script, **ON_GPU, TENSORD_SIM_TRACE="1", TENSORD_SIM_LOG=str(log)) == "(257,)"
+    # Each route is called twice for its check.
+    calls = log.read_text()
+    assert calls.count(": cusolverDnXsyevd\n") == 2 + 2
+    assert calls.count(": cusolverDnXgetrf\n") == 2 + 1

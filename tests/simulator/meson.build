@@ -18,7 +18,10 @@ subdir('libraries')
 simulated_cublaslt = shared_library('cublasLt', simulated_cublaslt_sources, soversion: '13', kwargs: simulator_options)
 
 # For tests that run on the simulator: give them `env: simulator_environment, depends: simulator`.
-simulator = [simulated_cudart, simulated_cublaslt]
+simulator = [simulated_cudart, simulated_cublaslt,
+  shared_library('cublas', simulated_cublas_sources, soversion: '13', kwargs: simulator_options),
+  shared_library('cufft', simulated_cufft_sources, soversion: '12', kwargs: simulator_options),
+  shared_library('cusolver', simulated_cusolver_sources, soversion: '12', kwargs: simulator_options)]
 if has_cudnn
   simulator += shared_library('cudnn', simulated_cudnn_sources, soversion: '9', kwargs: simulator_options)
 endif

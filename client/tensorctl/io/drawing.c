@@ -22,6 +22,7 @@ static const struct {
     {"constant", "style=\"filled,rounded\" fillcolor=\"#eeeeee\""},
     {"result", "style=\"filled,rounded\" fillcolor=\"#fce5cd\""},
     {"kernel", "fillcolor=\"#dbe8f8\""},
+    {"routine", "fillcolor=\"#d0e0e3\""},
     {"test", "shape=diamond margin=0 fillcolor=\"#fff2cc\""},
     {"merge", "shape=point width=0.12 fillcolor=black"},
     {"loop", "style=\"filled,rounded\" color=\"#8e7cc3\" fillcolor=\"#f6f3fb\""},

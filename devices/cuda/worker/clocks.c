@@ -27,6 +27,7 @@ struct td_gpu_clocks {
   void *totals_on_card, *calls_on_card;
   span spans[MOST_SPANS];
   size_t spans_booked, spans_read;
+  bool is_started;  // The present span.
 };
 
 static td_status open_clocks(td_gpu_clocks **clocks, const td_plan_step *step, void *const *slices,
@@ -68,16 +69,23 @@ td_status td_gpu_clocks_book(td_gpu_clocks **clocks, const td_plan_step *step, v
   if (!self || !step->count || step->count >= self->total_count) {
     return td_error(TD_INTERNAL, "a clock of the plan has no row");
   }
+  if (!self->is_started) {  // The row is a routine's, and its fallback has run instead.
+    td_gpu_clocks_start(self);
+    td_gpu_clocks_stop(self, false);
+  }
+  self->is_started = false;
   present_span(self)->row = step->count;
   if (++self->spans_booked - self->spans_read == MOST_SPANS) read_oldest_span(self);
   return NULL;
 }
 
 void td_gpu_clocks_start(td_gpu_clocks *clocks) {
+  clocks->is_started = true;
   td_gpu_require(cudaEventRecord(present_span(clocks)->start, clocks->stream), "a fault");
 }
 
 void td_gpu_clocks_stop(td_gpu_clocks *clocks, bool was_library_call) {
+  if (!clocks->is_started) return;  // A fallback has booked its own steps meanwhile.
   td_gpu_require(cudaEventRecord(present_span(clocks)->end, clocks->stream), "a fault");
   present_span(clocks)->was_library_call = was_library_call;
 }

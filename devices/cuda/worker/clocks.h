@@ -1,4 +1,4 @@
-// The CLOCK steps of a plan that times itself. Each kernel and copy lies between two events on the card.
+// The CLOCK steps of a plan that times itself. Each kernel, copy and routine lies between two events on the card.
 #pragma once
 
 #include "devices/cuda/worker/process.h"

@@ -66,9 +66,8 @@ static void describe_stretch(stretch *steps, const stretch **last_user) {
       if (last_user[slice->base] != steps) TD_PUSH(&program->base.arena, &steps->bases, slice->base);
       last_user[slice->base] = steps;
     }
-    if (step->kind != TD__STEP__KIND__KERNEL || launch->pass) continue;
-    const td_gpu_library_step *library_step = &program->kernels[step->index].library_step;
-    if (library_step->source) TD_PUSH(&program->base.arena, &steps->library_steps, library_step);
+    const td_gpu_library_step *library_step = launch->pass ? NULL : td_gpu_library_step_of(program, step);
+    if (library_step && library_step->source) TD_PUSH(&program->base.arena, &steps->library_steps, library_step);
   }
 }
 

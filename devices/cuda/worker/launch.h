@@ -1,4 +1,4 @@
-// Queuing a plan's KERNEL and COPY steps in a stream.
+// Queuing a plan's KERNEL, COPY and ROUTINE steps in a stream.
 #pragma once
 
 #include "devices/cuda/worker/program.h"
@@ -15,11 +15,9 @@ typedef struct td_gpu_launcher {
   void **arguments;  // Room for one more than a step's most slices.
   cudaStream_t stream;
   bool is_capturing;
+  bool needs_fallback;     // The last launch was a routine, and it failed.
   uint64_t library_calls;  // That were made outside graphs.
 } td_gpu_launcher;
 
-void td_gpu_load_copy_kernel(void);
-
 // Moves the cursor's slices, but not its step.
 TD_MUST_USE td_status td_gpu_launch(td_gpu_launcher *launcher, td_launch what);
-TD_MUST_USE td_status td_gpu_copy(void *to, const void *from, size_t bytes, cudaStream_t stream);

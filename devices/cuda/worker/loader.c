@@ -44,18 +44,28 @@ static td_status load_kernels(td_gpu_program *program) {
     return td_error(TD_INTERNAL, "the plan does not hold one PTX module");
   }
   program->kernels = TD_NEW(&program->base.arena, td_gpu_kernel, plan->n_kernels);
-  TD_TRY(load_cubin_or_ptx(program));
-  for (td_gpu_kernel *kernel = program->kernels; kernel < program->kernels + plan->n_kernels; kernel++) {
-    td_gpu_plan_call(kernel->source, &kernel->library_step);
-    const td_gpu_call *call = kernel->library_step.call;
-    if (call) program->base.workspace_bytes = TD_MAX(program->base.workspace_bytes, call->workspace_bytes);
-  }
-  return NULL;
+  return load_cubin_or_ptx(program);
+}
+
+static void plan_call(td_gpu_program *program, const Td__LibraryCall *source, td_gpu_library_step *step) {
+  if (source) td_gpu_plan_call(source, step);
+  if (step->call) program->base.workspace_bytes = TD_MAX(program->base.workspace_bytes, step->call->workspace_bytes);
+}
+
+static void plan_calls(td_gpu_program *program) {
+  const Td__Plan *plan = program->source;
+  program->routines = TD_NEW(&program->base.arena, td_gpu_library_step, plan->n_routines);
+  for (size_t i = 0; i < plan->n_routines; i++) plan_call(program, plan->routines[i]->call, &program->routines[i]);
+  for (size_t i = 0; i < plan->n_kernels; i++)
+    plan_call(program, plan->kernels[i]->library, &program->kernels[i].library_step);
 }
 
 static void find_segments(td_gpu_program *program) {
-  bool *calls_library = TD_NEW(&program->base.arena, bool, program->source->n_kernels);
-  for (size_t i = 0; i < program->source->n_kernels; i++) calls_library[i] = program->kernels[i].library_step.call;
+  bool *calls_library = TD_NEW(&program->base.arena, bool, program->plan.step_count);
+  for (size_t i = 0; i < program->plan.step_count; i++) {
+    const td_gpu_library_step *step = td_gpu_library_step_of(program, &program->plan.steps[i]);
+    calls_library[i] = step && step->call;
+  }
   program->segments = td_find_segments(&program->base.arena, program->source, calls_library);
   td_gpu_list_stretches(program);
 }
@@ -70,6 +80,7 @@ static td_status build(void *context) {
   TD_TRY(td_program_describe(&program->base, executable));
   TD_TRY(td_plan_decode(&program->base, program->source, &program->plan));
   TD_TRY(load_kernels(program));
+  plan_calls(program);
   find_segments(program);
   return NULL;
 }
@@ -169,11 +180,10 @@ static void destroy(td_gpu_task *task) {
   pthread_mutex_lock(&program->mutex);
   leave_card(program);
   pthread_mutex_unlock(&program->mutex);
-  for (size_t i = 0; program->kernels && i < program->source->n_kernels; i++) {
-    td_gpu_call *call = program->kernels[i].library_step.call;
-    if (call) call->destroy(call);
-  }
   pthread_rwlock_rdlock(&td_gpu_capture_lock);
+  for (size_t i = 0; program->kernels && i < program->source->n_kernels; i++)
+    td_gpu_drop_call(&program->kernels[i].library_step);
+  for (size_t i = 0; program->routines && i < program->source->n_routines; i++) td_gpu_drop_call(&program->routines[i]);
   td_gpu_module_unload(&program->module);
   pthread_rwlock_unlock(&td_gpu_capture_lock);
   free((void *)program->packed.data);

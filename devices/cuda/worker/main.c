@@ -9,7 +9,7 @@
 #include <unistd.h>
 
 #include "core/wire/signals.h"
-#include "devices/cuda/worker/launch.h"
+#include "devices/cuda/worker/copy.h"
 #include "devices/cuda/worker/loader.h"
 #include "devices/cuda/worker/memory.h"
 #include "devices/cuda/worker/pinned.h"

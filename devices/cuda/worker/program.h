@@ -20,6 +20,7 @@ typedef struct td_gpu_program {
   td_plan plan;
   const Td__Plan *source;
   td_gpu_kernel *kernels;
+  td_gpu_library_step *routines;
   // For each step: the segment that it begins, or NULL; and the graphs of that segment's stretches.
   td_segment **segments;
   struct td_gpu_stretch **stretches;
@@ -37,3 +38,9 @@ typedef struct td_gpu_program {
   td_gpu_task task;
   UT_hash_handle hh;
 } td_gpu_program;
+
+// NULL unless the step is a kernel or a routine.
+static inline td_gpu_library_step *td_gpu_library_step_of(const td_gpu_program *program, const td_plan_step *step) {
+  if (step->kind == TD__STEP__KIND__ROUTINE) return &program->routines[step->index];
+  return step->kind == TD__STEP__KIND__KERNEL ? &program->kernels[step->index].library_step : NULL;
+}

@@ -33,3 +33,10 @@ void td_gpu_module_unload(td_gpu_module *module) {
   if (module->library) td_gpu_require(cudaLibraryUnload(module->library), "cannot unload a program");
   module->library = NULL;
 }
+
+cudaError_t td_gpu_launch_kernel(cudaKernel_t kernel, uint64_t blocks, unsigned threads, size_t shared_bytes,
+                                 void **arguments, cudaStream_t stream) {
+  if (!blocks) return cudaSuccess;
+  return cudaLaunchKernel(kernel, (dim3){(unsigned)blocks, 1, 1}, (dim3){threads, 1, 1}, arguments, shared_bytes,
+                          stream);
+}

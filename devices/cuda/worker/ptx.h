@@ -17,3 +17,7 @@ TD_MUST_USE td_status td_gpu_module_load(td_gpu_module *module, const void *code
 TD_MUST_USE td_status td_gpu_module_get_kernel(td_gpu_module *module, const char *name, cudaKernel_t *kernel);
 // Accepts one that is not loaded.
 void td_gpu_module_unload(td_gpu_module *module);
+
+// Along x only. Does nothing without blocks.
+cudaError_t td_gpu_launch_kernel(cudaKernel_t kernel, uint64_t blocks, unsigned threads, size_t shared_bytes,
+                                 void **arguments, cudaStream_t stream);

@@ -5,6 +5,7 @@
 #include <utlist.h>
 
 #include "devices/cuda/worker/clocks.h"
+#include "devices/cuda/worker/copy.h"
 #include "devices/cuda/worker/graph.h"
 #include "devices/cuda/worker/loader.h"
 #include "devices/cuda/worker/memory.h"
@@ -168,11 +169,26 @@ static void queue_seed(stream *self, char *destination, size_t bytes) {
   }
 }
 
+static td_plan_state run_steps(run *self);
+
+// For a routine that has failed in the middle of a segment, which then goes on. False if the run has stopped.
+static bool run_fallback(run *self, const td_plan_step *routine) {
+  td_plan_cursor *cursor = self->launcher.cursor, before = *cursor;
+  self->launcher.needs_fallback = false;
+  cursor->step = routine->targets[1];
+  cursor->end = routine->targets[0];
+  td_plan_state state = run_steps(self);
+  *cursor = before;
+  return state == TD_PLAN_DONE;
+}
+
 static bool launch_singly(run *self, const td_stretch *stretch) {
   for (size_t i = 0; i < stretch->count; i++) {
     if (i && should_stop(self)) return false;
     self->failure = td_gpu_launch(&self->launcher, stretch->launches[i]);
     self->stream->unmarked_ns += stretch->launches[i].ns;
+    const td_plan_step *step = &self->launcher.program->plan.steps[stretch->launches[i].step];
+    if (self->launcher.needs_fallback && !run_fallback(self, step)) return false;
   }
   return !self->failure;
 }
@@ -185,7 +201,7 @@ static bool launch_segment(run *self) {
   for (size_t i = 0; segment && i < segment->stretches.count; i++) {
     const td_stretch *stretch = &segment->stretches.items[i];
     if (i && should_stop(self)) return false;
-    if (!self->clocks && td_gpu_launch_graph(&self->launcher, i)) {
+    if (!self->clocks && !stretch->waits && td_gpu_launch_graph(&self->launcher, i)) {
       self->stream->unmarked_ns += stretch->ns;
     } else if (!launch_singly(self, stretch)) {
       return false;
@@ -213,6 +229,11 @@ static bool work(void *context, const td_plan_step *step, void *const *slices) {
     self->failure = td_gpu_clocks_book(&self->clocks, step, slices, self->stream->cuda);
     return !self->failure;
   }
+  const td_gpu_library_step *library_step = td_gpu_library_step_of(self->launcher.program, step);
+  if (step->kind == TD__STEP__KIND__ROUTINE && !library_step->call) {
+    if (library_step->source) td_gpu_count_call(library_step);
+    return true;
+  }
   return (self->clocks ? launch_timed : launch_segment)(self);
 }
 
@@ -221,6 +242,11 @@ static void fetch(void *context, void *value, const void *slice, size_t bytes) {
   td_gpu_require(cudaMemcpyAsync(self->pinned, slice, bytes, cudaMemcpyDeviceToHost, self->cuda), "a fault");
   await_all(self);
   memcpy(value, self->pinned, bytes);
+}
+
+static td_plan_state run_steps(run *self) {
+  static const td_plan_backend backend = {work, fetch, should_stop, .has_routines = true};
+  return td_plan_advance(self->launcher.cursor, &backend, self, &self->feed);
 }
 
 // ---- Runs ----
@@ -353,7 +379,6 @@ static void end(run *self) {
 }
 
 static void advance(run *self, buffer_list *entry) {
-  static const td_plan_backend backend = {work, fetch, should_stop};
   if (self->feed) {
     leave_feed(self, entry);
   } else if (!self->is_cancelled) {
@@ -361,8 +386,7 @@ static void advance(run *self, buffer_list *entry) {
   }
   take_turn(self);
   td_plan_state state = TD_PLAN_STOPPED;
-  if (!self->failure && !self->is_cancelled)
-    state = td_plan_advance(self->launcher.cursor, &backend, self, &self->feed);
+  if (!self->failure && !self->is_cancelled) state = run_steps(self);
   if (state == TD_PLAN_STOPPED && !self->failure) self->failure = td_error(TD_CANCELLED, "the run was cancelled");
   (state == TD_PLAN_AT_FEED ? stop_at_feed : end)(self);
 }

@@ -123,6 +123,12 @@ START_TEST(a_gpus_run_is_counted) {
              "ROOT y = bf16[64] dot(x, w), lhs_contracting_dims={0}, rhs_contracting_dims={0} }");
   TENSORCTL_GIVES(0, "", "explain", "vector.hlo", "--gpu", "sm_90", "--json");
   ck_assert(gpu_figure("multiplications_by_vectors") == 64 * 64);
+  write_text("holes.hlo",
+             "HloModule m ENTRY e { g = bf16[8,16,16,64] parameter(0) w = bf16[3,3,64,64] parameter(1)\n"
+             "r = bf16[3,3,64,64] reverse(w), dimensions={0,1} ROOT d = bf16[8,32,32,64] convolution(g, r),\n"
+             "window={size=3x3 pad=2_1x2_1 lhs_dilate=2x2}, dim_labels=b01f_01oi->b01f }");
+  TENSORCTL_GIVES(0, "cuDNN", "explain", "holes.hlo", "--gpu", "sm_90", "--json");
+  ck_assert_double_eq(gpu_figure("multiplications"), 8 * 16 * 16 * 64 * 3 * 3 * 64);
   write_text("flow.hlo", control_flow);
   TENSORCTL_GIVES(0, "", "explain", "flow.hlo", "--gpu", "sm_90", "--json");
   // The body is there twice, each with a test of the loop and one of the flag.

@@ -27,48 +27,59 @@ static size_t span_of(const sim_array *array) {
 }
 
 static double decode(td_type type, uint64_t code, bool uses_tf32) {
-  if (type == TD_S8) return (int8_t)code;
-  if (type == TD_S32) return (int32_t)code;
+  if (td_type_is(type, TD_CLASS_INTEGER)) return (double)td_sign_extend(type, code);
   double value = td_float_decode(type, code);
   return uses_tf32 && type == TD_F32 && isfinite(value) ? td_float_decode(type, (code + 0x1000) & ~0x1FFF) : value;
 }
 
-// Adds its elements to `values`, which is dense.
-static double *gather(const sim_array *array, int device, bool uses_tf32, double *values) {
+double *sim_gather(const sim_array *array, int device, bool uses_tf32, double *values) {
   const void *data = sim_device_bytes(array->pointer, span_of(array), device);
   for (int64_t i = 0, count = sim_element_count(array); i < count; i++)
     values[i] += decode(array->type, td_load_bits(array->type, data, position_of(array, i)), uses_tf32);
   return values;
 }
 
-static void scatter(const sim_array *array, int device, const double *values) {
+void sim_scatter(const sim_array *array, int device, const double *values) {
   void *data = sim_device_bytes(array->pointer, span_of(array), device);
   for (int64_t i = 0, count = sim_element_count(array); i < count; i++) {
-    uint64_t code = array->type == TD_S32 ? (uint64_t)(int64_t)values[i] : td_float_encode(array->type, values[i]);
+    uint64_t code = td_type_is(array->type, TD_CLASS_INTEGER) ? (uint64_t)(int64_t)values[i]
+                                                              : td_float_encode(array->type, values[i]);
     td_store_bits(array->type, data, position_of(array, i), code);
   }
 }
 
-static bool overlap(const sim_array *one, const sim_array *other) {
+bool sim_overlap(const sim_array *one, const sim_array *other) {
   uintptr_t start = (uintptr_t)one->pointer, other_start = (uintptr_t)other->pointer;
   return start < other_start + span_of(other) && other_start < start + span_of(one);
+}
+
+bool sim_is_live(const sim_array *array, int device) {
+  return sim_device_bytes(array->pointer, span_of(array), device) != NULL;
+}
+
+const char *sim_use_workspace(const void *workspace, size_t bytes, int handle_device, int device) {
+  void *memory = bytes ? sim_device_bytes(workspace, bytes, device) : NULL;
+  if (bytes && !memory) return "a workspace that is not within live memory";
+  if (memory) memset(memory, SIM_POISON, bytes);
+  return handle_device != device ? "a handle of another device" : NULL;
+}
+
+bool sim_fails_at(const char *place, const sim_array *result) {
+  return sim_element_count(result) > LARGE_RESULT && sim_injected_error(place, 1);
 }
 
 static const char *find_fault(const sim_contraction *job, int device) {
   const sim_array *arrays[] = {&job->result, &job->left, &job->right, &job->terms[0], &job->terms[1]};
   for (size_t i = 0; i < TD_COUNT(arrays); i++) {
     if (i > 2 && !arrays[i]->pointer) continue;
-    if (!sim_device_bytes(arrays[i]->pointer, span_of(arrays[i]), device))
-      return "an array that is not within live memory";
+    if (!sim_is_live(arrays[i], device)) return "an array that is not within live memory";
     bool is_in_place = i == 3 && arrays[i]->pointer == job->result.pointer;
-    if (i && !is_in_place && overlap(&job->result, arrays[i])) return "a result that overlaps an operand";
+    if (i && !is_in_place && sim_overlap(&job->result, arrays[i])) return "a result that overlaps an operand";
   }
-  if (job->workspace_bytes && !sim_device_bytes(job->workspace, job->workspace_bytes, device))
-    return "a workspace that is not within live memory";
-  return job->device != device ? "a handle of another device" : NULL;
+  return sim_use_workspace(job->workspace, job->workspace_bytes, job->device, device);
 }
 
-static double *new_values(const sim_array *array) {
+double *sim_new_values(const sim_array *array) {
   return sim_allocate(sim_element_count(array) * sizeof(double));
 }
 
@@ -79,17 +90,15 @@ static cudaError_t run(const sim_command *command, int device, char message[SIM_
     snprintf(message, SIM_MESSAGE_BYTES, "a library call has %s", fault);
     return cudaErrorIllegalAddress;
   }
-  if (job->workspace_bytes)
-    memset(sim_device_bytes(job->workspace, job->workspace_bytes, device), SIM_POISON, job->workspace_bytes);
-  double *left = gather(&job->left, device, job->uses_tf32, new_values(&job->left));
-  double *right = gather(&job->right, device, job->uses_tf32, new_values(&job->right));
-  double *result = new_values(&job->result);
+  double *left = sim_gather(&job->left, device, job->uses_tf32, sim_new_values(&job->left));
+  double *right = sim_gather(&job->right, device, job->uses_tf32, sim_new_values(&job->right));
+  double *result = sim_new_values(&job->result);
   job->contract(job, left, right, result);
   for (size_t i = 0; i < TD_COUNT(job->terms); i++) {
-    if (job->terms[i].pointer) gather(&job->terms[i], device, false, result);
+    if (job->terms[i].pointer) sim_gather(&job->terms[i], device, false, result);
   }
   result[sim_element_count(&job->result) - 1] += job->is_wrong;
-  scatter(&job->result, device, result);
+  sim_scatter(&job->result, device, result);
   free(left);
   free(right);
   free(result);
@@ -100,6 +109,6 @@ bool sim_submit_contraction(cudaStream_t stream, sim_contraction *job, size_t by
   job->command = (sim_command){run, NULL, bytes};
   job->is_wrong |= sim_injected_error("wrong-sum", 1) != 0;
   job->uses_tf32 |= sim_injected_error("wrong-precision", 1) != 0;
-  if (sim_element_count(&job->result) > LARGE_RESULT && sim_injected_error("large-call", 1)) return false;
+  if (sim_fails_at("large-call", &job->result)) return false;
   return !sim_submit_from_library(stream, &job->command);
 }

@@ -1,4 +1,4 @@
-// What the stand-ins for cuBLASLt and cuDNN share.
+// What the stand-ins for NVIDIA's libraries share.
 #pragma once
 
 #include "core/base/types.h"
@@ -32,6 +32,18 @@ struct sim_contraction {
 };
 
 int64_t sim_element_count(const sim_array *array);
+bool sim_is_live(const sim_array *array, int device);
+bool sim_overlap(const sim_array *one, const sim_array *other);
+// Zeros, one for each element.
+double *sim_new_values(const sim_array *array);
+// Adds the elements, which are real, to `values`, which is dense. Returns that.
+double *sim_gather(const sim_array *array, int device, bool uses_tf32, double *values);
+void sim_scatter(const sim_array *array, int device, const double *values);
+// Overwrites it. Returns what is wrong with it or with the handle, or NULL.
+const char *sim_use_workspace(const void *workspace, size_t bytes, int handle_device, int device);
+// Whether a test has asked for a fault at this place, which only calls with large results pass.
+bool sim_fails_at(const char *place, const sim_array *result);
+
 // Queues the job, whose size is `bytes`. False on failure.
 bool sim_submit_contraction(cudaStream_t stream, sim_contraction *job, size_t bytes);
 

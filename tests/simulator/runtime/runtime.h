@@ -9,7 +9,7 @@
 
 #include "tests/simulator/ptx/ptx.h"
 
-// For the stand-ins of cuBLASLt and cuDNN, which are libraries of their own.
+// For the stand-ins of cuBLASLt, cuDNN and the like, which are libraries of their own.
 #define SIM_EXPORT __attribute__((visibility("default")))
 
 enum { SIM_MAX_DEVICES = 16 };
@@ -73,6 +73,7 @@ typedef struct sim_mark {
 cudaError_t sim_submit(cudaStream_t stream, const sim_command *command);
 // The same for the other libraries, which do not hold the lock.
 SIM_EXPORT cudaError_t sim_submit_from_library(cudaStream_t stream, const sim_command *command);
+SIM_EXPORT bool sim_is_capturing(cudaStream_t stream);
 void sim_enqueue(cudaStream_t stream, sim_command *command);
 void sim_release(sim_command *command);
 cudaError_t sim_check_stream(cudaStream_t stream);

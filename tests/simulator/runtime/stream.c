@@ -96,6 +96,13 @@ cudaError_t sim_submit_from_library(cudaStream_t stream, const sim_command *comm
   SIM_CALL(sim_submit(stream, command));
 }
 
+bool sim_is_capturing(cudaStream_t stream) {
+  pthread_mutex_lock(&sim_lock);
+  bool is_capturing = stream && *sim_stream_capture(stream);
+  pthread_mutex_unlock(&sim_lock);
+  return is_capturing;
+}
+
 static void run_one_entry(cudaStream_t stream) {
   while (!sim_is_reached(stream->entries->awaited)) stream = stream->entries->awaited.stream;
   entry *first = stream->entries;

@@ -4,23 +4,6 @@
 
 #include "devices/cuda/worker/libraries/routes.h"
 
-static td_gpu_library_id library_of(const Td__Kernel *source) {
-  return td_gpu_is_product(source->library) ? TD_CUBLASLT : TD_CUDNN;
-}
-
-static double elements_from(const Td__LibraryArray *array, size_t first_dimension) {
-  double count = 1;
-  for (size_t i = first_dimension; array && i < array->n_dimensions; i++) count *= (double)array->dimensions[i];
-  return count;
-}
-
-double td_gpu_call_multiplies(const Td__Kernel *source) {
-  const Td__LibraryCall *call = source->library;
-  if (!call || call->kind_case == TD__LIBRARY_CALL__KIND__NOT_SET) return 0;
-  if (td_gpu_is_product(call)) return elements_from(call->product->result, 0) * elements_from(call->product->lhs, 2);
-  return elements_from(call->convolution->output, 0) * elements_from(call->convolution->filter, 1);
-}
-
 // ---- The log ----
 
 static td_status append_numbers(td_status words, const char *before, size_t count, const int64_t *numbers) {
@@ -52,12 +35,21 @@ static td_status describe_convolution(const Td__LibraryConvolution *c) {
   return append_numbers(words, ", dilations ", c->n_dilations, c->dilations);
 }
 
+static td_status describe_routine(const Td__LibraryRoutine *routine) {
+  td_status words = td_error(TD_UNAVAILABLE, "the %s", td_routine_name(routine));
+  for (size_t i = 0; i < routine->n_operands; i++)
+    words = append_array(words, i ? " and " : " of ", routine->operands[i]);
+  return append_array(words, " into ", routine->results[0]);
+}
+
+static td_status describe(const Td__LibraryCall *call) {
+  if (td_gpu_is_routine(call)) return describe_routine(call->routine);
+  return td_gpu_is_product(call) ? describe_product(call->product) : describe_convolution(call->convolution);
+}
+
 // Takes `cause`.
-static void report(const Td__Kernel *source, const char *what_happened, td_status cause) {
-  bool is_product = library_of(source) == TD_CUBLASLT;
-  td_status words =
-      is_product ? describe_product(source->library->product) : describe_convolution(source->library->convolution);
-  words = td_status_prefix(words, "%s %s", is_product ? "cuBLASLt" : "cuDNN", what_happened);
+static void report(const Td__LibraryCall *source, const char *what_happened, td_status cause) {
+  td_status words = td_status_prefix(describe(source), "%s %s", td_gpu_library_name(source), what_happened);
   td_gpu_notice(td_status_append(words, ": %s", td_status_message(cause)));
   td_status_free(cause);
 }
@@ -65,7 +57,13 @@ static void report(const Td__Kernel *source, const char *what_happened, td_statu
 // ---- Planning and counting ----
 
 static td_status ask_library(const Td__LibraryCall *source, td_gpu_call **call) {
-  if (td_gpu_is_product(source)) return td_gpu_plan_product(source, call);
+  switch (td_gpu_library_of(source)) {
+  case TD_CUBLASLT: return td_gpu_plan_product(source, call);
+  case TD_CUBLAS: return td_gpu_plan_triangular_solve(source, call);
+  case TD_CUSOLVER: return td_gpu_plan_decomposition(source, call);
+  case TD_CUFFT: return td_gpu_plan_fft(source, call);
+  default: break;
+  }
 #ifdef TD_HAS_CUDNN
   return td_gpu_plan_convolution(source, call);
 #else
@@ -73,27 +71,31 @@ static td_status ask_library(const Td__LibraryCall *source, td_gpu_call **call) 
 #endif
 }
 
-void td_gpu_plan_call(const Td__Kernel *source, td_gpu_library_step *step) {
-  if (!source->library) return;
-  td_status objection = td_gpu_check_call(source->library);
+void td_gpu_plan_call(const Td__LibraryCall *source, td_gpu_library_step *step) {
+  td_status objection = td_gpu_check_call(source);
   if (objection) {
     td_gpu_notice(objection);
     return;
   }
   step->source = source;
-  objection = td_gpu_check_route(source->library, ask_library);
-  if (!objection) objection = ask_library(source->library, &step->call);
+  objection = td_gpu_check_route(source, ask_library);
+  if (!objection) objection = ask_library(source, &step->call);
   step->planned = !step->call ? TD_LIBRARY_DECLINED : objection ? TD_LIBRARY_MADE_SLOWLY : TD_LIBRARY_MADE;
   if (objection)
     report(source, step->call ? "takes a slower algorithm" : "declined, so a slower kernel runs", objection);
 }
 
+void td_gpu_drop_call(td_gpu_library_step *step) {
+  if (step->call) step->call->destroy(step->call);
+  step->call = NULL;
+}
+
 void td_gpu_count_call(const td_gpu_library_step *step) {
-  td_gpu_counted->library_calls[library_of(step->source)][step->planned]++;
+  td_gpu_counted->library_calls[td_gpu_library_of(step->source)][step->planned]++;
 }
 
 void td_gpu_count_failed_call(td_gpu_library_step *step, td_status cause) {
-  td_gpu_counted->library_calls[library_of(step->source)][TD_LIBRARY_FAILED]++;
+  td_gpu_counted->library_calls[td_gpu_library_of(step->source)][TD_LIBRARY_FAILED]++;
   uint64_t count = ++step->failures;
   if (count & (count - 1)) {  // Only powers of two are told, since a loop may fail in every turn.
     td_status_free(cause);

@@ -1,9 +1,17 @@
-// Kernels that cuBLASLt or cuDNN can stand in for.
+// Work that one of NVIDIA's libraries can do.
 #pragma once
 
+#include <library_types.h>
+
 #include "core/base/types.h"
+#include "core/plan/libraries.h"
 #include "devices/cuda/worker/process.h"
-#include "proto/library.pb-c.h"
+
+enum {
+  TD_GPU_BLAS_WORKSPACE_BYTES = 32 << 20,  // What NVIDIA advises on the largest cards.
+  TD_GPU_WORKSPACE_ALIGNMENT = 256,
+  TD_GPU_MOST_FFT_RANK = 3,
+};
 
 // A library's own type begins with this.
 typedef struct td_gpu_call {
@@ -17,6 +25,9 @@ typedef struct td_gpu_call {
 typedef td_status td_gpu_planner(const Td__LibraryCall *source, td_gpu_call **call);
 TD_MUST_USE td_gpu_planner td_gpu_plan_product;
 TD_MUST_USE td_gpu_planner td_gpu_plan_convolution;
+TD_MUST_USE td_gpu_planner td_gpu_plan_decomposition;
+TD_MUST_USE td_gpu_planner td_gpu_plan_triangular_solve;
+TD_MUST_USE td_gpu_planner td_gpu_plan_fft;
 
 // Fails unless the message is whole.
 TD_MUST_USE td_status td_gpu_check_call(const Td__LibraryCall *source);
@@ -24,12 +35,26 @@ TD_MUST_USE td_status td_gpu_check_call(const Td__LibraryCall *source);
 static inline bool td_gpu_is_product(const Td__LibraryCall *source) {
   return source->kind_case == TD__LIBRARY_CALL__KIND_PRODUCT;
 }
+static inline bool td_gpu_is_routine(const Td__LibraryCall *source) {
+  return source->kind_case == TD__LIBRARY_CALL__KIND_ROUTINE;
+}
+static inline int64_t td_gpu_matrix_columns(const Td__LibraryArray *matrices) {
+  return matrices->dimensions[1];
+}
+static inline int64_t td_gpu_matrix_rows(const Td__LibraryArray *matrices) {
+  return matrices->dimensions[2];
+}
 static inline td_type td_gpu_array_type(const Td__LibraryArray *array) {
   return (td_type)array->element_type;
 }
 int64_t td_gpu_array_count(const Td__LibraryArray *array);
+// If it is dense.
+size_t td_gpu_array_bytes(const Td__LibraryArray *array);
 size_t td_gpu_array_offset_bytes(const Td__LibraryArray *array);
 void *td_gpu_array_address(const Td__LibraryArray *array, void *const *slices);
+// Of one entry along the first dimension.
+void *td_gpu_entry_address(const Td__LibraryArray *array, void *const *slices, int64_t entry);
+TD_MUST_USE td_status td_gpu_find_data_type(const Td__LibraryArray *array, cudaDataType_t *data);
 // Of its address, up to that of every slice.
 uint32_t td_gpu_array_alignment(const Td__LibraryArray *array);
 
@@ -42,7 +67,7 @@ typedef struct td_gpu_library {
   const char *file;
   const char *const *names;  // Ended by NULL.
   void *functions;
-  td_status (*create_handle)(void);
+  td_status (*create_handle)(void);  // May be NULL.
   bool is_open;
 } td_gpu_library;
 

@@ -5,8 +5,6 @@
 
 #include "devices/cuda/worker/libraries/library.h"
 
-enum { MOST_WORKSPACE_BYTES = 32 << 20 };  // What NVIDIA advises on the largest cards.
-
 #define FUNCTIONS(X)                      \
   X(cublasLtCreate)                       \
   X(cublasLtGetStatusName)                \
@@ -39,19 +37,6 @@ static td_status create_handle(void) {
 
 static const char *const names[] = {FUNCTIONS(TD_GPU_FUNCTION_NAME) NULL};
 static td_gpu_library library = {"libcublasLt.so.13", names, &lt, create_handle};
-
-static td_status find_data_type(const Td__LibraryArray *array, cudaDataType_t *data) {
-  static const struct {
-    td_type type;
-    cudaDataType_t data;
-  } rows[] = {{TD_F16, CUDA_R_16F},          {TD_BF16, CUDA_R_16BF},      {TD_F32, CUDA_R_32F}, {TD_F64, CUDA_R_64F},
-              {TD_F8E4M3FN, CUDA_R_8F_E4M3}, {TD_F8E5M2, CUDA_R_8F_E5M2}, {TD_S8, CUDA_R_8I},   {TD_S32, CUDA_R_32I}};
-  for (size_t i = 0; i < TD_COUNT(rows); i++) {
-    *data = rows[i].data;
-    if (rows[i].type == td_gpu_array_type(array)) return NULL;
-  }
-  return td_error(TD_UNIMPLEMENTED, "it does not take these element types");
-}
 
 typedef union scalar {
   float f32;
@@ -102,7 +87,7 @@ static td_status describe_matrix(product_call *call, size_t matrix) {
                          CUBLAS_OP_T));
   }
   cudaDataType_t type = CUDA_R_32F;
-  TD_TRY(find_data_type(array, &type));
+  TD_TRY(td_gpu_find_data_type(array, &type));
   cublasLtMatrixLayout_t *layout = &call->layouts[matrix];
   TD_TRY(CALL(cublasLtMatrixLayoutCreate, layout, type, (uint64_t)array->dimensions[down],
               (uint64_t)array->dimensions[3 - down], array->strides[3 - down]));
@@ -128,7 +113,7 @@ static td_status state_preference(const product_call *call, cublasLtMatmulPrefer
   for (size_t i = 0; i < TD_COUNT(wishes); i++) {
     TD_TRY(CALL(cublasLtMatmulPreferenceSetAttribute, preference, wishes[i].name, &wishes[i].value, sizeof(uint32_t)));
   }
-  uint64_t bytes = MOST_WORKSPACE_BYTES;
+  uint64_t bytes = TD_GPU_BLAS_WORKSPACE_BYTES;
   return CALL(cublasLtMatmulPreferenceSetAttribute, preference, CUBLASLT_MATMUL_PREF_MAX_WORKSPACE_BYTES, &bytes,
               sizeof bytes);
 }

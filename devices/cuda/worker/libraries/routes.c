@@ -1,6 +1,5 @@
 #include "devices/cuda/worker/libraries/routes.h"
 
-#include <inttypes.h>
 #include <string.h>
 
 #include "core/base/map.h"
@@ -27,53 +26,41 @@ typedef struct trial {
   void *slices[TD_GPU_MOST_SAMPLE_ARRAYS], *workspace;
 } trial;
 
-static size_t bytes_of(const Td__LibraryArray *array) {
-  return (size_t)td_gpu_array_count(array) * td_type_size(td_gpu_array_type(array));
-}
-
-// `result` is uploaded too, so that a library which reads it or leaves some of it alone is found out.
-static td_status run(trial *t, void *const *elements, void *result) {
+// Results are uploaded too, so that a library which reads one or leaves some of it alone is found out. And operands are
+// downloaded too.
+static td_status run(trial *t, void *const *elements) {
   const td_gpu_sample *s = &t->sample;
   TD_TRY(td_gpu_check(cudaStreamCreateWithFlags(&t->stream, cudaStreamNonBlocking), "cannot create a stream"));
   TD_TRY(td_gpu_allocate(t->call->workspace_bytes, t->stream, &t->workspace));
   for (size_t i = 0; i < s->count; i++) {
-    TD_TRY(td_gpu_allocate(bytes_of(s->arrays[i]), t->stream, &t->slices[i]));
-    TD_TRY(td_gpu_check(cudaMemcpyAsync(t->slices[i], i == s->written ? result : elements[i], bytes_of(s->arrays[i]),
-                                        cudaMemcpyHostToDevice, t->stream),
+    size_t bytes = td_gpu_array_bytes(s->arrays[i]);
+    TD_TRY(td_gpu_allocate(bytes, t->stream, &t->slices[i]));
+    TD_TRY(td_gpu_check(cudaMemcpyAsync(t->slices[i], elements[i], bytes, cudaMemcpyHostToDevice, t->stream),
                         "cannot copy to the GPU"));
   }
   TD_TRY(t->call->launch(t->call, t->slices, t->workspace, t->stream));
-  TD_TRY(td_gpu_check(cudaMemcpyAsync(result, t->slices[s->written], bytes_of(s->arrays[s->written]),
-                                      cudaMemcpyDeviceToHost, t->stream),
-                      "cannot copy from the GPU"));
+  for (size_t i = 0; i < s->count; i++) {
+    size_t bytes = td_gpu_array_bytes(s->arrays[i]);
+    TD_TRY(td_gpu_check(cudaMemcpyAsync(elements[i], t->slices[i], bytes, cudaMemcpyDeviceToHost, t->stream),
+                        "cannot copy from the GPU"));
+  }
   td_gpu_require(cudaStreamSynchronize(t->stream), "a fault in a library's first call");
   return NULL;
 }
 
-static double value_at(td_type type, const void *elements, int64_t i) {
-  uint64_t code = td_load_bits(type, elements, i);
-  return type == TD_S32 ? (double)(int32_t)code : td_float_decode(type, code);
-}
-
-static td_status compare(const Td__LibraryArray *array, const void *result, const void *answer) {
-  for (int64_t i = 0; i < td_gpu_array_count(array); i++) {
-    double got = value_at(td_gpu_array_type(array), result, i), wanted = value_at(td_gpu_array_type(array), answer, i);
-    if (got != wanted)
-      return td_error(TD_INTERNAL, "the answer is wrong: element %" PRId64 " is %.9g, not %.9g", i, got, wanted);
-  }
-  return NULL;
-}
-
 static td_status try_sample(trial *t, td_status *fault) {
-  td_status objection = t->plan(t->sample.call, &t->call);
+  td_gpu_sample *s = &t->sample;
+  td_status objection = t->plan(s->call, &t->call);
   if (!t->call) return objection;
   td_status_free(objection);
-  void *elements[TD_GPU_MOST_SAMPLE_ARRAYS];
-  td_gpu_solve_sample(&t->arena, &t->sample, elements);
-  const Td__LibraryArray *written = t->sample.arrays[t->sample.written];
-  void *result = memset(td_arena_alloc(&t->arena, 1, bytes_of(written)), 0xFF, bytes_of(written));
-  TD_TRY(run(t, elements, result));
-  *fault = compare(written, result, elements[t->sample.written]);
+  td_gpu_solve_sample(&t->arena, s);
+  void *elements[TD_GPU_MOST_SAMPLE_ARRAYS] = {0};
+  for (size_t i = 0; i < s->count; i++) {
+    elements[i] = td_gpu_encode_sample(&t->arena, s, i);
+    if (s->is_written[i]) memset(elements[i], 0xFF, td_gpu_array_bytes(s->arrays[i]));
+  }
+  TD_TRY(run(t, elements));
+  for (size_t i = 0; i < s->count && !*fault; i++) *fault = td_gpu_compare_sample(s, i, elements[i]);
   return NULL;
 }
 
@@ -104,7 +91,8 @@ static void clean_up(trial *t) {
   if (t->stream) {
     cudaGetLastError();
     td_gpu_require(cudaStreamSynchronize(t->stream), "a fault in a library's first call");
-    for (size_t i = 0; i < t->sample.count; i++) td_gpu_free(t->slices[i], bytes_of(t->sample.arrays[i]), NULL);
+    for (size_t i = 0; i < t->sample.count; i++)
+      td_gpu_free(t->slices[i], td_gpu_array_bytes(t->sample.arrays[i]), NULL);
     td_gpu_free(t->workspace, t->call->workspace_bytes, NULL);
     td_gpu_require(cudaStreamDestroy(t->stream), "cannot destroy a stream");
   }

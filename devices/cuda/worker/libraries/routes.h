@@ -1,4 +1,5 @@
-// A route is one way of using a library: some types, a layout, an epilogue, a kind of convolution. Before any program
+// A route is one way of using a library: some types, a layout, an epilogue, a kind of convolution or
+// routine. Before any program
 // takes one, it has to give the known answer to a small case on this very card.
 #pragma once
 

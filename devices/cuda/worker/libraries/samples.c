@@ -2,42 +2,22 @@
 
 #include <stdlib.h>
 
+#include "devices/cuda/worker/libraries/routine_samples.h"
+
 enum { MOST_RANK = 5 };
 
 // ---- Shrinking ----
-
-// Of equal strides, one is that of a dimension of size 1, which counts as the inner one.
-static bool is_inside(const Td__LibraryArray *array, size_t inner, size_t outer) {
-  if (array->strides[inner] != array->strides[outer]) return array->strides[inner] < array->strides[outer];
-  return array->dimensions[inner] < array->dimensions[outer];
-}
-
-// Replaces `*array` with one whose dimensions lie in the same order. Those of size 1 must stay so.
-static void shrink_array(td_arena *arena, td_gpu_sample *sample, Td__LibraryArray **array, const int64_t *sizes) {
-  const Td__LibraryArray *large = *array;
-  if (!large) return;
-  Td__LibraryArray *small = *array = TD_COPY(arena, Td__LibraryArray, large, 1);
-  small->slice = (uint32_t)sample->count;
-  small->offset = 0;
-  small->dimensions = TD_COPY(arena, int64_t, sizes, large->n_dimensions);
-  small->strides = TD_NEW(arena, int64_t, large->n_strides);
-  for (size_t i = 0; i < large->n_strides; i++) {
-    small->strides[i] = 1;
-    for (size_t j = 0; j < large->n_strides; j++) small->strides[i] *= is_inside(large, j, i) ? sizes[j] : 1;
-  }
-  sample->arrays[sample->count++] = small;
-}
 
 static void shrink_product(td_arena *arena, td_gpu_sample *sample) {
   enum { ROWS = 48, DEPTH = 64, COLUMNS = 32 };
   Td__LibraryProduct *p = sample->call->product = TD_COPY(arena, Td__LibraryProduct, sample->call->product, 1);
   int64_t batch = TD_MIN(p->result->dimensions[0], 2);
-  shrink_array(arena, sample, &p->lhs, (int64_t[]){batch, ROWS, DEPTH});
-  shrink_array(arena, sample, &p->rhs, (int64_t[]){batch, DEPTH, COLUMNS});
-  shrink_array(arena, sample, &p->result, (int64_t[]){batch, ROWS, COLUMNS});
-  shrink_array(arena, sample, &p->bias, (int64_t[]){COLUMNS});
-  shrink_array(arena, sample, &p->addend, (int64_t[]){batch, ROWS, COLUMNS});
-  sample->written = p->result->slice;
+  td_gpu_shrink_array(arena, sample, &p->lhs, (int64_t[]){batch, ROWS, DEPTH});
+  td_gpu_shrink_array(arena, sample, &p->rhs, (int64_t[]){batch, DEPTH, COLUMNS});
+  td_gpu_shrink_array(arena, sample, &p->result, (int64_t[]){batch, ROWS, COLUMNS});
+  td_gpu_shrink_array(arena, sample, &p->bias, (int64_t[]){COLUMNS});
+  td_gpu_shrink_array(arena, sample, &p->addend, (int64_t[]){batch, ROWS, COLUMNS});
+  sample->is_written[p->result->slice] = true;
 }
 
 // `x`, `w` and `y` point at the sizes of the input, the filter and the output along this spatial dimension.
@@ -74,40 +54,33 @@ static void shrink_convolution(td_arena *arena, td_gpu_sample *sample) {
   x[1] = TD_MIN(groups, 8) * w[1];
   w[0] = y[1] = TD_MIN(groups, 8) * TD_MAX(group_outputs, 1);
   for (size_t i = 2; i < rank; i++) shrink_axis(c, i - 2, &x[i], &w[i], &y[i]);
-  shrink_array(arena, sample, &c->input, x);
-  shrink_array(arena, sample, &c->filter, w);
-  shrink_array(arena, sample, &c->output, y);
+  td_gpu_shrink_array(arena, sample, &c->input, x);
+  td_gpu_shrink_array(arena, sample, &c->filter, w);
+  td_gpu_shrink_array(arena, sample, &c->output, y);
   const Td__LibraryArray *written[] = {c->output, c->input, c->filter};
-  sample->written = written[c->kind]->slice;
+  sample->is_written[written[c->kind]->slice] = true;
 }
 
 td_gpu_sample td_gpu_shrink_call(td_arena *arena, const Td__LibraryCall *call) {
   td_gpu_sample sample = {TD_COPY(arena, Td__LibraryCall, call, 1)};
-  (td_gpu_is_product(call) ? shrink_product : shrink_convolution)(arena, &sample);
+  (td_gpu_is_routine(call)   ? td_gpu_shrink_routine
+   : td_gpu_is_product(call) ? shrink_product
+                             : shrink_convolution)(arena, &sample);
   return sample;
 }
 
 // ---- Solving ----
 
-static void unravel(const Td__LibraryArray *array, int64_t number, int64_t *index) {
-  for (size_t i = array->n_dimensions; i--; number /= array->dimensions[i]) index[i] = number % array->dimensions[i];
-}
-
-static double *element(double **values, const Td__LibraryArray *array, const int64_t *index) {
-  double *at = values[array->slice];
-  for (size_t i = 0; i < array->n_dimensions; i++) at += index[i] * array->strides[i];
-  return at;
-}
-
-static void multiply(const Td__LibraryProduct *p, double **values) {
+static void multiply(const Td__LibraryProduct *p, const td_gpu_sample *sample) {
   for (int64_t number = 0, at[3] = {0}; number < td_gpu_array_count(p->result); number++) {
-    unravel(p->result, number, at);
-    double sum = (p->bias ? *element(values, p->bias, at + 2) : 0) + (p->addend ? *element(values, p->addend, at) : 0);
+    td_gpu_unravel(p->result, number, at);
+    double complex sum = (p->bias ? *td_gpu_sample_element(sample, p->bias, at + 2) : 0) +
+                         (p->addend ? *td_gpu_sample_element(sample, p->addend, at) : 0);
     for (int64_t k = 0; k < p->lhs->dimensions[2]; k++) {
-      sum += *element(values, p->lhs, (int64_t[]){at[0], at[1], k}) *
-             *element(values, p->rhs, (int64_t[]){at[0], k, at[2]});
+      sum += *td_gpu_sample_element(sample, p->lhs, (int64_t[]){at[0], at[1], k}) *
+             *td_gpu_sample_element(sample, p->rhs, (int64_t[]){at[0], k, at[2]});
     }
-    *element(values, p->result, at) = sum;
+    *td_gpu_sample_element(sample, p->result, at) = sum;
   }
 }
 
@@ -125,45 +98,46 @@ static bool find_input(const Td__LibraryConvolution *c, const int64_t *y, const 
 }
 
 // All three kinds sum over the same triples of elements, and differ in which of the three is the sum.
-static void convolve(const Td__LibraryConvolution *c, double **values, size_t written) {
+static void convolve(const Td__LibraryConvolution *c, const td_gpu_sample *sample, size_t written) {
   int64_t taps = td_gpu_array_count(c->filter) / c->filter->dimensions[0];
   int64_t x[MOST_RANK] = {0}, w[MOST_RANK] = {0}, y[MOST_RANK] = {0};
   for (int64_t number = 0; number < td_gpu_array_count(c->output); number++) {
-    unravel(c->output, number, y);
+    td_gpu_unravel(c->output, number, y);
     for (int64_t tap = 0; tap < taps; tap++) {
-      unravel(c->filter, y[1] * taps + tap, w);
+      td_gpu_unravel(c->filter, y[1] * taps + tap, w);
       if (!find_input(c, y, w, x)) continue;
-      double *at[] = {element(values, c->input, x), element(values, c->filter, w), element(values, c->output, y)};
+      double complex *at[] = {td_gpu_sample_element(sample, c->input, x), td_gpu_sample_element(sample, c->filter, w),
+                              td_gpu_sample_element(sample, c->output, y)};
       *at[written] += *at[(written + 1) % 3] * *at[(written + 2) % 3];
     }
   }
 }
 
-static void *encode(td_arena *arena, td_type type, const double *values, int64_t count) {
-  void *elements = td_arena_alloc(arena, (size_t)count, td_type_size(type));
-  for (int64_t i = 0; i < count; i++) {
-    bool is_float = td_type_is(type, TD_CLASS_FLOAT);
-    td_store_bits(type, elements, i, is_float ? td_float_encode(type, values[i]) : (uint64_t)(int64_t)values[i]);
-  }
-  return elements;
-}
-
-void td_gpu_solve_sample(td_arena *arena, const td_gpu_sample *sample, void **elements) {
-  double *values[TD_GPU_MOST_SAMPLE_ARRAYS] = {0};
+// The sums are exact in any order.
+static void solve_contraction(td_gpu_sample *sample) {
+  size_t written = 0;
+  while (!sample->is_written[written]) written++;
   unsigned seed = 1;
   for (size_t a = 0; a < sample->count; a++) {
     const Td__LibraryArray *array = sample->arrays[a];
     // One factor gets a bit that TF32 would lose.
-    bool is_fine = a == !sample->written && td_type_size(td_gpu_array_type(array)) >= 4 && !sample->call->allows_tf32;
-    values[a] = TD_NEW(arena, double, (size_t)td_gpu_array_count(array));
-    for (int64_t i = 0; a != sample->written && i < td_gpu_array_count(array); i++)
-      values[a][i] = (rand_r(&seed) % 5 - 2) * (is_fine ? 1 + 0x1p-12 : 1);
+    bool is_fine = a == !written && td_type_size(td_gpu_array_type(array)) >= 4 && !sample->call->allows_tf32;
+    for (int64_t i = 0; a != written && i < td_gpu_array_count(array); i++)
+      sample->values[a][i] = (rand_r(&seed) % 5 - 2) * (is_fine ? 1 + 0x1p-12 : 1);
   }
   if (td_gpu_is_product(sample->call)) {
-    multiply(sample->call->product, values);
+    multiply(sample->call->product, sample);
   } else {
-    convolve(sample->call->convolution, values, sample->written);
+    convolve(sample->call->convolution, sample, written);
   }
+}
+
+void td_gpu_solve_sample(td_arena *arena, td_gpu_sample *sample) {
   for (size_t a = 0; a < sample->count; a++)
-    elements[a] = encode(arena, td_gpu_array_type(sample->arrays[a]), values[a], td_gpu_array_count(sample->arrays[a]));
+    sample->values[a] = TD_NEW(arena, double complex, (size_t)td_gpu_array_count(sample->arrays[a]));
+  if (td_gpu_is_routine(sample->call)) {
+    td_gpu_solve_routine(arena, sample);
+  } else {
+    solve_contraction(sample);
+  }
 }

@@ -1,4 +1,4 @@
-#include "compiler/traffic.h"
+#include "compiler/kernel/traffic.h"
 
 #include "compiler/kernel/analysis.h"
 

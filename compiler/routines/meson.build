@@ -1,0 +1,1 @@
+compiler_sources += files('algebra.c', 'fft.c', 'routine.c', 'routines.c')
