@@ -23,7 +23,7 @@ help2man = find_program('help2man', required: false)
 missing += help2man.found() or is_wheel ? [] : 'help2man'
 versions = {'libprotobuf-c': [], 'openssl': ['>=3.0'], 'jansson': [], 'libzip': []}
 if has_server
-  versions += {'libuv': ['>=1.44'], 'libmicrohttpd': [], 'libseccomp': [], 'libsystemd': []}
+  versions += {'libuv': ['>=1.44'], 'libmicrohttpd': [], 'libseccomp': [], 'libsystemd': [], 'inih': []}
   missing += 'a C compiler' in missing or cc.has_header('xxhash.h') ? [] : 'xxHash'
   llvm_config = find_program('llvm-config-19', 'llvm-config', version: ['>=19', '<20'], required: false)
   llvm_headers = llvm_config.found() ? run_command(llvm_config, '--includedir', check: true).stdout().strip() : ''

@@ -2,6 +2,8 @@ if has_server
   configure_file(input: 'tensord.service.in', output: 'tensord.service',
     configuration: {'BINDIR': get_option('prefix') / get_option('bindir')}, install_dir: 'lib/systemd/system')
   install_data('tensord.conf', install_dir: 'lib/sysusers.d')
+  # Not in /etc, where the next install would overwrite the operator's changes.
+  install_data('limits.conf', install_dir: get_option('datadir') / 'tensord')
 endif
 
 data_dir = get_option('datadir')

@@ -1,6 +1,6 @@
 server_sources = files(
   'base/folder.c', 'base/key.c', 'base/log.c', 'base/loop.c', 'base/machine.c', 'base/memory.c', 'base/options.c',
-  'base/spool.c',
+  'base/config.c', 'base/spool.c', 'base/usage.c',
   'store/checksum.c', 'store/file.c', 'store/store.c',
   'arrays/arrays.c', 'arrays/block.c', 'arrays/eviction.c', 'arrays/fetch.c', 'arrays/imaging.c', 'arrays/move.c',
   'arrays/parking.c', 'arrays/shape_message.c', 'arrays/value.c',
@@ -9,13 +9,13 @@ server_sources = files(
   'compile/sandbox.c', 'compile/worker.c',
   'state/binding.c', 'state/client.c', 'state/counters.c', 'state/names.c', 'state/queue.c', 'state/refused.c',
   'state/request.c', 'state/reset.c', 'state/residence.c', 'state/service.c', 'state/slot.c', 'state/turn.c',
-  'state/loss.c', 'state/user.c',
+  'state/ledger.c', 'state/loss.c', 'state/meter.c', 'state/user.c',
   'calls/admission.c', 'calls/calls.c', 'calls/compile.c', 'calls/copy.c', 'calls/execute.c', 'calls/execution.c',
   'calls/feeds.c', 'calls/forecast.c', 'calls/handles.c', 'calls/hello.c', 'calls/oversight.c', 'calls/publish.c',
-  'calls/pinning.c', 'calls/reset.c', 'calls/status.c', 'calls/transfer.c', 'calls/unobserved.c',
+  'calls/pinning.c', 'calls/reset.c', 'calls/status.c', 'calls/transfer.c', 'calls/unobserved.c', 'calls/usage.c',
   'access.c', 'dispatch.c', 'http.c', 'metrics.c', 'places.c', 'server.c', 'token_command.c')
 server_dependencies = [compiler, devices, jansson, libraries['libuv'], libraries['libmicrohttpd'],
-  libraries['libseccomp'], libraries['libsystemd']]
+  libraries['inih'], libraries['libseccomp'], libraries['libsystemd']]
 server = declare_dependency(link_with: static_library('server', server_sources, dependencies: server_dependencies),
   dependencies: server_dependencies)
 

@@ -17,6 +17,7 @@
 #include "server/dispatch.h"
 #include "server/http.h"
 #include "server/places.h"
+#include "server/state/ledger.h"
 #include "server/state/names.h"
 
 enum {
@@ -38,6 +39,7 @@ typedef struct server {
   td_target cpu;
   td_service service;
   td_access access;
+  td_ledger ledger;
   td_http http;
   td_listener listeners[TD_MAX_LISTENERS];
   uv_signal_t signals[TD_COUNT(handled_signals)];
@@ -89,6 +91,8 @@ static void on_signal(uv_signal_t *handle, int number) {
   server *self = server_of(handle);
   if (number == SIGHUP) {
     td_access_reload(&self->access);
+    td_users_reconfigure(&self->service);
+    td_wake_all(&self->service.short_of_memory);
   } else {
     drain(self, number == SIGTERM ? "SIGTERM" : "SIGINT");
   }
@@ -149,6 +153,7 @@ static bool turn(td_loop *loop) {
   }
   if (self->phase == DRAINING && !has_work_in_hand(service)) drop_clients(&self->stop_timer);
   has_worked |= td_connections_flush(&self->connections);
+  if (has_worked) td_ledger_wake(&self->ledger);
   if (self->phase == STOPPING && !service->clients && !service->arrays.moves &&
       td_compiler_is_idle(service->compiler)) {
     uv_stop(&loop->uv);
@@ -238,11 +243,14 @@ static td_status start(void *context) {
   uv_timer_init(&self->loop.uv, &self->stop_timer);
   TD_TRY(watch_signals(self));
   if (options->token_file) TD_TRY(td_tokens_read_shared(&self->service.tokens, options->token_file, true));
+  // A private server has one user, whose flags are all that it follows.
+  if (!options->owner || !options->is_config_default) TD_TRY(td_config_load(&self->service.config, options));
   TD_TRY(td_describe_cpu(options->cpu, (int)options->threads, &self->cpu));
   TD_TRY(td_places_open(&self->service, &self->arena, &self->loop.completions, options, &self->cpu));
   bool has_gpu = self->service.places[0].target->kind == TD_TARGET_CUDA;
   TD_TRY(td_compiler_create(&self->loop.uv, options, has_gpu, &self->service.compiler));
   TD_TRY(td_service_start(&self->service));
+  td_ledger_start(&self->ledger, &self->service);
   TD_LOG(TD_INFO, "start", TD_LOG_TEXT("version", TD_VERSION), TD_LOG_COUNT("pid", (uint64_t)getpid()),
          TD_LOG_TEXT("cpu", self->cpu.processor), TD_LOG_COUNT("threads", options->threads),
          TD_LOG_COUNT("memory_limit", options->memory_limit), TD_LOG_COUNT("max_connections", options->max_connections),
@@ -270,7 +278,9 @@ static void stop(server *self) {
   if (service->compiler) td_compiler_free(service->compiler);
   td_http_stop(&self->http);
   td_access_free(&self->access);
+  td_ledger_close(&self->ledger);
   td_users_free(service);
+  td_config_free(&service->config);
   td_arena_free(&self->arena);
 }
 

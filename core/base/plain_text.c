@@ -51,6 +51,12 @@ const char *td_plain_text(td_arena *arena, const char *text) {
   return copy;
 }
 
+void td_copy_start(char *to, size_t room, const char *text) {
+  size_t length = strnlen(text, room - 1);
+  while (length && td_is_within_character(text + length)) length--;
+  *(char *)mempcpy(to, text, length) = '\0';
+}
+
 void td_write_escaped(FILE *file, const char *text, size_t bytes) {
   for (const char *at = text, *end = text + bytes; at < end;) {
     td_character character = td_read_character(at, (size_t)(end - at));

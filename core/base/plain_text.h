@@ -16,6 +16,8 @@ td_character td_read_character(const char *text, size_t bytes);
 bool td_is_plain_text(const char *text);
 // A copy with '?' for each character that is not plain.
 const char *td_plain_text(td_arena *arena, const char *text);
+// Copies as many whole characters as fit, and a NUL.
+void td_copy_start(char *to, size_t room, const char *text);
 // Writes lines of text with escapes for what is not plain, except newline and tab.
 void td_write_escaped(FILE *file, const char *text, size_t bytes);
 

@@ -44,7 +44,9 @@ static const td_option rows[] = {
      "unix:PATH, or HOST:PORT, which other hosts reach by TLS; may be repeated (default: a socket of this user's)"},
     {"socket-group", "GROUP", SERVE, td_parse_text, AT(socket_group), "let this group's users open the unix sockets"},
     {"state-dir", "DIR", TD_EVERY_COMMAND, td_parse_text, AT(state_dir),
-     "holds users' tokens and the certificate (default: ~/.local/state/tensord)"},
+     "holds users' tokens, the certificate and usage (default: ~/.local/state/tensord)"},
+    {"config", "FILE", SERVE, td_parse_text, AT(config),
+     "limits and shares of users and groups, read again on SIGHUP (default: ~/.config/tensord/limits.conf)"},
     {"token-file", "FILE", SERVE, td_parse_text, AT(token_file), "holds one more token, which TCP clients may share"},
     {"max-connections", "N", SERVE, td_parse_count, AT(max_connections), "connections in all", "4096", 1, 16384},
     {"max-user-connections", "N", SERVE, td_parse_count, AT(max_user_connections), "connections of each user", "2048",
@@ -97,6 +99,7 @@ static const td_syntax syntax = {
      "Without a command it serves. It stays in the foreground, logs to standard error, and ends on SIGTERM or Ctrl-C. "
      "BYTES takes K, M, G or T, which are powers of 1024."},
     "  XDG_RUNTIME_DIR  holds the default socket (default: /tmp)\n"
+    "  XDG_CONFIG_HOME  holds the default of --config (default: ~/.config)\n"
     "  XDG_CACHE_HOME   holds the default of --cache-dir (default: ~/.cache)\n"
     "  XDG_STATE_HOME   holds the default of --state-dir (default: ~/.local/state)\n",
     TD_COUNT(commands),
@@ -140,6 +143,14 @@ static void choose_folders(td_options *options) {
     options->state_dir = find_folder("XDG_STATE_HOME", ".local/state", &options->default_state_dir);
 }
 
+static void choose_config(td_options *options) {
+  td_path folder;
+  options->is_config_default = !options->config;
+  if (options->config || !find_folder("XDG_CONFIG_HOME", ".config", &folder)) return;
+  options->default_config = td_path_in(folder.text, "limits.conf");
+  options->config = options->default_config.text;
+}
+
 td_status td_options_parse(int count, char **arguments, td_options *options) {
   *options = (td_options){0};
   td_arena arena = {0};
@@ -151,5 +162,6 @@ td_status td_options_parse(int count, char **arguments, td_options *options) {
   td_arena_free(&arena);
   fit_to_machine(options);
   choose_folders(options);
+  choose_config(options);
   return status;
 }

@@ -27,6 +27,9 @@ typedef struct td_options {
   td_level log_level;
   enum { TD_LOG_AS_TEXT, TD_LOG_AS_JSON } log_format;
   bool has_no_cache_dir, is_cache_dir_default, is_operator;
+  const char *config;
+  bool is_config_default;  // So it need not be there.
+  td_path default_config;
   bool is_answered;  // It asked for help or the like, which has been printed.
   td_path default_cache_dir, default_state_dir;
 } td_options;

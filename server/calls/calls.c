@@ -28,6 +28,8 @@ static const td_call *const calls[] = {
     [TD__REQUEST__CALL_LIST_PUBLISHED] = &td_list_published_call,
     [TD__REQUEST__CALL_LIST_CLIENTS] = &td_list_clients_call,
     [TD__REQUEST__CALL_KILL] = &td_kill_call,
+    [TD__REQUEST__CALL_RENAME] = &td_rename_call,
+    [TD__REQUEST__CALL_GET_USAGE] = &td_get_usage_call,
 };
 
 const td_call *td_find_call(Td__Request__CallCase number) {

@@ -17,7 +17,7 @@ extern const td_call td_unregister_call, td_wait_for_execution_call, td_get_shap
 // hello.c
 extern const td_call td_challenge_call, td_hello_call;
 // oversight.c
-extern const td_call td_list_clients_call, td_cancel_call, td_kill_call;
+extern const td_call td_list_clients_call, td_cancel_call, td_kill_call, td_rename_call;
 // publish.c
 extern const td_call td_publish_call, td_lookup_call, td_unpublish_call, td_list_published_call;
 // reset.c
@@ -26,6 +26,8 @@ extern const td_call td_reset_device_call;
 extern const td_call td_get_device_handles_call, td_get_status_call;
 // transfer.c
 extern const td_call td_transfer_to_server_call, td_transfer_to_client_call;
+// usage.c
+extern const td_call td_get_usage_call;
 
 // NULL if this version has no such call.
 const td_call *td_find_call(Td__Request__CallCase number);

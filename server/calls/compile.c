@@ -4,6 +4,7 @@
 #include "server/calls/transfer.h"
 #include "server/compile/compiler.h"
 #include "server/state/binding.h"
+#include "server/state/meter.h"
 
 typedef struct compile_request {
   td_transfer transfer;
@@ -42,6 +43,7 @@ static td_status start_compile(td_request *request, const void *message) {
   compilation->done = on_compiled;
   compilation->account = td_client_account(request->client);
   TD_TRY(td_slot_name_function(request->outputs[0], call->name));
+  td_request_name_function(request, request->outputs[0]->function);
   TD_TRY(
       td_compilation_open(compilation, service->compiler, &service->places[call->device], call, request->data_bytes));
   return td_request_admit(request,
@@ -76,6 +78,7 @@ static td_status answer(compile_request *self) {
   bool was_cache_hit = compilation->source != TD_SOURCE_COMPILER;
   double compile_ms = (double)(uv_hrtime() - self->start_time) / 1e6;
   static const char *const sources[] = {"compiler", "shared", "memory", "disk"};
+  if (!was_cache_hit) td_meter_compile(request->client->user, uv_hrtime() - self->start_time);
   if (!was_cache_hit) td_histogram_add(&request->client->service->counters.compiles, uv_hrtime() - self->start_time);
   TD_LOG_CLIENT(request->client, TD_TOPIC_WORK, TD_INFO, "compile", TD_LOG_COUNT("request", request->id),
                 TD_LOG_TEXT("program", request->program.text), TD_LOG_TEXT("device", executable->place->name),

@@ -2,6 +2,7 @@
 
 #include "server/calls/feeds.h"
 #include "server/calls/pinning.h"
+#include "server/state/meter.h"
 
 static const td_device_calls *calls_of(const td_request *request) {
   return td_request_place(request)->device->calls;
@@ -16,6 +17,7 @@ static bool has_temp_buffer(const td_request *request) {
 
 static void resume(td_execution *self, td_feed_transfer *transfer) {
   self->awaited_feed = NULL;
+  td_meter_pause(self->turn.request.client, self->turn.request.device, false);
   calls_of(&self->turn.request)->resume(td_request_lane(&self->turn.request)->stream, transfer);
 }
 
@@ -86,6 +88,7 @@ static void count_run(const td_execution *self, bool has_succeeded) {
   td_client *client = request->client;
   td_lane *lane = td_request_lane(request);
   uint64_t now = uv_hrtime(), run_ns = now - lane->busy_since, whole_ns = now - request->start_time;
+  td_meter_run(client, request->device, now);
   lane->busy_since = now;
   if (has_succeeded) self->executable->longest_run_ns = TD_MAX(self->executable->longest_run_ns, run_ns);
   client->runs++;
@@ -97,7 +100,8 @@ static void count_run(const td_execution *self, bool has_succeeded) {
                 TD_LOG_COUNT("request", request->id), TD_LOG_TEXT("program", request->program.text),
                 TD_LOG_TEXT("device", td_request_device_name(request)), TD_LOG_COUNT("bytes", self->claim.bytes),
                 TD_LOG_NS("waited_ms", whole_ns - run_ns), TD_LOG_NS("ms", run_ns),
-                TD_LOG_TEXT("outcome", has_succeeded ? NULL : "stopped"));
+                TD_LOG_TEXT("outcome", has_succeeded ? NULL : "stopped"),
+                TD_LOG_TEXT("function", td_request_function(request)));
 }
 
 static void on_run_stopped(td_command *command) {
@@ -105,6 +109,7 @@ static void on_run_stopped(td_command *command) {
   td_request *request = &self->turn.request;
   if (self->run.feed) {
     self->awaited_feed = self->run.feed;
+    td_meter_pause(request->client, request->device, true);
     self->feed_wait_start_ms = uv_now(request->client->service->loop);
     if (request->is_finished) resume(self, NULL);
     td_request_wake(request);

@@ -22,7 +22,7 @@ static size_t unregister_some(unregistering *self, const uint64_t *handles, size
   for (; count && most; most--) {
     uint64_t handle = handles[--count];
     if (td_client_unregister(client, handle) || self->status || td_refused_covers(&client->refused, handle)) continue;
-    self->status = td_unknown_handle(client, handle);
+    if (!td_client_has_lost(client, handle)) self->status = td_unknown_handle(client, handle);
   }
   return count;
 }

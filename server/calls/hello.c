@@ -4,6 +4,7 @@
 #include <string.h>
 #include <unistd.h>
 
+#include "core/base/plain_text.h"
 #include "core/wire/proof.h"
 #include "core/wire/ring.h"
 #include "server/calls/calls.h"
@@ -115,7 +116,8 @@ static td_status admit(td_client *client, const Td__Hello *hello) {
   client->connection.ring_slots =
       TD_MAX(TD_MIN(hello->most_ring_slots, has_gpu ? TD_RING_MOST_SLOTS : 0), TD_RING_SLOTS);
   client->connection.leaves_tls = hello->leaves_tls;
-  snprintf(client->name, sizeof client->name, "%s", hello->name);
+  td_copy_start(client->name, sizeof client->name, hello->name);
+  client->last_lost_handle = hello->last_lost_handle;
   TD_LOG_CLIENT(client, TD_TOPIC_VISITS, TD_INFO, "connect",
                 TD_LOG_TEXT("via", !client->peer.is_tcp                           ? "unix"
                                    : client->connection.tls && !hello->leaves_tls ? "tls"

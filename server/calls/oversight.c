@@ -1,5 +1,8 @@
 // The calls that show and end work: a client's own, or that of others.
+#include <string.h>
+
 #include "core/base/message.h"
+#include "core/base/plain_text.h"
 #include "server/calls/calls.h"
 
 // The second keeps the list of a full server within one message.
@@ -23,6 +26,7 @@ static Td__ClientList__Job *describe_job(td_arena *arena, const td_request *requ
   job->state = (char *)state_of(request);
   if (request->device != TD_NO_DEVICE) job->device = (char *)td_request_device_name(request);
   job->program = (char *)request->program.text;
+  job->function = (char *)request->function;
   job->seconds = (double)(now - request->start_time) / 1e9;
   return job;
 }
@@ -59,6 +63,7 @@ static void list_accounts(const td_client *asker, Td__ClientList *list) {
       account->memory = (char *)user->accounts[i].name;
       account->held = td_memory_held(&user->accounts[i]);
       account->limit = user->accounts[i].limit;
+      account->share = user->share;
       list->accounts[list->n_accounts++] = account;
     }
   }
@@ -93,11 +98,40 @@ static td_status cancel(td_request *request, const void *message) {
   return NULL;
 }
 
+static bool can_kill(const td_client *asker, const td_client *client) {
+  return client != asker && !client->connection.is_closing && oversees(asker, client->user);
+}
+
+// Ends only `target`, unless that is NULL.
+static void kill_client(const td_client *asker, td_client *client, td_request *target) {
+  TD_LOG_CLIENT(asker, TD_TOPIC_CHANGES, TD_INFO, "kill", TD_LOG_COUNT("target", client->number),
+                TD_LOG_TEXT("target_user", client->user->name.text),
+                TD_LOG_UNLESS_0("target_request", target ? target->id : 0));
+  td_status reason = td_error(TD_ABORTED, "killed by %s", asker->user->name.text);
+  if (target) td_request_finish(target, reason);
+  if (!target) td_connection_close(&client->connection, reason);
+}
+
+static td_status kill_user(const td_client *asker, const char *name) {
+  const td_user *user = td_user_find(asker->service, name);
+  bool has_killed = false;
+  for (td_client *client = asker->service->clients; client; client = client->next) {
+    if (client->user != user || !can_kill(asker, client)) continue;
+    kill_client(asker, client, NULL);
+    has_killed = true;
+  }
+  if (has_killed) return NULL;
+  bool may = asker->is_operator || user == asker->user;
+  return td_error(TD_NOT_FOUND, "there is no client of the user %.100s%s", name,
+                  may ? "" : " that you can see, and only an operator can end another user's");
+}
+
 static td_status kill_work(td_request *request, const void *message) {
   const Td__Kill *call = message;
   td_client *asker = request->client, *client = NULL;
+  if (call->user[0]) return kill_user(asker, call->user);
   DL_SEARCH_SCALAR(asker->service->clients, client, number, call->client);
-  if (!client || client == asker || client->connection.is_closing || !oversees(asker, client->user)) {
+  if (!client || !can_kill(asker, client)) {
     return td_error(TD_NOT_FOUND, "there is no client %" PRIu64 "%s", call->client,
                     asker->is_operator ? "" : " of yours, and only an operator can end another user's");
   }
@@ -105,14 +139,20 @@ static td_status kill_work(td_request *request, const void *message) {
   if (call->request && !target) {
     return td_error(TD_NOT_FOUND, "client %" PRIu64 " has no unfinished request %" PRIu64, call->client, call->request);
   }
-  TD_LOG_CLIENT(asker, TD_TOPIC_CHANGES, TD_INFO, "kill", TD_LOG_COUNT("target", client->number),
-                TD_LOG_TEXT("target_user", client->user->name.text), TD_LOG_UNLESS_0("target_request", call->request));
-  td_status reason = td_error(TD_ABORTED, "killed by %s", asker->user->name.text);
-  if (target) td_request_finish(target, reason);
-  if (!target) td_connection_close(&client->connection, reason);
+  kill_client(asker, client, target);
   return NULL;
 }
 
+static td_status rename_client(td_request *request, const void *message) {
+  td_client *client = request->client;
+  char name[sizeof client->name];
+  td_copy_start(name, sizeof name, ((const Td__Rename *)message)->name);
+  TD_LOG_CLIENT(client, TD_TOPIC_VISITS, TD_INFO, "rename", TD_LOG_TEXT("new_name", name));
+  memcpy(client->name, name, sizeof name);
+  return NULL;
+}
+
+const td_call td_rename_call = {.bytes = sizeof(td_request), .start = rename_client};
 const td_call td_list_clients_call = {.bytes = sizeof(td_request), .start = list_clients};
 const td_call td_cancel_call = {.bytes = sizeof(td_request), .start = cancel};
 const td_call td_kill_call = {.bytes = sizeof(td_request), .start = kill_work};

@@ -165,6 +165,15 @@ static td_status respond(td_request *request, size_t count, Td__PublishedList__I
   return td_request_respond(request, TD_RESPONSE(PUBLISHED, published, &list));
 }
 
+static td_status find_version(const td_client *client, const Td__Lookup *call, td_name **name) {
+  td_status status = find_name(client, call->name, name);
+  if (!call->version || (!status && describe(&client->service->scratch, *name)->version == call->version))
+    return status;
+  const char *change = status ? "is no longer published" : "has been replaced";
+  td_status_free(status);
+  return td_error(TD_DATA_LOSS, "the server restarted, and %.400s, which this array is from, %s", call->name, change);
+}
+
 static td_status lookup(td_request *request, const void *message) {
   const Td__Lookup *call = message;
   td_client *client = request->client;
@@ -172,7 +181,7 @@ static td_status lookup(td_request *request, const void *message) {
   bool wants_queue = call->target_case == TD__LOOKUP__TARGET_CHANNEL;
   if (wants_value) TD_TRY(td_request_bind_one(request, (td_handles){0}, call->handle, 0));
   td_name *name = NULL;
-  TD_TRY(find_name(client, call->name, &name));
+  TD_TRY(find_version(client, call, &name));
   if (!name->is_shared && name->user != client->user) {
     return td_error(TD_PERMISSION_DENIED, "%s is not shared: an operator can only list and remove it", call->name);
   }

@@ -25,6 +25,7 @@ static size_t list_devices(const td_client *client, const char *name, Td__Device
 td_status td_respond_with_devices(td_request *request, const char *name) {
   td_service *service = request->client->service;
   Td__DeviceList list = TD__DEVICE_LIST__INIT;
+  list.server_id = service->id;
   list.devices = (Td__Device *[TD_MAX_DEVICES]){0};
   list.n_devices = list_devices(request->client, name, list.devices);
   if (!list.n_devices) {

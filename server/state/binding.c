@@ -68,6 +68,7 @@ td_status td_request_bind(td_request *request, td_handles inputs, td_handles out
     if (request->inputs[i]) request->inputs[i]->references++;
     if (!request->inputs[i] && !unknown) unknown = &inputs.items[i];
   }
+  if (inputs.count && request->inputs[0]) td_request_name_function(request, request->inputs[0]->function);
   if (request->device == TD_NO_DEVICE && inputs.count && !unknown) request->device = request->inputs[0]->device;
   TD_TRY(refuse_outputs(request, outputs, make_outputs(request, outputs)));
   request->is_droppable = request->is_quiet && request->call->only_makes_values && request->outputs_in_use;

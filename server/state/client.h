@@ -11,7 +11,9 @@ typedef struct td_lane {
   struct td_turn *waiting, *running;
   size_t running_count;
   uint64_t runs_submitted;
-  uint64_t busy_since;       // When the first of `running` became so.
+  uint64_t busy_since;  // When the first of `running` became so.
+  uint64_t metered_until;
+  bool is_paused;            // The first of `running` waits for a feed.
   __uint128_t orphan_bytes;  // Of the values whose handles have been freed, and which requests still hold.
   struct td_port *ports;
 } td_lane;
@@ -32,7 +34,8 @@ typedef struct td_client {
   td_request *requests;  // The unfinished ones, by id.
   size_t request_load;   // Their number, where one that names many handles counts for several.
   struct td_slot *handles;
-  __uint128_t value_bytes;  // Of the handles. One array can count very many times.
+  uint64_t last_lost_handle;  // Those up to this one were first made before the server restarted.
+  __uint128_t value_bytes;    // Of the handles. One array can count very many times.
   td_lane lanes[TD_MAX_DEVICES];
   td_waiters put_off;   // Requests that were woken while the connection rested.
   td_waiters senders;   // Requests whose response has more data.

@@ -3,6 +3,8 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "core/base/plain_text.h"
+
 // ---- Waiting ----
 
 void td_request_stop_waiting(td_request *request) {
@@ -72,7 +74,8 @@ void td_client_log_failure(td_client *client, uint64_t id, const td_request *req
                 TD_LOG_TEXT("program", request && request->program.text[0] ? request->program.text : NULL),
                 TD_LOG_TEXT("device", request ? td_request_device_name(request) : NULL),
                 TD_LOG_UNLESS_0("bytes", request ? request->data_bytes : 0),
-                TD_LOG_NS("ms", request ? uv_hrtime() - request->start_time : 0), TD_LOG_STATUS(error));
+                TD_LOG_NS("ms", request ? uv_hrtime() - request->start_time : 0),
+                TD_LOG_TEXT("function", request ? td_request_function(request) : NULL), TD_LOG_STATUS(error));
 }
 
 td_status td_request_respond(td_request *request, const Td__Response *response) {
@@ -148,6 +151,10 @@ td_status td_request_set_device(td_request *request, uint32_t device) {
   }
   request->device = device;
   return NULL;
+}
+
+void td_request_name_function(td_request *request, const char *function) {
+  if (function) td_copy_start(request->function, sizeof request->function, function);
 }
 
 const char *td_request_device_name(const td_request *request) {

@@ -46,6 +46,7 @@ struct td_request {
   const char *name;
   uint32_t device;           // ResetDevice cancels by this.
   td_program_label program;  // Empty unless it is about one.
+  char function[64];         // The start of what the client calls that program.
   uint64_t start_time, charged_bytes;
   struct td_deadline *deadline;
   bool is_quiet, is_finished;
@@ -113,5 +114,10 @@ static inline const td_place *td_request_place(const td_request *request) {
 static inline td_arena *td_request_scratch(const td_request *request) {
   return &request->client->service->scratch;
 }
-// NULL if it has none.
+// Notes which function it is about. `function` is plain text, or NULL.
+void td_request_name_function(td_request *request, const char *function);
+// These two give NULL if it has none.
+static inline const char *td_request_function(const td_request *request) {
+  return request->function[0] ? request->function : NULL;
+}
 const char *td_request_device_name(const td_request *request);

@@ -18,6 +18,9 @@ static void start_arrays(td_service *service, size_t most_images) {
 
 td_status td_service_start(td_service *service) {
   const td_options *options = service->options;
+  if (!options->owner && uv_random(NULL, NULL, &service->id, sizeof service->id, 0, NULL) < 0) {
+    return td_error(TD_UNAVAILABLE, "the system gives no random bytes");
+  }
   uv_timer_init(service->loop, &service->memory_timer);
   uv_timer_init(service->loop, &service->sweep_timer);
   td_connection_limits limits = td_limit_connections(options->max_connections, options->compile_workers);

@@ -5,6 +5,7 @@
 
 #include "proto/service.pb-c.h"
 #include "server/arrays/arrays.h"
+#include "server/base/config.h"
 #include "server/base/log.h"
 #include "server/base/options.h"
 #include "server/base/place.h"
@@ -28,6 +29,9 @@ typedef struct td_service {
   const char *gpu_refusals[TD_MAX_GPUS];  // By ordinal, why a GPU is not among the devices.
   struct td_compiler *compiler;
   td_tokens tokens;
+  td_config config;
+  struct td_ledger *ledger;
+  uint64_t id;  // As DeviceList.server_id.
   uint64_t start_time;
   td_counters counters;
   bool is_draining, are_tokens_unreadable;

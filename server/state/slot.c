@@ -102,6 +102,12 @@ td_status td_unknown_handle(const td_client *client, uint64_t handle) {
   if (td_refused_covers(&client->refused, handle)) {
     return td_status_prefix(td_status_clone(client->refused.cause), "handle %" PRIu64 " could not be made", handle);
   }
+  if (td_client_has_lost(client, handle)) {
+    return td_error(TD_DATA_LOSS,
+                    "the server restarted, and this array (handle %" PRIu64
+                    ") was lost: only programs and arrays that were looked up by name come back",
+                    handle);
+  }
   return td_error(TD_NOT_FOUND, "handle %" PRIu64 " is unknown: it was never made, or has been freed or donated",
                   handle);
 }

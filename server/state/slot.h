@@ -46,4 +46,8 @@ void td_slot_fail(td_slot *slot, td_status error);
 td_memory *td_client_account_for(const td_client *client, const td_executable *executable);
 // False if there is no such handle.
 bool td_client_unregister(td_client *client, uint64_t handle);
+// For a handle that is not there: whether that is because the server has restarted.
+static inline bool td_client_has_lost(const td_client *client, uint64_t handle) {
+  return handle && handle <= client->last_lost_handle;
+}
 TD_MUST_USE td_status td_unknown_handle(const td_client *client, uint64_t handle);

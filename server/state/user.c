@@ -17,6 +17,36 @@ static uint64_t limit_in(const td_memory *whole, uint64_t given, bool owns_serve
   return owns_server ? whole->limit : whole->limit / 4 * 3;
 }
 
+// A limit may now be below what the user holds. That takes nothing away, but nothing more fits.
+static void apply_settings(td_service *service, td_user *user, const td_settings *settings) {
+  const td_options *options = service->options;
+  uint64_t host = td_setting_or(settings, TD_SET_MEMORY, options->user_memory_limit),
+           gpu = td_setting_or(settings, TD_SET_GPU_MEMORY, options->user_gpu_memory_limit);
+  for (size_t i = 0; i < service->memory_count; i++) {
+    user->accounts[i].limit = limit_in(&service->memories[i], i ? gpu : host, user->owns_server);
+    service->memories[i].has_changed = true;
+  }
+  user->share = (uint32_t)td_setting_or(settings, TD_SET_SHARE, TD_DEFAULT_SHARE);
+}
+
+// A user whose groups cannot be told keeps what it has. A new one goes without its groups' settings.
+static void configure(td_service *service, td_user *user, bool is_new) {
+  td_settings settings;
+  td_status status = td_config_find(&service->config, user->name.text, &settings);
+  if (!status || is_new) apply_settings(service, user, &settings);
+  if (status) TD_LOG(TD_ERROR, "config", TD_LOG_TEXT("user", user->name.text), TD_LOG_STATUS(status));
+  td_status_free(status);
+}
+
+void td_users_reconfigure(td_service *service) {
+  const char *file = service->options->config;
+  td_status status = td_config_load(&service->config, service->options);
+  TD_LOG(status ? TD_ERROR : TD_INFO, "config", TD_LOG_TEXT("file", file),
+         TD_LOG_COUNT("sections", service->config.sections.count), TD_LOG_STATUS(status));
+  for (td_user *user = service->users; user && !status; user = user->hh.next) configure(service, user, false);
+  td_status_free(status);
+}
+
 td_status td_user_get(td_service *service, const char *name, bool owns_server, td_user **found) {
   if ((*found = td_user_find(service, name))) return NULL;
   td_user *user = calloc(1, sizeof *user);
@@ -24,13 +54,12 @@ td_status td_user_get(td_service *service, const char *name, bool owns_server, t
   snprintf(user->name.text, sizeof user->name.text, "%s", name);
   user->number = ++service->users_ever;
   user->owns_server = owns_server;
-  user->share = TD_DEFAULT_SHARE;
   for (size_t i = 0; i < service->memory_count; i++) {
     td_memory *whole = &service->memories[i];
-    uint64_t given = i ? service->options->user_gpu_memory_limit : service->options->user_memory_limit;
-    user->accounts[i] = (td_memory){limit_in(whole, given, owns_server), user->name.text, whole->name, whole};
+    user->accounts[i] = (td_memory){0, user->name.text, whole->name, whole};
     user->accounts[i].host = user->accounts;
   }
+  configure(service, user, true);
   for (size_t i = 0; i < service->device_count; i++) {
     user->places[i] = service->places[i];
     user->places[i].memory = &user->accounts[service->places[i].memory - service->memories];
@@ -58,7 +87,7 @@ bool td_users_tidy(td_service *service) {
   td_user *user = NULL, *next = NULL;
   HASH_ITER(hh, service->users, user, next) {
     if (!user->clients) drop_spare_copies(user, service->device_count);
-    bool is_in_use = user->clients, has_spent = false;
+    bool is_in_use = user->clients, has_spent = user->has_figures || user->last_held[0];
     for (size_t i = 0; i < service->memory_count; i++) is_in_use |= td_memory_held(&user->accounts[i]) != 0;
     for (size_t i = 0; i < TD_TOPIC_COUNT; i++) {
       td_log_suppressed(&user->log_budgets[i], user->name.text, topics[i]);

@@ -2,14 +2,12 @@
 #pragma once
 
 #include "server/base/table.h"
+#include "server/base/usage.h"
 #include "server/state/service.h"
 
 // Lines of these kinds are limited apart, so that a flood of one hides none of another.
 typedef enum td_topic { TD_TOPIC_VISITS, TD_TOPIC_WORK, TD_TOPIC_CHANGES, TD_TOPIC_FAILURES, TD_TOPIC_FAULTS } td_topic;
 #define TD_TOPIC_COUNT (TD_TOPIC_FAULTS + 1)
-
-#define TD_DEFAULT_SHARE 100
-#define TD_MAX_SHARE 10000
 
 // Whom limits, turns and names belong to. It lasts while it has clients or is charged for anything.
 typedef struct td_user {
@@ -24,6 +22,10 @@ typedef struct td_user {
   td_place places[TD_MAX_DEVICES];
   struct td_name *names;
   td_log_budget log_budgets[TD_TOPIC_COUNT];
+  // What it has used since the ledger last looked, and what it then held on the host and on the GPUs.
+  double figures[TD_FIGURE_COUNT];
+  bool has_figures;
+  uint64_t last_held[2];
   UT_hash_handle hh;
 } td_user;
 
@@ -31,6 +33,8 @@ typedef struct td_user {
 td_user *td_user_find(const td_service *service, const char *name);
 // Makes the user if need be. `owns_server` lifts the default limits on its memory.
 TD_MUST_USE td_status td_user_get(td_service *service, const char *name, bool owns_server, td_user **user);
+// Reads the config file again, and gives each user its new limits. A bad file is logged, and changes nothing.
+void td_users_reconfigure(td_service *service);
 // Tells of the lines that have been left out, and forgets the users of whom nothing is left. Returns whether it
 // should be called again soon.
 bool td_users_tidy(td_service *service);

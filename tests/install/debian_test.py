@@ -121,6 +121,10 @@ def test_each_program_comes_with_its_manual_and_completion(built: Path) -> None:
             assert (built / package / "usr/share" / file).stat().st_size > 0
 
 
+def test_an_upgrade_keeps_the_operators_limits(built: Path) -> None:
+    assert "/etc/tensord/limits.conf" in run("dpkg-deb", "--info", built / "tensord.deb", "conffiles").split()
+
+
 def test_the_versions_agree(built: Path, environment: dict[str, str]) -> None:
     version = field(built / "tensord.deb", "Version")
     for command in (["tensord", "--version"], ["tensorctl", "--version"], ["pkg-config", "--modversion", "tensord"]):
