@@ -110,7 +110,8 @@ SWEEPS: dict[str, tuple[Callable[[int], Program], list[int]]] = {
 
 
 def report(tensorctl: Path, command: str, path: Path, *options: str) -> Any:
-    return json.loads(subprocess.check_output([tensorctl, command, path, "--device", "cpu", "--json", *options]))
+    words = [command, str(path), "--server", "private", "--device", "cpu", "--json", *options]
+    return json.loads(subprocess.check_output([tensorctl, *words]))
 
 
 def time_runs(tensorctl: Path, path: Path, count: int) -> float:

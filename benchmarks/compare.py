@@ -112,6 +112,7 @@ def measure(workload: Callable[..., Any], folder: Path, tensorctl: Path, turns: 
         expected = time_xla(lowered, arguments, row.xla)
         runs = run_count(min(row.tensord.run_ms, row.xla.run_ms))
         command = [tensorctl, "bench", folder / "program.hlo", *files, "--device", "cpu", "--out", folder, "--json"]
+        command += ["--server", "private"]
         report = json.loads(subprocess.check_output([*map(str, command), "--runs", str(runs)]))
         row.tensord.add(report["run_ms"], report["compile_ms"], report["temp_bytes"])
         check(folder, expected)

@@ -47,7 +47,7 @@ void start_server(const char *const *flags) {
   for (size_t i = 0; flags[i]; i++) all[7 + i] = flags[i];
   setenv("CUDA_VISIBLE_DEVICES", "", 1);
   must(td_private_server_start(&(td_private_server_options){TENSORD, all}, &server));
-  must(td_dial(server_address(), true, 10, &peer));
+  must(td_dial(server_address(), TD_OWN_SOCKET, 10, &peer));
   struct ucred process;
   must_hold(getsockopt(peer, SOL_SOCKET, SO_PEERCRED, &process, &(socklen_t){sizeof process}) == 0, "getsockopt");
   close(peer);

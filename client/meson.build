@@ -5,7 +5,8 @@ client_sources = files(
   'session/answers.c', 'session/call.c', 'session/clients.c', 'session/connect.c', 'session/feeds.c',
   'session/future.c', 'session/infeeds.c', 'session/pieces.c', 'session/private_server.c', 'session/programs.c',
   'session/publish.c', 'session/receive.c', 'session/releases.c', 'session/send.c', 'session/socket.c',
-  'session/status.c', 'session/threads.c', 'session/tls.c', 'session/values.c', 'session/wait.c')
+  'session/status.c', 'session/threads.c', 'session/tls.c', 'session/values.c', 'session/wait.c',
+  'session/greeting.c', 'session/origins.c', 'session/reconnect.c', 'session/request.c')
 
 # For programs of this project that also use core/ directly.
 client_static = static_library('client', client_sources, dependencies: [core, threads],
@@ -30,7 +31,8 @@ foreach folder, names : {
   'io': ['clients', 'csv', 'draft', 'drawing', 'files', 'graphviz', 'manifest', 'npz', 'order', 'out_folder', 'plan',
     'progress', 'safetensors', 'shards', 'table', 'text', 'values'],
   'job': ['arguments', 'execute', 'import', 'inputs', 'job', 'options', 'program', 'published'],
-  'commands': ['bench', 'explain', 'feed', 'get', 'kill', 'ls', 'profile', 'ps', 'put', 'rm', 'run', 'status', 'top']}
+  'commands': ['bench', 'explain', 'feed', 'get', 'kill', 'ls', 'profile', 'ps', 'put', 'rm', 'run', 'status', 'top',
+    'usage']}
   foreach name : names
     tensorctl_sources += files('tensorctl' / folder / name + '.c')
   endforeach

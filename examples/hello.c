@@ -1,4 +1,4 @@
-// Adds a row to each row of a matrix, on the server that $TENSORD_SERVER names or else on a private one.
+// Adds a row to each row of a matrix, on a server that is named or running, or else on a private one.
 #include <stdlib.h>
 #include <tensord.h>
 

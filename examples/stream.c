@@ -1,5 +1,5 @@
 // Uploads a convolution's weights once, streams batches of images through it, and reads what it finds in each.
-// It uses the server that $TENSORD_SERVER names, or else starts its own.
+// It uses a server that is named or running, or else starts its own.
 #include <pthread.h>
 #include <stdlib.h>
 #include <tensord.h>

@@ -175,20 +175,24 @@ TD_API TD_MUST_USE td_status td_literal_write_npy(td_literal array, FILE *file);
 
 // ---- Connecting ----
 
-// A connection to a server. Any number of threads may use one at once. When the server is lost, every pending and
-// later call fails, with UNAVAILABLE unless the server gave another reason.
+// A connection to a server. Any number of threads may use one at once. When the server is lost, every pending call
+// fails, with UNAVAILABLE unless the server gave another reason. If the server restarts, the next call reconnects.
+// Programs and values from td_lookup then come back, and other values fail with DATA_LOSS.
 typedef struct td_session td_session;
 
 typedef struct td_connect_options {
-  // unix:PATH or HOST:PORT. The default is $TENSORD_SERVER, or else where tensord listens when given no address.
+  // unix:PATH, HOST:PORT, or "private" for a private server, which td_disconnect stops. The default is $TENSORD_SERVER,
+  // or else this user's running server, or else the machine's service.
   const char *address;
-  // With neither `address` nor $TENSORD_SERVER, starts a private server, which td_disconnect stops.
+  // If no server is named and none is running, starts a private one.
   bool private_by_default;
   // Needed over TCP. The default is $TENSORD_TOKEN_FILE. Nothing is sent until the server has proved who it is: by the
   // fingerprint in the file, by an authority that vouches for its name, or by having the token as its --token-file.
   const char *token_file;
-  const char *name;        // For the server's log. The default is the name of this program.
+  // For `tensorctl ps` and the log. $TENSORD_CLIENT_NAME overrides it. The default is the name of this program.
+  const char *name;
   double timeout_seconds;  // For connecting. The default is 30.
+  bool never_reconnects;   // A lost server ends the session. It then keeps no copy of its programs.
 } td_connect_options;
 
 // A pointer to options may be NULL, here and below. Zero is the default of every option.
@@ -198,6 +202,8 @@ TD_API TD_MUST_USE td_status td_connect(const td_connect_options *options, td_se
 TD_API void td_disconnect(td_session *session);
 // Closes the connection but frees nothing, so other threads may be using the session. Their calls fail with CANCELLED.
 TD_API void td_hang_up(td_session *session);
+// Replaces the name that the session connected with. The server keeps its first 63 bytes.
+TD_API TD_MUST_USE td_status td_set_client_name(td_session *session, const char *name);
 
 // A tensord of this process's own, on a unix socket. It ends when this process does, however that happens, and no
 // sooner: it ignores the signals that a whole job is sent, such as SIGTERM, so the program can still save its arrays.
@@ -268,6 +274,7 @@ typedef struct td_job_info {
   const char *call, *state;
   const char *device, *program;  // May be empty. A program is known by the start of the SHA-256 of its bytes.
   double seconds;
+  const char *function;  // The start of the name that the program was compiled with. May be empty.
 } td_job_info;
 
 typedef struct td_client_info {
@@ -286,6 +293,7 @@ typedef struct td_account_info {
   const char *user;
   const char *memory;  // "host", or the name of a GPU.
   uint64_t held, limit;
+  uint32_t share;  // The user's weight when users compete for compute.
 } td_account_info;
 
 typedef struct td_client_list {
@@ -298,6 +306,27 @@ typedef struct td_client_list {
 TD_API TD_MUST_USE td_status td_list_clients(td_session *session, td_client_list **list);
 // Ends one request of a listed client with ABORTED, or with `request` 0 its connection.
 TD_API TD_MUST_USE td_status td_kill(td_session *session, uint64_t client, uint64_t request);
+// Ends all of a user's connections but this one. NOT_FOUND if there is none.
+TD_API TD_MUST_USE td_status td_kill_user(td_session *session, const char *user);
+
+// docs/operating.md says what each figure counts.
+typedef struct td_user_usage {
+  const char *user;
+  uint64_t runs, compiles;
+  double cpu_seconds, gpu_seconds, compile_seconds;
+  double memory_byte_seconds, gpu_memory_byte_seconds;
+  uint64_t peak_memory_bytes, peak_gpu_memory_bytes;
+} td_user_usage;
+
+typedef struct td_usage_list {
+  size_t count;
+  const td_user_usage *items;
+} td_usage_list;
+
+// What this user has used, or everybody for an operator. Both days count. They are in UTC, and numbered from 0 for
+// 1970-01-01. The list is for td_free.
+TD_API TD_MUST_USE td_status td_get_usage(td_session *session, uint32_t first_day, uint32_t last_day,
+                                          td_usage_list **list);
 
 // ---- Handles and futures ----
 //

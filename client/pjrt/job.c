@@ -47,14 +47,19 @@ static td_status choose_devices(pjrt_client *client, device_numbers *chosen) {
 
 // ---- The others ----
 
-static int integer_option(const pjrt_create_args *args, const char *name, int otherwise) {
+const pjrt_named_value *pjrt_find_option(const pjrt_create_args *args, const char *name, unsigned type) {
   const pjrt_named_value *options = args->options.items;
   for (size_t i = 0; i < args->options.count; i++) {
     pjrt_text found = options[i].name;
-    if (options[i].type != PJRT_INT64 || found.size != strlen(name)) continue;
-    if (memcmp(found.bytes, name, found.size) == 0) return (int)options[i].integer;
+    if (options[i].type != type || found.size != strlen(name)) continue;
+    if (memcmp(found.bytes, name, found.size) == 0) return &options[i];
   }
-  return otherwise;
+  return NULL;
+}
+
+static int integer_option(const pjrt_create_args *args, const char *name, int otherwise) {
+  const pjrt_named_value *option = pjrt_find_option(args, name, PJRT_INT64);
+  return option ? (int)option->integer : otherwise;
 }
 
 static pjrt_text key_of(pjrt_client *client, int process) {

@@ -19,7 +19,7 @@ static td_status find_sharing_client(pjrt_client **client) {
   if (!(*client)->has_private_server) return NULL;
   return td_error(TD_FAILED_PRECONDITION,
                   "names need a server that other processes can reach, and this one has a private server: start "
-                  "tensord, and set TENSORD_SERVER to its address before JAX is first used");
+                  "tensord before JAX is first used, and set TENSORD_SERVER if it is not at the default address");
 }
 
 td_status td_pjrt_publish(const char *name, int device_id, const uint64_t *addresses, const char *const *leaf_names,
@@ -132,4 +132,10 @@ td_status td_pjrt_status(td_pjrt_figures *figures) {
                                report->runs,    report->compiles,   report->cache_hits};
   td_free(report);
   return NULL;
+}
+
+td_status td_pjrt_set_client_name(const char *name) {
+  pjrt_client *client = NULL;
+  TD_TRY(find_client(&client));
+  return td_set_client_name(client->session, name);
 }

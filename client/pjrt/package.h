@@ -34,6 +34,7 @@ typedef struct td_pjrt_figures {
 } td_pjrt_figures;
 
 TD_API TD_MUST_USE td_status td_pjrt_status(td_pjrt_figures *figures);
+TD_API TD_MUST_USE td_status td_pjrt_set_client_name(const char *name);
 
 // ---- Stopping ----
 

@@ -1,18 +1,36 @@
 // Infeed and outfeed.
+#include <inttypes.h>
 #include <math.h>
 
 #include "client/session/answers.h"
 #include "client/session/call.h"
 #include "client/session/infeeds.h"
 #include "client/session/send.h"
-#include "client/session/threads.h"
+#include "client/session/socket.h"
 #include "client/session/wait.h"
 
 static bool has_ended(const td_future *run) {
   return run && run->ready;
 }
 
+// Nobody may take a queue that a restart has emptied for the one that it was. `call->context` is the td_feed_queue.
+static td_status check_queue(td_session *session, const td_client_call *call) {
+  const td_feed_queue *queue = call->context;
+  if (!session->can_reconnect) return NULL;
+  if (queue->run && queue->run->connection != call->connection) return td_server_lost("it restarted");
+  pthread_mutex_lock(&session->lock);
+  td_infeed_state *state = td_infeed_state_of(session, queue->device, queue->channel);
+  bool was_emptied = state && state->was_emptied;
+  if (state) state->was_emptied = false;
+  if (state && !was_emptied) state->may_hold_entries |= !queue->run;
+  pthread_mutex_unlock(&session->lock);
+  if (!was_emptied) return state ? NULL : td_out_of_memory();
+  return td_error(TD_DATA_LOSS, "the server restarted, and what the queue of channel %" PRId64 " held was lost",
+                  queue->channel);
+}
+
 static td_status take_credit(td_session *session, const td_client_call *call) {
+  TD_TRY(check_queue(session, call));
   const td_feed_queue *queue = call->context;
   uint64_t cost = td_feed_cost(call->request.data_bytes);
   double deadline = queue->timeout_seconds > 0 ? td_monotonic_seconds() + queue->timeout_seconds : INFINITY;
@@ -22,7 +40,7 @@ static td_status take_credit(td_session *session, const td_client_call *call) {
          td_monotonic_seconds() < deadline) {
     td_session_wait(session, deadline);
   }
-  td_status status = state ? td_status_clone(session->lost) : td_out_of_memory();
+  td_status status = state ? td_session_check(session, call->connection) : td_out_of_memory();
   if (!status && !td_feed_has_room(state->cost, cost)) {
     status = has_ended(queue->run)
                  ? td_error(TD_ABORTED, "the infeed queue is full, and the run has ended")
@@ -41,8 +59,9 @@ td_status td_infeed_put(td_session *session, td_feed_queue queue, td_literal ent
   Td__TransferToInfeed body = TD__TRANSFER_TO_INFEED__INIT;
   body.queue = &name;
   body.execution = queue.run && queue.for_run_only ? queue.run->id : 0;
-  td_client_call *call = TD_CALL(TRANSFER_TO_INFEED, transfer_to_infeed, &body, .literal = &entry,
-                                 .shape_field = &body.shape, .before_sending = take_credit, .context = &queue);
+  td_client_call *call =
+      TD_CALL(TRANSFER_TO_INFEED, transfer_to_infeed, &body, .literal = &entry, .shape_field = &body.shape,
+              .before_sending = take_credit, .context = &queue, .is_follow_up = queue.run != NULL);
   return td_make_call(session, call, done);
 }
 
@@ -67,7 +86,7 @@ td_status td_infeed_wanted(td_session *session, td_feed_queue queue, td_shape **
   pthread_mutex_lock(&session->lock);
   td_infeed_state *state = td_infeed_state_of(session, queue.device, queue.channel);
   while (state && !has_ended(queue.run) && !is_starving(state, queue.run)) td_session_wait(session, INFINITY);
-  td_status status = state ? td_status_clone(session->lost) : td_out_of_memory();
+  td_status status = state ? td_session_check(session, queue.run->connection) : td_out_of_memory();
   if (!status && !has_ended(queue.run)) {
     wanted_job job = {.proto = state->wanted->shape, .shape = shape};
     status = td_arena_guard(&job.arena, copy_wanted_shape, &job);
@@ -81,7 +100,9 @@ td_status td_infeed_close(td_session *session, td_feed_queue queue) {
   Td__Queue name = td_queue_message(queue);
   Td__CloseInfeed body = TD__CLOSE_INFEED__INIT;
   body.queue = &name;
-  return td_make_call(session, TD_CALL(CLOSE_INFEED, close_infeed, &body), NULL);
+  td_client_call *call = TD_CALL(CLOSE_INFEED, close_infeed, &body, .before_sending = check_queue, .context = &queue,
+                                 .is_follow_up = queue.run != NULL);
+  return td_make_call(session, call, NULL);
 }
 
 static td_status place_entry(td_future *future) {
@@ -108,7 +129,8 @@ td_status td_outfeed_borrow(td_session *session, td_feed_queue queue, td_literal
   if (receipt) *receipt = 0;
   td_client_call *call = TD_CALL(TRANSFER_FROM_OUTFEED, transfer_from_outfeed, &body, .answer = &answer,
                                  .result = entry, .loan = &(td_loan){queue.device, queue.channel, .receipt = receipt},
-                                 .timeout_seconds = queue.timeout_seconds);
+                                 .timeout_seconds = queue.timeout_seconds, .before_sending = check_queue,
+                                 .context = &queue, .is_follow_up = queue.run != NULL);
   return td_make_call(session, call, done);
 }
 
@@ -122,7 +144,7 @@ static td_status send_receipt(td_session *session, td_feed_queue queue, uint64_t
   body.queue = &name;
   body.request = receipt;
   body.declines = declines;
-  return receipt ? td_make_call(session, TD_CALL(RECEIPT, receipt, &body), NULL) : NULL;
+  return receipt ? td_make_call(session, TD_CALL(RECEIPT, receipt, &body, .is_follow_up = true), NULL) : NULL;
 }
 
 td_status td_outfeed_confirm(td_session *session, td_feed_queue queue, uint64_t receipt) {
@@ -136,7 +158,10 @@ td_status td_outfeed_decline(td_session *session, td_feed_queue queue, uint64_t 
 static td_status restart_counts(td_session *session, const td_client_call *call) {
   pthread_mutex_lock(&session->lock);
   for (td_infeed_state *state = session->infeeds; state; state = state->next) {
-    if (state->device == call->request.reset_device->device) state->entries_put = 0;
+    if (state->device != call->request.reset_device->device) continue;
+    state->entries_put = 0;
+    state->name[0] = '\0';
+    state->may_hold_entries = state->was_emptied = false;
   }
   pthread_mutex_unlock(&session->lock);
   return NULL;

@@ -4,6 +4,8 @@
 #include <sys/socket.h>
 #include <utlist.h>
 
+#include "client/session/threads.h"
+
 // The caller's shape may be a compound literal, which does not last until the answer.
 static td_status keep_target(void *context) {
   td_future *future = context;
@@ -60,7 +62,22 @@ void td_session_lose(td_session *session, td_status cause) {
     return;
   }
   session->lost = cause;
+  session->loss_time = td_monotonic_seconds();
+  session->next_check_time = 0;
+  // Any other code means that the connection was ended on purpose, as by a kill or a revoked token.
+  session->has_ended = !session->can_reconnect || td_status_code(cause) != TD_UNAVAILABLE;
   shutdown(session->socket, SHUT_RDWR);  // Wakes the threads that wait on it.
   while (session->pending) td_future_finish(session->pending, td_status_clone(cause));
+  pthread_cond_broadcast(&session->changed);
+}
+
+void td_session_end(td_session *session, td_status cause) {
+  if (session->lost && !session->has_ended) {
+    td_status_free(session->lost);
+    session->lost = cause;
+  } else {
+    td_session_lose(session, cause);
+  }
+  session->has_ended = true;
   pthread_cond_broadcast(&session->changed);
 }

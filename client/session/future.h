@@ -21,6 +21,7 @@ struct td_future {
   const td_answer_type *type;
   void *result;
   td_literal target;  // The caller's memory, for td_download_into. Its shape and list are in the arena.
+  uint64_t connection;
   // The rest is under the session's lock.
   td_arena arena;
   Td__Response *response;
@@ -48,3 +49,5 @@ td_future *td_future_find(td_session *session, uint64_t id);
 void td_future_finish(td_future *future, td_status status);
 // Takes `cause`, and fails every pending call with it.
 void td_session_lose(td_session *session, td_status cause);
+// The same, and the session never reconnects.
+void td_session_end(td_session *session, td_status cause);

@@ -1,6 +1,9 @@
 #include "client/session/infeeds.h"
 
 #include <stdlib.h>
+#include <string.h>
+
+#include "core/base/plain_text.h"
 
 td_infeed_state *td_infeed_state_of(td_session *session, uint32_t device, int64_t channel) {
   td_infeed_state *state = session->infeeds;
@@ -28,6 +31,35 @@ td_status td_handle_feed_event(td_session *session, const Td__Response *event, t
   *arena = (td_arena){.guard = arena->guard};
   state->wanted = event->infeed_wanted;
   return NULL;
+}
+
+void td_infeeds_restart(td_session *session) {
+  for (td_infeed_state *state = session->infeeds; state; state = state->next) {
+    state->was_emptied |= state->may_hold_entries && !state->name[0];
+    state->may_hold_entries = false;
+    state->cost = state->entries_put = 0;
+    state->wanted = NULL;
+  }
+}
+
+td_status td_infeeds_name(td_session *session, td_feed_queue queue, const char *name) {
+  if (!session->can_reconnect) return NULL;
+  pthread_mutex_lock(&session->lock);
+  td_infeed_state *state = td_infeed_state_of(session, queue.device, queue.channel);
+  if (state) {
+    td_copy_start(state->name, sizeof state->name, name);
+    state->was_emptied = false;
+  }
+  pthread_mutex_unlock(&session->lock);
+  return state ? NULL : td_out_of_memory();
+}
+
+void td_infeeds_forget_name(td_session *session, const char *name) {
+  pthread_mutex_lock(&session->lock);
+  for (td_infeed_state *state = session->infeeds; state; state = state->next) {
+    if (strcmp(state->name, name) == 0) state->name[0] = '\0';
+  }
+  pthread_mutex_unlock(&session->lock);
 }
 
 void td_infeeds_free(td_session *session) {

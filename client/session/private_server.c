@@ -189,7 +189,7 @@ static td_status launch(td_private_server *server, td_private_server_options opt
 static td_status wait_until_listening(td_private_server *server) {
   for (double deadline = td_monotonic_seconds() + start_seconds;;) {
     int socket = -1;
-    td_status status = td_dial(server->address, true, start_seconds, &socket);
+    td_status status = td_dial(server->address, TD_OWN_SOCKET, start_seconds, &socket);
     if (!status) {
       close(socket);
       return NULL;

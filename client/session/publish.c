@@ -1,6 +1,8 @@
 // Values and queues by name.
 #include "client/session/answers.h"
 #include "client/session/call.h"
+#include "client/session/infeeds.h"
+#include "client/session/origins.h"
 #include "client/session/send.h"
 #include "client/session/strings.h"
 
@@ -30,13 +32,16 @@ td_status td_publish_queue(td_session *session, const char *name, td_feed_queue 
   body.subject_case = TD__PUBLISH__SUBJECT_QUEUE;
   body.queue = &subject;
   session->shares_queues = true;
-  return publish(session, &body, name, options);
+  TD_TRY(publish(session, &body, name, options));
+  return td_infeeds_name(session, queue, name);
 }
 
 td_status td_unpublish(td_session *session, const char *name) {
   Td__Unpublish body = TD__UNPUBLISH__INIT;
   body.name = (char *)name;
-  return td_make_call(session, TD_CALL(UNPUBLISH, unpublish, &body), NULL);
+  TD_TRY(td_make_call(session, TD_CALL(UNPUBLISH, unpublish, &body), NULL));
+  td_infeeds_forget_name(session, name);
+  return NULL;
 }
 
 static td_published describe(const Td__PublishedList__Item *item) {
@@ -53,14 +58,23 @@ static td_published describe(const Td__PublishedList__Item *item) {
                         .metadata = item->metadata};
 }
 
+typedef struct found_name {
+  td_published **about;  // May be NULL.
+  uint64_t version;
+  uint32_t device;
+} found_name;
+
 static td_status deliver_item(td_future *future) {
+  found_name *found = future->result;
   const Td__PublishedList *list = future->response->published;
   if (list->n_items != 1) return td_error(TD_INTERNAL, "the server described %zu names for one", list->n_items);
   td_published about = describe(list->items[0]);
   const td_shape *shape = NULL;
   if (!about.is_queue) TD_TRY(td_shape_from_proto(&future->arena, list->items[0]->shape, &shape));
   if (shape) about.shape = *shape;
-  if (future->result) *(td_published **)future->result = td_answer_from(&future->arena, &about, sizeof about);
+  found->version = list->items[0]->version;
+  found->device = about.device;
+  if (found->about) *found->about = td_answer_from(&future->arena, &about, sizeof about);
   return NULL;
 }
 
@@ -68,7 +82,12 @@ static td_status look_up(td_session *session, Td__Lookup *body, const char *name
   static const td_answer_type answer = {TD__RESPONSE__BODY_PUBLISHED, NULL, deliver_item};
   body->name = (char *)name;
   if (about) *about = NULL;
-  return td_make_call(session, TD_CALL(LOOKUP, lookup, body, .answer = &answer, .result = about), NULL);
+  found_name found = {about};
+  td_client_call *call = TD_CALL(LOOKUP, lookup, body, .answer = &answer, .result = &found);
+  TD_TRY(td_make_call(session, call, NULL));
+  if (body->target_case == TD__LOOKUP__TARGET_HANDLE)
+    td_origins_note_lookup(session, call, found.version, found.device);
+  return NULL;
 }
 
 td_status td_lookup(td_session *session, const char *name, td_handle *value, td_published **about) {
@@ -93,7 +112,7 @@ td_status td_attach_queue(td_session *session, const char *name, int64_t channel
   session->shares_queues = true;
   *queue = (td_feed_queue){about->device, channel};
   td_free(about);
-  return NULL;
+  return td_infeeds_name(session, *queue, name);
 }
 
 typedef struct listing {

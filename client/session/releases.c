@@ -11,17 +11,17 @@ enum { FIRST_CAPACITY = 512 };
 static const double release_delay_seconds = 10e-3;
 
 // Sends the frees that no request has taken along. It looks again at intervals for as long as the session is busy,
-// so that td_release need not wake it.
+// so that a free need not wake it.
 static void *send_late_releases(void *context) {
   td_session *session = context;
   td_releases *releases = &session->releases;
   pthread_mutex_lock(&session->lock);
-  while (!session->lost) {
+  while (!session->has_ended) {
     uint64_t turns = session->turns_taken;
     td_wait_on(&releases->wake, &session->lock, td_monotonic_seconds() + release_delay_seconds);
     if (releases->count || releases->loans) td_session_send_releases(session);
     releases->sender_asleep = turns == session->turns_taken;
-    while (releases->sender_asleep && !session->lost) td_wait_on(&releases->wake, &session->lock, INFINITY);
+    while (releases->sender_asleep && !session->has_ended) td_wait_on(&releases->wake, &session->lock, INFINITY);
   }
   pthread_mutex_unlock(&session->lock);
   return NULL;
@@ -38,8 +38,7 @@ static void send_soon(td_session *session) {
 }
 
 // Without memory to note the handle, it stays on the server until the session ends.
-void td_release(td_session *session, td_handle handle) {
-  if (!handle) return;
+void td_release_soon(td_session *session, td_handle handle) {
   td_releases *releases = &session->releases;
   pthread_mutex_lock(&session->lock);
   if (releases->count == releases->capacity && !session->lost) {

@@ -125,10 +125,13 @@ static uint8_t fill_slot(td_session *session, td_pieces *data, size_t *bytes) {
   return slot;
 }
 
-td_status td_session_send(td_session *session, uint64_t id, td_bytes message, td_pieces *data) {
+td_status td_session_check(const td_session *session, uint64_t connection) {
+  return connection == session->restarts ? td_status_clone(session->lost) : td_server_lost("it restarted");
+}
+
+static td_status send_frames(td_session *session, uint64_t id, td_bytes message, td_pieces *data) {
   bool written = false;
   size_t left = td_pieces_bytes_left(data);
-  pthread_mutex_lock(&session->lock);
   do {
     uint8_t prefix[TD_FRAME_PREFIX_BYTES];
     struct iovec parts[3 + PIECES_PER_FRAME];
@@ -149,7 +152,15 @@ td_status td_session_send(td_session *session, uint64_t id, td_bytes message, td
     if (payload) session->data_sent += payload;
     left -= payload;
   } while (left && written);
-  td_status status = written ? NULL : td_status_clone(session->lost);
+  return written ? NULL : td_status_clone(session->lost);
+}
+
+td_status td_session_send(td_session *session, uint64_t connection, uint64_t id, td_bytes message, td_pieces *data) {
+  pthread_mutex_lock(&session->lock);
+  session->senders++;
+  td_status status = td_session_check(session, connection);
+  if (!status) status = send_frames(session, id, message, data);
+  session->senders--;
   pthread_mutex_unlock(&session->lock);
   return status;
 }

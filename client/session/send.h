@@ -5,7 +5,10 @@
 #include "proto/service.pb-c.h"
 
 // Sends a packed Request and its data. The batched ones go first. Takes the lock.
-TD_MUST_USE td_status td_session_send(td_session *session, uint64_t id, td_bytes message, td_pieces *data);
+TD_MUST_USE td_status td_session_send(td_session *session, uint64_t connection, uint64_t id, td_bytes message,
+                                      td_pieces *data);
+// Needs the lock. Fails unless the connection of this number is the present one, and is open.
+TD_MUST_USE td_status td_session_check(const td_session *session, uint64_t connection);
 // Only the batched ones. Needs the lock.
 void td_session_send_releases(td_session *session);
 

@@ -4,6 +4,7 @@
 #include <pthread.h>
 
 #include "client/session/tls.h"
+#include "core/wire/listener_check.h"
 #include "core/wire/ring.h"
 
 typedef struct td_inbox {
@@ -33,6 +34,29 @@ typedef struct td_releases {
   bool sender_started, sender_asleep;
 } td_releases;
 
+struct td_device_list {
+  size_t count;
+  const td_device_description *items;
+};
+
+// All that it takes to connect, and to do so again.
+typedef struct td_contact {
+  td_address_text address;
+  td_socket_kind socket_kind;
+  td_token token;
+  char name[256];
+  double timeout_seconds;
+} td_contact;
+
+// How to make handles again after a restart.
+typedef struct td_origins {
+  pthread_mutex_t lock;  // Taken before the session's.
+  struct td_origin *held;
+  size_t value_count;  // Among those.
+} td_origins;
+
+// A session has one connection at a time, and another after each restart of the server. The socket and its TLS are
+// replaced only while no thread sends or reads.
 struct td_session {
   int socket;
   td_session_tls *tls;  // May be NULL. What it points to is under the lock.
@@ -43,9 +67,21 @@ struct td_session {
   _Atomic bool shares_queues;  // It has published or attached one.
   bool defaults_to_tf32;       // For all its programs. Set before any is compiled.
 
+  bool can_reconnect;
+  _Atomic uint64_t restarts;          // Numbers its connections, from 0.
+  _Atomic uint64_t last_lost_handle;  // `last_id` at the last restart.
+  _Atomic double next_check_time;     // Until then, new work takes the connection to be open.
+  pthread_mutex_t reconnecting;       // Held by the thread that reconnects, and taken before any other lock.
+  uint64_t server_id;                 // Under that lock.
+  td_origins origins;
+
   pthread_mutex_t lock;  // Over all that follows. Never held while waiting on the socket.
   pthread_cond_t changed;
+  td_contact contact;
   td_status lost;
+  double loss_time;
+  bool has_ended;  // It is lost for good.
+  size_t senders;  // Threads that are in the middle of a request.
   td_future *pending;
   td_future *announced;  // Those that are ready and have a tag.
   struct td_infeed_state *infeeds;

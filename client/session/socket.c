@@ -12,7 +12,6 @@
 #include "core/base/arena.h"
 #include "core/wire/address.h"
 #include "core/wire/frame.h"
-#include "core/wire/listener_check.h"
 
 // A silent TCP peer is given up after about a minute.
 enum { KEEPALIVE_IDLE_SECONDS = 30, KEEPALIVE_INTERVAL_SECONDS = 10, KEEPALIVE_PROBES = 3, SILENCE_MS = 60000 };
@@ -31,10 +30,11 @@ static int open_connected(const struct sockaddr *address, socklen_t size, double
   return -1;
 }
 
-static td_status dial_unix(const td_address *address, bool own_user, double seconds, int *socket) {
+static td_status dial_unix(const td_address *address, td_socket_kind kind, double seconds, int *socket) {
+  TD_TRY(td_check_socket_file(address->local.sun_path, kind));
   *socket = open_connected((const struct sockaddr *)&address->local, sizeof address->local, seconds);
   if (*socket < 0) return td_error(errno == EACCES ? TD_PERMISSION_DENIED : TD_UNAVAILABLE, "%s", strerror(errno));
-  td_status status = td_check_listener(*socket, address->local.sun_path, own_user);
+  td_status status = td_check_listener(*socket, address->local.sun_path, kind);
   if (status) {
     close(*socket);
     *socket = -1;
@@ -67,11 +67,11 @@ static td_status dial_tcp(const td_address *address, double seconds, int *socket
   return NULL;
 }
 
-td_status td_dial(const char *address, bool own_user, double seconds, int *socket) {
+td_status td_dial(const char *address, td_socket_kind kind, double seconds, int *socket) {
   *socket = -1;
   td_address parsed;
   TD_TRY(td_address_parse(address, &parsed));
-  return parsed.is_unix ? dial_unix(&parsed, own_user, seconds, socket) : dial_tcp(&parsed, seconds, socket);
+  return parsed.is_unix ? dial_unix(&parsed, kind, seconds, socket) : dial_tcp(&parsed, seconds, socket);
 }
 
 td_status td_server_lost(const char *how) {

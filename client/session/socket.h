@@ -5,11 +5,11 @@
 
 #include "client/session/threads.h"
 #include "core/base/status.h"
+#include "core/wire/listener_check.h"
 #include "core/wire/ring.h"
 
-// Makes a connected socket. A unix socket that another user may have planted is refused, and with `own_user` any
-// but this user's and root's.
-TD_MUST_USE td_status td_dial(const char *address, bool own_user, double seconds, int *socket);
+// Makes a connected socket. A unix socket that another user may have planted is refused.
+TD_MUST_USE td_status td_dial(const char *address, td_socket_kind kind, double seconds, int *socket);
 // It does not wait: `*got` is 0 if nothing has come. A ring that the server passes goes to `ring`, unless that is NULL.
 TD_MUST_USE td_status td_socket_read(int socket, td_ring *ring, struct iovec place, size_t *got);
 TD_MUST_USE td_status td_server_lost(const char *how);

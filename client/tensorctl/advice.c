@@ -44,8 +44,7 @@ static const char *advise_on_silence(const ctl_options *options) {
   const char *variable = getenv("TENSORD_SERVER");
   if (options->server) return "Check that tensord is running, and that this is an address that it has in --listen.";
   if (variable && *variable) return "That address is from TENSORD_SERVER. Start tensord there, or change or unset it.";
-  return "Start a server with `tensord &`, or name one with --server or TENSORD_SERVER.\n"
-         "The systemd service is at unix:/run/tensord/tensord.sock.";
+  return "Start a server with `tensord &`, or name one with --server or TENSORD_SERVER.";
 }
 
 static const char *find_advice(td_code code, const char *message, const ctl_options *options, ctl_command command) {

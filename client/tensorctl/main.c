@@ -11,10 +11,10 @@
 #include "core/cli/command_line.h"
 
 static td_status (*const commands[CTL_COMMAND_COUNT])(ctl_job *job) = {
-    [CTL_STATUS] = ctl_status,   [CTL_RUN] = ctl_run,   [CTL_BENCH] = ctl_bench, [CTL_PROFILE] = ctl_profile,
-    [CTL_EXPLAIN] = ctl_explain, [CTL_PUT] = ctl_put,   [CTL_GET] = ctl_get,     [CTL_LS] = ctl_ls,
-    [CTL_RM] = ctl_rm,           [CTL_FEED] = ctl_feed, [CTL_PS] = ctl_ps,       [CTL_TOP] = ctl_top,
-    [CTL_KILL] = ctl_kill,
+    [CTL_STATUS] = ctl_status,   [CTL_RUN] = ctl_run,     [CTL_BENCH] = ctl_bench, [CTL_PROFILE] = ctl_profile,
+    [CTL_EXPLAIN] = ctl_explain, [CTL_PUT] = ctl_put,     [CTL_GET] = ctl_get,     [CTL_LS] = ctl_ls,
+    [CTL_RM] = ctl_rm,           [CTL_FEED] = ctl_feed,   [CTL_PS] = ctl_ps,       [CTL_TOP] = ctl_top,
+    [CTL_KILL] = ctl_kill,       [CTL_USAGE] = ctl_usage,
 };
 
 static td_status obey(ctl_options *options, const td_invocation *invocation) {

@@ -22,6 +22,10 @@ typedef struct td_address_text {
   char text[512];
 } td_address_text;
 td_address_text td_default_address(void);
+// As packaging/tensord.service.in has it.
+#define TD_SERVICE_ADDRESS "unix:/run/tensord/tensord.sock"
+// What a client is given in place of an address, so that it starts a private server.
+#define TD_PRIVATE_ADDRESS "private"
 
 bool td_is_loopback(const struct sockaddr *address);
 

@@ -59,18 +59,31 @@ static bool is_protected(const char *path, int *links_left) {
   return is_protected(target[start] == '/' ? target + start : target, links_left);
 }
 
-td_status td_check_listener(int socket, const char *path, bool own_user) {
+static bool is_believed(uid_t uid, td_socket_kind kind) {
+  return is_own(uid) || is_expected(uid) || (kind != TD_OWN_SOCKET && is_service(uid));
+}
+
+static td_status refuse(uid_t uid) {
+  return td_error(TD_PERMISSION_DENIED,
+                  "the socket belongs to another user, whose uid is %u, and nothing shows that it is the server you "
+                  "mean; if it is, set TENSORD_SERVER_UID=%u",
+                  uid, uid);
+}
+
+td_status td_check_socket_file(const char *path, td_socket_kind kind) {
+  struct stat entry;
+  if (kind == TD_NAMED_SOCKET) return NULL;
+  if (lstat(path, &entry) == 0) return is_believed(entry.st_uid, kind) ? NULL : refuse(entry.st_uid);
+  return td_error(errno == EACCES ? TD_PERMISSION_DENIED : TD_UNAVAILABLE, "%s", strerror(errno));
+}
+
+td_status td_check_listener(int socket, const char *path, td_socket_kind kind) {
   struct ucred peer;
   if (getsockopt(socket, SOL_SOCKET, SO_PEERCRED, &peer, &(socklen_t){sizeof peer}) != 0) {
     return td_error(TD_UNAVAILABLE, "cannot tell who listens there: %s", strerror(errno));
   }
-  if (is_own(peer.uid) || is_expected(peer.uid)) return NULL;
-  bool may_be_shared = !own_user && strcmp(path, td_default_address().text + strlen("unix:")) != 0;
-  if (may_be_shared &&
-      (is_shared_with_group(path, peer.uid) || is_protected(path, &(int){MOST_LINKS}) || is_service(peer.uid)))
-    return NULL;
-  return td_error(TD_PERMISSION_DENIED,
-                  "the socket belongs to another user, whose uid is %u, and nothing shows that it is the server you "
-                  "mean; if it is, set TENSORD_SERVER_UID=%u",
-                  peer.uid, peer.uid);
+  if (strcmp(path, td_default_address().text + strlen("unix:")) == 0 && kind == TD_NAMED_SOCKET) kind = TD_OWN_SOCKET;
+  if (is_believed(peer.uid, kind)) return NULL;
+  if (kind != TD_NAMED_SOCKET) return refuse(peer.uid);
+  return is_shared_with_group(path, peer.uid) || is_protected(path, &(int){MOST_LINKS}) ? NULL : refuse(peer.uid);
 }

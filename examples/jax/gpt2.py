@@ -130,7 +130,7 @@ def main() -> None:
     os.environ["JAX_PLATFORMS"] = "tensord,cpu"
     jax.config.update("jax_platforms", "tensord,cpu")
     with ExitStack() as stack:
-        if not os.environ.get("TENSORD_SERVER"):
+        if os.environ.get("TENSORD_SERVER", "") in ("", "private"):
             os.environ["TENSORD_SERVER"] = stack.enter_context(tensord.private_server())
         name = f"gpt2-example-{os.getpid()}"
         tensord.publish(name, read_weights(folder))

@@ -57,7 +57,7 @@ def test_server_options() -> None:
 def test_protocol_numbers() -> None:
     rows = re.findall(r"\| (\d+) \| `(\w+)` ", (ROOT / "docs/protocol.md").read_text())
     numbers = numbers_in_header("td_type") | numbers_in_header("td_code")
-    del numbers["UNKNOWN"], numbers["DATA_LOSS"]  # The server has no use for these.
+    del numbers["UNKNOWN"]  # The server has no use for it.
     assert {name.upper(): int(number) for number, name in rows} == numbers
 
 

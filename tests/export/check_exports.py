@@ -34,6 +34,7 @@ class Runner:
 
     def run(self, program: Path, device: str) -> subprocess.CompletedProcess[str]:
         command = [self.tensorctl, "run", program, *self.inputs, "--device", device, "--out", self.folder]
+        command += ["--server", "private"]
         return subprocess.run([str(word) for word in command], capture_output=True, text=True, check=False)
 
     def check_results(self, function: Function, platform: str) -> None:

@@ -119,7 +119,7 @@ static void call(int peer, td_bytes request) {
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size) {
   if (!size) return 0;
   int peer = -1;
-  must(td_dial(address, true, 10, &peer));
+  must(td_dial(address, TD_OWN_SOCKET, 10, &peer));
   call(peer, hello);
   if (data[0] % 2 == 0) call(peer, compile);
   send(peer, data + 1, size - 1, MSG_NOSIGNAL);

@@ -50,7 +50,12 @@ def sources() -> Iterator[Path]:
 
 
 def bare_environment(home: Path, programs: Path) -> dict[str, str]:
-    return {"HOME": str(home), "PATH": f"{programs}:/usr/bin:/bin", "CUDA_VISIBLE_DEVICES": ""}
+    return {
+        "HOME": str(home),
+        "PATH": f"{programs}:/usr/bin:/bin",
+        "CUDA_VISIBLE_DEVICES": "",
+        "TENSORD_SERVER": "private",
+    }
 
 
 @contextmanager

@@ -7,7 +7,7 @@ import pytest
 import tensord
 
 SIMULATOR = Path(tensord.__file__).parents[3] / "tests" / "simulator"
-ON_GPU = {"TENSORD_SERVER": "", "TENSORD_DEVICES": "cuda", "LD_LIBRARY_PATH": str(SIMULATOR)}
+ON_GPU = {"TENSORD_SERVER": "private", "TENSORD_DEVICES": "cuda", "LD_LIBRARY_PATH": str(SIMULATOR)}
 
 pytestmark = pytest.mark.skipif(not (SIMULATOR / "libcudart.so.13").exists(), reason="needs the simulator")
 

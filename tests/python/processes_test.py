@@ -29,13 +29,13 @@ def test_it_is_the_backend_only_when_asked_for(python: Python) -> None:
 
 def test_without_an_address_it_starts_a_server_of_its_own(python: Python) -> None:
     script = "import tensord; print(jax.devices(), jnp.arange(4).sum(), tensord.status().clients)"
-    output = python(script, TENSORD_SERVER="", TENSORD_DEVICES="interpreter")
+    output = python(script, TENSORD_SERVER="private", TENSORD_DEVICES="interpreter")
     assert output == "[TensordDevice(id=0, kind=interpreter:0)] 6 0"
 
 
 def test_names_are_refused_on_a_server_that_nobody_else_can_reach(python: Python) -> None:
     uses = "(lambda: tensord.publish('x', 1), lambda: tensord.lookup('x'), lambda: tensord.unpublish('x'))"
-    output = python(f"{SHOW_ERROR}\nimport tensord\nfor use in {uses}: show_error(use)", TENSORD_SERVER="")
+    output = python(f"{SHOW_ERROR}\nimport tensord\nfor use in {uses}: show_error(use)", TENSORD_SERVER="private")
     assert output.count("set TENSORD_SERVER") == 3
 
 

@@ -48,6 +48,8 @@ static pid_t spawn(const char *output_name, const char *log_name, const char *co
   if (pid == 0) {
     prctl(PR_SET_PDEATHSIG, SIGKILL);
     setenv("XDG_RUNTIME_DIR", folder, 1);
+    setenv("XDG_CONFIG_HOME", path_of("config home"), 1);
+    setenv("XDG_STATE_HOME", path_of("state home"), 1);
     dup2(output_name ? open(path_of(output_name), O_WRONLY | O_CREAT | O_TRUNC, 0600) : log, STDOUT_FILENO);
     dup2(log, STDERR_FILENO);
     execv(arguments[0], (char **)arguments);
@@ -84,12 +86,32 @@ bool try_connecting(void) {
   return !status;
 }
 
+static const char **last_flags;
+
+void start_server_again(void) {
+  td_disconnect(session);
+  server_pid = spawn_server("log", last_flags);
+  AWAIT(try_connecting());
+}
+
 void start_server(const char *const *flags) {
   const char *all[30] = {"--listen", server_address()};
   for (size_t i = 0; flags && flags[i]; i++) all[2 + i] = flags[i];
-  td_disconnect(session);
-  server_pid = spawn_server("log", all);
-  AWAIT(try_connecting());
+  last_flags = TD_COPY(&arena, const char *, all, TD_COUNT(all));
+  start_server_again();
+}
+
+void end_server(int signal_number) {
+  for (const char **flag = last_flags; *flag; flag++) {
+    if (strcmp(*flag, "127.0.0.1:0") == 0) *flag = tcp_address();
+  }
+  kill(server_pid, signal_number);
+  ck_assert_int_eq(wait_for_exit(server_pid), signal_number == SIGKILL ? 128 + SIGKILL : 0);
+}
+
+void restart_server(int signal_number) {
+  end_server(signal_number);
+  start_server_again();
 }
 
 int run_token_command(const char *output_name, const char *const *words) {

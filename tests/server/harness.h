@@ -34,6 +34,11 @@ int wait_for_exit(pid_t pid);
 // Listens on `server_address()`, and has `session` connected when this returns.
 void start_server(const char *const *flags);
 void stop_server(void);
+// Ends it with the signal, and starts it again with the same flags and port. `session` is a new one.
+void restart_server(int signal_number);
+// The two halves of that.
+void end_server(int signal_number);
+void start_server_again(void);
 // Sets `session`.
 bool try_connecting(void);
 const char *server_address(void);

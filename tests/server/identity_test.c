@@ -198,7 +198,7 @@ START_TEST(a_socket_that_anybody_could_have_made_is_refused) {
     ck_assert_int_eq(read(accept(listener, NULL, NULL), &(char){0}, 1), 0);
     setenv("TENSORD_SERVER_UID", "54322", 1);
   }
-  ASSERT_OK(td_dial(address, false, 10, &peer));
+  ASSERT_OK(td_dial(address, TD_NAMED_SOCKET, 10, &peer));
   ck_assert(seteuid(0) == 0 && setegid(0) == 0);
 }
 

@@ -33,7 +33,7 @@ Td__Request *download_request(uint64_t handle) {
 
 int dial_to(const char *address) {
   int peer = -1;
-  ASSERT_OK(td_dial(address, false, 100, &peer));
+  ASSERT_OK(td_dial(address, TD_NAMED_SOCKET, 100, &peer));
   return peer;
 }
 

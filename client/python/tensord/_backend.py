@@ -2,6 +2,7 @@
 
 import atexit
 import os
+import sys
 from typing import NoReturn
 
 import jax
@@ -49,6 +50,15 @@ class _CallbackStopper:
             library().td_pjrt_stop_callbacks()
 
 
+def _client_options() -> dict[str, str]:
+    """Names the client after its script or module. The arguments are left out, since they may hold secrets."""
+    module = getattr(sys.modules.get("__main__"), "__spec__", None)
+    name = module.name.removesuffix(".__main__") if module else ""
+    if name in ("", "__main__"):
+        name = os.path.basename(sys.argv[0]) if sys.argv else ""
+    return {} if name in ("", "-", "-c") else {"client_name": name.encode(errors="replace").decode()}
+
+
 def register() -> None:
     if jax.__version_info__ < OLDEST_JAX:
         _refuse_this_jax("it is too old")
@@ -64,7 +74,7 @@ def register() -> None:
         from tensord import _compiling, _dlpack, _loops, _lowering, _platforms, _stopping
 
         xla_bridge._nonexperimental_plugins.add(PLATFORM)  # Or else JAX warns at each start.
-        xla_bridge.register_plugin(PLATFORM, library_path=str(PATH))
+        xla_bridge.register_plugin(PLATFORM, library_path=str(PATH), options=_client_options)
         _lowering.register(PLATFORM)
         for part in (_compiling, _dlpack, _platforms, _loops, _stopping):
             part.register()

@@ -73,6 +73,7 @@ _SIGNATURES: dict[str, tuple[Any, ...]] = {
     "td_pjrt_adopt": (None, POINTER(Leaf)),
     "td_pjrt_end_lookup": (None, POINTER(Found)),
     "td_pjrt_status": (_STATUS, POINTER(c_uint64)),
+    "td_pjrt_set_client_name": (_STATUS, c_char_p),
     "td_pjrt_cancel": (_STATUS,),
     "td_pjrt_abandon_reads": (_STATUS, c_uint64, POINTER(c_uint64), c_size_t),
     "td_pjrt_get_progress": (None, POINTER(Progress)),

@@ -1,11 +1,11 @@
-"""Starting a server, and asking how it is."""
+"""Starting a server, asking how it is, and telling it who this is."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
 from ctypes import c_uint64, c_void_p
 from typing import NamedTuple
 
-from tensord._library import ServerOptions, c_strings, connected_devices, library
+from tensord._library import ServerOptions, c_string, c_strings, connected_devices, library
 
 
 class Status(NamedTuple):
@@ -23,6 +23,12 @@ def status() -> Status:
     figures = (c_uint64 * len(Status._fields))()
     library().td_pjrt_status(figures)
     return Status(*figures)
+
+
+def set_client_name(name: str) -> None:
+    """What `tensorctl ps` and the server's log call this process from now on, in place of its script."""
+    connected_devices()
+    library().td_pjrt_set_client_name(c_string(name))
 
 
 @contextmanager

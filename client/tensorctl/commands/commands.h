@@ -16,3 +16,4 @@ TD_MUST_USE td_status ctl_feed(ctl_job *job);
 TD_MUST_USE td_status ctl_ps(ctl_job *job);
 TD_MUST_USE td_status ctl_top(ctl_job *job);
 TD_MUST_USE td_status ctl_kill(ctl_job *job);
+TD_MUST_USE td_status ctl_usage(ctl_job *job);

@@ -11,9 +11,10 @@ static json_t *client_json(td_arena *arena, const td_client_info *client) {
   json_t *jobs = json_array();
   for (size_t i = 0; i < client->job_count; i++) {
     const td_job_info *job = &client->jobs[i];
-    json_array_append_new(jobs, json_pack("{sI ss ss ss ss sf}", "request", (json_int_t)job->request, "call", job->call,
-                                          "state", job->state, "device", job->device, "program",
-                                          td_plain_text(arena, job->program), "seconds", job->seconds));
+    json_array_append_new(
+        jobs, json_pack("{sI ss ss ss ss ss sf}", "request", (json_int_t)job->request, "call", job->call, "state",
+                        job->state, "device", job->device, "program", td_plain_text(arena, job->program), "function",
+                        td_plain_text(arena, job->function), "seconds", job->seconds));
   }
 #define COUNTER(name) #name, (json_int_t)client->name
   return json_pack("{sI ss ss ss sI sf sf sI sI sI sI so}", "client", (json_int_t)client->number, "user", user, "name",
@@ -30,10 +31,10 @@ static td_status print_clients_json(ctl_job *job) {
   }
   for (size_t i = 0; i < job->clients->account_count; i++) {
     const td_account_info *account = &job->clients->accounts[i];
-    json_array_append_new(
-        json_object_get(job->json, "accounts"),
-        json_pack("{ss ss sI sI}", "user", td_plain_text(&job->arena, account->user), "memory", account->memory, "held",
-                  (json_int_t)account->held, "limit", (json_int_t)account->limit));
+    json_array_append_new(json_object_get(job->json, "accounts"),
+                          json_pack("{ss ss sI sI sI}", "user", td_plain_text(&job->arena, account->user), "memory",
+                                    account->memory, "held", (json_int_t)account->held, "limit",
+                                    (json_int_t)account->limit, "share", (json_int_t)account->share));
   }
   return ctl_print_json(json_incref(job->json));
 }

@@ -58,10 +58,11 @@ static td_status draw(void *context) {
          td_plain_text(arena, report->version), ctl_duration(report->uptime_seconds).text, report->clients,
          td_size(report->live_bytes).text, report->runs, report->compiles, report->cache_hits);
   ctl_table accounts = {0}, clients = {0};
-  CTL_ROW(arena, &accounts, "USER", "MEMORY", ">HELD", ">LIMIT");
+  CTL_ROW(arena, &accounts, "USER", "MEMORY", ">HELD", ">LIMIT", ">SHARE");
   for (size_t i = 0; i < list->account_count; i++) {
     const td_account_info *at = &list->accounts[i];
-    CTL_ROW(arena, &accounts, at->user, at->memory, td_size(at->held).text, td_size(at->limit).text);
+    CTL_ROW(arena, &accounts, at->user, at->memory, td_size(at->held).text, td_size(at->limit).text,
+            ctl_number(arena, at->share));
   }
   ctl_print_table_within(arena, &accounts, account_rows, width);
   putchar('\n');

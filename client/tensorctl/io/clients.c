@@ -10,7 +10,8 @@ const char *ctl_client_origin(td_arena *arena, const td_client_info *client) {
 
 const char *ctl_describe_work(td_arena *arena, const td_job_info *job) {
   td_text text = {0};
-  td_text_printf(arena, &text, "%s%s%s", job->call, job->program[0] ? " " : "", job->program);
+  td_text_printf(arena, &text, "%s%s%s", job->call, job->function[0] ? " " : "", job->function);
+  if (job->program[0]) td_text_printf(arena, &text, " %s", job->program);
   td_text_printf(arena, &text, "%s%s: %s, %s", job->device[0] ? " on " : "", job->device, job->state,
                  ctl_duration(job->seconds).text);
   return text.items;

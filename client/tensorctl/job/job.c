@@ -1,6 +1,10 @@
 #include "client/tensorctl/job/job.h"
 
+#include <stdlib.h>
+#include <string.h>
+
 #include "client/tensorctl/io/progress.h"
+#include "core/wire/address.h"
 
 typedef struct task {
   td_status (*command)(ctl_job *job);
@@ -20,7 +24,8 @@ td_status ctl_do_job(const ctl_options *options, td_status (*command)(ctl_job *j
   if (job->archive) zip_discard(job->archive);
   ctl_draft_close(&job->output);
   status = ctl_out_close(&job->out, status);
-  void *answers[] = {job->info, job->report, job->published, job->names, job->clients, job->earlier_clients};
+  void *answers[] = {job->info,    job->report,          job->published, job->names,
+                     job->clients, job->earlier_clients, job->usage};
   for (size_t i = 0; i < TD_COUNT(answers); i++) td_free(answers[i]);
   td_literal_free(job->literal);
   json_decref(job->json);
@@ -31,7 +36,12 @@ td_status ctl_do_job(const ctl_options *options, td_status (*command)(ctl_job *j
 
 td_status ctl_connect(ctl_job *job, bool private_by_default) {
   const ctl_options *options = job->options;
-  td_connect_options how = {options->server, private_by_default, options->token_file};
+  const char *address = options->server ? options->server : getenv("TENSORD_SERVER");
+  if (!private_by_default && address && strcmp(address, TD_PRIVATE_ADDRESS) == 0) {
+    return td_error(TD_FAILED_PRECONDITION, "this needs a running server, but %s asks for a private one",
+                    options->server ? "--server" : "TENSORD_SERVER");
+  }
+  td_connect_options how = {options->server, private_by_default, options->token_file, .never_reconnects = true};
   ctl_show_wait("connecting");
   TD_TRY(ctl_end_progress(td_connect(&how, &job->session)));
   return options->device ? td_find_device(job->session, options->device, &job->device) : NULL;

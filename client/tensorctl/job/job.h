@@ -22,6 +22,7 @@ typedef struct ctl_job {
   td_published *published;
   td_published_list *names;
   td_client_list *clients, *earlier_clients;
+  td_usage_list *usage;
   td_literal *literal;
   json_t *json;
   FILE *input;
@@ -31,7 +32,7 @@ typedef struct ctl_job {
 } ctl_job;
 
 TD_MUST_USE td_status ctl_do_job(const ctl_options *options, td_status (*command)(ctl_job *job));
-// Sets the session and the device. With `private_by_default`, starts a server if none is named.
+// Sets the session and the device. With `private_by_default`, starts a server if none is named or running.
 TD_MUST_USE td_status ctl_connect(ctl_job *job, bool private_by_default);
 // As --device takes it.
 const char *ctl_device_name(ctl_job *job, uint32_t device);

@@ -3,6 +3,7 @@
 #include <math.h>
 #include <stdlib.h>
 #include <string.h>
+#include <time.h>
 
 #include "client/tensorctl/io/graphviz.h"
 #include "core/base/types.h"
@@ -13,7 +14,17 @@ enum { MOST_ROUNDS = 10000000 };
 
 static td_status parse_address(td_given_option given) {
   *(const char **)given.field = given.text;
-  return td_address_parse(given.text, &(td_address){0});
+  return strcmp(given.text, TD_PRIVATE_ADDRESS) == 0 ? NULL : td_address_parse(given.text, &(td_address){0});
+}
+
+static td_status parse_date(td_given_option given) {
+  struct tm date = {0};
+  const char *end = strptime(given.text, "%Y-%m-%d", &date);
+  int day_of_month = date.tm_mday;
+  time_t seconds = timegm(&date);
+  *(ctl_date *)given.field = (ctl_date){true, (uint32_t)(seconds / CTL_DAY_SECONDS)};
+  if (end && !*end && seconds >= 0 && date.tm_mday == day_of_month) return NULL;
+  return td_invalid("'%s' is not a date such as 2027-01-31", given.text);
 }
 
 static td_status parse_type(td_given_option given) {
@@ -99,10 +110,15 @@ static const td_subcommand commands[CTL_COMMAND_COUNT] = {
                  "Shows the busiest clients and each user's memory, anew every second.",
                  {"tensorctl top --count 1"}},
     [CTL_KILL] = {"kill",
-                  "CLIENT[:REQUEST]...",
-                  "Ends a client's connection, or one of its requests.",
+                  "CLIENT[:REQUEST]|USER...",
+                  "Ends a client's connection, one of its requests, or all of a user's clients.",
                   {"tensorctl kill 12"},
-                  "`ps` shows the numbers."},
+                  "`ps` shows the numbers. Write user:NAME for a user whose name begins with a digit."},
+    [CTL_USAGE] = {"usage",
+                   "",
+                   "Shows your compute, memory and compiles over a period.",
+                   {"tensorctl usage --days 7", "tensorctl usage --since 2027-01-01 --until 2027-01-31 --json"},
+                   "An operator sees everybody's. Days are in UTC."},
 };
 
 #define OF(command) (1U << CTL_##command)
@@ -128,8 +144,8 @@ static const td_option rows[] = {
      "infeed and outfeed use this published queue, which is made if need be", .excludes = "infeed"},
     {"runs", "N", OF(BENCH) | OF(PROFILE), td_parse_count, AT(runs), "how many runs to time", "10", 1, MOST_ROUNDS},
     {"trace", "FILE", OF(PROFILE), td_parse_text, AT(trace), "write the fastest run as a trace that Perfetto opens"},
-    {"json", NULL, OF(STATUS) | OF(BENCH) | OF(PROFILE) | OF(EXPLAIN) | OF(LS) | OF(PS), td_parse_flag, AT(json),
-     "print JSON"},
+    {"json", NULL, OF(STATUS) | OF(BENCH) | OF(PROFILE) | OF(EXPLAIN) | OF(LS) | OF(PS) | OF(USAGE), td_parse_flag,
+     AT(json), "print JSON"},
     {"disable-pass", "PASS", COMPILING, td_parse_repeated, AT(disabled_passes),
      "switch off an optimization that `explain --passes` lists; may be repeated"},
     {"tf32", NULL, COMPILING, td_parse_flag, AT(tf32),
@@ -142,8 +158,12 @@ static const td_option rows[] = {
     {"close", NULL, OF(FEED), td_parse_flag, AT(close), "no more entries will come"},
     {"count", "N", OF(GET) | OF(TOP), td_parse_count, AT(count),
      "how many entries to take (default: 1), or screens to show (default: no end)", NULL, 1, MOST_ROUNDS},
+    {"days", "N", OF(USAGE), td_parse_count, AT(days), "how many days the period has", "30", 1, 100000,
+     .excludes = "since"},
+    {"since", "DATE", OF(USAGE), parse_date, AT(since), "the first day, as YYYY-MM-DD"},
+    {"until", "DATE", OF(USAGE), parse_date, AT(until), "the last day (default: today)"},
     {"server", "ADDRESS", TD_EVERY_COMMAND, parse_address, AT(server),
-     "unix:PATH or HOST:PORT (default: $TENSORD_SERVER)"},
+     "unix:PATH, HOST:PORT or private (default: $TENSORD_SERVER)"},
     {"token-file", "FILE", TD_EVERY_COMMAND, td_parse_text, AT(token_file),
      "holds your token for a server on TCP (default: $TENSORD_TOKEN_FILE)"},
 };
@@ -153,11 +173,12 @@ const td_syntax ctl_syntax = {
      "COMMAND ...",
      "Runs XLA programs on a tensord server.",
      {"tensorctl run model.hlo weights.npy batch.npy", "tensorctl help explain"},
-     "With no server named, the commands that take a PROGRAM start a private one and stop it again, unless they use "
-     "@NAME or --queue. The others ask where tensord listens by default. Options may come anywhere."},
-    "  TENSORD_SERVER      the default of --server\n"
-    "  TENSORD_TOKEN_FILE  the default of --token-file\n"
-    "  TENSORD_SERVER_UID  the uid of another user's server, whose unix socket is then believed\n",
+     "With no server named, it uses your running server, or else the machine's service. If there is neither, the "
+     "commands that take a PROGRAM start a private one, unless they use @NAME or --queue. Options may come anywhere."},
+    "  TENSORD_SERVER       the default of --server\n"
+    "  TENSORD_TOKEN_FILE   the default of --token-file\n"
+    "  TENSORD_CLIENT_NAME  what `ps` and the log call this client\n"
+    "  TENSORD_SERVER_UID   the uid of another user's server, whose unix socket is then believed\n",
     TD_COUNT(commands),
     TD_COUNT(rows),
     commands,

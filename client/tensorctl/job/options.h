@@ -17,15 +17,24 @@ typedef enum ctl_command {
   CTL_PS,
   CTL_TOP,
   CTL_KILL,
+  CTL_USAGE,
   CTL_COMMAND_COUNT
 } ctl_command;
+
+enum { CTL_DAY_SECONDS = 86400 };
+
+typedef struct ctl_date {
+  bool is_given;
+  uint32_t day;  // As td_get_usage takes it.
+} ctl_date;
 
 typedef struct ctl_options {
   const char *subject;   // The first operand: a program or a name. May be NULL.
   td_strings arguments;  // The operands after it.
   const char *server, *token_file, *device, *out, *queue, *trace, *graph;
   td_strings infeed, disabled_passes, shown_passes;
-  uint64_t runs, count;
+  uint64_t runs, count, days;
+  ctl_date since, until;
   uint32_t compute_capability;
   double timeout_seconds;
   td_type type;

@@ -49,9 +49,9 @@ START_TEST(a_missing_server_is_explained) {
   TENSORCTL_GIVES(1, "an address that it has in --listen", "--server", "unix:absent", "status");
   SHELL_GIVES(1, "That address is from TENSORD_SERVER", "TENSORD_SERVER=unix:absent tensorctl ls");
   SHELL_GIVES(1, "unix:a/b\nThat address is from TENSORD_SERVER", "TENSORD_SERVER=a/b tensorctl ls");
-  SHELL_GIVES(1, "Start a server with `tensord &`", "TENSORD_SERVER= tensorctl status");
+  SHELL_GIVES(1, "needs a running server, but TENSORD_SERVER asks", "TENSORD_SERVER=private tensorctl status");
   SHELL_GIVES(1, "Install tensord",
-              "cp \"$(command -v tensorctl)\" . && TENSORD_SERVER= PATH=. tensorctl run echo.hlo");
+              "cp \"$(command -v tensorctl)\" . && TENSORD_SERVER=private PATH=. tensorctl run echo.hlo");
   SHELL_GIVES(1, "use it, stop it, or choose another address", "tensord --listen \"$TENSORD_SERVER\"");
   SHELL_GIVES(1, "No token has been made there", "tensord token list --state-dir absent");
 }

@@ -9,7 +9,7 @@
 
 START_TEST(run_prints_or_writes_the_result) {
   TENSORCTL_GIVES(0, "f32[2]\n[-1.  -2.5]\n", "run", "negate.hlo", "pair.npy");
-  unsetenv("TENSORD_SERVER");
+  setenv("TENSORD_SERVER", "private", 1);
   TENSORCTL_GIVES(0, "", "run", "--out", "new/folder", "negate.hlo", "--device", "interpreter:0", "pair.npy");
   expect_array("new/folder/out0.npy", TD_LITERAL(F32(2), F32S(-1, -2.5F)));
 }

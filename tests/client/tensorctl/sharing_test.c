@@ -154,12 +154,26 @@ START_TEST(a_run_is_seen_and_ended_by_kill_or_ctrl_c) {
   TENSORCTL_GIVES(0, "\"name\": \"a??[2J?\"", "ps", "--json");
   TENSORCTL_GIVES(0, " a??[2J? ", "top", "--count", "1");
   TENSORCTL_GIVES(1, "neither CLIENT nor", "kill", "1:");
+  TENSORCTL_GIVES(0, "Execute echo.hlo ", "ps");
+  TENSORCTL_GIVES(1, "no client of the user nobody-here", "kill", "nobody-here");
+  TENSORCTL_GIVES(1, "no client of the user 7", "kill", "user:7");
   if (_i) kill(pid, SIGINT);
   if (!_i) TENSORCTL_GIVES(0, "", "kill", id);
   int status = 0;
   ck_assert(waitpid(pid, &status, 0) == pid && status == (_i ? SIGINT : W_EXITCODE(1, 0)));
   while (find_waiting_client()) usleep(2000);
   TENSORCTL_GIVES(0, "", "rm", "jobs");
+}
+END_TEST
+
+START_TEST(usage_takes_a_period) {
+  TENSORCTL_GIVES(0, "", "run", "negate.hlo", "pair.npy");
+  TENSORCTL_GIVES(0, " GiB h ", "usage");
+  TENSORCTL_GIVES(0, "\"cpu_seconds\": ", "usage", "--since", "2001-02-03", "--json");
+  TENSORCTL_GIVES(0, "From 2004-02-28 to 2004-03-01", "usage", "--days", "3", "--until", "2004-03-01");
+  ck_assert_ptr_null(strstr(output, " GiB h "));
+  TENSORCTL_GIVES(2, "'2003-02-29' is not a date", "usage", "--since", "2003-02-29");
+  TENSORCTL_GIVES(1, "ends before it begins", "usage", "--since", "2003-02-02", "--until", "2003-02-01");
 }
 END_TEST
 
@@ -172,5 +186,6 @@ Suite *td_test_suite(void) {
   tcase_add_test(tests, entries_taken_earlier_are_kept);
   tcase_add_test(tests, a_queue_joins_commands);
   tcase_add_loop_test(tests, a_run_is_seen_and_ended_by_kill_or_ctrl_c, 0, 2);
+  tcase_add_test(tests, usage_takes_a_period);
   return suite;
 }
