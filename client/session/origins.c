@@ -19,6 +19,9 @@ typedef struct td_origin {
   uint64_t connection;  // The last on which the handle was made, unless it has been freed there.
   uint32_t device, depth;
   bool is_held, is_kept;
+  // It has been made again, and how that went is not yet known. The future, if there is one yet, will tell.
+  bool is_in_doubt;
+  td_future *verdict;
   // A quiet Request and its data, which follow `inputs`. An element of a tuple has none, but the two numbers instead.
   td_bytes request, data;
   size_t position, tuple_size;
@@ -62,13 +65,20 @@ static void release(origin *self) {
   free(self);
 }
 
+static void set_connection(origin *self, uint64_t connection) {
+  self->connection = connection;
+  self->is_in_doubt = self->is_held && connection != NO_CONNECTION;
+  td_future_free(self->verdict);
+  self->verdict = NULL;
+}
+
 // For a handle that the server frees. Accepts NULL.
 static void forget(td_origins *origins, origin *self) {
   if (!self) return;
   HASH_DELETE(hh, origins->held, self);
   origins->value_count -= self->device != NO_DEVICE;
   self->is_held = false;
-  self->connection = NO_CONNECTION;
+  set_connection(self, NO_CONNECTION);
   release(self);
 }
 
@@ -211,22 +221,40 @@ static td_status send_elements(td_session *session, uint64_t connection, const o
       session, TD_CALL(DECONSTRUCT_TUPLE, deconstruct_tuple, &body, .quiet = true, .connection = connection), NULL);
   for (origin *other = self->inputs[0]->elements; other && !status; other = other->next) {
     if (other->position < body.n_elements && body.elements[other->position] == other->handle) {
-      other->connection = connection;
+      set_connection(other, connection);
     }
   }
   free(body.elements);
   return status;
 }
 
-// An error of the server's sticks to the handle. Those that the caller has freed, and that are made only on the way,
-// are added to `steps`.
+// A failure sticks to the handle, but its cause may pass, as a lack of memory does. So the next use tries again.
+static void drop_if_failed(td_session *session, origin *self) {
+  if (!self->verdict || !td_future_is_ready(self->verdict, 0)) return;
+  bool has_failed = self->verdict->status != NULL;
+  if (has_failed) td_release_soon(session, self->handle);
+  set_connection(self, has_failed ? NO_CONNECTION : self->connection);
+  self->is_in_doubt = false;
+}
+
+static td_status ask_for_verdict(td_session *session, origin *self) {
+  if (!self->is_in_doubt || self->verdict) return NULL;
+  Td__WaitForExecution body = TD__WAIT_FOR_EXECUTION__INIT;
+  body.handle = self->handle;
+  td_client_call *call = TD_CALL(WAIT_FOR_EXECUTION, wait_for_execution, &body, .connection = self->connection);
+  return td_send_request(session, call, &self->verdict);
+}
+
+// Those that the caller has freed, and that are made only on the way, are added to `steps`.
 static td_status remake(td_session *session, uint64_t connection, origin *self, origin **steps) {
-  if (self->connection == connection) return NULL;
-  for (size_t i = 0; i < self->input_count; i++) TD_TRY(remake(session, connection, self->inputs[i], steps));
-  TD_TRY((self->tuple_size ? send_elements : send_request)(session, connection, self));
-  self->connection = connection;
-  if (!self->is_held) LL_PREPEND2(*steps, self, next_step);
-  return NULL;
+  if (self->connection == connection) drop_if_failed(session, self);
+  if (self->connection != connection) {
+    for (size_t i = 0; i < self->input_count; i++) TD_TRY(remake(session, connection, self->inputs[i], steps));
+    TD_TRY((self->tuple_size ? send_elements : send_request)(session, connection, self));
+    set_connection(self, connection);
+    if (!self->is_held) LL_PREPEND2(*steps, self, next_step);
+  }
+  return ask_for_verdict(session, self);
 }
 
 static td_status restore(td_session *session, uint64_t connection, td_handles handles) {
@@ -238,7 +266,7 @@ static td_status restore(td_session *session, uint64_t connection, td_handles ha
   }
   for (; steps; steps = steps->next_step) {
     td_release_soon(session, steps->handle);
-    steps->connection = NO_CONNECTION;
+    set_connection(steps, NO_CONNECTION);
   }
   return status;
 }

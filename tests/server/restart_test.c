@@ -56,6 +56,25 @@ START_TEST(programs_come_back_and_arrays_say_why_they_do_not) {
 }
 END_TEST
 
+START_TEST(a_program_that_could_not_come_back_is_tried_again) {
+  umask(022);
+  write_file(path_of("limits"), "");
+  start_team_server(FLAGS("--drain-timeout", "0", "--config", path_of("limits")));
+  td_session *client = open_as("alice");
+  td_handle program = compile(client, CPU, scale_program(SIZE, 3, "x"));
+  ASSERT_OK(td_wait(client, program, NULL));
+  write_file(path_of("limits"), "[user alice]\nmemory = 1\n");
+  restart_server(SIGTERM);
+  ASSERT_FAILS(td_wait(client, program, NULL), TD_RESOURCE_EXHAUSTED, "alice's limit");
+  ASSERT_OK(ask(client));
+  write_file(path_of("limits"), "");
+  kill(server_pid, SIGHUP);
+  AWAIT(strstr(server_log(), " config "));
+  expect_scaled(client, program, upload_ramp(client, CPU, SIZE), 3);
+  td_disconnect(client);
+}
+END_TEST
+
 static void *ask_on_thread(void *client) {
   return ask(client);
 }
@@ -219,6 +238,7 @@ Suite *td_test_suite(void) {
   Suite *suite = suite_create("restart");
   TCase *tests = add_case(suite, "restart");
   tcase_add_loop_test(tests, programs_come_back_and_arrays_say_why_they_do_not, 0, 4);
+  tcase_add_test(tests, a_program_that_could_not_come_back_is_tried_again);
   tcase_add_test(tests, new_work_waits_for_a_server_that_is_away);
   tcase_add_test(tests, a_client_that_was_ended_stays_so);
   tcase_add_test(tests, the_new_server_must_prove_who_it_is);
