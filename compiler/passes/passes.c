@@ -22,6 +22,11 @@ static td_status repeat(td_status (*run_once)(td_module *, const td_target *, bo
   return NULL;
 }
 
+static td_status route_attention(td_module *module, const td_target *target) {
+  TD_TRY(td_route_attention(module, target));
+  return td_remove_dead_code(module);
+}
+
 // Attention takes a round each for its batch, its heads and its queries.
 static td_status stream(td_module *module, const td_target *target) {
   return repeat(td_stream_once, 6, module, target);
@@ -46,6 +51,7 @@ const td_pass td_hlo_passes[] = {
     {"sparse-adds", td_add_sparsely, true},
     {"turn-weights", td_turn_weights, true, 1U << TD_TARGET_CPU},
     {"dce", td_remove_dead_code, true},  // So that the next sees which results of a loop are used.
+    {"attention", NULL, true, 1U << TD_TARGET_CUDA, route_attention},
     {"stream", .is_optimization = true, .run_for = stream},
     {"loops", td_optimize_loops, true},
     {"scan", .is_optimization = true, .run_for = td_block_scans},

@@ -6,3 +6,5 @@
 
 // Of large decompositions, triangular solves and Fourier transforms. It must run before they are expanded.
 td_status td_use_routines(td_module *module, const td_target *target);
+// Of attention whose scores nothing else reads. It leaves those behind as dead code.
+td_status td_route_attention(td_module *module, const td_target *target);

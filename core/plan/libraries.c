@@ -13,6 +13,7 @@ static const struct {
     KIND(TRIANGULAR_SOLVE) = {"triangular solve", TD_CUBLAS},
     KIND(FFT) = {"Fourier transform", TD_CUFFT},
     KIND(INVERSE_FFT) = {"inverse Fourier transform", TD_CUFFT},
+    KIND(ATTENTION) = {"attention", TD_CUDNN},
 };
 
 td_gpu_library_id td_gpu_library_of(const Td__LibraryCall *call) {

@@ -3,6 +3,8 @@
 
 #include "tests/server/harness.h"
 
+#define REAL_LIBRARIES "/usr/local/cuda/lib64"
+
 // Otherwise the GPU is real, and the tests that inject faults or trace calls are left out.
 bool is_simulated(void);
 // As start_server. Returns cuda:0.

@@ -6,7 +6,6 @@
 
 #define CUBLASLT "cublaslt"
 #define CUDNN "cudnn"
-#define REAL_LIBRARIES "/usr/local/cuda/lib64"
 
 #define PLAIN "lhs_contracting_dims={1}, rhs_contracting_dims={0}\n"
 #define BY_ROWS "lhs_contracting_dims={1}, rhs_contracting_dims={1}\n"

@@ -3,7 +3,7 @@ gpu_harness = static_library('gpu_harness', '../server/harness.c', '../server/pe
   dependencies: [client, check], c_args: '-DTENSORD="server/tensord"')
 
 foreach name : ['device', 'graphs', 'kernels', 'routes', 'routines', 'transfers'] + (
-    has_cudnn ? ['libraries', 'profile'] : [])
+    has_cudnn ? ['attention', 'libraries', 'profile'] : [])
   test(name, executable(name + '_test', name + '_test.c', link_with: gpu_harness,
       dependencies: [test_main, client, jansson]),
     suite: 'cuda', env: simulator_environment, depends: [tensord, tensord_cuda, tensorctl, simulator],

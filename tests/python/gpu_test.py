@@ -43,3 +43,27 @@ def test_large_decompositions_go_to_cusolver(python: Callable[..., str], tmp_pat
     calls = log.read_text()
     assert calls.count(": cusolverDnXsyevd\n") == 2 + 2
     assert calls.count(": cusolverDnXgetrf\n") == 2 + 1
+
+
+def test_attention_goes_to_cudnn(python: Callable[..., str], tmp_path: Path) -> None:
+    script = """
+        def by_hand(q, k, v):
+            k, v = (jnp.repeat(x, 2, axis=2) for x in (k, v))
+            scores = jnp.einsum("bqhd,bkhd->bhqk", q, k) / 8
+            scores = jnp.where(jnp.tri(256, dtype=bool), scores, -jnp.inf)
+            return jnp.einsum("bhqk,bkhd->bqhd", jax.nn.softmax(scores), v)
+
+        def built_in(q, k, v):
+            return jax.nn.dot_product_attention(q, k, v, is_causal=True)
+
+        rng = np.random.default_rng(0)
+        given = [rng.normal(size=(2, 256, heads, 64)).astype(jnp.bfloat16) for heads in (4, 2, 2)]
+        with jax.default_device(jax.devices("cpu")[0]):
+            wanted = np.asarray(built_in(*given), np.float32)
+        for attend in by_hand, built_in:
+            np.testing.assert_allclose(np.asarray(jax.jit(attend)(*given), np.float32), wanted, atol=0.03)
+    """
+    log = tmp_path / "log"
+    python(script, **ON_GPU, TENSORD_SIM_TRACE="1", TENSORD_SIM_LOG=str(log))
+    # Each has a route of its own, with one call for its check.
+    assert log.read_text().count(": cudnnBackendExecute\n") == 2 + 2

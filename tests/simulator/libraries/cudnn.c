@@ -1,17 +1,11 @@
-// The part of cuDNN that the cuda device calls: graphs of one convolution, or of one of its gradients.
+// The part of cuDNN that the cuda device calls: graphs of one convolution, of one of its gradients, or of attention.
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 
 #include "tests/simulator/libraries/convolution.h"
-#include "tests/simulator/libraries/descriptor.h"
+#include "tests/simulator/libraries/fusion.h"
 
-#define REQUIRE(condition) SIM_REQUIRE(condition, CUDNN_STATUS_BAD_PARAM)
-#define TRY(expression)                 \
-  do {                                  \
-    cudnnStatus_t tried = (expression); \
-    if (tried) return tried;            \
-  } while (0)
 #define NOTE(name) (1U << CUDNN_NUMERICAL_NOTE_##name)
 
 // An engine with one of these gives a wrong answer here, so that a test sees it chosen.
@@ -24,9 +18,11 @@ struct cudnnContext {
 };
 
 cudnnStatus_t cudnnCreate(cudnnHandle_t *handle) {
-  static struct cudnnContext contexts[SIM_MAX_DEVICES];
+  static struct cudnnContext contexts[8];
+  static size_t count;
   SIM_FAIL_IF_ASKED(CUDNN_STATUS_NOT_SUPPORTED);
-  *handle = &contexts[sim_device()];
+  REQUIRE(count < TD_COUNT(contexts));
+  *handle = &contexts[count++];
   **handle = (struct cudnnContext){sim_device()};
   return CUDNN_STATUS_SUCCESS;
 }
@@ -73,35 +69,21 @@ cudnnStatus_t cudnnBackendSetAttribute(cudnnBackendDescriptor_t descriptor, cudn
                                        const void *arrayOfElements) {
   sim_descriptor *d = descriptor;
   REQUIRE(d && !d->is_final && d->attribute_count < SIM_MAX_ATTRIBUTES);
-  REQUIRE(arrayOfElements && elementCount > 0 && elementCount <= CUDNN_DIM_MAX);
+  REQUIRE(arrayOfElements && elementCount > 0 && elementCount <= SIM_MAX_VALUES);
   bool is_wide = attributeType == CUDNN_TYPE_INT64 || attributeType == CUDNN_TYPE_DOUBLE ||
                  attributeType == CUDNN_TYPE_HANDLE || attributeType == CUDNN_TYPE_VOID_PTR ||
                  attributeType == CUDNN_TYPE_BACKEND_DESCRIPTOR;
   sim_attribute *a = &d->attributes[d->attribute_count++];
   *a = (sim_attribute){attributeName, attributeType, elementCount};
-  memcpy(&a->values, arrayOfElements, (size_t)elementCount * (is_wide ? 8 : 4));
+  memcpy(&a->values, arrayOfElements,
+         (size_t)elementCount * (is_wide                               ? 8
+                                 : attributeType == CUDNN_TYPE_BOOLEAN ? 1
+                                                                       : 4));
   return CUDNN_STATUS_SUCCESS;
 }
 
-// NULL unless it was set so. A `count` of 0 stands for any.
-static const sim_attribute *find(const sim_descriptor *d, cudnnBackendAttributeName_t name,
-                                 cudnnBackendAttributeType_t type, int64_t count) {
-  for (const sim_attribute *a = d->attributes; a < d->attributes + d->attribute_count; a++) {
-    if (a->name == name && a->type == type && (!count || a->count == count)) return a;
-  }
-  return NULL;
-}
-#define FIND(d, name, type, count) find(d, CUDNN_ATTR_##name, CUDNN_TYPE_##type, count)
-
-// NULL unless it is there, and is final.
-static const sim_descriptor *follow(const sim_descriptor *d, cudnnBackendAttributeName_t name) {
-  const sim_attribute *a = find(d, name, CUDNN_TYPE_BACKEND_DESCRIPTOR, 1);
-  const sim_descriptor *other = a ? a->values.pointers[0] : NULL;
-  return other && other->is_final ? other : NULL;
-}
-
 static bool has_handle(const sim_descriptor *d, cudnnBackendAttributeName_t name) {
-  const sim_attribute *a = find(d, name, CUDNN_TYPE_HANDLE, 1);
+  const sim_attribute *a = sim_find(d, name, CUDNN_TYPE_HANDLE, 1);
   return a && a->values.pointers[0] && ((cudnnHandle_t)a->values.pointers[0])->device == sim_device();
 }
 
@@ -109,28 +91,9 @@ static bool has_handle(const sim_descriptor *d, cudnnBackendAttributeName_t name
 
 typedef struct graph {
   sim_convolution job;
-  int64_t ids[3], alignments[3];
+  sim_tensor tensors[3];  // Of that.
+  sim_fusion fusion;      // In its place, if there are several operations.
 } graph;
-
-static cudnnStatus_t read_tensor(const sim_descriptor *d, sim_array *array, int64_t *id, int64_t *alignment) {
-  static const td_type types[] = {[CUDNN_DATA_FLOAT] = TD_F32,
-                                  [CUDNN_DATA_DOUBLE] = TD_F64,
-                                  [CUDNN_DATA_HALF] = TD_F16,
-                                  [CUDNN_DATA_BFLOAT16] = TD_BF16};
-  REQUIRE(d && d->kind == CUDNN_BACKEND_TENSOR_DESCRIPTOR);
-  const sim_attribute *type = FIND(d, TENSOR_DATA_TYPE, DATA_TYPE, 1), *sizes = FIND(d, TENSOR_DIMENSIONS, INT64, 0);
-  REQUIRE(type && (size_t)type->values.code < TD_COUNT(types) && types[type->values.code]);
-  REQUIRE(sizes && sizes->count >= 4 && sizes->count <= SIM_MAX_RANK);
-  const sim_attribute *strides = FIND(d, TENSOR_STRIDES, INT64, sizes->count);
-  const sim_attribute *name = FIND(d, TENSOR_UNIQUE_ID, INT64, 1), *bytes = FIND(d, TENSOR_BYTE_ALIGNMENT, INT64, 1);
-  REQUIRE(strides && name && bytes && bytes->values.integers[0] > 0);
-  *array = (sim_array){NULL, types[type->values.code], (int)sizes->count};
-  memcpy(array->dimensions, sizes->values.integers, sizeof array->dimensions);
-  memcpy(array->strides, strides->values.integers, sizeof array->strides);
-  *id = name->values.integers[0];
-  *alignment = bytes->values.integers[0];
-  return CUDNN_STATUS_SUCCESS;
-}
 
 // The strides of dimensions of size 1 count too, since a library may tell the layout by any of them.
 static bool is_packed(const sim_array *array, bool has_features_last) {
@@ -173,7 +136,7 @@ static cudnnStatus_t read_window(const sim_descriptor *d, sim_convolution *job) 
 }
 
 static bool is_scale(const sim_descriptor *operation, cudnnBackendAttributeName_t name, td_type type, double value) {
-  const sim_attribute *a = find(operation, name, type == TD_F64 ? CUDNN_TYPE_DOUBLE : CUDNN_TYPE_FLOAT, 1);
+  const sim_attribute *a = sim_find(operation, name, type == TD_F64 ? CUDNN_TYPE_DOUBLE : CUDNN_TYPE_FLOAT, 1);
   return a && (type == TD_F64 ? a->values.real : a->values.single) == value;
 }
 
@@ -195,20 +158,27 @@ static cudnnStatus_t read_operation(const sim_descriptor *d, graph *g) {
   }
   const cudnnBackendAttributeName_t *names = all_names[job->kind];
   sim_array *x = &job->x, *w = &job->w, *y = &job->y, *arrays[] = {x, w, y};
-  for (size_t i = 0; i < 3; i++) TRY(read_tensor(follow(d, names[i]), arrays[i], &g->ids[i], &g->alignments[i]));
+  sim_tensor *t = g->tensors;
+  for (size_t i = 0; i < 3; i++) {
+    TRY(sim_read_tensor(sim_follow(d, names[i]), &t[i]));
+    REQUIRE(!t[i].is_virtual && !t[i].is_by_value);
+    *arrays[i] = t[i].array;
+  }
   REQUIRE(w->rank == x->rank && y->rank == x->rank && w->type == x->type && y->type == x->type);
-  REQUIRE(g->ids[0] != g->ids[1] && g->ids[1] != g->ids[2] && g->ids[2] != g->ids[0]);
+  REQUIRE(t[0].id != t[1].id && t[1].id != t[2].id && t[2].id != t[0].id);
   REQUIRE(x->dimensions[1] % w->dimensions[1] == 0 && w->dimensions[0] % (x->dimensions[1] / w->dimensions[1]) == 0);
   REQUIRE(y->dimensions[0] == x->dimensions[0] && y->dimensions[1] == w->dimensions[0]);
   REQUIRE(are_packed(job, true) || are_packed(job, false));
   REQUIRE(is_scale(d, names[4], x->type, 1) && is_scale(d, names[5], x->type, 0));  // No others are simulated.
-  return read_window(follow(d, names[3]), job);
+  return read_window(sim_follow(d, names[3]), job);
 }
 
 static cudnnStatus_t read_graph(const sim_descriptor *d, graph *g) {
   *g = (graph){0};
   REQUIRE(d && d->kind == CUDNN_BACKEND_OPERATIONGRAPH_DESCRIPTOR && has_handle(d, CUDNN_ATTR_OPERATIONGRAPH_HANDLE));
-  return read_operation(follow(d, CUDNN_ATTR_OPERATIONGRAPH_OPS), g);
+  const sim_attribute *operations = FIND(d, OPERATIONGRAPH_OPS, BACKEND_DESCRIPTOR, 0);
+  if (operations && operations->count > 1) return sim_read_fusion(operations, &g->fusion);
+  return read_operation(sim_follow(d, CUDNN_ATTR_OPERATIONGRAPH_OPS), g);
 }
 
 // ---- Engines ----
@@ -224,22 +194,24 @@ static sim_engine usual_engine(const sim_convolution *job, bool uses_tensor_core
 }
 
 // Those that a caller has to pass over come first.
-static int invent_engines(const sim_convolution *job, bool is_fallback, sim_engine *engines) {
-  td_type type = job->x.type;
+static int invent_engines(const graph *g, bool is_fallback, sim_engine *engines) {
+  td_type type = g->job.x.type;
+  bool is_fused = g->fusion.operation_count;
   int count = 0;
-  if (type == TD_BF16 && sim_capability() < 80) return 0;
+  if ((type == TD_BF16 || is_fused) && sim_capability() < 80) return 0;
   for (uint32_t notes = inexact_notes; notes; notes &= notes - 1) engines[count++] = (sim_engine){notes & -notes};
   engines[count++] = (sim_engine){.is_refused = true};
   engines[count++] = (sim_engine){.workspace_bytes = INT64_C(1) << 40};
   bool has_tensor_cores = type == TD_F16 || (type != TD_F64 && sim_capability() >= 80);
   if (is_fallback || !sim_injected_error("first-engines", 1))
-    engines[count++] = usual_engine(job, has_tensor_cores && !is_fallback);
+    engines[count++] =
+        is_fused ? (sim_engine){NOTE(TENSOR_CORE), 256} : usual_engine(&g->job, has_tensor_cores && !is_fallback);
   return count;
 }
 
 static cudnnStatus_t list_engines(const sim_descriptor *heuristic, int64_t room, int64_t *count,
                                   sim_descriptor **configs) {
-  const sim_descriptor *source = follow(heuristic, CUDNN_ATTR_ENGINEHEUR_OPERATION_GRAPH);
+  const sim_descriptor *source = sim_follow(heuristic, CUDNN_ATTR_ENGINEHEUR_OPERATION_GRAPH);
   const sim_attribute *mode = FIND(heuristic, ENGINEHEUR_MODE, HEUR_MODE, 1);
   graph g;
   TRY(read_graph(source, &g));
@@ -247,7 +219,7 @@ static cudnnStatus_t list_engines(const sim_descriptor *heuristic, int64_t room,
   sim_engine engines[SIM_MAX_ENGINES];
   const char *real = getenv("TENSORD_SIM_CUDNN");
   int found = real && *real ? sim_ask_real_cudnn(real, heuristic, engines, &last_error)
-                            : invent_engines(&g.job, mode->values.code == CUDNN_HEUR_MODE_FALLBACK, engines);
+                            : invent_engines(&g, mode->values.code == CUDNN_HEUR_MODE_FALLBACK, engines);
   if (found < 0) return CUDNN_STATUS_NOT_SUPPORTED;
   *count = TD_MIN(found, room);
   for (int64_t i = 0; i < *count; i++) {
@@ -262,7 +234,7 @@ cudnnStatus_t cudnnBackendFinalize(cudnnBackendDescriptor_t descriptor) {
   sim_descriptor *d = descriptor;
   REQUIRE(d && !d->is_final);
   if (d->kind == CUDNN_BACKEND_EXECUTION_PLAN_DESCRIPTOR) {
-    const sim_descriptor *config = follow(d, CUDNN_ATTR_EXECUTION_PLAN_ENGINE_CONFIG);
+    const sim_descriptor *config = sim_follow(d, CUDNN_ATTR_EXECUTION_PLAN_ENGINE_CONFIG);
     REQUIRE(config && config->graph && has_handle(d, CUDNN_ATTR_EXECUTION_PLAN_HANDLE));
     if (config->engine.is_refused) {
       last_error = "the engine does not take this case";
@@ -308,21 +280,42 @@ cudnnStatus_t cudnnBackendGetAttribute(cudnnBackendDescriptor_t descriptor, cudn
 
 // ---- Running ----
 
-static cudnnStatus_t read_pack(const sim_descriptor *pack, graph *g) {
+// Sets the pointers of the tensors that are not virtual.
+static cudnnStatus_t read_pack(const sim_descriptor *pack, sim_tensor *tensors, size_t count, void **workspace) {
   REQUIRE(pack && pack->is_final && pack->kind == CUDNN_BACKEND_VARIANT_PACK_DESCRIPTOR);
-  const sim_attribute *ids = FIND(pack, VARIANT_PACK_UNIQUE_IDS, INT64, 3);
-  const sim_attribute *addresses = FIND(pack, VARIANT_PACK_DATA_POINTERS, VOID_PTR, 3);
-  const sim_attribute *workspace = FIND(pack, VARIANT_PACK_WORKSPACE, VOID_PTR, 1);
-  REQUIRE(ids && addresses && workspace && (uintptr_t)workspace->values.pointers[0] % 16 == 0);
-  sim_array *arrays[] = {&g->job.x, &g->job.w, &g->job.y};
-  for (size_t i = 0; i < 3; i++) {
-    for (size_t k = 0; k < 3; k++) {
-      if (ids->values.integers[k] == g->ids[i]) arrays[i]->pointer = addresses->values.pointers[k];
+  const sim_attribute *ids = FIND(pack, VARIANT_PACK_UNIQUE_IDS, INT64, 0);
+  const sim_attribute *addresses = ids ? FIND(pack, VARIANT_PACK_DATA_POINTERS, VOID_PTR, ids->count) : NULL;
+  const sim_attribute *room = FIND(pack, VARIANT_PACK_WORKSPACE, VOID_PTR, 1);
+  REQUIRE(addresses && room && (uintptr_t)room->values.pointers[0] % 16 == 0);
+  for (sim_tensor *t = tensors; t < tensors + count; t++) {
+    for (int64_t k = 0; k < ids->count; k++) {
+      if (ids->values.integers[k] == t->id) t->array.pointer = addresses->values.pointers[k];
     }
-    REQUIRE(arrays[i]->pointer && (uintptr_t)arrays[i]->pointer % (uintptr_t)g->alignments[i] == 0);
+    REQUIRE(!t->array.pointer == t->is_virtual && (uintptr_t)t->array.pointer % (uintptr_t)t->alignment == 0);
   }
-  g->job.contraction.workspace = workspace->values.pointers[0];
+  *workspace = room->values.pointers[0];
   return CUDNN_STATUS_SUCCESS;
+}
+
+static cudnnStatus_t run_convolution(cudnnHandle_t handle, sim_engine engine, const sim_descriptor *pack, graph *g) {
+  sim_contraction *c = &g->job.contraction;
+  TRY(read_pack(pack, g->tensors, TD_COUNT(g->tensors), &c->workspace));
+  g->job.x = g->tensors[0].array;
+  g->job.w = g->tensors[1].array;
+  g->job.y = g->tensors[2].array;
+  c->workspace_bytes = (size_t)engine.workspace_bytes;
+  c->device = handle->device;
+  c->uses_tf32 = engine.notes & NOTE(TENSOR_CORE);
+  c->is_wrong = engine.notes & inexact_notes;
+  return sim_submit_convolution(handle->stream, &g->job) ? CUDNN_STATUS_SUCCESS : CUDNN_STATUS_EXECUTION_FAILED;
+}
+
+static cudnnStatus_t run_fusion(cudnnHandle_t handle, sim_engine engine, const sim_descriptor *pack, sim_fusion *job) {
+  TRY(read_pack(pack, job->tensors, job->tensor_count, &job->routine.workspace));
+  job->routine.workspace_bytes = (size_t)engine.workspace_bytes;
+  job->routine.device = handle->device;
+  job->routine.is_wrong = engine.notes & inexact_notes;
+  return sim_submit_fusion(handle->stream, job) ? CUDNN_STATUS_SUCCESS : CUDNN_STATUS_EXECUTION_FAILED;
 }
 
 cudnnStatus_t cudnnBackendExecute(cudnnHandle_t handle, cudnnBackendDescriptor_t executionPlan,
@@ -332,11 +325,6 @@ cudnnStatus_t cudnnBackendExecute(cudnnHandle_t handle, cudnnBackendDescriptor_t
   REQUIRE(handle && plan && plan->is_final && plan->kind == CUDNN_BACKEND_EXECUTION_PLAN_DESCRIPTOR);
   graph g;
   TRY(read_graph(plan->graph, &g));
-  TRY(read_pack(variantPack, &g));
-  sim_contraction *c = &g.job.contraction;
-  c->workspace_bytes = (size_t)plan->engine.workspace_bytes;
-  c->device = handle->device;
-  c->uses_tf32 = plan->engine.notes & NOTE(TENSOR_CORE);
-  c->is_wrong = plan->engine.notes & inexact_notes;
-  return sim_submit_convolution(handle->stream, &g.job) ? CUDNN_STATUS_SUCCESS : CUDNN_STATUS_EXECUTION_FAILED;
+  return g.fusion.operation_count ? run_fusion(handle, plan->engine, variantPack, &g.fusion)
+                                  : run_convolution(handle, plan->engine, variantPack, &g);
 }

@@ -3,7 +3,6 @@
 #include <stdio.h>
 #include <string.h>
 
-#include "tests/simulator/libraries/array.h"
 #include "tests/simulator/libraries/descriptor.h"
 
 #define FUNCTIONS(X)               \
@@ -19,8 +18,9 @@ typedef struct inquiry {
 #define MEMBER(name) __typeof__(name) *(name);
   FUNCTIONS(MEMBER)
   cudnnStatus_t status;
-  void *card, *made[3 * SIM_MAX_ENGINES + 16];
+  void *card, *made[3 * SIM_MAX_ENGINES + 8 * SIM_MAX_VALUES];
   size_t made_count;
+  bool has_compiled;  // That takes a second, so no later engine is tried.
 } inquiry;
 #define ASK(q, function, ...) ((q)->status = (q)->status ? (q)->status : (q)->function(__VA_ARGS__))
 
@@ -35,14 +35,23 @@ static void *open_apart(const char *folder) {
   return dlmopen(space, path, RTLD_NOW);
 }
 
-static bool load(const char *folder, inquiry *q) {
+// Engines that compile their kernels are only offered beside a driver. The toolkit's stub will do.
+static void add_driver(const char *folder, void *library) {
+  char path[PATH_MAX];
+  Lmid_t space = 0;
+  snprintf(path, sizeof path, "%s/stubs/libcuda.so", folder);
+  if (!dlinfo(library, RTLD_DI_LMID, &space)) dlmopen(space, path, RTLD_NOW);
+}
+
+static bool load(const char *folder, bool needs_compiler, inquiry *q) {
   static void *library;  // Callers take turns with cuDNN's handle.
   void *function = NULL;
   if (!library) library = open_apart(folder);
-#define FIND(name)                                                   \
+  if (library && needs_compiler) add_driver(folder, library);
+#define LOAD(name)                                                   \
   if (!library || !(function = dlsym(library, #name))) return false; \
   memcpy((void *)&q->name, (const void *)&function, sizeof function);
-  FUNCTIONS(FIND)
+  FUNCTIONS(LOAD)
   return true;
 }
 
@@ -79,7 +88,9 @@ static void *copy(inquiry *q, const sim_descriptor *original) {
   void *real = create(q, original->kind);
   for (const sim_attribute *a = original->attributes; a < original->attributes + original->attribute_count; a++) {
     if (a->type == CUDNN_TYPE_BACKEND_DESCRIPTOR) {
-      link_to(q, real, a->name, copy(q, a->values.pointers[0]));
+      void *others[SIM_MAX_VALUES];
+      for (int64_t i = 0; i < a->count; i++) others[i] = copy(q, a->values.pointers[i]);
+      ASK(q, cudnnBackendSetAttribute, real, a->name, a->type, a->count, (const void *)others);
     } else if (a->type != CUDNN_TYPE_HANDLE) {
       ASK(q, cudnnBackendSetAttribute, real, a->name, a->type, a->count, &a->values);
     }
@@ -102,8 +113,13 @@ static sim_engine study(inquiry *q, void *config) {
   for (int64_t i = 0; !q->status && i < count; i++) found.notes |= 1U << notes[i];
   link_to(q, plan, CUDNN_ATTR_EXECUTION_PLAN_ENGINE_CONFIG, config);
   link_to(q, plan, CUDNN_ATTR_EXECUTION_PLAN_DEVICEPROP, q->card);
-  found.is_refused = q->status || q->cudnnBackendFinalize(plan);
-  if (found.is_refused) return found;
+  cudnnStatus_t outcome = q->status ? q->status : q->cudnnBackendFinalize(plan);
+  q->has_compiled = outcome == CUDNN_STATUS_EXECUTION_FAILED_CUDA_DRIVER;  // The stub cannot load what was compiled.
+  if (q->has_compiled)
+    ASK(q, cudnnBackendGetAttribute, config, CUDNN_ATTR_ENGINECFG_WORKSPACE_SIZE, CUDNN_TYPE_INT64, 1, &count,
+        &found.workspace_bytes);
+  found.is_refused = outcome && !q->has_compiled;
+  if (outcome) return found;
   ASK(q, cudnnBackendGetAttribute, plan, CUDNN_ATTR_EXECUTION_PLAN_WORKSPACE_SIZE, CUDNN_TYPE_INT64, 1, &count,
       &found.workspace_bytes);
   return found;
@@ -114,14 +130,18 @@ int sim_ask_real_cudnn(const char *folder, const sim_descriptor *heuristic, sim_
   static _Thread_local char message[256];
   inquiry q = {0};
   *why = "the real cuDNN cannot be loaded";
-  if (!load(folder, &q)) return -1;
+  const sim_descriptor *graph = sim_follow(heuristic, CUDNN_ATTR_ENGINEHEUR_OPERATION_GRAPH);
+  if (!load(folder, !FIND(graph, OPERATIONGRAPH_OPS, BACKEND_DESCRIPTOR, 1), &q)) return -1;
   describe_card(&q);
   void *real = copy(&q, heuristic), *configs[SIM_MAX_ENGINES];
   for (size_t i = 0; i < TD_COUNT(configs); i++) configs[i] = create(&q, CUDNN_BACKEND_ENGINECFG_DESCRIPTOR);
   int64_t count = 0;
   ASK(&q, cudnnBackendGetAttribute, real, CUDNN_ATTR_ENGINEHEUR_RESULTS, CUDNN_TYPE_BACKEND_DESCRIPTOR,
       TD_COUNT(configs), &count, (void *)configs);
-  for (int64_t i = 0; i < count; i++) engines[i] = study(&q, configs[i]);
+  for (int64_t i = 0; i < count; i++) {
+    engines[i] = study(&q, configs[i]);
+    if (q.has_compiled) count = i + 1;
+  }
   q.cudnnGetLastErrorString(message, sizeof message);
   *why = message;
   while (q.made_count) q.cudnnBackendDestroyDescriptor(q.made[--q.made_count]);

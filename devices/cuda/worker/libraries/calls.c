@@ -65,7 +65,7 @@ static td_status ask_library(const Td__LibraryCall *source, td_gpu_call **call) 
   default: break;
   }
 #ifdef TD_HAS_CUDNN
-  return td_gpu_plan_convolution(source, call);
+  return (td_gpu_is_routine(source) ? td_gpu_plan_attention : td_gpu_plan_convolution)(source, call);
 #else
   return td_error(TD_UNAVAILABLE, "this tensord was built without cuDNN's headers");
 #endif

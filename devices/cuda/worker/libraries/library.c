@@ -101,10 +101,11 @@ static td_status check_routine(const Td__LibraryRoutine *routine) {
   // The rank of each array. A star is that of a transform.
   static const struct {
     const char *operands, *results;
-  } ranks[] = {KIND(CHOLESKY) = {"3", "3"}, KIND(LU) = {"3", "322"},
-               KIND(QR) = {"3", "32"},      KIND(HOUSEHOLDER_PRODUCT) = {"32", "3"},
-               KIND(EIGH) = {"3", "32"},    KIND(TRIANGULAR_SOLVE) = {"33", "3"},
-               KIND(FFT) = {"*", "*"},      KIND(INVERSE_FFT) = {"*", "*"}};
+  } ranks[] = {KIND(CHOLESKY) = {"3", "3"},   KIND(LU) = {"3", "322"},
+               KIND(QR) = {"3", "32"},        KIND(HOUSEHOLDER_PRODUCT) = {"32", "3"},
+               KIND(EIGH) = {"3", "32"},      KIND(TRIANGULAR_SOLVE) = {"33", "3"},
+               KIND(FFT) = {"*", "*"},        KIND(INVERSE_FFT) = {"*", "*"},
+               KIND(ATTENTION) = {"444", "4"}};
 #undef KIND
   TD_REQUIRE((size_t)routine->kind < TD_COUNT(ranks), "a routine is of no known kind");
   const char *operands = ranks[routine->kind].operands, *results = ranks[routine->kind].results;

@@ -28,6 +28,7 @@ TD_MUST_USE td_gpu_planner td_gpu_plan_convolution;
 TD_MUST_USE td_gpu_planner td_gpu_plan_decomposition;
 TD_MUST_USE td_gpu_planner td_gpu_plan_triangular_solve;
 TD_MUST_USE td_gpu_planner td_gpu_plan_fft;
+TD_MUST_USE td_gpu_planner td_gpu_plan_attention;
 
 // Fails unless the message is whole.
 TD_MUST_USE td_status td_gpu_check_call(const Td__LibraryCall *source);

@@ -1,4 +1,5 @@
-// Nothing is decomposed here. Factors are chosen that no other answer could have, and multiplied to make the question.
+// No matrix is decomposed here. Factors are chosen that no other answer could have, and multiplied to make the
+// question.
 #include "devices/cuda/worker/libraries/routine_samples.h"
 
 #include <math.h>
@@ -39,6 +40,18 @@ static void shrink_matrices(td_arena *arena, td_gpu_sample *sample, Td__LibraryR
   }
 }
 
+// The positions fill no whole number of tiles. The width stays, as each has a kernel of its own.
+static void shrink_attention(td_arena *arena, td_gpu_sample *sample, Td__LibraryRoutine *s) {
+  enum { QUERIES = 264, MORE_KEYS = 328 };
+  const int64_t *q = s->operands[0]->dimensions, *k = s->operands[1]->dimensions;
+  int64_t batch = TD_MIN(q[0], BATCH), heads = TD_MIN(k[1], 2), group = TD_MIN(q[1] / k[1], 2);
+  int64_t queries[] = {batch, heads * group, QUERIES, q[3]},
+          keys[] = {batch, heads, k[2] == q[2] ? QUERIES : MORE_KEYS, q[3]};
+  for (size_t i = 0; i < s->n_operands; i++) td_gpu_shrink_array(arena, sample, &s->operands[i], i ? keys : queries);
+  td_gpu_shrink_array(arena, sample, &s->results[0], queries);
+  s->scale = 3 / sqrtf((float)q[3]);
+}
+
 void td_gpu_shrink_routine(td_arena *arena, td_gpu_sample *sample) {
   Td__LibraryRoutine *s = sample->call->routine = TD_COPY(arena, Td__LibraryRoutine, sample->call->routine, 1);
   s->operands = TD_COPY(arena, Td__LibraryArray *, s->operands, s->n_operands);
@@ -46,13 +59,15 @@ void td_gpu_shrink_routine(td_arena *arena, td_gpu_sample *sample) {
   if (is_transform(s)) {
     shrink_signal(arena, sample, &s->operands[0], s->results[0]);
     shrink_signal(arena, sample, &s->results[0], s->operands[0]);
+  } else if (s->kind == KIND(ATTENTION)) {
+    shrink_attention(arena, sample, s);
   } else {
     shrink_matrices(arena, sample, s);
   }
   for (size_t i = s->n_operands; i < sample->count; i++) sample->is_written[i] = true;
   td_type type = td_gpu_array_type(s->operands[0]);
-  // TF32 would be too coarse for the first.
-  sample->tolerance = type == TD_F32 || type == TD_C64 ? 1e-4 : 1e-11;
+  // TF32 would be too coarse for f32.
+  sample->tolerance = td_type_size(type) == 2 ? 2e-2 : type == TD_F32 || type == TD_C64 ? 1e-4 : 1e-11;
   sample->has_free_phases = s->kind == KIND(EIGH);
 }
 
@@ -252,6 +267,48 @@ static void solve_transform(td_arena *arena, td_gpu_sample *sample) {
   }
 }
 
+// ---- Attention ----
+
+// `index` is that of a row of the output.
+static void attend(const td_gpu_sample *sample, const int64_t *index) {
+  const Td__LibraryRoutine *s = sample->call->routine;
+  const Td__LibraryArray *queries = s->operands[0], *keys = s->operands[1];
+  int64_t width = queries->dimensions[3], seen = s->is_causal ? index[2] + 1 : keys->dimensions[2];
+  int64_t place[] = {index[0], index[1] / (queries->dimensions[1] / keys->dimensions[1]), 0, 0};
+  double complex *query = td_gpu_sample_element(sample, queries, index);
+  double complex *output = td_gpu_sample_element(sample, s->results[0], index);
+  double total = 0;
+  for (; place[2] < seen; place[2]++) {
+    const double complex *key = td_gpu_sample_element(sample, keys, place);
+    const double complex *value = td_gpu_sample_element(sample, s->operands[2], place);
+    double score = 0;
+    for (int64_t i = 0; i < width; i++) score += creal(query[i]) * creal(key[i]);
+    double weight = exp(s->scale * score);
+    total += weight;
+    for (int64_t i = 0; i < width; i++) output[i] += weight * value[i];
+  }
+  for (int64_t i = 0; i < width; i++) output[i] /= total;
+}
+
+// The operands are eighths, which both types hold.
+static void solve_attention(td_gpu_sample *sample) {
+  const Td__LibraryRoutine *s = sample->call->routine;
+  unsigned seed = 1;
+  for (size_t a = 0; a < s->n_operands; a++) {
+    for (int64_t i = 0; i < td_gpu_array_count(s->operands[a]); i++)
+      sample->values[a][i] = (rand_r(&seed) % 17 - 8) / 8.0;
+  }
+  const Td__LibraryArray *output = s->results[0];
+  for (int64_t first = 0, index[4] = {0}; first < td_gpu_array_count(output); first += output->dimensions[3]) {
+    td_gpu_unravel(output, first, index);
+    attend(sample, index);
+  }
+}
+
 void td_gpu_solve_routine(td_arena *arena, td_gpu_sample *sample) {
-  (is_transform(sample->call->routine) ? solve_transform : solve_matrices)(arena, sample);
+  if (sample->call->routine->kind == KIND(ATTENTION)) {
+    solve_attention(sample);
+  } else {
+    (is_transform(sample->call->routine) ? solve_transform : solve_matrices)(arena, sample);
+  }
 }
