@@ -1,13 +1,14 @@
 // Chooses how much of a region's axis each turn does.
 #include <math.h>
 
+#include "compiler/library/description.h"
 #include "compiler/lower/fusion.h"
 #include "compiler/rewrite/emit.h"
 #include "compiler/stream/region.h"
 #include "compiler/target/cost.h"
 
 // Memory has a price too. Holding as much again as a region's inputs and results is worth this share of its time. What
-// fits in the cache is free.
+// the device can spare is free.
 static const double memory_price = 0.2;
 // A loop that is slower by more than this must save far more: beyond it, memory has the lower price.
 static const double tolerated_slowdown = 0.25, lower_memory_price = 0.005;
@@ -39,7 +40,17 @@ static double work_of(const td_target *target, const td_instruction *x) {
   if (x->opcode != TD_OP_DOT) return count * td_element_cost(target, x);
   td_ints summed = x->attributes->dot.lhs_contracting;
   for (size_t i = 0; i < summed.count; i++) count *= (double)x->operands[0]->shape->dims[summed.items[i]];
+  td_type type = x->operands[0]->shape->type;
+  if (target->kind == TD_TARGET_CUDA && td_has_tensor_cores_for(target, x, type))
+    return count * td_tensor_core_cost(target, type);
   return count * td_product_cost(target, x->shape->type);
+}
+
+// While a GPU finishes the last tiles of a product, half of its cores have none.
+static double idle_work(const td_target *target, double work_of_a_result) {
+  if (target->kind != TD_TARGET_CUDA) return 0;
+  return work_of_a_result * (double)(td_product_tile_rows(target) * td_product_tile_columns(target)) * target->cores /
+         2;
 }
 
 static bool is_cut_within_vectors(const td_region_node *node) {
@@ -63,6 +74,8 @@ static void add_op(const td_target *target, const td_region *region, const td_re
   if (td_is_accumulated(node)) t->reread_bytes += 2 * bytes;
   if (node->is_stored) t->largest_stored = TD_MAX(t->largest_stored, (double)td_count_of(node->x));
   if (node->x->opcode == TD_OP_DOT) t->problems = TD_MIN(t->problems, count_problems(node->x));
+  if (node->x->opcode == TD_OP_DOT && !is_whole && !td_is_accumulated(node))
+    t->whole_work += idle_work(target, work / TD_MAX((double)td_count_of(node->x), 1));
   t->steps += node->is_stored || node->is_sink;
   for (size_t i = 0; node->x->opcode == TD_OP_DOT && !is_whole && i < 2; i++) {
     if (region->nodes.items[node->operands[i]].axis != TD_WHOLE) continue;
@@ -94,20 +107,20 @@ static estimate estimate_with(const td_target *target, const totals *t, int64_t 
   double held = t->whole_bytes + t->cut_bytes * (double)chunk / (double)extent;
   // Row fusion takes one problem at a time through the cache, if there are enough of them and one fits.
   double problem_bytes = t->cut_bytes / t->problems;
-  bool is_fused = target->kind != TD_TARGET_CUDA &&
-                  t->problems * (double)chunk / (double)extent >= td_busy_tiles(target) &&
+  bool is_gpu = target->kind == TD_TARGET_CUDA;
+  bool is_fused = !is_gpu && t->problems * (double)chunk / (double)extent >= td_busy_tiles(target) &&
                   problem_bytes <= 3 * (double)target->core_cache_bytes;
   if (is_fused) held = t->whole_bytes + problem_bytes + (chunk == extent ? t->kept_bytes : 0);
   double byte = td_traffic_cost(target, (is_fused ? problem_bytes : held) + t->reread_bytes);
-  // A product goes through its other factor once for each tile of rows in any case.
-  double rereads = turns * ceil((double)chunk / (double)td_product_tile_rows(target));
+  // A product goes through its other factor once for each tile of rows in any case. A GPU's tiles do so together.
+  double rereads = turns * (is_gpu ? 1 : ceil((double)chunk / (double)td_product_tile_rows(target)));
   double cost = t->cut_work + t->vector_work * turns * ceil((double)chunk / lanes) * lanes / (double)extent;
   cost += ACCESSES * t->cut_bytes * byte +
           rereads * (t->packed_elements * td_packing_cost(target) + t->reread_bytes * byte);
   cost += turns * (t->whole_work + ACCESSES * t->whole_bytes * byte + t->steps * td_step_cost(target));
   if (chunk < extent) cost += t->copied_work;
   if (extent % chunk) cost += t->steps * INSTRUCTIONS_OF_A_STEP * td_code_cost(target);
-  double share = (double)td_cache_share_bytes(target);
+  double share = (double)td_spare_bytes(target);
   return (estimate){cost, TD_MAX(held - share / 2, 0) / TD_MAX(t->outer_bytes, share)};
 }
 
@@ -122,7 +135,7 @@ double td_cost_without_loop(const td_target *target, const td_region *region) {
 
 double td_choose_chunk(const td_target *target, td_region *region) {
   totals t = add_up(target, region);
-  if (t.cut_bytes + t.whole_bytes <= (double)td_cache_share_bytes(target)) return INFINITY;
+  if (t.cut_bytes + t.whole_bytes <= (double)td_spare_bytes(target)) return INFINITY;
   if (t.largest_stored < (t.kept_bytes > 0 ? least_recomputed_growth : TD_LEAST_GROWTH) * t.largest_outer)
     return INFINITY;
   int64_t extent = region->extent;

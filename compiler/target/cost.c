@@ -94,6 +94,13 @@ int64_t td_cache_share_bytes(const td_target *target) {
   return is_gpu(target) ? share : TD_MAX(TD_MIN(share, 4 * target->core_cache_bytes), 2 * target->core_cache_bytes);
 }
 
+// A GPU needs arrays so large that its kernels last long beside their launches.
+int64_t td_spare_bytes(const td_target *target) {
+  enum { LAUNCHES = 48 };
+  if (!is_gpu(target)) return td_cache_share_bytes(target);
+  return (int64_t)(LAUNCHES * td_step_cost(target) / gpu_rates.memory_byte);
+}
+
 bool td_is_far(const td_target *target, double written, double bytes) {
   enum { NEIGHBOURS = 4 };
   return written > (double)td_cache_share_bytes(target) && written > NEIGHBOURS * bytes;

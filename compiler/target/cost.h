@@ -34,6 +34,8 @@ double td_traffic_cost(const td_target *target, double distance);
 int64_t td_cached_bytes(const td_target *target);
 // What a run can expect to find in any cache, on a machine that it shares.
 int64_t td_cache_share_bytes(const td_target *target);
+// Working memory that is not worth saving.
+int64_t td_spare_bytes(const td_target *target);
 // Whether an array of `bytes` has waited long, once `written` bytes of others have been written after it: it has then
 // left the cache, and more than its neighbours in one calculation lie between.
 bool td_is_far(const td_target *target, double written, double bytes);

@@ -118,6 +118,26 @@ START_TEST(attention_takes_linear_memory) {
   ck_assert_uint_lt(signature_with(text, targets[_i], true)->temp_bytes, 40 * sizeof(float[45007][64]));
 }
 
+#ifdef TD_HAS_CUDA
+static uint64_t hidden_layer_memory(int rows) {
+  const char *text =
+      td_arena_printf(&arena,
+                      ENTRY("x = bf16[%d,768] parameter(0)\n w = bf16[768,3072] parameter(1)\n"
+                            "h = bf16[%d,3072] dot(x, w), lhs_contracting_dims={1}, rhs_contracting_dims={0}\n"
+                            "r = bf16[%d,768] dot(h, w), lhs_contracting_dims={1}, rhs_contracting_dims={1}"),
+                      rows, rows, rows);
+  return signature_with(text, TD_TARGET_CUDA, true)->temp_bytes;
+}
+
+// Small chunks would leave most of the card idle.
+START_TEST(a_gpu_streams_only_large_arrays_and_in_large_chunks) {
+  ck_assert_uint_ge(hidden_layer_memory(16384), sizeof(uint16_t[16384][3072]));
+  uint64_t bytes = hidden_layer_memory(1 << 20);
+  ck_assert_uint_gt(bytes, 64 << 20);
+  ck_assert_uint_lt(bytes, 1 << 30);
+}
+#endif
+
 START_TEST(narrow_weights_are_widened_in_flight_for_any_number_of_rows) {
   const char *text = td_arena_printf(
       &arena,
@@ -174,6 +194,9 @@ Suite *td_test_suite(void) {
   tcase_add_loop_test(tests, argmax_does_not_write_out_its_operand, 0, TD_COUNT(targets));
   tcase_add_loop_test(tests, sums_over_all_pairs_take_linear_memory, 0, TD_COUNT(targets));
   tcase_add_loop_test(tests, attention_takes_linear_memory, 0, TD_COUNT(targets));
+#ifdef TD_HAS_CUDA
+  tcase_add_test(tests, a_gpu_streams_only_large_arrays_and_in_large_chunks);
+#endif
   tcase_add_loop_test(tests, narrow_weights_are_widened_in_flight_for_any_number_of_rows, 0, 5);
   tcase_add_loop_test(tests, a_gather_converts_only_the_rows_that_it_takes, 0, TD_COUNT(targets));
   tcase_add_loop_test(tests, a_sort_takes_one_more_array, 0, TD_COUNT(targets));
