@@ -13,10 +13,27 @@ td_library_call *td_describe_library_call(td_arena *arena, const td_target *targ
              : NULL;
 }
 
+static bool is_ours_too(const td_target *target, const td_product_form *form) {
+  return form->has_tensor_cores && target->tensor_core_types;
+}
+
+bool td_is_worth_copying(const td_target *target, const td_product_form *form, double bytes) {
+  // At about half of the library's speed, our kernel loses over this many multiplications what a byte's copy costs.
+  enum { MULTIPLIES_PER_COPIED_BYTE = 256 };
+  return !is_ours_too(target, form) || td_multiplies_of(form->sizes) >= bytes * MULTIPLIES_PER_COPIED_BYTE;
+}
+
+static double dynamically_sliced_bytes(const td_instruction *factor) {
+  const td_instruction *x = factor;
+  while (td_op_is(x->opcode, TD_IS_VIEW)) x = x->operands[0];
+  return x->opcode == TD_OP_DYNAMIC_SLICE ? (double)td_shape_bytes(factor->shape) : 0;
+}
+
 bool td_is_better_fused(const td_target *target, const td_product_form *form, const td_instruction *user) {
   enum { SHORT_SUM = 256 };
-  return user && td_is_pointwise(user) && form->sizes.depth <= SHORT_SUM && form->has_tensor_cores &&
-         target->tensor_core_types;
+  double copied = dynamically_sliced_bytes(form->factors[0].value) + dynamically_sliced_bytes(form->factors[1].value);
+  if (!td_is_worth_copying(target, form, copied)) return true;
+  return user && td_is_pointwise(user) && form->sizes.depth <= SHORT_SUM && is_ours_too(target, form);
 }
 
 // ---- Placing ----

@@ -46,6 +46,6 @@ static bool would_fall_back_badly(td_product_sizes s) {
 
 bool td_is_work_for_library(td_product_sizes s, bool we_have_tensor_cores) {
   enum { LEAST_MULTIPLIES = 1 << 22, LEAST_ON_TENSOR_CORES = 1 << 26 };
-  double multiplies = (double)s.batch * (double)s.rows * (double)s.depth * (double)s.columns;
-  return multiplies >= (we_have_tensor_cores ? LEAST_ON_TENSOR_CORES : LEAST_MULTIPLIES) && !would_fall_back_badly(s);
+  return td_multiplies_of(s) >= (we_have_tensor_cores ? LEAST_ON_TENSOR_CORES : LEAST_MULTIPLIES) &&
+         !would_fall_back_badly(s);
 }

@@ -32,5 +32,9 @@ typedef struct td_product_sizes {
   int64_t batch, rows, depth, columns;
 } td_product_sizes;
 
+static inline double td_multiplies_of(td_product_sizes s) {
+  return (double)s.batch * (double)s.rows * (double)s.depth * (double)s.columns;
+}
+
 // Whether the work is enough to make up for what is then not fused, and our own kernel a fair fallback.
 bool td_is_work_for_library(td_product_sizes sizes, bool we_have_tensor_cores);

@@ -333,17 +333,26 @@ static void fuse_cone(const fuser *f, const td_instruction *x) {
 }
 
 // Weights that are stored in fewer bytes than they are multiplied in are widened in flight. With more rows, the time
-// goes to the multiplications, which a library does faster.
-static void place_widened_factors(const fuser *f, const td_computation *computation) {
+// goes to the multiplications, which a library does faster. Weights that are only rounded would be read at their full
+// width by each tile of rows, so they may have just one. Returns 0 for any other factor.
+static double most_rows_in_flight(const fuser *f, const td_instruction *dot, const td_instruction *factor) {
   enum { MOST_ROWS = 512 };
+  const cone *c = &f->cones[factor->id];
+  if (c->weight == 0 || c->weight > MAX_CHAIN_WEIGHT || c->loaded_bytes == 0) return 0;
+  if (c->loaded_bytes < (double)td_type_size(factor->shape->type)) return MOST_ROWS;
+  while (td_op_is(factor->opcode, TD_IS_VIEW)) factor = factor->operands[0];
+  bool is_rounded = factor->opcode == TD_OP_CONVERT && c->weight == weight_of(factor) && !c->has_reduction;
+  bool is_fast = f->target->tensor_core_types && td_has_tensor_cores_for(f->target, dot, factor->shape->type);
+  return is_rounded && is_fast ? (double)td_product_tile_rows(f->target) : 0;
+}
+
+static void place_converted_factors(const fuser *f, const td_computation *computation) {
   for (size_t id = 0; id < computation->instructions.count; id++) {
     const td_instruction *dot = computation->instructions.items[id];
     for (size_t side = 0; dot->opcode == TD_OP_DOT && side < 2; side++) {
       const td_instruction *factor = dot->operands[side];
-      const cone *c = &f->cones[factor->id];
-      bool is_widened = c->weight > 0 && c->weight <= MAX_CHAIN_WEIGHT && c->loaded_bytes > 0 &&
-                        c->loaded_bytes < (double)td_type_size(factor->shape->type);
-      if (is_widened && f->only_users[factor->id] == dot && free_count(dot, !side) <= MOST_ROWS) fuse_cone(f, factor);
+      if (f->only_users[factor->id] == dot && free_count(dot, !side) <= most_rows_in_flight(f, dot, factor))
+        fuse_cone(f, factor);
     }
   }
 }
@@ -365,7 +374,7 @@ bool *td_choose_fused(const td_computation *computation, bool enabled, const td_
   find_cones(&f, computation);
   if (target->kind == TD_TARGET_CUDA) {
     if (enabled) td_place_chains(computation, target, f.is_compared, f.placements);
-    if (enabled) place_widened_factors(&f, computation);
+    if (enabled) place_converted_factors(&f, computation);
     td_place_for_libraries(computation, target, f.placements);
     find_cones(&f, computation);
   }

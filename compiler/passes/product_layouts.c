@@ -6,10 +6,6 @@
 #include "compiler/rewrite/compared.h"
 #include "compiler/rewrite/match.h"
 
-// At about half of the library's speed, our own kernel loses over this many multiplications what the copy of a byte
-// costs.
-enum { MULTIPLIES_PER_COPIED_BYTE = 256 };
-
 // A dot that is to be rewritten, and what is known of it from before the walk.
 typedef struct candidate {
   bool is_chosen;
@@ -134,9 +130,7 @@ static hlo_value arrange(td_rewriter *r, td_instruction *x) {
   arrangement other = plan(r->arena, x, &form, c, !c->is_wanted_swapped);
   if (other.copied_bytes < a.copied_bytes) a = other;
   if ((!a.swaps || a.copied_bytes > 0) && td_describe_product(r->arena, x, &form)) return NULL;
-  double multiplies = (double)td_count_of(x) * (double)form.sizes.depth;
-  bool is_ours_too = form.has_tensor_cores && self->target->tensor_core_types;
-  return is_ours_too && multiplies < a.copied_bytes * MULTIPLIES_PER_COPIED_BYTE ? NULL : rewrite(r, x, form, &a);
+  return td_is_worth_copying(self->target, &form, a.copied_bytes) ? rewrite(r, x, form, &a) : NULL;
 }
 
 // ---- Choosing ----

@@ -184,6 +184,13 @@ static const struct {
     {"int4 weights, widened in flight", 1, MMA, 0,
      "x = f16[3,256] parameter(0) w = s4[96,256] parameter(1) y = f16[96,256] convert(w)\n"
      "ROOT z = f32[3,96] dot(x, y), " SCORES},
+    {"f32 weights, rounded in flight", 1, MMA, 0,
+     "x = bf16[5,72] parameter(0) w = f32[72,40] parameter(1) y = bf16[72,40] convert(w)\n"
+     "ROOT z = f32[5,40] dot(x, y), " PRODUCT},
+    {"one layer's weights, copied from where they lie", 1, "cp.async", 0,
+     "x = bf16[5,67] parameter(0) w = bf16[9,67,40] parameter(1) j = s32[] parameter(2) i = s32[] abs(j)\n"
+     "o = s32[] constant(0) l = bf16[1,67,40] dynamic-slice(w, i, o, o), dynamic_slice_sizes={1,67,40}\n"
+     "y = bf16[67,40] reshape(l) ROOT z = f32[5,40] dot(x, y), " PRODUCT},
     {"a convolution on the tensor cores", 1, MMA, 0,
      "x = bf16[2,9,8,8] parameter(0) w = bf16[3,3,8,24] parameter(1) ROOT y = bf16[2,5,8,24] convolution(x, w),\n"
      "window={size=3x3 stride=2x1 pad=1_1x1_1}, dim_labels=b01f_01io->b01f"},

@@ -119,6 +119,13 @@ static const program fp8_cases[] = {
      "x = f8e5m2[1100,64] parameter(0) y = f8e4m3fn[64,1000] parameter(1) ROOT z = f32[1100,1000] dot(x, y)," PLAIN},
 };
 
+#define TIMES_WEIGHTS(rows) " x = bf16[" rows ",1024] parameter(1) ROOT z = bf16[" rows ",16384] dot(x, y)," PLAIN
+#define ROUNDED_WEIGHTS(rows) "w = f32[1024,16384] parameter(0) y = bf16[1024,16384] convert(w)" TIMES_WEIGHTS(rows)
+#define LAYER_WEIGHTS(rows)                                                                \
+  "w = bf16[4,1024,16384] parameter(0) i = s32[] parameter(2) o = s32[] constant(0)\n"     \
+  "l = bf16[1,1024,16384] dynamic-slice(w, i, o, o), dynamic_slice_sizes={1,1024,16384}\n" \
+  "y = bf16[1024,16384] reshape(l)" TIMES_WEIGHTS(rows)
+
 // Too large to run here.
 static const program plans[] = {
     // A few rows meet an odd number of columns, and the matrix is not copied for that.
@@ -131,6 +138,11 @@ static const program plans[] = {
     {NULL, 1,
      "x = bf16[512,512] parameter(0) q = s8[512,20001] parameter(1) y = bf16[512,20001] convert(q)\n"
      "ROOT z = bf16[512,20001] dot(x, y)," PLAIN},
+    // For few rows, weights are not copied to round them or to take one layer's. For many rows they are.
+    {NULL, 1, ROUNDED_WEIGHTS("128")},
+    {"product of bf16", 2, ROUNDED_WEIGHTS("256")},
+    {NULL, 1, LAYER_WEIGHTS("256")},
+    {"product of bf16", 2, LAYER_WEIGHTS("1024")},
     {NULL, 1,
      "x = bf16[4096,64] parameter(0) y = bf16[64,4096] parameter(1) z = bf16[4096,4096] dot(x, y)," PLAIN
      "ROOT t = bf16[4096,4096] tanh(z)"},
