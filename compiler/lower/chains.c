@@ -26,7 +26,9 @@ typedef struct region {
 typedef struct finder {
   td_arena *arena;
   const td_target *target;
-  region **regions;  // By id. NULL for an op that is in none.
+  // By id.
+  region **regions;  // NULL for an op that is in none.
+  bool *is_read;
 } finder;
 
 static region *region_of(const finder *f, const td_instruction *x) {
@@ -56,6 +58,7 @@ static void grow_regions(finder *f, const td_computation *computation) {
     for (size_t i = 0; i < x->operand_count; i++) {
       region *r = region_of(f, x->operands[i]);
       reads_region |= r != NULL;
+      f->is_read[x->operands[i]->id] = true;
       if (!r || !keeps_points(x)) continue;
       if (!f->regions[id]) f->regions[id] = r;
       if (f->regions[id] != r) r->same_as = f->regions[id];
@@ -70,7 +73,7 @@ static void find_sinks(finder *f, const td_computation *computation, const bool 
     region *own = region_of(f, x), *read = NULL;
     if (own) {
       own->member_count++;
-      own->is_kept |= x == computation->root;
+      own->is_kept |= x == computation->root || !f->is_read[id];  // A dead op has no stage to be fused into.
       own->is_compared |= is_compared[id];
       continue;
     }
@@ -134,7 +137,8 @@ void td_place_chains(const td_computation *computation, const td_target *target,
                      td_placement *placements) {
   if (!target->tensor_core_types) return;
   size_t count = computation->instructions.count;
-  finder f = {computation->module->arena, target, TD_NEW(computation->module->arena, region *, count)};
+  td_arena *arena = computation->module->arena;
+  finder f = {arena, target, TD_NEW(arena, region *, count), TD_NEW(arena, bool, count)};
   grow_regions(&f, computation);
   find_sinks(&f, computation, is_compared);
   td_stage_inputs inputs = {f.arena, NULL, target};

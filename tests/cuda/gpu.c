@@ -163,8 +163,10 @@ static td_literal make_argument(td_shape shape, uint32_t *seed) {
   return (td_literal){shape, leaf};
 }
 
-static td_literal *run_seeded(uint32_t device, const char *module, const char **ptx) {
-  td_program_options options = {device, .dumped_passes = ptx ? FLAGS("assembly") : NULL};
+static td_literal *run_seeded(uint32_t device, const char *module, const char *const *disabled_passes,
+                              const char **ptx) {
+  td_program_options options = {device, .disabled_passes = disabled_passes,
+                                .dumped_passes = ptx ? FLAGS("assembly") : NULL};
   td_handle program = 0, result = 0;
   td_program_info *info = NULL;
   ASSERT_OK(td_compile_program(session, module, strlen(module), &options, &program, &info, NULL));
@@ -186,9 +188,13 @@ static td_literal *run_seeded(uint32_t device, const char *module, const char **
 }
 
 const char *expect_as_interpreted(const char *module, double tolerance) {
+  return expect_as_interpreted_without(NULL, module, tolerance);
+}
+
+const char *expect_as_interpreted_without(const char *const *passes, const char *module, double tolerance) {
   const char *ptx = NULL;
-  td_literal *got = run_seeded(device_called("cuda"), module, &ptx);
-  td_literal *want = run_seeded(device_called("interpreter"), module, NULL);
+  td_literal *got = run_seeded(device_called("cuda"), module, passes, &ptx);
+  td_literal *want = run_seeded(device_called("interpreter"), module, NULL, NULL);
   ASSERT_OK(td_literal_expect_near(*got, *want, tolerance, tolerance));
   td_literal_free(got);
   td_literal_free(want);

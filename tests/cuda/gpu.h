@@ -35,3 +35,4 @@ const char *loop_program(int size, int turns, const char *body);
 // Runs it on the GPU and on the interpreter, with arguments that are seeded whole numbers from -8 to 8.
 // `tolerance` is both relative and absolute. Returns the PTX.
 const char *expect_as_interpreted(const char *module, double tolerance);
+const char *expect_as_interpreted_without(const char *const *passes, const char *module, double tolerance);
