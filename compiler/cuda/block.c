@@ -81,6 +81,7 @@ ll_value gpu_gather(ll_function *f, const ll_value *parts, int count) {
 
 static char register_class(LLVMTypeRef type) {
   if (LLVMGetTypeKind(type) == LLVMFloatTypeKind) return 'f';
+  if (LLVMGetTypeKind(type) == LLVMDoubleTypeKind) return 'd';
   if (LLVMGetTypeKind(type) == LLVMPointerTypeKind) return 'l';
   return LLVMGetIntTypeWidth(type) == 16 ? 'h' : 'r';
 }
@@ -112,4 +113,14 @@ ll_value gpu_assembly(ll_function *f, gpu_effect effect, LLVMTypeRef result, con
   if (!uses_memory) add_call_attribute(f, call, "memory");  // With 0, it means none.
   if (effect != GPU_PURE) add_call_attribute(f, call, "convergent");
   return call;
+}
+
+ll_value gpu_convert_lanes(ll_function *f, td_type to, const char *text, ll_value values) {
+  int lanes = ll_lanes(values);
+  ll_value *parts = TD_NEW(f->arena, ll_value, (size_t)lanes);
+  for (int i = 0; i < lanes; i++) {
+    ll_value value = ll_pick_lanes(f, values, 1, i, 1);
+    parts[i] = gpu_assembly(f, GPU_PURE, ll_type(f, to, 1), text, 1, &value);
+  }
+  return gpu_gather(f, parts, lanes);
 }

@@ -46,6 +46,8 @@ typedef enum gpu_effect { GPU_PURE, GPU_JOINS_WARP, GPU_USES_MEMORY } gpu_effect
 // PTX, in which $0 and so on stand for the results, which may be none or a structure, and then for the operands.
 ll_value gpu_assembly(ll_function *f, gpu_effect effect, LLVMTypeRef result, const char *text, size_t count,
                       ll_value *operands);
+// An instruction of one operand, for each lane.
+ll_value gpu_convert_lanes(ll_function *f, td_type to, const char *text, ll_value values);
 
 // ---- Each emits a whole stage for every thread of a block ----
 

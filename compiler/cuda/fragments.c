@@ -44,11 +44,5 @@ void gpu_await_copies(ll_function *f) {
 }
 
 ll_value gpu_round_to_tf32(ll_function *f, ll_value values) {
-  int lanes = ll_lanes(values);
-  ll_value *words = TD_NEW(f->arena, ll_value, (size_t)lanes);
-  for (int i = 0; i < lanes; i++) {
-    ll_value value = ll_pick_lanes(f, values, 1, i, 1);
-    words[i] = gpu_assembly(f, GPU_PURE, ll_type(f, TD_U32, 1), "cvt.rna.tf32.f32 $0, $1;", 1, &value);
-  }
-  return gpu_gather(f, words, lanes);
+  return gpu_convert_lanes(f, TD_U32, "cvt.rna.tf32.f32 $0, $1;", values);
 }

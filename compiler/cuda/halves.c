@@ -54,12 +54,10 @@ static ll_value widen_e4m3(ll_function *f, ll_value codes) {
 ll_value gpu_convert_narrow(ll_function *f, td_type to, td_type from, ll_value value) {
   if (from == TD_F8E4M3FN) return widen_e4m3(f, value);
   if (from == TD_F32) return round_to_halves(f, to, value);
+  if (from == TD_F16) return gpu_convert_lanes(f, TD_F32, "cvt.f32.f16 $0, $1;", value);
   int lanes = ll_lanes(value);
   ll_value *parts = TD_NEW(f->arena, ll_value, (size_t)lanes);
-  for (int i = 0; i < lanes; i++) {
-    parts[i] = from == TD_BF16 ? widen_bf16(f, value, i)
-                               : instruction(f, TD_F32, "cvt.f32.f16 $0, $1;", 1, (ll_value[]){lane_of(f, value, i)});
-  }
+  for (int i = 0; i < lanes; i++) parts[i] = widen_bf16(f, value, i);
   return gpu_gather(f, parts, lanes);
 }
 

@@ -184,6 +184,9 @@ static const struct {
     {"int4 weights, widened in flight", 1, MMA, 0,
      "x = f16[3,256] parameter(0) w = s4[96,256] parameter(1) y = f16[96,256] convert(w)\n"
      "ROOT z = f32[3,96] dot(x, y), " SCORES},
+    {"sums that are widened to f64, eight at a time", 1, MMA, 0,
+     "x = bf16[64,16] parameter(0) y = bf16[64,16] parameter(1) s = f32[64,64] dot(x, y), " SCORES
+     " ROOT z = f64[64,64] convert(s)"},
     {"f32 weights, rounded in flight", 1, MMA, 0,
      "x = bf16[5,72] parameter(0) w = f32[72,40] parameter(1) y = bf16[72,40] convert(w)\n"
      "ROOT z = f32[5,40] dot(x, y), " PRODUCT},
@@ -259,6 +262,14 @@ START_TEST(all_kernels_run_in_one_server) {
 }
 END_TEST
 
+START_TEST(scores_that_nothing_reads_do_no_harm) {
+  start_on_gpu(NULL);
+  const char *lines = "q = bf16[64,16] parameter(0) k = bf16[64,16] parameter(1) s = f32[64,64] dot(q, k), " SCORES
+                      " dead = f32[64,64] negate(s) ROOT y = bf16[64,16] add(q, k)";
+  expect_as_interpreted_without(FLAGS("dce", "barriers"), module_of(lines), 0);
+}
+END_TEST
+
 START_TEST(indices_past_32_bits_are_right) {
   enum { SIZE = 700 };
   uint32_t gpu = start_on_gpu(NULL);
@@ -323,6 +334,7 @@ Suite *td_test_suite(void) {
     return suite;
   }
   tcase_add_loop_test(tests, kernels_agree_with_the_interpreter, 0, TD_COUNT(cases));
+  tcase_add_test(tests, scores_that_nothing_reads_do_no_harm);
   tcase_add_test(tests, indices_past_32_bits_are_right);
   tcase_add_loop_test(tests, sine_and_cosine_are_within_two_ulp, 0, 2);
   if (is_simulated()) tcase_add_loop_test(tests, each_architecture_gets_its_own_code, 0, 3);
