@@ -1,14 +1,9 @@
 #include "compiler/cuda/backend.h"
 
-#include "compiler/cuda/block.h"
 #include "compiler/cuda/halves.h"
 #include "compiler/cuda/kernel.h"
 #include "compiler/cuda/libdevice.h"
-
-// LLVM 19 folds the conversion of over four lanes into their load, and then leaves it out.
-static ll_value widen(ll_function *f, ll_value values) {
-  return gpu_convert_lanes(f, TD_F64, "cvt.f64.f32 $0, $1;", values);
-}
+#include "compiler/cuda/mend.h"
 
 td_status td_generate_cuda_code(const td_code_request *request) {
   const td_target *target = &request->options->target;
@@ -23,11 +18,11 @@ td_status td_generate_cuda_code(const td_code_request *request) {
                    .buffer_alignment = 16,
                    .convert_narrow = gpu_convert_narrow,
                    .narrow_arithmetic = gpu_narrow_arithmetic,
-                   .math = gpu_math,
-                   .widen = widen},
+                   .math = gpu_math},
       .emit_kernel = gpu_emit_kernel,
       .link = gpu_link_libdevice,
       .passes = "globaldce,default<O2>",
+      .mend = gpu_mend,
       .reduces_strength = true,
       .file_type = LLVMAssemblyFile,
   };

@@ -81,7 +81,6 @@ ll_value gpu_gather(ll_function *f, const ll_value *parts, int count) {
 
 static char register_class(LLVMTypeRef type) {
   if (LLVMGetTypeKind(type) == LLVMFloatTypeKind) return 'f';
-  if (LLVMGetTypeKind(type) == LLVMDoubleTypeKind) return 'd';
   if (LLVMGetTypeKind(type) == LLVMPointerTypeKind) return 'l';
   return LLVMGetIntTypeWidth(type) == 16 ? 'h' : 'r';
 }

@@ -60,7 +60,6 @@ static ll_value compare(ll_function *f, td_direction direction, td_type type, ll
 
 static ll_value convert(ll_function *f, td_type to, td_type from, ll_value a) {
   if (kir_is_narrow_float(to) || kir_is_narrow_float(from)) return f->convert_narrow(f, to, from, a);
-  if (f->widen && from == TD_F32 && to == TD_F64) return f->widen(f, a);
   LLVMTypeRef type = ll_type(f, to, ll_lanes(a));
   LLVMOpcode cast = LLVMGetCastOpcode(a, kind_of(from) == SIGNED, type, kind_of(to) == SIGNED);
   return LLVMBuildCast(f->builder, cast, a, type, "");

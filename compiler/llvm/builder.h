@@ -29,8 +29,6 @@ typedef struct ll_function {
   ll_value (*narrow_arithmetic)(struct ll_function *f, td_opcode opcode, td_type type, ll_value a, ll_value b);
   // The transcendental functions and the remainder, on f32 or f64.
   ll_value (*math)(struct ll_function *f, td_opcode opcode, td_type type, ll_value *operands);
-  // If set, takes the place of a conversion from f32 to f64.
-  ll_value (*widen)(struct ll_function *f, ll_value value);
   // If set, takes the place of a division of f32.
   ll_value (*divide)(struct ll_function *f, ll_value a, ll_value b);
   // If set, the maximum or minimum of two floats that are not constants.

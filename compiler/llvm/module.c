@@ -140,28 +140,10 @@ static void set_llvm_options(const ll_backend *backend) {
   LLVMParseCommandLineOptions(TD_COUNT(options), options, NULL);
 }
 
-// An `or disjoint` may be a sum only under the condition that guards it. LLVM 19's strength reduction for GPUs lifts it
-// out and takes it for that sum everywhere, which gives wrong addresses. An `add` is right in both places.
-static void restore_additions(const ll_unit *unit) {
-  LLVMBuilderRef builder = LLVMCreateBuilderInContext(LLVMGetModuleContext(unit->module));
-  for (ll_value function = LLVMGetFirstFunction(unit->module); function; function = LLVMGetNextFunction(function)) {
-    for (LLVMBasicBlockRef block = LLVMGetFirstBasicBlock(function); block; block = LLVMGetNextBasicBlock(block)) {
-      for (ll_value x = LLVMGetFirstInstruction(block), next = NULL; x; x = next) {
-        next = LLVMGetNextInstruction(x);
-        if (LLVMGetInstructionOpcode(x) != LLVMOr || !LLVMGetIsDisjoint(x)) continue;
-        LLVMPositionBuilderBefore(builder, x);
-        LLVMReplaceAllUsesWith(x, LLVMBuildNSWAdd(builder, LLVMGetOperand(x, 0), LLVMGetOperand(x, 1), ""));
-        LLVMInstructionEraseFromParent(x);
-      }
-    }
-  }
-  LLVMDisposeBuilder(builder);
-}
-
 static td_status optimize(file *self) {
   self->is_optimized = true;
   TD_TRY(ll_optimize(&self->unit, self->backend->passes));
-  if (self->backend->reduces_strength) restore_additions(&self->unit);
+  if (self->backend->mend) self->backend->mend(self->unit.module);
   return NULL;
 }
 

@@ -22,9 +22,10 @@ typedef struct ll_backend {
                               Td__Kernel *description);
   td_status (*link)(ll_function *f);  // May be NULL.
   const char *passes;
-  bool reduces_strength;          // Of the index arithmetic in loops, which takes LLVM a third of its time.
-  LLVMCodeGenFileType file_type;  // Assembly ends in a NUL.
-  int most_files;                 // They are compiled at the same time. 0 means 1.
+  void (*mend)(LLVMModuleRef module);  // After the passes. May be NULL.
+  bool reduces_strength;               // Of the index arithmetic in loops, which takes LLVM a third of its time.
+  LLVMCodeGenFileType file_type;       // Assembly ends in a NUL.
+  int most_files;                      // They are compiled at the same time. 0 means 1.
 } ll_backend;
 
 TD_MUST_USE td_status ll_generate(const ll_backend *backend, const td_code_request *request);

@@ -55,6 +55,10 @@ static const struct {
 } cases[] = {
     {"a long loop with a short last vector", 1, "ld.global.v4", 0,
      "x = f32[65539] parameter(0) y = f32[65539] parameter(1) ROOT z = f32[65539] multiply(x, y)"},
+    {"masks of -1 and 0 as floats", 1, "selp", 0,
+     "x = f32[12] parameter(0) y = f32[12] parameter(1) p = pred[12] parameter(2) q = pred[12] compare(x, y), "
+     "direction=LT\n"
+     "m = pred[12] xor(p, q) i = s32[12] convert(m) n = s32[12] negate(i) ROOT z = f32[12] convert(n)"},
     {"bytes, sixteen at a time", 1, "ld.global.v4", 0, "x = s8[48,32] parameter(0) ROOT y = s8[48,32] add(x, x)"},
     {"bytes that are not aligned", 1, "ld.global.nc", 0,
      "x = s8[17,19] parameter(0) ROOT y = s8[16,16] slice(x), slice={[1:17], [0:16]}"},
