@@ -4,6 +4,7 @@
 #include <math.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/fsuid.h>
 #include <unistd.h>
 
 #include "client/session/socket.h"
@@ -79,6 +80,15 @@ double server_resident_mib(void) {
 td_session *connect_locally(void) {
   td_session *session = NULL;
   must(td_connect(&(td_connect_options){server_address()}, &session));
+  return session;
+}
+
+td_session *connect_as_guest(void) {
+  enum { NOBODY = 65534 };
+  if (getuid() != 0 || seteuid(NOBODY) != 0) return NULL;
+  setfsuid(0);
+  td_session *session = connect_locally();
+  must_hold(seteuid(0) == 0, "seteuid");
   return session;
 }
 

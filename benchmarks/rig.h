@@ -18,7 +18,9 @@ const char *server_address(void);
 pid_t server_pid(void);
 double server_resident_mib(void);
 td_session *connect_locally(void);
-td_session *connect_by_tcp(void);
+td_session *connect_by_tcp(void);  // As a guest.
+// On the unix socket. NULL unless this is root, who can take another uid.
+td_session *connect_as_guest(void);
 // Listens on a loopback port that the system chooses.
 int listen_on_loopback(int *port);
 

@@ -43,12 +43,10 @@ static double bare_trip_us(void) {
   return percentile(samples, TRIPS, 0.5) * 1e6;
 }
 
-static bool measure_requests(void) {
-  td_session *session = connect_locally();
+static bool measure_requests(td_session *session, const char *what, double goal_us) {
   td_handle program = compile_text(session, scale_text(1, -1)), value = 0;
   int32_t number = 7;
   must(td_upload(session, 0, TD_LITERAL(TD_SHAPE(TD_S32, 1), &number), &value, NULL));
-  double bare = bare_trip_us();
   for (size_t i = 0; i < TRIPS; i++) {
     double start = td_monotonic_seconds();
     must(td_execute(session, program, TD_HANDLES(value), NULL, NULL, NULL));
@@ -65,10 +63,8 @@ static bool measure_requests(void) {
     samples[try] = td_monotonic_seconds() - start;
   }
   td_disconnect(session);
-  show("bare ping-pong on a unix socket, median", bare, "us", 0, INFINITY);
-  show("trivial Execute, median", trip, "us", 0, INFINITY);
-  bool is_met = show("  over the bare one", trip / bare, "times", 0, 3);
-  return show("100,000 pipelined Executes", percentile(samples, TRIES, 0.5), "s", 0, 1) && is_met;
+  bool is_met = show(what, trip, "us", 0, goal_us);
+  return show("  100,000 pipelined ones", percentile(samples, TRIES, 0.5), "s", 0, 1) && is_met;
 }
 
 // The first try is left out: it touches new pages.
@@ -160,9 +156,15 @@ int main(void) {
   madvise(array, 2 * ARRAY_BYTES, MADV_HUGEPAGE);
   for (size_t i = 0; i < ARRAY_BYTES; i++) array[i] = (char)(i % 251);
   start_server((const char *[]){NULL});
-  bool is_met = measure_requests();
+  double bare = bare_trip_us();
+  show("bare ping-pong on a unix socket, median", bare, "us", 0, INFINITY);
+  bool is_met = measure_requests(connect_locally(), "trivial Execute, median", 3 * bare);
+  td_session *guest = connect_as_guest();
+  if (guest) is_met &= measure_requests(guest, "the same for another user", 25);
+  if (!guest) puts("Run this as root to measure another user on the unix socket.");
   double ring = bare_ring_rate();
   is_met &= measure_transfers(connect_locally(), "128 MiB through a bare ring in shared memory", ring);
+  if (guest) measure_transfers(connect_as_guest(), "the same, beside another user's transfers", ring);
   double tcp = bare_tcp_rate();
   is_met &= measure_transfers(connect_by_tcp(), "128 MiB through a bare TCP socket on loopback", tcp);
   stop_server();

@@ -76,17 +76,18 @@ static bool measure_shares(void) {
   show("one client that multiplies matrices of 512 by 512", alone, "runs/s", 0, INFINITY);
   bool is_met = show("four such clients together, of that", 100 * together / alone, "%", 90, INFINITY);
   is_met &= show("  the one that is furthest from an equal share, off by", 100 * worst, "%", 0, 10);
+  is_met &= show("another user's one client, of that", 100 * race(1, 1, rates) / alone, "%", 97, INFINITY);
   together = race(MOST_BUSY, 1, rates);
+  is_met &= show("two users together, of that", 100 * together / alone, "%", 90, INFINITY);
   return show("a user with one client beside a user with seven gets", 100 * rates[MOST_BUSY - 1] / together, "%", 45,
               55) &&
          is_met;
 }
 
-static bool measure_small_runs(size_t busy_count, const char *what) {
+static bool measure_small_runs(td_session *session, size_t busy_count, const char *what) {
   static double samples[SMALL_RUNS];
   busy_client busy[MOST_BUSY];
   for (size_t i = 0; i < busy_count; i++) start_busy(&busy[i], connect_locally());
-  td_session *session = connect_locally();
   td_handle program = compile_text(session, scale_text(1000, 3)), value = upload_zeros(session, TD_SHAPE(TD_S32, 1000));
   for (size_t i = 0; i < SMALL_RUNS; i++) {
     usleep(arc4random_uniform(2000));
@@ -206,8 +207,9 @@ int main(int count, char **words) {
   (void)count;
   start_server((const char *const *)words + 1);
   bool is_met = measure_shares();
-  is_met &= measure_small_runs(1, "a small run beside one client that fills the device, median");
-  is_met &= measure_small_runs(MOST_BUSY, "a small run beside eight such clients, median");
+  is_met &= measure_small_runs(connect_locally(), 1, "a small run beside one client that fills the device, median");
+  is_met &= measure_small_runs(connect_locally(), MOST_BUSY, "a small run beside eight such clients, median");
+  is_met &= measure_small_runs(connect_by_tcp(), MOST_BUSY, "another user's small run beside those eight, median");
   is_met &= measure_cancels();
   measure_crowd();
   stop_server();

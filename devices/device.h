@@ -1,16 +1,17 @@
-// A device is a queue of asynchronous commands on opaque buffers. One thread, the server's, calls all of this.
+// A device is a queue of asynchronous commands on opaque buffers. Each user has one of its own for each piece of
+// hardware. One thread, the server's, calls all of this.
 #pragma once
 
 #include <stdatomic.h>
 
 #include "core/base/shape.h"
 #include "core/plan/libraries.h"
+#include "devices/fair/arbiter.h"
 #include "proto/executable.pb-c.h"
 
 typedef struct td_device td_device;
 typedef struct td_buffer td_buffer;
-// Runs that happen one after another. A device shares its compute fairly between users, and then between each one's
-// streams.
+// Runs that happen one after another. A device shares its compute fairly between its streams.
 typedef struct td_stream td_stream;
 
 // ---- Completion ----
@@ -42,6 +43,8 @@ typedef struct td_feed {
 
 // A loaded Executable. A device's own type begins with this.
 typedef struct td_program {
+  td_device *device;  // That loaded it. A guest's may be gone before its programs are.
+  void (*unload)(struct td_program *program);
   td_arena arena;
   Td__Signature *signature;
   const td_shape *parameters;  // A tuple of them.
@@ -83,8 +86,8 @@ typedef struct td_write {
   td_command command;
   td_buffer_range range;
   const td_shared_memory *pinned;
-  const void *source;  // Within that.
-  uint64_t position;   // The device's own.
+  const void *source;                 // Within that.
+  uint64_t position, message_number;  // The device's own.
 } td_write;
 
 // Copies ranges to the host, one after another. Reads that succeed are done in the order of their commands, and
@@ -107,6 +110,7 @@ typedef struct td_run {
   const td_feed *feed;
   // The device's own. Zero at first.
   atomic_bool is_cancelled;
+  uint64_t name;
   struct td_run *prev, *next;
 } td_run;
 
@@ -158,10 +162,8 @@ typedef struct td_device_calls {
   void (*give_back)(td_device *device, td_image *image, td_buffer *buffer);
 
   void (*load)(td_device *device, td_load *load);
-  void (*unload)(td_device *device, td_program *program);
 
-  // `user` is any number but 0.
-  td_status (*open_stream)(td_device *device, uint64_t user, td_stream **stream);
+  td_status (*open_stream)(td_device *device, td_stream **stream);
   // All of its runs must have ended.
   void (*close_stream)(td_stream *stream);
   // Runs end in the order of their commands, and one that fails does not stop the next.
@@ -227,17 +229,22 @@ static inline void td_gpu_totals_add(td_gpu_totals *totals, const td_gpu_counts 
 struct td_device {
   const td_device_calls *calls;
   const char *kind;
-  const td_gpu_counts *gpu_counts;  // NULL unless it is a GPU.
+  const td_gpu_counts *gpu_counts;  // NULL unless it is a GPU. They are of all users.
+  td_seat seat;                     // The server sets its arbiter, and says when it has work.
 };
 
 typedef struct td_device_options {
   td_completions *completions;
   size_t threads;
   size_t pooled_bytes;  // The most freed memory to keep for reuse.
-  // Called as a completion when a device has lost its buffers. The commands that were under way then fail, as do later
+  // Called from the loop when a device has lost its buffers. The commands that were under way then fail, as do later
   // ones that name those buffers, which must still be released. Programs and streams stay good. May be NULL.
   void (*on_fault)(void *context, td_device *device, td_status cause);
   // Likewise, for what makes a device slower than it should be. May be NULL.
   void (*on_notice)(void *context, td_device *device, const char *words);
+  // Likewise, when a GPU has found no room, which other users' devices may be keeping for reuse. May be NULL.
+  void (*on_full)(void *context, td_device *device);
   void *context;
+  struct uv_loop_s *loop;   // For a device that has an executor.
+  td_allotment *allotment;  // Within an executor, what the server allots to it.
 } td_device_options;

@@ -1,19 +1,24 @@
-device_sources = files('device.c', 'plan.c',
+child_sources = files('child/file_rules.c', 'child/link.c', 'child/parent.c', 'child/sandbox.c')
+device_sources = child_sources + files('device.c', 'plan.c', 'child/child.c',
   'cpu/code_pages.c', 'cpu/cpu.c', 'cpu/loader.c', 'cpu/routines.c',
-  'cuda/buffers.c', 'cuda/cuda.c', 'cuda/link.c', 'cuda/pinned.c', 'cuda/programs.c', 'cuda/streams.c',
-  'cuda/transfers.c',
-  'host/host.c', 'host/image.c', 'host/memory.c', 'host/threads.c', 'host/turns.c',
-  'interpreter/interpreter.c', 'interpreter/staging.c')
+  'cuda/cuda.c',
+  'executor/arrays.c', 'executor/executor.c', 'executor/process.c', 'executor/runs.c',
+  'fair/arbiter.c', 'fair/queue.c',
+  'host/host.c', 'host/image.c', 'host/memory.c', 'host/resident.c', 'host/threads.c',
+  'interpreter/interpreter.c', 'interpreter/staging.c',
+  'remote/buffers.c', 'remote/images.c', 'remote/pinned.c', 'remote/programs.c', 'remote/proxy.c', 'remote/remote.c',
+  'remote/streams.c', 'remote/transfers.c')
+device_dependencies = [core, llvm, threads, libraries['libseccomp'], libraries['libuv']]
 
 devices = declare_dependency(
   link_with: static_library('devices', device_sources,
     # Generated code lacks the signature that clang's sanitizer reads before each function.
-    c_args: cc.get_supported_arguments('-fno-sanitize=function'), dependencies: [core, llvm, threads]),
-  dependencies: [core, llvm, threads])
+    c_args: cc.get_supported_arguments('-fno-sanitize=function'), dependencies: device_dependencies),
+  dependencies: device_dependencies)
 
-cuda_worker_sources = files('device.c', 'plan.c')
-foreach name : ['clocks', 'copy', 'graph', 'launch', 'loader', 'main', 'memory', 'pinned', 'probes/halves',
-                'probes/kernel', 'probes/probes', 'probes/products', 'process', 'ptx', 'spares', 'stream', 'turns']
+cuda_worker_sources = child_sources + files('device.c', 'plan.c')
+foreach name : ['clocks', 'copy', 'graph', 'images', 'launch', 'loader', 'main', 'memory', 'pinned', 'probes/halves',
+                'probes/kernel', 'probes/probes', 'probes/products', 'process', 'ptx', 'spares', 'stream']
   cuda_worker_sources += files('cuda/worker' / name + '.c')
 endforeach
 subdir('cuda/worker/libraries')

@@ -3,6 +3,7 @@
 
 #include "core/base/plain_text.h"
 #include "core/cli/command_line.h"
+#include "devices/executor/executor.h"
 #include "server/base/log.h"
 #include "server/compile/worker.h"
 #include "server/server.h"
@@ -16,6 +17,8 @@ static void complain(td_status status) {
 
 int main(int count, char **arguments) {
   if (count == TD_WORKER_ARGUMENT_COUNT && strcmp(arguments[1], TD_WORKER_FLAG) == 0) return td_worker_main(arguments);
+  if (count == TD_EXECUTOR_ARGUMENT_COUNT && strcmp(arguments[1], TD_EXECUTOR_FLAG) == 0)
+    return td_executor_main(arguments);
 
   td_options options;
   td_status status = td_options_parse(count, arguments, &options);

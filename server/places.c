@@ -3,47 +3,75 @@
 #include <limits.h>
 #include <string.h>
 
+#include "devices/child/child.h"
 #include "devices/cpu/cpu.h"
+#include "devices/executor/executor.h"
 #include "devices/interpreter/interpreter.h"
 #include "server/base/loop.h"
 #include "server/state/loss.h"
+#include "server/state/request.h"
 
-// Freed arrays that are kept for reuse, as a part of the memory limit.
-enum { POOLED_SHARE = 4 };
+// Whose a device is, and which.
+typedef struct holder {
+  td_user *guest;   // NULL for the server's own user.
+  uint32_t number;  // TD_NO_DEVICE while the server is still opening it.
+} holder;
 
-static uint32_t number_of(const td_service *service, const td_device *device) {
-  uint32_t id = 0;
-  while (service->places[id].device != device) id++;
-  return id;
+static holder holder_of(const td_service *service, const td_device *device) {
+  for (uint32_t i = 0; i < service->device_count; i++) {
+    if (service->places[i].device == device) return (holder){NULL, i};
+    for (td_user *user = service->users; user; user = user->hh.next) {
+      if (user->places[i].device == device) return (holder){user, i};
+    }
+  }
+  return (holder){NULL, TD_NO_DEVICE};
 }
 
 static void on_notice(void *context, td_device *device, const char *words) {
-  static td_log_budget budget;
+  static td_log_budget own_budget;
   const td_service *service = context;
-  if (!td_log_spend(&budget)) return;
-  td_log_suppressed(&budget, NULL, "slow-device");
-  TD_LOG(TD_WARNING, "slow-device", TD_LOG_TEXT("device", service->places[number_of(service, device)].name),
-         TD_LOG_TEXT("message", words));
+  holder whose = holder_of(service, device);
+  td_log_budget *budget = whose.guest ? &whose.guest->executors[whose.number].log_budget : &own_budget;
+  const char *user = whose.guest ? whose.guest->name.text : NULL;
+  if (!td_log_spend(budget)) return;
+  td_log_suppressed(budget, user, "slow-device");
+  TD_LOG(TD_WARNING, "slow-device",
+         TD_LOG_TEXT("device", whose.number == TD_NO_DEVICE ? device->kind : service->places[whose.number].name),
+         TD_LOG_TEXT("user", user), TD_LOG_TEXT("message", words));
 }
 
 static void on_fault(void *context, td_device *device, td_status cause) {
   td_service *service = context;
-  uint32_t id = number_of(service, device);
-  TD_LOG(TD_ERROR, "fault", TD_LOG_TEXT("device", service->places[id].name), TD_LOG_STATUS(cause));
-  td_service_lose_buffers(service, device, cause);
+  holder whose = holder_of(service, device);
+  service->has_chores = true;
   service->counters.faults++;
+  if (!whose.guest || td_log_spend(&whose.guest->log_budgets[TD_TOPIC_FAULTS])) {
+    TD_LOG(TD_ERROR, "fault", TD_LOG_TEXT("device", service->places[whose.number].name),
+           TD_LOG_TEXT("user", whose.guest ? whose.guest->name.text : NULL), TD_LOG_STATUS(cause));
+  }
+  td_service_lose_buffers(service, device, cause);
 }
 
-static void add_place(td_service *service, td_place place, uint32_t ordinal, const char *description) {
+static void on_full(void *context, td_device *device) {
+  td_service *service = context;
+  uint32_t number = holder_of(service, device).number;
+  if (number != TD_NO_DEVICE) td_hardware_make_room(&service->hardware[number], device);
+}
+
+static td_hardware *add_place(td_service *service, td_place place, td_remote_options for_guests,
+                              const char *description) {
   uint32_t id = service->device_count++;
   service->places[id] = place;
   Td__Device *added = &service->descriptions[id];
   td__device__init(added);
   added->id = id;
   added->kind = (char *)place.device->kind;
-  added->ordinal = ordinal;
+  added->ordinal = for_guests.ordinal;
   added->description = (char *)description;
   added->memory_limit = place.memory->limit;
+  uint32_t threads = for_guests.gpu_counts ? 0 : (uint32_t)for_guests.device.threads;
+  td_hardware_init(&service->hardware[id], &service->places[id], threads, for_guests);
+  return &service->hardware[id];
 }
 
 #ifdef TD_HAS_CUDA
@@ -72,8 +100,8 @@ static td_target target_for(const td_cuda_card *card, const td_cuda_gpu *gpus, s
                                                        [TD_PROBE_S8] = TD_TENSOR_S8};
   uint32_t failed = 0;
   for (const td_cuda_gpu *gpu = gpus; gpu < gpus + count; gpu++) {
-    if (gpu->card && gpu->card->compute_capability == card->compute_capability)
-      failed |= td_cuda_failed_probes(gpu->card);
+    if (gpu->device && gpu->card.compute_capability == card->compute_capability)
+      failed |= td_cuda_failed_probes(&gpu->card);
   }
   td_gpu_properties properties = {card->compute_capability, card->multiprocessors, card->block_shared_bytes,
                                   card->multiprocessor_shared_bytes, card->l2_bytes};
@@ -83,6 +111,10 @@ static td_target target_for(const td_cuda_card *card, const td_cuda_gpu *gpus, s
 }
 
 static void log_failed_probes(td_arena *arena, const char *name, const td_cuda_card *card) {
+  if (card->sharing_failure[0]) {
+    const char *words = td_arena_printf(arena, "each user gets a copy of a shared value: %s", card->sharing_failure);
+    TD_LOG(TD_WARNING, "slow-device", TD_LOG_TEXT("device", name), TD_LOG_TEXT("message", words));
+  }
   for (td_cuda_probe probe = 0; probe < TD_PROBE_COUNT; probe++) {
     if (!card->probe_failures[probe][0]) continue;
     const char *words = td_arena_printf(arena, "the %s failed their check, so our kernels do not use them: %s",
@@ -92,7 +124,7 @@ static void log_failed_probes(td_arena *arena, const char *name, const td_cuda_c
 }
 
 static void open_gpus(td_service *service, td_arena *arena, const td_device_options *options, uint64_t limit) {
-  td_cuda_gpu gpus[TD_MAX_GPUS];
+  td_cuda_gpu *gpus = TD_NEW(arena, td_cuda_gpu, TD_MAX_GPUS);
   size_t count = find_gpus(arena, options, gpus);
   for (uint32_t i = 0; i < count; i++) {
     const td_cuda_gpu *gpu = &gpus[i];
@@ -103,16 +135,26 @@ static void open_gpus(td_service *service, td_arena *arena, const td_device_opti
       TD_LOG(TD_INFO, "no-gpu", TD_LOG_TEXT("device", name), TD_LOG_TEXT("message", service->gpu_refusals[i]));
       continue;
     }
-    const td_cuda_card *card = gpu->card;
+    const td_cuda_card *card = &gpu->card;
     td_memory *memory = &service->memories[service->memory_count++];
     *memory = (td_memory){.limit = TD_MIN(card->memory_limit, limit), .name = name};
     td_target target = target_for(card, gpus, count);
-    add_place(service, (td_place){gpu->device, memory, name, TD_COPY(arena, td_target, &target, 1)}, i,
-              card->description);
+    td_hardware *hardware =
+        add_place(service, (td_place){gpu->device, memory, name, TD_COPY(arena, td_target, &target, 1)},
+                  gpu->guest_options, card->description);
+    hardware->context_bytes = card->context_bytes;
+    hardware->unlimited_bytes = card->memory_limit - memory->limit;
     TD_LOG(TD_INFO, "gpu", TD_LOG_TEXT("device", name), TD_LOG_TEXT("description", card->description),
            TD_LOG_COUNT("memory_limit", memory->limit));
     log_failed_probes(arena, name, card);
   }
+}
+
+static td_remote_options for_guests(td_arena *arena, const td_device_options *options, const char *kind) {
+  char *arguments[TD_EXECUTOR_ARGUMENT_COUNT + 1] = {"tensord", TD_EXECUTOR_FLAG, (char *)kind,
+                                                     td_arena_printf(arena, "%zu", options->threads)};
+  return (td_remote_options){*options, kind, kind, TD_OWN_PROGRAM,
+                             TD_COPY(arena, char *, arguments, TD_COUNT(arguments))};
 }
 
 td_status td_places_open(td_service *service, td_arena *arena, td_completions *completions, const td_options *options,
@@ -120,12 +162,16 @@ td_status td_places_open(td_service *service, td_arena *arena, td_completions *c
   static const td_target interpreter = {TD_TARGET_INTERPRETER};
   td_memory *host = &service->memories[service->memory_count++];
   *host = (td_memory){.limit = options->memory_limit, .name = "host"};
-  td_device_options shared = {completions, options->threads, host->limit / POOLED_SHARE, on_fault, on_notice, service};
+  td_device_options shared = {completions, options->threads, host->limit / TD_POOLED_SHARE,
+                              on_fault,    on_notice,        on_full,
+                              service,     service->loop};
   open_gpus(service, arena, &shared, options->gpu_memory_limit);
   td_device *device = NULL;
   TD_TRY(td_cpu_device_create(&shared, &device));
-  add_place(service, (td_place){device, host, device->kind, cpu}, 0, cpu->processor);
+  add_place(service, (td_place){device, host, device->kind, cpu}, for_guests(arena, &shared, device->kind),
+            cpu->processor);
   TD_TRY(td_interpreter_device_create(&shared, &device));
-  add_place(service, (td_place){device, host, device->kind, &interpreter}, 0, "reference evaluator");
+  add_place(service, (td_place){device, host, device->kind, &interpreter}, for_guests(arena, &shared, device->kind),
+            "reference evaluator");
   return NULL;
 }

@@ -148,6 +148,7 @@ static bool turn(td_loop *loop) {
     has_worked = true;
   }
   for (size_t i = 0; i < service->memory_count; i++) has_worked |= td_memory_review(&service->memories[i]);
+  td_residence_review(&service->residence);
   if (service->has_chores && !uv_is_active((uv_handle_t *)&self->chore_timer)) {
     uv_timer_start(&self->chore_timer, do_chores, CHORE_INTERVAL_MS, 0);
   }
@@ -269,6 +270,7 @@ static void stop(server *self) {
   td_names_free(service);
   td_service_stop(service);
   if (service->compiler) td_compiler_stop(service->compiler);
+  td_users_end_executors(service);
   for (size_t i = 0; i < service->device_count; i++) {
     td_device *device = service->places[i].device;
     device->calls->destroy(device);

@@ -9,7 +9,7 @@
 #include "core/base/status.h"
 
 enum {
-  // In each direction. A GPU's copies take longer to come back than the server's own, so it needs more under way.
+  // In each direction. An executor's copies take longer to come back than the server's own, so it needs more under way.
   TD_RING_SLOTS = 4,
   TD_RING_MOST_SLOTS = 16,
   TD_RING_SLOT_BYTES = 512 << 10,

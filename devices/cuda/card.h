@@ -1,7 +1,12 @@
-// What a GPU's worker finds out about its card.
+// How a GPU's executor is started, and what it finds out about its card.
 #pragma once
 
 #include <stdint.h>
+
+// The command line is: tensord-cuda VERSION ORDINAL SKIPPED. The last has a bit for each td_cuda_probe that is not to
+// run. A guest's executor has a word there instead: it runs no probe, and enters a sandbox.
+#define TD_CUDA_ARGUMENT_COUNT 4
+#define TD_CUDA_FOR_GUEST "guest"
 
 // Groups of instructions that a worker tries on data with a known answer, since only a real card can show that we have
 // read NVIDIA's manual rightly. The first four are the tensor cores for a type.
@@ -18,9 +23,11 @@ enum { TD_PROBE_FAILURE_BYTES = 200 };
 
 typedef struct td_cuda_card {
   char description[320];
-  uint64_t memory_limit;  // What the card had free, less a reserve for the driver and the libraries.
+  uint64_t memory_limit;   // What the card had free, less a reserve for the driver and the libraries.
+  uint64_t context_bytes;  // About what each further executor takes of that.
   int32_t compute_capability, multiprocessors;
   int64_t block_shared_bytes, multiprocessor_shared_bytes, l2_bytes;
+  char sharing_failure[TD_PROBE_FAILURE_BYTES];                 // Why processes cannot share its memory, or empty.
   char probe_failures[TD_PROBE_COUNT][TD_PROBE_FAILURE_BYTES];  // Empty unless that probe has failed.
 } td_cuda_card;
 

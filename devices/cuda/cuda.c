@@ -1,149 +1,77 @@
 #include "devices/cuda/cuda.h"
 
-#include <stdlib.h>
+#include <stdio.h>
 #include <string.h>
 
-#include "devices/cuda/buffers.h"
-#include "devices/cuda/pinned.h"
-#include "devices/cuda/programs.h"
-#include "devices/cuda/streams.h"
-#include "devices/cuda/transfers.h"
+#include "devices/remote/protocol.h"
+#include "devices/remote/remote.h"
 
-// ---- Hearing from the worker ----
-
-typedef struct notice {
-  td_command command;
-  cuda_device *device;
-  char words[TD_CUDA_MOST_REPLY_BYTES + 1];
-} notice;
-
-static void give_notice(td_command *command) {
-  notice *given = (notice *)command;
-  const td_device_options *options = &given->device->options;
-  options->on_notice(options->context, &given->device->base, given->words);
-  free(given);
+static void skip_failed_probes(td_cuda_gpu *gpu) {
+  snprintf(gpu->skipped_probes, sizeof gpu->skipped_probes, "%u", td_cuda_failed_probes(&gpu->card));
 }
 
-static void post_notice(cuda_device *self, const td_cuda_message *message, const char *body) {
-  notice *added = self->options.on_notice ? malloc(sizeof *added) : NULL;
-  if (!added) return;
-  *added = (notice){{give_notice}, self};
-  memcpy(added->words, body, message->bytes);
-  cuda_post(self, &added->command, NULL);
+// Programs have been compiled for the card as the first executor found it, so no other probe may fail later.
+static td_status learn_card(td_cuda_gpu *gpu, const char *body) {
+  td_cuda_card card;
+  memcpy(&card, body, sizeof card);
+  for (td_cuda_probe probe = 0; probe < TD_PROBE_COUNT; probe++) {
+    char *failure = card.probe_failures[probe];
+    if (*failure && gpu->is_known)
+      return td_error(TD_UNAVAILABLE, "its %s now fail their check: %s", td_cuda_probe_name(probe), failure);
+    if (!*failure) memcpy(failure, gpu->card.probe_failures[probe], TD_PROBE_FAILURE_BYTES);
+  }
+  if (!gpu->is_known) gpu->card = card;
+  if (*card.sharing_failure) td_remote_forgo_images(gpu->device);
+  gpu->is_known = true;
+  skip_failed_probes(gpu);
+  return NULL;
 }
 
-static void on_reply(td_cuda_link *link, const td_cuda_message *message, const char *body) {
-  cuda_device *self = TD_CONTAINER(link, cuda_device, link);
-  switch (message->kind) {
-  case TD_CUDA_NOTICE: post_notice(self, message, body); break;
-  case TD_CUDA_PINNED: cuda_on_pinned(self, message->subject); break;
-  case TD_CUDA_WRITTEN: cuda_finish_writes(self, message->detail); break;
-  case TD_CUDA_READ_DONE: cuda_finish_reads(self, message->detail); break;
-  case TD_CUDA_READ_FAILED: cuda_fail_read(self, message->detail, cuda_outcome_of(message, body)); break;
-  case TD_CUDA_LOADED: cuda_on_loaded(self, message, body); break;
-  default: cuda_on_stream_reply(self, message, body);
+static td_status on_greeting(void *owner, td_link_message message, const char *body) {
+  td_cuda_gpu *gpu = owner;
+  if (message.kind == TD_REMOTE_COUNTED) gpu->seen_gpus = message.number;
+  if (message.kind == TD_REMOTE_PROBING) gpu->probing = message.number;
+  return message.kind == TD_REMOTE_READY ? learn_card(gpu, body) : NULL;
+}
+
+static void start_gpu(td_cuda_gpu *gpu, const td_device_options *options, const char *path, uint32_t ordinal) {
+  *gpu = (td_cuda_gpu){.skipped_probes = "0",
+                       .arguments = {{(char *)path, TD_VERSION, gpu->ordinal, gpu->skipped_probes},
+                                     {(char *)path, TD_VERSION, gpu->ordinal, TD_CUDA_FOR_GUEST}}};
+  snprintf(gpu->name, sizeof gpu->name, "cuda:%u", ordinal);
+  snprintf(gpu->ordinal, sizeof gpu->ordinal, "%u", ordinal);
+  gpu->guest_options = (td_remote_options){*options, "cuda", gpu->name, path, gpu->arguments[1], ordinal, &gpu->counts};
+  td_remote_options own = gpu->guest_options;
+  own.arguments = gpu->arguments[0];
+  own.is_servers = true;
+  own.owner = gpu;
+  own.on_greeting = on_greeting;
+  gpu->refusal = td_remote_create(&own, &gpu->device);
+  if (gpu->device) td_remote_start(gpu->device);
+}
+
+// If a probe ends the executor, the next one leaves that probe out.
+static void await_gpu(td_cuda_gpu *gpu) {
+  while (gpu->device && (gpu->refusal = td_remote_await(gpu->device))) {
+    if (!gpu->probing) {
+      gpu->device->calls->destroy(gpu->device);
+      gpu->device = NULL;
+      return;
+    }
+    snprintf(gpu->card.probe_failures[__builtin_ctz(gpu->probing)], TD_PROBE_FAILURE_BYTES, "%s",
+             td_status_message(gpu->refusal));
+    td_status_free(gpu->refusal);
+    gpu->probing = 0;
+    skip_failed_probes(gpu);
+    td_remote_start(gpu->device);
   }
 }
 
-static void on_progress(td_cuda_link *link) {
-  cuda_device *self = TD_CONTAINER(link, cuda_device, link);
-  cuda_grant_room(self);
-  cuda_retry_loads(self);
-}
-
-static void announce_loss(td_command *command) {
-  td_cuda_life *life = TD_CONTAINER(command, td_cuda_life, obituary);
-  cuda_device *self = TD_CONTAINER(life->link, cuda_device, link);
-  if (self->options.on_fault) self->options.on_fault(self->options.context, &self->base, life->cause);
-  cuda_lock(&self->base);
-  td_cuda_life_release(life);
-  cuda_unlock(self);
-}
-
-static void on_loss(td_cuda_link *link) {
-  cuda_device *self = TD_CONTAINER(link, cuda_device, link);
-  td_cuda_life *life = td_cuda_life_retain(link->life);
-  // First, so that it cannot strike what a client begins after hearing of a failure.
-  life->obituary.done = announce_loss;
-  cuda_post(self, &life->obituary, NULL);
-
-  cuda_drop_transfers(self, life->cause);
-  cuda_drop_pinned(self);
-  cuda_interrupt_loads(self, life->cause);
-  cuda_fail_streams(self);
-  cuda_grant_room(self);
-}
-
-// ---- The device ----
-
-static td_status check_health(td_device *device) {
-  cuda_device *self = cuda_lock(device);
-  td_status trouble = td_status_clone(self->link.trouble);
-  cuda_unlock(self);
-  return trouble;
-}
-
-static void trim(td_device *device) {
-  cuda_device *self = cuda_lock(device);
-  cuda_tell(self, TD_CUDA_TRIM, NULL, NULL);
-  cuda_unlock(self);
-}
-
-static void destroy(td_device *device) {
-  td_cuda_link_stop(&((cuda_device *)device)->link);
-  free(device);
-}
-
-static td_cuda_gpu start_gpu(const td_device_options *options, const char *worker_path, uint32_t ordinal) {
-  static const td_device_calls calls = {
-      .allocate = cuda_allocate,
-      .release = cuda_release,
-      .write = cuda_write,
-      .await_room = cuda_await_room,
-      .read = cuda_read_buffers,
-      .pin = cuda_pin,
-      .unpin = cuda_unpin,
-      .write_pinned = cuda_write_pinned,
-      .load = cuda_load,
-      .unload = cuda_unload,
-      .open_stream = cuda_open_stream,
-      .close_stream = cuda_close_stream,
-      .run = cuda_run,
-      .cancel = cuda_cancel,
-      .resume = cuda_resume,
-      .check_health = check_health,
-      .trim = trim,
-      .destroy = destroy,
-  };
-  cuda_device *self = malloc(sizeof *self);
-  if (!self) return (td_cuda_gpu){.refusal = td_out_of_memory()};
-  *self = (cuda_device){{&calls, "cuda"}, {worker_path, ordinal, on_reply, on_progress, on_loss}, *options};
-  td_status refusal = td_cuda_link_start(&self->link);
-  if (refusal) {
-    destroy(&self->base);
-    return (td_cuda_gpu){.refusal = refusal};
-  }
-  self->base.gpu_counts = (const td_gpu_counts *)(self->link.staging + TD_CUDA_STAGING_BYTES);
-  return (td_cuda_gpu){&self->base};
-}
-
-// Returns how many GPUs its worker has seen.
-static size_t await_gpu(td_cuda_gpu *gpu) {
-  if (!gpu->device) return 0;
-  td_cuda_link *link = &((cuda_device *)gpu->device)->link;
-  td_status refusal = td_cuda_link_await(link);
-  size_t count = link->gpu_count;
-  const td_cuda_card *card = &link->card;
-  if (refusal) destroy(gpu->device);
-  *gpu = refusal ? (td_cuda_gpu){.refusal = refusal} : (td_cuda_gpu){gpu->device, NULL, card};
-  return count;
-}
-
-size_t td_cuda_devices_create(const td_device_options *options, const char *worker_path,
-                              td_cuda_gpu gpus[TD_MAX_GPUS]) {
-  gpus[0] = start_gpu(options, worker_path, 0);
-  size_t seen = await_gpu(&gpus[0]), count = TD_MIN(TD_MAX(seen, 1), TD_MAX_GPUS);
-  for (uint32_t i = 1; i < count; i++) gpus[i] = start_gpu(options, worker_path, i);
+size_t td_cuda_devices_create(const td_device_options *options, const char *path, td_cuda_gpu gpus[TD_MAX_GPUS]) {
+  start_gpu(&gpus[0], options, path, 0);
+  await_gpu(&gpus[0]);
+  size_t count = TD_MIN(TD_MAX(gpus[0].seen_gpus, 1), TD_MAX_GPUS);
+  for (uint32_t i = 1; i < count; i++) start_gpu(&gpus[i], options, path, i);
   for (uint32_t i = 1; i < count; i++) await_gpu(&gpus[i]);
   return count;
 }

@@ -5,6 +5,7 @@
 #include <string.h>
 #include <utlist.h>
 
+#include "core/base/limits.h"
 #include "core/base/message.h"
 #include "core/base/nibbles.h"
 #include "devices/host/image.h"
@@ -41,7 +42,7 @@ static void read_buffers(td_device *device, td_read *read) {
 
 static void seal(td_device *device, td_seal *command) {
   const td_host_device *host = (td_host_device *)device;
-  td_host_seal(host->threads, host->completions, command);
+  td_host_seal(host->loader, host->completions, command);
 }
 
 static void trim(td_device *device) {
@@ -60,8 +61,8 @@ typedef struct load_task {
   ProtobufCMessage *executable;
 } load_task;
 
-static void unload(td_device *device, td_program *program) {
-  td_host_device *host = (td_host_device *)device;
+static void unload(td_program *program) {
+  td_host_device *host = (td_host_device *)program->device;
   if (host->engine->unload) host->engine->unload(host, program);
   td_arena_free(&program->arena);
   free(program);
@@ -86,7 +87,7 @@ static bool take_load_turn(td_task *task, td_thread *thread) {
   load_task *job = (load_task *)task;
   td_status status = td_arena_guard(&job->arena, unpack, job);
   if (!status) status = td_arena_guard(&job->program->arena, build_program, job);
-  if (status) unload(&job->device->base, job->program);
+  if (status) unload(job->program);
   job->load->program = status ? NULL : job->program;
   td_completions_post(job->device->completions, &job->load->command, status);
   td_arena_free(&job->arena);
@@ -105,7 +106,9 @@ static void load(td_device *device, td_load *command) {
     return;
   }
   *job = (load_task){.task = {take_load_turn}, .device = host, .load = command, .program = program};
-  td_threads_submit(host->threads, &job->task);
+  program->device = device;
+  program->unload = unload;
+  td_threads_submit(host->loader, &job->task);
 }
 
 // ---- Streams ----
@@ -197,8 +200,10 @@ static bool take_stream_turn(td_task *task, td_thread *thread) {
     td_status status = *progress->cancelled ? td_error(TD_CANCELLED, "the run was cancelled")
                                             : stream->device->engine->advance(stream->device, progress, thread);
     if (status || progress->state == TD_ENGINE_DONE) {
+      td_thread_charge(thread, task);
       if (!end_run(stream, status)) return false;
     } else if (progress->state == TD_ENGINE_AT_FEED) {
+      td_thread_charge(thread, task);
       stream->current->feed = progress->feed;
       td_completions_post(stream->device->completions, &stream->current->command, NULL);
       return false;
@@ -207,15 +212,10 @@ static bool take_stream_turn(td_task *task, td_thread *thread) {
   return true;
 }
 
-static td_status open_stream(td_device *device, uint64_t user, td_stream **stream) {
-  td_host_device *host = (td_host_device *)device;
-  td_party *party = NULL;
-  TD_TRY(td_threads_join(host->threads, user, &party));
-  if (!(*stream = malloc(sizeof **stream))) {
-    td_threads_leave(host->threads, party);
-    return td_out_of_memory();
-  }
-  **stream = (td_stream){.task = {take_stream_turn, party}, .device = host, .mutex = PTHREAD_MUTEX_INITIALIZER};
+static td_status open_stream(td_device *device, td_stream **stream) {
+  if (!(*stream = malloc(sizeof **stream))) return td_out_of_memory();
+  **stream =
+      (td_stream){.task = {take_stream_turn}, .device = (td_host_device *)device, .mutex = PTHREAD_MUTEX_INITIALIZER};
   return NULL;
 }
 
@@ -224,7 +224,6 @@ static void close_stream(td_stream *stream) {
   pthread_mutex_lock(&stream->mutex);
   pthread_mutex_unlock(&stream->mutex);
   pthread_mutex_destroy(&stream->mutex);
-  td_threads_leave(stream->device->threads, stream->task.party);
   free(stream);
 }
 
@@ -239,7 +238,7 @@ static void submit_run(td_stream *stream, td_run *run) {
   pthread_mutex_unlock(&stream->mutex);
   if (!was_idle) return;
   const td_host_device *host = stream->device;
-  if (host->engine->is_brief && host->engine->is_brief(run->program)) {
+  if (run->is_cancelled || (host->engine->is_brief && host->engine->is_brief(run->program))) {
     take_stream_turn(&stream->task, td_threads_caller(host->threads));
   } else {
     td_threads_submit(host->threads, &stream->task);
@@ -261,6 +260,7 @@ static void resume_run(td_stream *stream, td_feed_transfer *transfer) {
 static void destroy(td_device *device) {
   td_host_device *host = (td_host_device *)device;
   if (host->threads) td_threads_destroy(host->threads);
+  if (host->loader) td_threads_destroy(host->loader);
   if (host->engine->destroy) host->engine->destroy(host);
   trim(device);
   free(host);
@@ -277,7 +277,6 @@ td_status td_host_device_create(const td_engine *engine, const td_device_options
       .borrow = td_host_borrow,
       .give_back = td_host_give_back,
       .load = load,
-      .unload = unload,
       .open_stream = open_stream,
       .close_stream = close_stream,
       .run = submit_run,
@@ -286,11 +285,15 @@ td_status td_host_device_create(const td_engine *engine, const td_device_options
       .trim = trim,
       .destroy = destroy,
   };
-  td_host_device *host = malloc(sizeof *host);
+  td_host_device *host = aligned_alloc(_Alignof(td_host_device), sizeof *host);
   if (!host) return td_out_of_memory();
   *host = (td_host_device){.base = {&calls, engine->kind}, .engine = engine, .completions = options->completions};
   td_host_memory_keep(options->pooled_bytes);
-  td_status status = td_threads_create(options->threads, &host->threads);
+  host->base.seat = (td_seat){.allotment = &host->allotment, .threads = (uint32_t)options->threads};
+  host->allotment.threads = host->base.seat.threads;
+  td_allotment *allotment = options->allotment ? options->allotment : &host->allotment;
+  td_status status = td_threads_create(options->threads, TD_MAX_KERNEL_SCRATCH_BYTES, allotment, &host->threads);
+  if (!status) status = td_threads_create(1, 64, NULL, &host->loader);
   if (status) {
     destroy(&host->base);
     return status;

@@ -1,4 +1,4 @@
-// What the devices that live in the server's own memory share: buffers, streams and threads. Each adds an engine.
+// What the devices that compute in their process's own memory share: buffers, streams and threads. Each adds an engine.
 #pragma once
 
 #include "devices/device.h"
@@ -42,6 +42,8 @@ struct td_host_device {
   void *own;  // The engine's.
   td_completions *completions;
   td_threads *threads;
+  td_threads *loader;  // One thread that loads programs and seals images, and needs no allotment.
+  td_allotment allotment;
 };
 
 TD_MUST_USE td_status td_host_device_create(const td_engine *engine, const td_device_options *options,

@@ -46,10 +46,10 @@ enum { MOST_BYTES_BEFORE_DATA = (COLORS - 1) * COLOR_BYTES + sizeof(piece) };
 static struct {
   pthread_mutex_t mutex;
   size_t needed, extent, kept_bytes;  // Sums over the pieces.
-  size_t kept_limit, ceiling;
+  size_t kept_limit, ceiling, spare_limit;
   piece *kept, *loose, *unseen, *by_class[SIZE_CLASSES];
   _Atomic size_t mappings, most_mappings, pieces_made;
-} pool = {PTHREAD_MUTEX_INITIALIZER, .ceiling = SIZE_MAX, .most_mappings = SIZE_MAX};
+} pool = {PTHREAD_MUTEX_INITIALIZER, .ceiling = SIZE_MAX, .spare_limit = SIZE_MAX / 2, .most_mappings = SIZE_MAX};
 
 static size_t page_bytes(void) {
   return (size_t)getpagesize();
@@ -100,7 +100,11 @@ static void destroy_piece(piece *self) {
   }
 }
 
-// The next five need the mutex.
+// The next six need the mutex.
+static size_t most_extent(void) {
+  return TD_MIN(pool.ceiling, pool.needed + pool.spare_limit);
+}
+
 static void set_extent(piece *self, size_t extent, size_t seen) {
   if (self->seen < self->extent) DL_DELETE2(pool.unseen, self, prev_unseen, next_unseen);
   pool.extent += extent - self->extent;
@@ -120,7 +124,7 @@ static void put_to_use(piece *self, size_t bytes) {
   self->needed = TD_ROUND_UP((size_t)((char *)(self + 1) - self->pages) + bytes, page_bytes());
   pool.needed += self->needed;
   size_t extent = self->may_be_huge ? TD_ROUND_UP(self->needed, HUGE_PAGE_BYTES) : self->needed;
-  if (pool.extent - self->extent + extent > pool.ceiling) extent = TD_MAX(self->needed, self->huge);
+  if (pool.extent - self->extent + extent > most_extent()) extent = TD_MAX(self->needed, self->huge);
   if (extent > self->extent) {
     set_extent(self, extent, self->seen);
     advise_huge_pages(self);
@@ -179,7 +183,7 @@ static void *allocate_large(size_t bytes) {
     pthread_mutex_lock(&pool.mutex);
   }
   put_to_use(found, bytes);
-  shed_and_unlock(pool.ceiling);
+  shed_and_unlock(most_extent());
   return found + 1;
 }
 
@@ -218,7 +222,7 @@ void td_host_release(void *data) {
     DL_APPEND2(pool.kept, self, older, newer);
   }
   pool.kept_bytes += self->extent;
-  shed_and_unlock(pool.ceiling);
+  shed_and_unlock(most_extent());
 }
 
 // ---- The whole ----
@@ -226,12 +230,19 @@ void td_host_release(void *data) {
 void td_host_memory_keep(size_t bytes) {
   pthread_mutex_lock(&pool.mutex);
   pool.kept_limit = bytes;
-  shed_and_unlock(pool.ceiling);
+  shed_and_unlock(most_extent());
 }
 
 void td_host_memory_set_ceiling(size_t bytes) {
   pthread_mutex_lock(&pool.mutex);
-  shed_and_unlock(pool.ceiling = bytes);
+  pool.ceiling = bytes;
+  shed_and_unlock(most_extent());
+}
+
+void td_host_memory_limit_spares(size_t bytes) {
+  pthread_mutex_lock(&pool.mutex);
+  pool.spare_limit = TD_MIN(bytes, SIZE_MAX / 2);
+  shed_and_unlock(most_extent());
 }
 
 void td_host_memory_limit_mappings(size_t count) {

@@ -19,6 +19,8 @@ size_t td_host_padding(size_t bytes);
 void td_host_memory_keep(size_t bytes);
 // From now on, there are spare pages only as far as the pieces with them take no more than this.
 void td_host_memory_set_ceiling(size_t bytes);
+// From now on there are at most so many bytes of spare pages.
+void td_host_memory_limit_spares(size_t bytes);
 // Pieces that could take more mappings than this lie on malloc's heap, and get no huge pages.
 void td_host_memory_limit_mappings(size_t count);
 // Gives back all spare pages.

@@ -1,25 +1,21 @@
 #include "devices/host/threads.h"
 
 #include <pthread.h>
-#include <sched.h>
 #include <semaphore.h>
 #include <stdlib.h>
 #include <string.h>
 
 #include "core/base/arena.h"
-#include "core/base/clock.h"
-#include "core/base/limits.h"
-#include "devices/host/turns.h"
+#include "core/base/spin.h"
 
 enum {
   CACHE_LINE_BYTES = 64,
   STACK_BYTES = 16 << 20,
+  // How long a task goes on while others wait.
+  TURN_NS = 500000,
   // The most that one turn is charged. A task would otherwise wait long after a kernel that could not be cut.
-  MOST_CHARGED_NS = 100 * TD_TURN_NS,
-  // How long a thread that has given its turn to another's kernels waits for the next.
-  LINGER_NS = 20000,
-  // How long an idle thread looks for work before it sleeps: for a new task, and while one runs and may need help.
-  SPIN_NS = 100000,
+  MOST_CHARGED_NS = 100 * TURN_NS,
+  // How long an idle thread looks for work while a task runs and may need help.
   HELPER_SPIN_NS = 1000000,
   // An idle thread offers its core to others after this many looks.
   LOOKS_PER_YIELD = 32,
@@ -51,38 +47,43 @@ typedef struct offer {
 typedef struct worker {
   td_thread thread;
   td_threads *pool;
-  size_t index;
   pthread_t id;
-  td_party *party;  // Of the task that it runs. Under the pool's mutex.
-  int64_t unyielded_ns;
+  int64_t unyielded_ns, charged_time;
+  bool is_contended;  // Other tasks waited when its turn began.
   offer offer;
-  // How many offers it has made, and the last that needs no more help.
-  atomic_size_t offers, exhausted;
 } worker;
 
+// The mutex is taken twice in a task's turn. Helping with tiles takes no lock.
 struct td_threads {
   size_t count, started;
+  td_allotment *allotment;
   pthread_mutex_t mutex;
-  td_turns turns;
-  td_party *own_party;
+  td_fair_queue tasks;
   sem_t wakeups;
   // Read by every task at every step, and seldom written.
   _Alignas(CACHE_LINE_BYTES) atomic_size_t waiting_tasks;
   atomic_size_t running_tasks;
+  _Atomic(worker *) *owners;  // Of the running tasks.
   atomic_bool is_stopping;
   _Alignas(CACHE_LINE_BYTES) atomic_size_t offers_made;
   _Alignas(CACHE_LINE_BYTES) atomic_size_t spinners;
   atomic_size_t sleepers;  // Those for whom no wakeup has been posted.
   atomic_size_t no_tasks;
+  td_allotment all_threads;
   worker caller;
   worker workers[];
 };
 
-static void relax(unsigned looks) {
-  if (looks % LOOKS_PER_YIELD == 0) sched_yield();
+static void relax(void) {
 #if defined(__x86_64__)
   __builtin_ia32_pause();
 #endif
+}
+
+// As td_spin_on, for looks that cost far less than offering the core.
+static bool look_again(td_spin *spin, unsigned looks) {
+  relax();
+  return looks % LOOKS_PER_YIELD || td_spin_on(spin);
 }
 
 static bool claim_sleeper(td_threads *pool) {
@@ -104,7 +105,7 @@ static void rouse(td_threads *pool, size_t count) {
 
 bool td_thread_check_clock(td_thread *thread) {
   int64_t now = td_now_ns();
-  if (!thread->turn_end) thread->turn_end = now + TD_TURN_NS;
+  if (!thread->turn_end) thread->turn_end = now + TURN_NS;
   if (now >= thread->turn_end) return true;
   thread->unclocked_ns = 0;
   return false;
@@ -123,23 +124,27 @@ static int64_t batch_size(const td_tiles *tiles) {
   return TD_MAX(BATCH_NS / tiles->tile_ns, 1);
 }
 
-// A helper that has been given a turn keeps it. Any other leaves as soon as there is a choice to make.
-static bool should_leave(worker *self, const offer *kernel, int64_t cost_ns) {
-  if (!(atomic_load(&kernel->state) & OFFER_OPEN)) return true;
-  if (!self->thread.turn_end) return self->pool->waiting_tasks || self->pool->running_tasks > 1;
-  self->thread.unclocked_ns += cost_ns;
-  return self->thread.unclocked_ns >= LINGER_NS && td_thread_check_clock(&self->thread);
+static void want(td_threads *pool, size_t helpers) {
+  td_allotment_want(pool->allotment, pool->running_tasks + pool->waiting_tasks + helpers);
+}
+
+// A helper leaves as soon as it may be needed elsewhere.
+static bool should_leave(const worker *self, const offer *kernel, size_t running_tasks) {
+  return !(atomic_load(&kernel->state) & OFFER_OPEN) || self->pool->waiting_tasks ||
+         self->pool->running_tasks != running_tasks || !td_thread_is_allotted(&self->thread);
 }
 
 // The offer's owner passes `cancelled`, and a helper NULL. True if every tile has been taken.
 static bool take_tiles(worker *self, offer *kernel, const atomic_bool *cancelled) {
   td_tile_progress *progress = kernel->progress;
   int64_t batch = batch_size(&kernel->tiles), batch_ns = batch * kernel->tiles.tile_ns;
+  size_t running_tasks = self->pool->running_tasks;
   for (size_t i = 0; i < progress->share_count; i++) {
-    share *tiles = &progress->shares[(self->index + i) % progress->share_count];
+    share *tiles = &progress->shares[(self->thread.index + i) % progress->share_count];
     while (atomic_load_explicit(&tiles->next, memory_order_relaxed) < tiles->end) {
       bool should_stop = cancelled ? atomic_load(cancelled) || td_thread_turn_is_over(&self->thread, batch_ns)
-                                   : should_leave(self, kernel, batch_ns);
+                                   : should_leave(self, kernel, running_tasks);
+      if (cancelled) want(self->pool, progress->share_count - 1);
       if (should_stop) return false;
       int64_t first = atomic_fetch_add_explicit(&tiles->next, batch, memory_order_relaxed);
       if (first >= tiles->end) break;
@@ -170,13 +175,13 @@ static bool run_pass(worker *self, const td_tiles *tiles, void *const *slices, t
   kernel->progress = progress;
   if (progress->share_count > 1) {
     atomic_store_explicit(&kernel->state, OFFER_OPEN, memory_order_release);
-    atomic_store_explicit(&self->offers, self->offers + 1, memory_order_release);
     atomic_fetch_add(&self->pool->offers_made, 1);
     rouse(self->pool, progress->share_count - 1);
   }
   bool is_done = take_tiles(self, kernel, cancelled);
   atomic_fetch_and(&kernel->state, ~(unsigned)OFFER_OPEN);
-  for (unsigned looks = 1; atomic_load(&kernel->state); looks++) relax(looks);
+  td_spin endless = {0};
+  for (unsigned looks = 1; atomic_load(&kernel->state); looks++) look_again(&endless, looks);
   if (is_done) progress->share_count = 0;
   return is_done;
 }
@@ -201,52 +206,24 @@ static bool join_offer(worker *self, offer *kernel) {
   return is_done;
 }
 
-// While a single task runs there is nothing to be fair about, so this takes no lock and reads no clock. False if it
-// left tiles behind.
+// Helpers begin with different tasks, and so spread evenly over them. False if it left tiles behind.
 static bool help(worker *self) {
   td_threads *pool = self->pool;
-  self->thread.turn_end = 0;
-  for (size_t i = 1; i < pool->count && pool->running_tasks < 2; i++) {
-    if (!join_offer(self, &pool->workers[(self->index + i) % pool->count].offer)) return false;
+  size_t count = pool->running_tasks;
+  for (size_t i = 0; i < count; i++) {
+    if (!join_offer(self, &pool->owners[(self->thread.index + i) % count]->offer)) return false;
   }
   return true;
 }
 
-// Helps with one kernel after another, until the turn is over or none follows.
-static void assist(worker *self, worker *owner) {
-  while (!td_thread_check_clock(&self->thread)) {
-    size_t number = owner->offers;
-    if (!join_offer(self, &owner->offer)) return;
-    owner->exhausted = number;
-    int64_t end = td_now_ns() + LINGER_NS;
-    for (unsigned looks = 1; owner->offers == number; looks++) {
-      if (td_now_ns() > end) return;
-      relax(looks);
-    }
-  }
-}
-
 // ---- Tasks ----
 
-td_status td_threads_join(td_threads *threads, uint64_t user, td_party **party) {
-  pthread_mutex_lock(&threads->mutex);
-  *party = td_party_create(&threads->turns, user);
-  pthread_mutex_unlock(&threads->mutex);
-  return *party ? NULL : td_out_of_memory();
-}
-
-void td_threads_leave(td_threads *threads, td_party *party) {
-  pthread_mutex_lock(&threads->mutex);
-  td_party_release(&threads->turns, party);
-  pthread_mutex_unlock(&threads->mutex);
-}
-
 void td_threads_submit(td_threads *threads, td_task *task) {
-  if (!task->party) task->party = threads->own_party;
   pthread_mutex_lock(&threads->mutex);
-  td_turns_add(&threads->turns, task);
+  td_fair_add(&threads->tasks, &task->rival);
   size_t waiting = ++threads->waiting_tasks;
   pthread_mutex_unlock(&threads->mutex);
+  want(threads, 0);
   rouse(threads, waiting);
 }
 
@@ -254,70 +231,63 @@ td_thread *td_threads_caller(td_threads *threads) {
   return &threads->caller.thread;
 }
 
-static bool has_less(const td_party *a, const td_party *b) {
-  if (a->team == b->team) return a->threads != b->threads ? a->threads < b->threads : a->used_ns < b->used_ns;
-  return a->team->threads != b->team->threads ? a->team->threads < b->team->threads
-                                              : a->team->used_ns < b->team->used_ns;
-}
-
-// Needs the mutex. The worker whose task should be helped rather than `next` be run, which may be NULL. That is how a
-// user with one stream gets as many threads as a user with many.
-static worker *find_needy(td_threads *pool, const td_task *next) {
-  worker *needy = NULL;
-  for (worker *other = pool->workers; pool->running_tasks && other < pool->workers + pool->count; other++) {
-    if (!other->party || other->offers == other->exhausted) continue;
-    if (next && other->party->team->used_ns >= next->party->team->used_ns) continue;
-    if (!needy || has_less(other->party, needy->party)) needy = other;
-  }
-  return needy;
+// Time that no other task wanted is free.
+void td_thread_charge(td_thread *thread, td_task *task) {
+  worker *self = (worker *)thread;
+  if (self == &self->pool->caller) return;
+  int64_t now = td_now_ns(), used_ns = now - self->charged_time;
+  self->charged_time = now;
+  self->unyielded_ns += used_ns;
+  int64_t most_ns = self->is_contended && self->pool->waiting_tasks ? MOST_CHARGED_NS : TURN_NS;
+  td_fair_charge(&task->rival, TD_MIN(used_ns, most_ns), TD_USUAL_WEIGHT);
 }
 
 // While tasks follow one another, a client or the event loop that wakes would else wait for the system's next tick.
-static void offer_core(worker *self, int64_t used_ns) {
-  self->unyielded_ns += used_ns;
-  if (self->unyielded_ns < TD_TURN_NS) return;
+static void offer_core(worker *self) {
+  if (self->unyielded_ns < TURN_NS) return;
   self->unyielded_ns = 0;
   sched_yield();
 }
 
-// False if there was no use for one.
-static bool take_turn(worker *self) {
+static td_task *begin_turn(worker *self) {
   td_threads *pool = self->pool;
-  if (!pool->waiting_tasks && pool->running_tasks < 2) return false;
   pthread_mutex_lock(&pool->mutex);
-  td_task *task = td_turns_next(&pool->turns);
-  worker *needy = find_needy(pool, task);
-  td_party *party = needy ? needy->party : task ? task->party : NULL;
-  if (task && !needy) {
-    td_turns_remove(&pool->turns, task);
-    self->party = party;
-    pool->waiting_tasks--;
+  td_rival *first = td_fair_take(&pool->tasks);
+  if (first) {
+    pool->owners[pool->running_tasks] = self;
     pool->running_tasks++;
+    self->is_contended = --pool->waiting_tasks;
   }
-  if (party) td_turn_begin(party);
-  bool was_contended = pool->waiting_tasks;
   pthread_mutex_unlock(&pool->mutex);
-  if (!party) return false;
+  return first ? TD_CONTAINER(first, td_task, rival) : NULL;
+}
 
-  int64_t start = td_now_ns();
-  self->thread.turn_end = needy || was_contended ? start + TD_TURN_NS : 0;
-  self->thread.unclocked_ns = 0;
-  bool wants_more = !needy && task->take_turn(task, &self->thread);
-  if (needy) assist(self, needy);
-  int64_t used_ns = td_now_ns() - start;
-
+// `unfinished` may be NULL.
+static void end_turn(worker *self, td_task *unfinished) {
+  td_threads *pool = self->pool;
+  if (unfinished) td_thread_charge(&self->thread, unfinished);
   pthread_mutex_lock(&pool->mutex);
-  // Time that nobody else wanted is free.
-  td_turn_end(&pool->turns, party,
-              TD_MIN(used_ns, was_contended && pool->waiting_tasks ? MOST_CHARGED_NS : TD_TURN_NS));
-  if (wants_more) {
-    td_turns_add(&pool->turns, task);
+  if (unfinished) {
+    td_fair_add(&pool->tasks, &unfinished->rival);
     pool->waiting_tasks++;
   }
-  if (!needy) pool->running_tasks--;
-  self->party = NULL;
+  size_t place = 0;
+  while (pool->owners[place] != self) place++;
+  pool->owners[place] = pool->owners[pool->running_tasks - 1];
+  pool->running_tasks--;
   pthread_mutex_unlock(&pool->mutex);
-  offer_core(self, used_ns);
+}
+
+// False if no task waits.
+static bool take_turn(worker *self) {
+  td_task *task = self->pool->waiting_tasks ? begin_turn(self) : NULL;
+  if (!task) return false;
+  want(self->pool, 0);
+  self->charged_time = td_now_ns();
+  self->thread.turn_end = self->is_contended ? self->charged_time + TURN_NS : 0;
+  self->thread.unclocked_ns = 0;
+  end_turn(self, task->take_turn(task, &self->thread) ? task : NULL);
+  offer_core(self);
   return true;
 }
 
@@ -326,12 +296,12 @@ static bool has_news(td_threads *pool, size_t offers_seen) {
 }
 
 // Whoever makes news looks at the counts afterwards, and this looks for news after it changes them.
-static void wait_for_news(td_threads *pool, size_t offers_seen) {
+static void wait_for_news(worker *self, size_t offers_seen) {
+  td_threads *pool = self->pool;
   pool->spinners++;
-  int64_t start = td_now_ns();
-  for (unsigned looks = 1; !has_news(pool, offers_seen); looks++) {
-    relax(looks);
-    if (looks % LOOKS_PER_YIELD || td_now_ns() - start < (pool->running_tasks ? HELPER_SPIN_NS : SPIN_NS)) continue;
+  td_spin spin = {TD_SPIN_NS}, helper_spin = {HELPER_SPIN_NS};
+  for (unsigned looks = 1; !has_news(pool, offers_seen) && td_thread_is_allotted(&self->thread); looks++) {
+    if (look_again(pool->running_tasks ? &helper_spin : &spin, looks)) continue;
     pool->sleepers++;
     pool->spinners--;
     if (has_news(pool, offers_seen) && claim_sleeper(pool)) return;
@@ -342,18 +312,29 @@ static void wait_for_news(td_threads *pool, size_t offers_seen) {
   pool->spinners--;
 }
 
+// It may have been counted on for some work, so it wakes another in its place.
+static void wait_for_allotment(worker *self) {
+  td_threads *pool = self->pool;
+  if ((pool->waiting_tasks || pool->running_tasks) && claim_sleeper(pool)) sem_post(&pool->wakeups);
+  while (!td_thread_is_allotted(&self->thread)) td_allotment_await(pool->allotment, self->thread.index, NULL);
+}
+
 static void *work(void *context) {
   worker *self = context;
   td_threads *pool = self->pool;
   while (!pool->is_stopping) {
     size_t offers_seen = pool->offers_made;
-    if (!take_turn(self) && help(self)) wait_for_news(pool, offers_seen);
+    if (!td_thread_is_allotted(&self->thread)) {
+      wait_for_allotment(self);
+    } else if (!take_turn(self) && help(self)) {
+      wait_for_news(self, offers_seen);
+    }
   }
   return NULL;
 }
 
-static td_status start_worker(worker *self) {
-  self->thread.scratch = aligned_alloc(CACHE_LINE_BYTES, TD_MAX_KERNEL_SCRATCH_BYTES);
+static td_status start_worker(worker *self, size_t scratch_bytes) {
+  self->thread.scratch = aligned_alloc(CACHE_LINE_BYTES, scratch_bytes);
   if (!self->thread.scratch) return td_out_of_memory();
   pthread_attr_t attributes;
   pthread_attr_init(&attributes);
@@ -365,7 +346,7 @@ static td_status start_worker(worker *self) {
   return NULL;
 }
 
-td_status td_threads_create(size_t count, td_threads **threads) {
+td_status td_threads_create(size_t count, size_t scratch_bytes, td_allotment *allotment, td_threads **threads) {
   size_t bytes = sizeof(td_threads) + count * sizeof(worker);
   td_threads *pool = aligned_alloc(CACHE_LINE_BYTES, bytes);
   if (!pool) return td_out_of_memory();
@@ -373,18 +354,21 @@ td_status td_threads_create(size_t count, td_threads **threads) {
   pool->count = count;
   pthread_mutex_init(&pool->mutex, NULL);
   sem_init(&pool->wakeups, 0, 0);
+  pool->all_threads.threads = (uint32_t)count;
+  pool->allotment = allotment ? allotment : &pool->all_threads;
   pool->caller.pool = pool;
-  pool->caller.thread = (td_thread){aligned_alloc(CACHE_LINE_BYTES, TD_MAX_KERNEL_SCRATCH_BYTES), &pool->no_tasks};
-  if (!pool->caller.thread.scratch || !(pool->own_party = td_party_create(&pool->turns, 0))) {
+  pool->caller.thread =
+      (td_thread){aligned_alloc(CACHE_LINE_BYTES, scratch_bytes), &pool->no_tasks, &pool->all_threads};
+  pool->owners = calloc(count, sizeof *pool->owners);
+  if (!pool->caller.thread.scratch || !pool->owners) {
     td_threads_destroy(pool);
     return td_out_of_memory();
   }
   for (; pool->started < count; pool->started++) {
     worker *self = &pool->workers[pool->started];
-    self->thread.waiting_tasks = &pool->waiting_tasks;
+    self->thread = (td_thread){NULL, &pool->waiting_tasks, pool->allotment, (uint32_t)pool->started};
     self->pool = pool;
-    self->index = pool->started;
-    td_status status = start_worker(self);
+    td_status status = start_worker(self, scratch_bytes);
     if (status) {
       td_threads_destroy(pool);
       return status;
@@ -396,11 +380,12 @@ td_status td_threads_create(size_t count, td_threads **threads) {
 
 void td_threads_destroy(td_threads *threads) {
   threads->is_stopping = true;
+  td_allotment_set(threads->allotment, (uint32_t)threads->count);
   for (size_t i = 0; i < threads->started; i++) sem_post(&threads->wakeups);
   for (size_t i = 0; i < threads->started; i++) pthread_join(threads->workers[i].id, NULL);
   for (size_t i = 0; i < threads->count; i++) free(threads->workers[i].thread.scratch);
   free(threads->caller.thread.scratch);
-  if (threads->own_party) td_party_release(&threads->turns, threads->own_party);
+  free((void *)threads->owners);
   sem_destroy(&threads->wakeups);
   pthread_mutex_destroy(&threads->mutex);
   free(threads);

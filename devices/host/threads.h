@@ -1,27 +1,50 @@
-// A pool of threads. Tasks take turns on them, and threads that have no task help with the others' tiles.
+// One user's threads. Tasks take turns on them, and threads that have no task help with the others' tiles.
 #pragma once
 
-#include "devices/host/task.h"
+#include "core/base/status.h"
+#include "devices/fair/allotment.h"
+#include "devices/fair/queue.h"
+
+// One of the pool's threads, as the task that it runs sees it.
+typedef struct td_thread {
+  void *scratch;  // Aligned to 64.
+  const atomic_size_t *waiting_tasks;
+  const td_allotment *allotment;
+  uint32_t index;  // It may work only while more threads than this are allotted.
+  int64_t unclocked_ns, turn_end;
+} td_thread;
+
+typedef struct td_task {
+  // Returns true to wait for another turn. After false, the pool does not touch the task again.
+  bool (*take_turn)(struct td_task *task, td_thread *thread);
+  td_rival rival;
+} td_task;
 
 typedef struct td_threads td_threads;
 
-TD_MUST_USE td_status td_threads_create(size_t count, td_threads **threads);
+// Without an allotment, all threads may work. `scratch_bytes` is a multiple of 64, and not 0.
+TD_MUST_USE td_status td_threads_create(size_t count, size_t scratch_bytes, td_allotment *allotment,
+                                        td_threads **threads);
 // Every task must have ended.
 void td_threads_destroy(td_threads *threads);
-// `user` is any number but 0. The party's tasks must have ended when it leaves.
-TD_MUST_USE td_status td_threads_join(td_threads *threads, uint64_t user, td_party **party);
-void td_threads_leave(td_threads *threads, td_party *party);
 void td_threads_submit(td_threads *threads, td_task *task);
+// Makes a task pay for its turn so far. One that ends a turn with false calls this while it is still safe to touch.
+void td_thread_charge(td_thread *thread, td_task *task);
 
 // Stands for the one thread that submits tasks, should it do a brief one itself. Its turn is never over.
 td_thread *td_threads_caller(td_threads *threads);
 
 bool td_thread_check_clock(td_thread *thread);
 
+static inline bool td_thread_is_allotted(const td_thread *thread) {
+  return thread->index < atomic_load_explicit(&thread->allotment->threads, memory_order_relaxed);
+}
+
 // Whether the task should give way to others. `cost_ns` estimates its work since it last asked. The clock is read
 // only while other tasks wait, and then not every time.
 static inline bool td_thread_turn_is_over(td_thread *thread, int64_t cost_ns) {
   enum { CLOCK_INTERVAL_NS = 32000, LEAST_COST_NS = 1000 };
+  if (!td_thread_is_allotted(thread)) return true;
   if (!atomic_load_explicit(thread->waiting_tasks, memory_order_relaxed)) return false;
   thread->unclocked_ns += cost_ns + LEAST_COST_NS;
   return thread->unclocked_ns >= CLOCK_INTERVAL_NS && td_thread_check_clock(thread);

@@ -1,10 +1,8 @@
 #include "server/base/loop.h"
 
-#include <sched.h>
+#include "core/base/spin.h"
 
 enum {
-  // Waking from sleep costs more than a small run. A client's next request, or a small run's end, comes within this.
-  POLL_NS = 100000,
   // If offering the core to others costs more than the first, they are using it. A thread that sleeps then gets it back
   // sooner than one that polls, so polling is off for the second.
   CROWDED_YIELD_NS = 500000,
@@ -41,7 +39,7 @@ static void before_wait(uv_prepare_t *handle) {
   bool has_worked = loop->turn(loop);
   uint64_t now = uv_hrtime();
   if (has_worked) {
-    loop->poll_until = now + POLL_NS;
+    loop->poll_until = now + TD_SPIN_NS;
     loop->has_worked_since_rest = true;
     if (!uv_is_active((uv_handle_t *)&loop->rest_timer)) {
       uv_timer_start(&loop->rest_timer, on_rest_timer, REST_MS, REST_MS);

@@ -60,7 +60,7 @@ td_mapping_shares td_share_mappings(void) {
   return (td_mapping_shares){count / 2, count / 16, count / 4, count / 128};
 }
 
-// A client has a socket and may have a ring, with a descriptor and a mapping. A worker has two descriptors, and there
+// A client has a socket and may have a ring, with two descriptors and a mapping. A child has two descriptors, and there
 // can be twice as many workers as asked for.
 td_connection_limits td_limit_connections(uint64_t wanted_clients, uint64_t compile_workers) {
   enum { OWN_DESCRIPTORS = 160, OWN_IMAGES = 16, FEWEST_LEFT = 32, MOST_STRANGERS = 2048 };
@@ -69,8 +69,8 @@ td_connection_limits td_limit_connections(uint64_t wanted_clients, uint64_t comp
   uint64_t reserved = OWN_DESCRIPTORS + 4 * compile_workers;
   uint64_t left = TD_MAX(files.rlim_max, reserved + FEWEST_LEFT) - reserved;
   uint64_t strangers = TD_MIN(left / 5, MOST_STRANGERS);
-  uint64_t clients = TD_MIN((left - strangers) / 2, td_share_mappings().for_rings);
+  uint64_t clients = TD_MIN((left - strangers) / 3, td_share_mappings().for_rings);
   clients = TD_MIN(wanted_clients, clients);
-  uint64_t images = TD_MIN(OWN_IMAGES + left - strangers - 2 * clients, td_share_mappings().for_images);
+  uint64_t images = TD_MIN(OWN_IMAGES + left - strangers - 3 * clients, td_share_mappings().for_images);
   return (td_connection_limits){clients, strangers, images};
 }

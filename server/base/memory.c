@@ -24,7 +24,9 @@ static td_status refuse(const td_memory *account, uint64_t bytes, const char *wh
                td_size(bytes).text, account->name, td_size(td_memory_held(account)).text, account->user ? "user " : "",
                account->user ? account->user : "the server", td_size(account->limit).text);
   if (!account->stranded || bytes > account->limit) return refusal;
-  return td_status_append(refusal, "; %s more lie in gaps between small arrays and records",
+  return td_status_append(refusal,
+                          account->gauge ? "; %s more lie in gaps between small arrays and records"
+                                         : "; other users' executors take %s more",
                           td_size(account->stranded).text);
 }
 

@@ -5,7 +5,9 @@
 #include "devices/cuda/cuda.h"
 #include "server/base/memory.h"
 
-#define TD_MAX_DEVICES (TD_MAX_GPUS + 2)
+// The CPU and the interpreter, which come last.
+#define TD_HOST_DEVICES 2
+#define TD_MAX_DEVICES (TD_MAX_GPUS + TD_HOST_DEVICES)
 // The host's comes first.
 #define TD_MAX_MEMORIES (TD_MAX_GPUS + 1)
 

@@ -42,6 +42,8 @@ static td_status start_compile(td_request *request, const void *message) {
   td_compilation *compilation = &((compile_request *)request)->compilation;
   compilation->done = on_compiled;
   compilation->account = td_client_account(request->client);
+  compilation->share = request->client->user->share;
+  compilation->device = request->client->user->places[call->device].device;
   TD_TRY(td_slot_name_function(request->outputs[0], call->name));
   td_request_name_function(request, request->outputs[0]->function);
   TD_TRY(

@@ -13,11 +13,22 @@ static bool has_temp_buffer(const td_request *request) {
   return td_request_place(request)->target->kind != TD_TARGET_INTERPRETER;
 }
 
+// Tells the device's arbiter, so it must come before the work does.
+static void note_work(const td_request *request) {
+  td_lane *lane = td_request_lane(request);
+  bool has_work = lane->running && !((const td_execution *)lane->running)->awaited_feed;
+  td_seat *seat = &td_request_place(request)->device->seat;
+  if (has_work && !lane->has_work) td_seat_begin_job(seat, &request->client->user->share);
+  if (!has_work && lane->has_work) td_seat_end_job(seat);
+  lane->has_work = has_work;
+}
+
 // ---- Feeds ----
 
 static void resume(td_execution *self, td_feed_transfer *transfer) {
   self->awaited_feed = NULL;
   td_meter_pause(self->turn.request.client, self->turn.request.device, false);
+  note_work(&self->turn.request);
   calls_of(&self->turn.request)->resume(td_request_lane(&self->turn.request)->stream, transfer);
 }
 
@@ -111,6 +122,7 @@ static void on_run_stopped(td_command *command) {
     self->awaited_feed = self->run.feed;
     td_meter_pause(request->client, request->device, true);
     self->feed_wait_start_ms = uv_now(request->client->service->loop);
+    note_work(request);
     if (request->is_finished) resume(self, NULL);
     td_request_wake(request);
     return;
@@ -118,6 +130,7 @@ static void on_run_stopped(td_command *command) {
   count_run(self, !command->status && !request->is_finished);
   td_request_finish(request, command->status);
   td_turn_move(&self->turn, NULL);
+  note_work(request);
   td_pins_release(&self->pins);
   if (has_temp_buffer(request)) td_memory_refund_buffer(self->claim.account, self->temp_bytes);
   if (!has_temp_buffer(request)) td_memory_refund(self->claim.account, TD_LIVE, self->temp_bytes);
@@ -198,9 +211,7 @@ td_status td_execution_submit(td_execution *self, td_blocks arguments, td_block 
   const td_place *place = td_request_place(request);
   td_lane *lane = td_request_lane(request);
   td_request_stop_waiting(request);
-  if (!lane->stream) {
-    TD_TRY(place->device->calls->open_stream(place->device, request->client->user->number, &lane->stream));
-  }
+  if (!lane->stream) TD_TRY(place->device->calls->open_stream(place->device, &lane->stream));
   TD_TRY(td_executable_hold(request->inputs[0]->executable, place->memory));
   self->executable = request->inputs[0]->executable;
   TD_TRY(gather_buffers(self, arguments, reused));
@@ -213,6 +224,7 @@ td_status td_execution_submit(td_execution *self, td_blocks arguments, td_block 
   request->references++;
   if (program->signature->n_feeds && !self->is_only_for_results) request->is_droppable = false;
   td_turn_move(&self->turn, &lane->running);
+  note_work(request);
   place->device->calls->run(lane->stream, &self->run);
   return NULL;
 }

@@ -111,10 +111,10 @@ static td_status admit(td_client *client, const Td__Hello *hello) {
   td_client_adopt(client, user);
   client->is_operator = grant.is_operator;
   client->connection.takes_ring = hello->takes_ring && !client->peer.is_tcp;
-  bool has_gpu = client->service->places[0].device->calls->pin != NULL;
-  client->connection.pins_ring = has_gpu;
+  bool has_executor = user->places[0].device->calls->pin != NULL;
+  client->connection.pins_ring = has_executor;
   client->connection.ring_slots =
-      TD_MAX(TD_MIN(hello->most_ring_slots, has_gpu ? TD_RING_MOST_SLOTS : 0), TD_RING_SLOTS);
+      TD_MAX(TD_MIN(hello->most_ring_slots, has_executor ? TD_RING_MOST_SLOTS : 0), TD_RING_SLOTS);
   client->connection.leaves_tls = hello->leaves_tls;
   td_copy_start(client->name, sizeof client->name, hello->name);
   client->last_lost_handle = hello->last_lost_handle;

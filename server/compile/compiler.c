@@ -128,7 +128,7 @@ static size_t load_charge(const job *self, const td_compilation *wish) {
 static void start_load(job *self) {
   self->awaits_memory = false;
   self->is_busy = true;
-  self->place->device->calls->load(self->place->device, &self->load);
+  self->wishes->device->calls->load(self->wishes->device, &self->load);
 }
 
 // The oldest wish finds the memory. If it cannot, it leaves, and the next is asked.
@@ -295,7 +295,7 @@ static td_status prepare_job(job *self, const Td__Compile *call, size_t program_
   self->work.is_for_gpu = place->target->kind == TD_TARGET_CUDA || options.dumped_capability;
   options.default_to_tf32 = call->default_to_tf32 && self->work.is_for_gpu;
   size_t option_bytes = sizeof(td_target) + td__compile__get_packed_size(&options);
-  self->uses_cache = !options.bypass_cache;
+  self->uses_cache = self->work.expects_key = !options.bypass_cache;
 
   uint8_t *packed = malloc(option_bytes);
   self->work.options = (td_bytes){packed, option_bytes};
@@ -306,20 +306,21 @@ static td_status prepare_job(job *self, const Td__Compile *call, size_t program_
   td__compile__pack(&options, packed + sizeof(td_target));
   self->hash = EVP_MD_CTX_new();
   if (!self->hash || !EVP_DigestInit(self->hash, EVP_sha256())) return td_out_of_memory();
-  // An executable is loaded on one device, so two GPUs of one kind have different keys.
+  // An executable is loaded on one device, so two GPUs of one kind have different keys. A program may subvert its
+  // worker, so two users have different keys too.
   return TD_KEY_OF(&self->settings, {&self->compiler->build, sizeof(td_key)}, {place->name, strlen(place->name)},
-                   self->work.options);
+                   {self->work.user, strlen(self->work.user)}, self->work.options);
 }
 
 td_status td_compilation_open(td_compilation *compilation, td_compiler *compiler, const td_place *place,
                               const Td__Compile *call, size_t program_bytes) {
   job *self = compilation->job = malloc(sizeof *self);
   if (!self) return td_out_of_memory();
-  *self = (job){.compiler = compiler, .place = place, .work = {.on_note = on_note, .on_failure = on_failure}};
+  *self = (job){.compiler = compiler,
+                .place = place,
+                .work = {compilation->account->user, compilation->share, .on_note = on_note, .on_failure = on_failure}};
   compiler->job_count++;
   DL_APPEND(self->wishes, compilation);
-  compilation->asker.user = compilation->account;
-  td_pool_join(compiler->pool, &self->work, &compilation->asker);
   return prepare_job(self, call, program_bytes);
 }
 
@@ -362,7 +363,6 @@ void td_compilation_submit(td_compilation *compilation) {
     free_job(self);
     compilation->job = equal;
     DL_APPEND(equal->wishes, compilation);
-    td_pool_join(compiler->pool, &equal->work, &compilation->asker);
     return;
   }
   HASH_ADD(hh, compiler->shareable, first, sizeof self->first, self);
@@ -379,7 +379,6 @@ void td_compilation_close(td_compilation *compilation) {
   if (self) {
     bool was_oldest = self->wishes == compilation;
     DL_DELETE(self->wishes, compilation);
-    td_pool_leave(&self->work, &compilation->asker);
     if (!self->wishes) {
       end_job(self, NULL, NULL);
     } else if (was_oldest && self->awaits_memory) {

@@ -37,11 +37,13 @@ typedef struct td_dumps {
   size_t charged_bytes;  // They outlast the compile, until the client has read them.
 } td_dumps;
 
-// One client's wish for an executable. Zero-initialize it and set `done` and `account`.
+// One client's wish for an executable. Zero-initialize it and set the first four.
 typedef struct td_compilation {
   // Called when it wants memory, and when `error` or `executable` has been set, perhaps by td_compilation_submit.
   void (*done)(struct td_compilation *compilation);
-  td_memory *account;      // Of the user, on the host. The program and the dumps are charged to it.
+  td_memory *account;  // Of the user, on the host. The program and the dumps are charged to it.
+  uint32_t share;
+  td_device *device;       // The user's, which is to load it.
   td_program_label label;  // Once it has been submitted.
   td_status error;
   td_executable *executable;
@@ -49,7 +51,6 @@ typedef struct td_compilation {
   td_dumps dumps;
 
   size_t charged_bytes;  // Each who shares a compile pays for the program, since any may be the last to leave.
-  td_asker asker;
   struct td_compile_job *job;
   struct td_compilation *prev, *next;
 } td_compilation;

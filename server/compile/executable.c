@@ -7,7 +7,7 @@
 td_executable *td_executable_create(const td_place *place, td_program *program) {
   td_executable *executable = malloc(sizeof *executable);
   if (!executable) {
-    place->device->calls->unload(place->device, program);
+    program->unload(program);
     return NULL;
   }
   *executable = (td_executable){
@@ -28,7 +28,7 @@ td_executable *td_executable_retain(td_executable *executable) {
 
 void td_executable_release(td_executable *executable) {
   if (--executable->references) return;
-  executable->place->device->calls->unload(executable->place->device, executable->program);
+  executable->program->unload(executable->program);
   free(executable);
 }
 

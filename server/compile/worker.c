@@ -1,13 +1,10 @@
 #include "server/compile/worker.h"
-#include "core/wire/signals.h"
 
 #include <malloc.h>
 #include <poll.h>
-#include <signal.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
-#include <sys/prctl.h>
 #include <sys/resource.h>
 #include <unistd.h>
 
@@ -16,14 +13,15 @@
 #include "compiler/stablehlo/stablehlo.h"
 #include "core/base/message.h"
 #include "core/formats/serialize.h"
+#include "devices/child/parent.h"
+#include "devices/child/sandbox.h"
+#include "devices/host/resident.h"
 #include "proto/service.pb-c.h"
 #include "server/base/key.h"
-#include "server/compile/sandbox.h"
 
-enum { MOST_MESSAGE_BYTES = 8 << 10, TRIM_ABOVE_BYTES = 64 << 20 };
+enum { TRIM_ABOVE_BYTES = 64 << 20 };
 
 typedef struct worker {
-  FILE *input, *output;
   td_target cpu;                  // For warming up.
   const td_assembler *assembler;  // May be NULL.
   // The present job.
@@ -31,34 +29,26 @@ typedef struct worker {
   td_bytes options, program;
 } worker;
 
-// The server has gone, or has given up on this worker.
-static _Noreturn void leave(void) {
-  _exit(EXIT_SUCCESS);
+static void send_note(td_note_kind kind, td_bytes bytes) {
+  td_parent_send((td_link_message){kind, .bytes = bytes.size}, bytes.data);
 }
 
-static void send_note(worker *self, td_note_kind kind, uint32_t number, td_bytes head, td_bytes rest) {
-  fwrite(&(td_note){kind, number, head.size + rest.size}, sizeof(td_note), 1, self->output);
-  if (head.size) fwrite(head.data, head.size, 1, self->output);
-  if (rest.size) fwrite(rest.data, rest.size, 1, self->output);
-  if (fflush(self->output) != 0) leave();
-}
-
-// The bytes are from malloc. They are NULL, and have been skipped, if there is no memory for them.
-static td_note receive_note(worker *self, td_bytes *bytes) {
-  td_note note;
-  if (!fread(&note, sizeof note, 1, self->input)) leave();
-  if (!bytes) return note;
-  char *data = malloc(note.bytes + 1), skipped[BUFSIZ];
-  for (size_t done = 0, size = 0; done < note.bytes; done += size) {
-    size = data ? note.bytes : TD_MIN(note.bytes - done, sizeof skipped);
-    if (!fread(data ? data : skipped, size, 1, self->input)) leave();
-  }
-  *bytes = (td_bytes){data, note.bytes};
-  return note;
+// The bytes are from malloc. They are NULL if there is no memory for them.
+static td_note_kind receive_note(td_bytes *bytes) {
+  td_link_message note;
+  char *body = NULL;
+  if (!td_parent_receive(&note, &body)) _exit(EXIT_SUCCESS);
+  if (bytes) *bytes = (td_bytes){body, note.bytes};
+  if (!bytes) free(body);
+  return (td_note_kind)note.kind;
 }
 
 static void send_dump(void *context, const char *pass, const char *text) {
-  send_note(context, TD_NOTE_DUMP, 0, (td_bytes){pass, strlen(pass) + 1}, (td_bytes){text, strlen(text)});
+  td_text both = {0};
+  td_arena *arena = &((worker *)context)->arena;
+  td_text_append(arena, &both, pass, strlen(pass) + 1);
+  td_text_append(arena, &both, text, strlen(text));
+  send_note(TD_NOTE_DUMP, (td_bytes){both.items, both.count});
 }
 
 // Compiling changes a module, so this reads its own.
@@ -84,8 +74,8 @@ static td_status do_job(void *context) {
     td_key key;
     td_bytes nameless = td_serialize_module(&self->arena, module, false);
     TD_TRY(TD_KEY_OF(&key, nameless));
-    send_note(self, TD_NOTE_KEY, 0, (td_bytes){&key, sizeof key}, (td_bytes){0});
-    if (receive_note(self, NULL).kind == TD_NOTE_STOP) return NULL;
+    send_note(TD_NOTE_KEY, (td_bytes){&key, sizeof key});
+    if (receive_note(NULL) == TD_NOTE_STOP) return NULL;
   }
   td_compile_options options = {
       .target = *target,
@@ -109,24 +99,17 @@ static td_status do_job(void *context) {
   if (bytes > INT32_MAX) {
     return td_error(TD_RESOURCE_EXHAUSTED, "an executable of %zu bytes is over the limit of %d", bytes, INT32_MAX);
   }
-  send_note(self, TD_NOTE_EXECUTABLE, 0, td_message_pack(&self->arena, &executable->base), (td_bytes){0});
+  send_note(TD_NOTE_EXECUTABLE, td_message_pack(&self->arena, &executable->base));
   return NULL;
 }
 
 static void serve_job(worker *self) {
-  receive_note(self, &self->options);
-  receive_note(self, &self->program);
-  // What is written to standard error explains a crash to this job's client, so it must not be another's.
-  if (ftruncate(STDERR_FILENO, 0) == 0) lseek(STDERR_FILENO, 0, SEEK_SET);
+  receive_note(&self->options);
+  receive_note(&self->program);
   td_status status = td_arena_guard(&self->arena, do_job, self);
   bool is_short = td_status_code(status) == TD_RESOURCE_EXHAUSTED && strstr(td_status_message(status), "out of memory");
   if (is_short) status = td_status_prefix(status, "the compile is over --compile-memory-limit");
-  if (status) {
-    const char *message = td_status_message(status);
-    send_note(self, TD_NOTE_ERROR, td_status_code(status), (td_bytes){message, strnlen(message, MOST_MESSAGE_BYTES)},
-              (td_bytes){0});
-    td_status_free(status);
-  }
+  if (status) td_parent_send_outcome((td_link_message){TD_NOTE_ERROR}, status);
   bool was_large = self->arena.bytes > TRIM_ABOVE_BYTES;
   td_arena_free(&self->arena);
   free((void *)self->options.data);
@@ -147,45 +130,32 @@ static td_status warm_up(void *context) {
   return td_compile(module, &(td_compile_options){self->cpu}, &executable);
 }
 
-static void limit_memory(rlim_t bytes) {
-#if defined(__SANITIZE_ADDRESS__) || defined(__SANITIZE_THREAD__)
-  (void)bytes;  // The sanitizers map terabytes.
-#else
-  setrlimit(RLIMIT_DATA, &(struct rlimit){bytes, bytes});
-#endif
-}
-
 static td_status confine(void) {
-  closefrom(STDERR_FILENO + 1);
   // OpenSSL reads its configuration on first use.
   TD_TRY(TD_KEY_OF(&(td_key){0}, {"", 0}));
   return td_enter_sandbox();
 }
 
 int td_worker_main(char **arguments) {
-  prctl(PR_SET_NAME, "tensord-compile");
-  prctl(PR_SET_PDEATHSIG, SIGKILL);
-  if (getppid() != strtol(arguments[2], NULL, 10)) return EXIT_FAILURE;
-  // These may be sent to the whole process group, and the server decides how long work goes on after them.
-  td_ignore_job_signals();
+  td_parent_greet("tensord-compile", true);
   // LLVM frees and takes the same memory many times over, and each new page is a fault.
   mallopt(M_TRIM_THRESHOLD, TRIM_ABOVE_BYTES);
   mallopt(M_MMAP_THRESHOLD, TRIM_ABOVE_BYTES / 4);
-  limit_memory(strtoull(arguments[3], NULL, 10));
+  rlim_t memory_limit = strtoull(arguments[2], NULL, 10);
+  if (!TD_HAS_SHADOW_MEMORY) setrlimit(RLIMIT_DATA, &(struct rlimit){memory_limit, memory_limit});
 
-  worker self = {.input = stdin, .output = fdopen(STDIN_FILENO, "w")};
-  if (!self.output) return EXIT_FAILURE;
+  worker self = {0};
   td_status status =
-      td_describe_cpu(*arguments[4] ? arguments[4] : NULL, (int)strtol(arguments[5], NULL, 10), &self.cpu);
-  if (*arguments[6] == '1') self.assembler = td_load_assembler();
+      td_describe_cpu(*arguments[3] ? arguments[3] : NULL, (int)strtol(arguments[4], NULL, 10), &self.cpu);
+  if (*arguments[5] == '1') self.assembler = td_load_assembler();
   if (!status) status = confine();
   if (status) {
     fputs(td_status_message(status), stderr);
     _exit(EXIT_FAILURE);
   }
-  bool has_job = poll(&(struct pollfd){.fd = STDIN_FILENO, .events = POLLIN}, 1, 0) > 0;
+  bool has_job = poll(&(struct pollfd){.fd = TD_LINK_SOCKET_FD, .events = POLLIN}, 1, 0) > 0;
   if (!has_job) td_status_free(td_arena_guard(&self.arena, warm_up, &self));
   td_arena_free(&self.arena);
-  send_note(&self, TD_NOTE_READY, 0, (td_bytes){0}, (td_bytes){0});
+  send_note(TD_NOTE_READY, (td_bytes){0});
   for (;;) serve_job(&self);
 }

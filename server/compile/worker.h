@@ -1,16 +1,14 @@
 // The compile worker: tensord, re-executed. Only it reads programs that have not been verified.
 #pragma once
 
-#include <stdint.h>
-
-// Its command line: tensord FLAG SERVER_PID MEMORY_LIMIT CPU_LEVEL THREADS FOR_GPUS. It warms up for that CPU. If the
-// last is 1, it loads the GPUs' assembler, which it cannot do from its sandbox. Standard input is a socket to the
-// server.
+// Its command line: tensord FLAG MEMORY_LIMIT CPU_LEVEL THREADS FOR_GPUS. It warms up for that CPU. If the
+// last is 1, it loads the GPUs' assembler, which it cannot do from its sandbox.
 #define TD_WORKER_FLAG "--compile-worker"
-#define TD_WORKER_ARGUMENT_COUNT 7
+#define TD_WORKER_ARGUMENT_COUNT 6
 
-// The worker first says READY. A job is OPTIONS and PROGRAM. If it uses the cache, the worker answers KEY, and the
-// server GO_ON or STOP. The worker then sends any DUMPs, and the EXECUTABLE. An ERROR ends the job at any point.
+// The kinds of messages on its link. The worker first says READY. A job is OPTIONS and PROGRAM. If it uses the cache,
+// the worker answers KEY, and the server GO_ON or STOP. The worker then sends any DUMPs, and the EXECUTABLE. An ERROR
+// ends the job at any point.
 typedef enum td_note_kind {
   TD_NOTE_READY,       // No bytes.
   TD_NOTE_OPTIONS,     // A td_target, and then a Compile message.
@@ -22,11 +20,5 @@ typedef enum td_note_kind {
   TD_NOTE_EXECUTABLE,  // An Executable message.
   TD_NOTE_ERROR,       // The message. The number is the td_code.
 } td_note_kind;
-
-// Followed by `bytes` bytes. Both ends are the same program, so this is sent as it lies in memory.
-typedef struct td_note {
-  uint32_t kind, number;
-  uint64_t bytes;
-} td_note;
 
 int td_worker_main(char **arguments);

@@ -10,6 +10,7 @@ typedef struct td_lane {
   td_stream *stream;
   struct td_turn *waiting, *running;
   size_t running_count;
+  bool has_work;  // For the device: the first of `running` does not wait at a feed.
   uint64_t runs_submitted;
   uint64_t busy_since;  // When the first of `running` became so.
   uint64_t metered_until;

@@ -9,6 +9,8 @@
 
 #include "core/base/limits.h"
 #include "devices/host/memory.h"
+#include "devices/host/resident.h"
+#include "devices/remote/remote.h"
 #include "server/base/machine.h"
 #include "server/compile/compiler.h"
 
@@ -24,26 +26,30 @@ enum {
   WORTH_TRIMMING = 1 << 20,
 };
 
-#if defined(__SANITIZE_ADDRESS__) || defined(__SANITIZE_THREAD__)
-#define HAS_SHADOW_MEMORY 1
-#elif defined(__has_feature)
-#define HAS_SHADOW_MEMORY (__has_feature(address_sanitizer) || __has_feature(thread_sanitizer))
-#else
-#define HAS_SHADOW_MEMORY 0
-#endif
-
-// Without the pages of files, which the system can drop.
 static int64_t read_resident(const td_residence *self) {
-  static const char *const fields[] = {"RssAnon:", "RssShmem:"};
-  char text[16 << 10];
-  ssize_t size = pread(self->status_file, text, sizeof text - 1, 0);
-  text[TD_MAX(size, 0)] = '\0';
-  int64_t kib = 0;
-  for (size_t i = 0; i < TD_COUNT(fields); i++) {
-    const char *field = strstr(text, fields[i]);
-    if (field) kib += strtoll(field + strlen(fields[i]), NULL, 10);
+  td_resident_bytes bytes = td_read_resident(self->status_file);
+  return bytes.own + bytes.shared;
+}
+
+typedef struct guests {
+  size_t count, keeper_count;  // The second keep spare memory.
+  uint64_t small_bytes, stranded;
+} guests;
+
+// An executor that overstates its gaps takes no more room than its user could have filled with arrays.
+static guests survey_guests(const td_residence *self) {
+  guests all = {0};
+  for (size_t i = 0; i < TD_HOST_DEVICES; i++) {
+    for (const td_executor *next = self->hardware[i].running; next; next = next->next) {
+      td_remote_memory memory = td_remote_measure(next->place->device);
+      const td_memory *account = next->place->memory;
+      all.count++;
+      all.keeper_count += memory.keeps_spares;
+      all.small_bytes += memory.small_bytes;
+      all.stranded += TD_MIN(memory.stranded_bytes, account->limit - TD_MIN(td_memory_held(account), account->limit));
+    }
   }
-  return kib << 10;
+  return all;
 }
 
 // What has been charged and not yet written makes the excess look less, so only some callers believe a fall.
@@ -54,9 +60,11 @@ static void measure(td_residence *self, bool may_fall) {
   // Padding and programs' constants lie in pieces, but are charged with the heap.
   int64_t on_heap =
       read_resident(self) - (int64_t)pieces.resident + TD_MAX((int64_t)pieces.needed - (int64_t)host->in_pieces, 0);
-  self->excess = HAS_SHADOW_MEMORY ? 0 : on_heap - charged_on_heap - self->allowance;
+  self->excess =
+      TD_HAS_SHADOW_MEMORY ? 0 : on_heap - charged_on_heap + (int64_t)survey_guests(self).small_bytes - self->allowance;
   self->least_excess = TD_MIN(self->least_excess, self->excess);
-  host->stranded = (uint64_t)TD_MAX(self->excess, may_fall ? 0 : (int64_t)host->stranded);
+  self->own_stranded = (uint64_t)TD_MAX(self->excess, may_fall ? 0 : (int64_t)self->own_stranded);
+  host->stranded = self->own_stranded + self->guests_stranded;
   self->most_stranded = TD_MAX(self->most_stranded, host->stranded);
   host->turnover = 0;
   int64_t room = (int64_t)(host->limit - host->stranded - self->gauge.stride) - charged_on_heap;
@@ -86,12 +94,39 @@ static void recover(td_memory_gauge *gauge, uint64_t bearable, bool is_for_much)
   }
 }
 
-td_status td_residence_start(td_residence *residence, td_memory *host, struct td_compiler *compiler, size_t threads) {
+// Each change is a message to every executor, so this keeps only the two highest bits.
+static uint64_t round_down(uint64_t bytes) {
+  return bytes < SHORTEST_STRIDE ? 0 : bytes & (UINT64_C(3) << (62 - __builtin_clzll(bytes)));
+}
+
+void td_residence_review(td_residence *residence) {
+  guests all = survey_guests(residence);
+  if (!all.count && residence->spare_bytes == UINT64_MAX) return;
+  td_memory *host = residence->host;
+  host->has_changed |= all.stranded != residence->guests_stranded;
+  residence->guests_stranded = all.stranded;
+  host->stranded = residence->own_stranded + all.stranded;
+  uint64_t room = host->limit - TD_MIN(td_memory_held(host) + host->stranded, host->limit);
+  uint64_t each =
+      all.count ? TD_MIN(round_down(room / (all.keeper_count + 1)), host->limit / TD_POOLED_SHARE) : UINT64_MAX;
+  if (each != residence->spare_bytes) td_host_memory_limit_spares(residence->spare_bytes = each);
+  for (size_t i = 0; i < TD_HOST_DEVICES; i++) {
+    for (td_executor *next = residence->hardware[i].running; next; next = next->next) {
+      next->spare_bytes = td_remote_measure(next->place->device).keeps_spares ? each : 0;
+      td_remote_limit_spares(next->place->device, next->spare_bytes);
+    }
+  }
+}
+
+td_status td_residence_start(td_residence *residence, td_memory *host, struct td_compiler *compiler,
+                             const td_hardware hardware[TD_HOST_DEVICES]) {
   int status_file = open("/proc/self/status", O_RDONLY | O_CLOEXEC);
   if (status_file < 0) return td_error(TD_UNAVAILABLE, "cannot open /proc/self/status: %s", strerror(errno));
   uint64_t stride = TD_MIN(TD_MAX(host->limit / STRIDE_SHARE, SHORTEST_STRIDE), LONGEST_STRIDE);
-  *residence = (td_residence){{stride, note_turnover, recover}, host, compiler, status_file};
-  residence->allowance = read_resident(residence) + UNCOUNTED_BYTES + (int64_t)threads * TD_MAX_KERNEL_SCRATCH_BYTES;
+  *residence = (td_residence){{stride, note_turnover, recover}, host, compiler, hardware, status_file,
+                              .spare_bytes = UINT64_MAX};
+  residence->allowance =
+      read_resident(residence) + UNCOUNTED_BYTES + hardware->arbiter.threads * TD_MAX_KERNEL_SCRATCH_BYTES;
   host->gauge = &residence->gauge;
   // Chunks and small arrays come and go all the time, so malloc keeps their pages. It cannot be made to give back the
   // end of another thread's heap, which must therefore be small beside the limit.

@@ -26,7 +26,8 @@ td_status td_service_start(td_service *service) {
   td_connection_limits limits = td_limit_connections(options->max_connections, options->compile_workers);
   service->most_strangers = limits.strangers;
   start_arrays(service, limits.images);
-  return td_residence_start(&service->residence, &service->memories[0], service->compiler, options->threads);
+  return td_residence_start(&service->residence, &service->memories[0], service->compiler,
+                            &service->hardware[service->device_count - TD_HOST_DEVICES]);
 }
 
 void td_service_stop(td_service *service) {

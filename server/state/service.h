@@ -6,6 +6,7 @@
 #include "proto/service.pb-c.h"
 #include "server/arrays/arrays.h"
 #include "server/base/config.h"
+#include "server/base/executors.h"
 #include "server/base/log.h"
 #include "server/base/options.h"
 #include "server/base/place.h"
@@ -23,6 +24,7 @@ typedef struct td_service {
   uv_loop_t *loop;
   uint32_t device_count, memory_count;
   td_place places[TD_MAX_DEVICES];  // With whole memories, so nothing is allocated through these.
+  td_hardware hardware[TD_MAX_DEVICES];
   Td__Device descriptions[TD_MAX_DEVICES];
   td_memory memories[TD_MAX_MEMORIES];
   td_residence residence;
@@ -38,7 +40,6 @@ typedef struct td_service {
   bool has_chores;  // Something needs looking at in a second.
 
   struct td_user *users;
-  uint64_t users_ever;
   // Those whose connection has closed stay until their requests are gone. Strangers have not said Hello.
   struct td_client *clients, *strangers;
   size_t open_clients, stranger_count;  // The first counts strangers too.

@@ -47,12 +47,33 @@ void td_users_reconfigure(td_service *service) {
   td_status_free(status);
 }
 
+static void end_executors(td_user *user) {
+  for (size_t i = 0; i < TD_MAX_DEVICES; i++) td_executor_close(&user->executors[i]);
+}
+
+void td_users_end_executors(td_service *service) {
+  for (td_user *user = service->users; user; user = user->hh.next) end_executors(user);
+}
+
+static void free_user(td_user *user) {
+  end_executors(user);
+  free(user);
+}
+
+static td_status open_places(td_service *service, td_user *user) {
+  for (size_t i = 0; i < service->device_count; i++) {
+    user->places[i] = service->places[i];
+    user->places[i].memory = &user->accounts[service->places[i].memory - service->memories];
+    if (!user->owns_server) TD_TRY(td_executor_open(&user->executors[i], &service->hardware[i], &user->places[i]));
+  }
+  return NULL;
+}
+
 td_status td_user_get(td_service *service, const char *name, bool owns_server, td_user **found) {
   if ((*found = td_user_find(service, name))) return NULL;
   td_user *user = calloc(1, sizeof *user);
   if (!user) return td_out_of_memory();
   snprintf(user->name.text, sizeof user->name.text, "%s", name);
-  user->number = ++service->users_ever;
   user->owns_server = owns_server;
   for (size_t i = 0; i < service->memory_count; i++) {
     td_memory *whole = &service->memories[i];
@@ -60,14 +81,11 @@ td_status td_user_get(td_service *service, const char *name, bool owns_server, t
     user->accounts[i].host = user->accounts;
   }
   configure(service, user, true);
-  for (size_t i = 0; i < service->device_count; i++) {
-    user->places[i] = service->places[i];
-    user->places[i].memory = &user->accounts[service->places[i].memory - service->memories];
-  }
-  HASH_ADD_STR(service->users, name.text, user);
-  if (!TD_WAS_ADDED(user)) {
-    free(user);
-    return td_out_of_memory();
+  td_status status = open_places(service, user);
+  if (!status) HASH_ADD_STR(service->users, name.text, user);
+  if (status || !TD_WAS_ADDED(user)) {
+    free_user(user);
+    return status ? status : td_out_of_memory();
   }
   *found = user;
   return NULL;
@@ -87,16 +105,17 @@ bool td_users_tidy(td_service *service) {
   td_user *user = NULL, *next = NULL;
   HASH_ITER(hh, service->users, user, next) {
     if (!user->clients) drop_spare_copies(user, service->device_count);
-    bool is_in_use = user->clients, has_spent = user->has_figures || user->last_held[0];
+    bool is_in_use = user->clients, lingers = user->has_figures || user->last_held[0];
     for (size_t i = 0; i < service->memory_count; i++) is_in_use |= td_memory_held(&user->accounts[i]) != 0;
     for (size_t i = 0; i < TD_TOPIC_COUNT; i++) {
       td_log_suppressed(&user->log_budgets[i], user->name.text, topics[i]);
-      has_spent |= user->log_budgets[i].spent_until > uv_hrtime();
+      lingers |= user->log_budgets[i].spent_until > uv_hrtime();
     }
-    is_needed |= has_spent && !is_in_use;
-    if (is_in_use || has_spent) continue;
+    for (size_t i = 0; i < service->device_count; i++) lingers |= td_executor_is_in_use(&user->executors[i]);
+    is_needed |= lingers && !is_in_use;
+    if (is_in_use || lingers) continue;
     HASH_DELETE(hh, service->users, user);
-    free(user);
+    free_user(user);
   }
   return is_needed;
 }
@@ -106,6 +125,6 @@ void td_users_free(td_service *service) {
   while (service->users) {
     td_user *user = service->users;
     HASH_DELETE(hh, service->users, user);
-    free(user);
+    free_user(user);
   }
 }

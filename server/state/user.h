@@ -12,7 +12,6 @@ typedef enum td_topic { TD_TOPIC_VISITS, TD_TOPIC_WORK, TD_TOPIC_CHANGES, TD_TOP
 // Whom limits, turns and names belong to. It lasts while it has clients or is charged for anything.
 typedef struct td_user {
   td_user_name name;
-  uint64_t number;
   bool has_uid;  // Once it has come by a unix socket.
   uint32_t uid;
   bool owns_server;  // The server runs as this user.
@@ -20,6 +19,7 @@ typedef struct td_user {
   size_t clients, open_clients;
   td_memory accounts[TD_MAX_MEMORIES];
   td_place places[TD_MAX_DEVICES];
+  td_executor executors[TD_MAX_DEVICES];  // Zero for the server's own user.
   struct td_name *names;
   td_log_budget log_budgets[TD_TOPIC_COUNT];
   // What it has used since the ledger last looked, and what it then held on the host and on the GPUs.
@@ -38,4 +38,6 @@ void td_users_reconfigure(td_service *service);
 // Tells of the lines that have been left out, and forgets the users of whom nothing is left. Returns whether it
 // should be called again soon.
 bool td_users_tidy(td_service *service);
+// When the server stops, and nothing is left on their devices.
+void td_users_end_executors(td_service *service);
 void td_users_free(td_service *service);

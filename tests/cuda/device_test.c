@@ -89,7 +89,6 @@ START_TEST(a_sticky_fault_fails_that_gpus_handles_and_nothing_else) {
 END_TEST
 
 START_TEST(a_guests_name_and_its_handles_outlast_a_fault) {
-  setenv("TENSORD_SIM_FAULT_FILE", path_of("fault"), 1);
   start_team_server(NULL);
   uint32_t gpu = device_called("cuda");
   td_session *alice = open_as("alice");
@@ -98,8 +97,7 @@ START_TEST(a_guests_name_and_its_handles_outlast_a_fault) {
   ASSERT_OK(td_lookup(session, "alice:w", &found, NULL));
   td_handle program = compile(alice, gpu, scale_program(100, 3, "x"));
   expect_ramp(alice, start_run(alice, gpu, program, lost, NULL), 100, 3);
-  inject("kernel");
-  ASSERT_FAILS(td_wait(alice, start_run(alice, gpu, program, lost, NULL), NULL), TD_ABORTED, "IllegalAddress");
+  kill(executor_of("alice", "cuda:0"), SIGKILL);
   ASSERT_FAILS(download_error(alice, lost), TD_ABORTED, "cuda:0 failed");
   expect_ramp(alice, start_run(alice, gpu, program, published, NULL), 100, 3);
   expect_ramp(session, start_run(session, gpu, compile(session, gpu, scale_program(100, 5, "x")), found, NULL), 100, 5);
@@ -112,7 +110,7 @@ START_TEST(a_worker_that_dies_is_replaced) {
   td_handle result = 0;
   td_future *run = start_endless(session, gpu, &result);
   ck_assert_int_eq(kill(gpu_worker(), SIGKILL), 0);
-  ASSERT_FAILS(outcome_of(run), TD_ABORTED, "its worker died (Killed)");
+  ASSERT_FAILS(outcome_of(run), TD_ABORTED, "its executor died (Killed)");
   run_scale(session, gpu, 100, 3, "x");
 }
 END_TEST

@@ -1,6 +1,5 @@
 #include "tests/cuda/gpu.h"
 
-#include <glob.h>
 #include <stdlib.h>
 #include <unistd.h>
 
@@ -30,21 +29,16 @@ uint32_t start_on_gpu(const char *const *flags) {
   return device_called("cuda");
 }
 
-// It was started by one of the server's threads.
 pid_t gpu_worker(void) {
-  glob_t lists;
-  pid_t found = 0;
-  ck_assert_int_eq(glob(td_arena_printf(&arena, "/proc/%d/task/*/children", server_pid), 0, NULL, &lists), 0);
-  for (size_t i = 0; i < lists.gl_pathc && !found; i++) {
-    pid_t child = (pid_t)strtol(read_file(lists.gl_pathv[i]), NULL, 10);
+  char *list = (char *)read_file(td_arena_printf(&arena, "/proc/%d/task/%d/children", server_pid, server_pid));
+  for (pid_t child; (child = (pid_t)strtol(list, &list, 10));) {
     const char *command = read_file(td_arena_printf(&arena, "/proc/%d/cmdline", child));
     if (!strstr(command, "tensord-cuda")) continue;
     const char *version = command + strlen(command) + 1, *ordinal = version + strlen(version) + 1;
-    if (strcmp(ordinal, "0") == 0) found = child;
+    if (strcmp(ordinal, "0") == 0) return child;
   }
-  globfree(&lists);
-  ck_assert_int_gt(found, 0);
-  return found;
+  ck_abort_msg("the server has no executor for cuda:0");
+  return 0;
 }
 
 td_handle start_run(td_session *owner, uint32_t device, td_handle program, td_handle argument, td_future **run) {

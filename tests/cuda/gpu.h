@@ -10,7 +10,7 @@ bool is_simulated(void);
 // As start_server. Returns cuda:0.
 uint32_t start_on_gpu(const char *const *flags);
 uint32_t device_called(const char *name);
-// The child of this test's server that drives cuda:0.
+// The server's own executor for cuda:0, unless a guest's is older.
 pid_t gpu_worker(void);
 // `run` may be NULL.
 td_handle start_run(td_session *owner, uint32_t device, td_handle program, td_handle argument, td_future **run);

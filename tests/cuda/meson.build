@@ -2,7 +2,7 @@
 gpu_harness = static_library('gpu_harness', '../server/harness.c', '../server/peer.c', 'gpu.c',
   dependencies: [client, check], c_args: '-DTENSORD="server/tensord"')
 
-foreach name : ['device', 'graphs', 'kernels', 'routes', 'routines', 'transfers'] + (
+foreach name : ['device', 'executors', 'graphs', 'kernels', 'routes', 'routines', 'transfers'] + (
     has_cudnn ? ['attention', 'libraries', 'profile'] : [])
   test(name, executable(name + '_test', name + '_test.c', link_with: gpu_harness,
       dependencies: [test_main, client, jansson]),

@@ -68,7 +68,7 @@ static job *start(const Td__Executable *executable, const int32_t *argument) {
   job *self = TD_NEW(&plan_arena, job, 1);
   ASSERT_OK(load(executable, &self->program));
   self->bytes = td_shape_bytes(self->program->result);
-  ASSERT_OK(device->calls->open_stream(device, 1, &self->stream));
+  ASSERT_OK(device->calls->open_stream(device, &self->stream));
   ASSERT_OK(device->calls->allocate(device, self->bytes, &self->argument));
   ASSERT_OK(device->calls->allocate(device, self->bytes, &self->result));
   td_bytes data = {argument ? (const void *)argument : TD_NEW(&plan_arena, char, self->bytes), self->bytes};
@@ -82,7 +82,7 @@ static void discard(job *self) {
   device->calls->close_stream(self->stream);
   device->calls->release(device, self->argument);
   device->calls->release(device, self->result);
-  device->calls->unload(device, self->program);
+  self->program->unload(self->program);
 }
 
 static int32_t *read_back(td_buffer *buffer, size_t bytes) {
@@ -253,7 +253,7 @@ START_TEST(runs_of_a_stream_keep_their_order) {
   ASSERT_FAILS(later[20].command.status, TD_CANCELLED, "cancelled");
   ck_assert_int_eq(*read_back(first->argument, 4), 49);
   cancel(first);
-  device->calls->unload(device, program);
+  program->unload(program);
 }
 
 static void resume(job *self, td_feed_transfer *transfer) {

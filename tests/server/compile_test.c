@@ -113,16 +113,17 @@ START_TEST(equal_requests_share_a_compile_that_outlives_its_first_asker) {
   td_disconnect(second);
 }
 
-START_TEST(a_shared_compile_starts_on_the_turn_of_any_asker) {
-  start_team_server(FLAGS(ONE_WORKER));
-  td_session *alice = open_as("alice"), *bob = open_as("bob");
-  stop_worker();
-  td_future *stuck = start_compile(alice, 2), *queued = start_compile(alice, 3);
-  ASSERT_OK(outcome_of(start_compile(bob, 3)));
-  ASSERT_OK(outcome_of(queued));
-  td_future_free(stuck);
-  td_disconnect(alice);
-  td_disconnect(bob);
+START_TEST(users_share_neither_a_worker_nor_what_it_made) {
+  start_team_server(FLAGS(ONE_WORKER, "--cache-dir", path_of("cache")));
+  td_session *alice = open_as("alice"), *again = open_as("alice"), *bob = open_as("bob");
+  pid_t hers = first_worker();
+  ck_assert(!run_scale(alice, CPU, 8, 2, "x"));
+  ck_assert(run_scale(again, CPU, 8, 2, "x"));
+  kill(hers, SIGSTOP);
+  ck_assert(!run_scale(bob, CPU, 8, 2, "x"));
+  ck_assert(!run_scale(session, CPU, 8, 2, "x"));
+  td_session *all[] = {alice, again, bob};
+  for (size_t i = 0; i < TD_COUNT(all); i++) td_disconnect(all[i]);
 }
 
 static uint64_t bytes_held(td_session *asker) {
@@ -135,17 +136,17 @@ static uint64_t bytes_held(td_session *asker) {
 
 START_TEST(who_leaves_a_shared_compile_pays_no_more) {
   start_team_server(FLAGS(ONE_WORKER));
-  td_session *askers[] = {open_as("alice"), open_as("bob")};
+  td_session *askers[] = {open_as("alice"), open_as("alice")};
   pid_t worker = stop_worker();
   const char *text = td_arena_printf(&arena, "%s%*s", scale_program(8, 2, "x"), 2 << 20, "");
   td_future *compiling[2];
   for (int i = 0; i < 2; i++) {
     ASSERT_OK(td_compile_program(askers[i], text, strlen(text), NULL, &(td_handle){0}, NULL, &compiling[i]));
-    ck_assert_uint_gt(bytes_held(askers[i]), 2 << 20);
+    ck_assert_uint_gt(bytes_held(askers[i]), (i + 1) * (2 << 20));
   }
   td_future_cancel(compiling[0]);
   ASSERT_FAILS(outcome_of(compiling[0]), TD_CANCELLED, "cancelled");
-  ck_assert_uint_lt(bytes_held(askers[0]), 1 << 20);
+  ck_assert_uint_lt(bytes_held(askers[0]), 3 << 20);
   td_disconnect(askers[0]);
   kill(worker, SIGCONT);
   ASSERT_OK(outcome_of(compiling[1]));
@@ -322,7 +323,7 @@ Suite *td_test_suite(void) {
 #endif
   tcase_add_test(tests, cancelling_a_compile_frees_its_worker);
   tcase_add_test(tests, equal_requests_share_a_compile_that_outlives_its_first_asker);
-  tcase_add_test(tests, a_shared_compile_starts_on_the_turn_of_any_asker);
+  tcase_add_test(tests, users_share_neither_a_worker_nor_what_it_made);
   tcase_add_test(tests, who_leaves_a_shared_compile_pays_no_more);
   tcase_add_test(tests, a_hit_in_memory_keeps_the_files_young);
   tcase_add_test(tests, failed_writes_do_not_flood_the_log);

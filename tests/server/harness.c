@@ -4,6 +4,7 @@
 #include <ftw.h>
 #include <signal.h>
 #include <stdlib.h>
+#include <sys/fsuid.h>
 #include <sys/prctl.h>
 #include <sys/wait.h>
 #include <unistd.h>
@@ -151,6 +152,24 @@ void stop_server(void) {
   ck_assert_msg(status == 0, "exit status %d: %s", status, log + TD_MAX(strlen(log), 3000) - 3000);
 }
 
+pid_t last_executor_of(const char *user, const char *device) {
+  const char *words = td_arena_printf(&arena, "info executor user=%s device=%s pid=", user, device);
+  pid_t pid = 0;
+  for (const char *at = server_log(); (at = strstr(at, words));) pid = (pid_t)strtol(at += strlen(words), NULL, 10);
+  return pid;
+}
+
+pid_t executor_of(const char *user, const char *device) {
+  AWAIT(last_executor_of(user, device));
+  return last_executor_of(user, device);
+}
+
+bool maps_read_only(pid_t pid, const char *words) {
+  const char *maps = read_file(td_arena_printf(&arena, "/proc/%d/maps", pid)), *line = strstr(maps, words);
+  while (line && line > maps && line[-1] != '\n') line--;
+  return line && strncmp(strchr(line, ' '), " r--s", 5) == 0;
+}
+
 pid_t first_worker(void) {
   return (pid_t)strtol(read_file(td_arena_printf(&arena, "/proc/%d/task/%d/children", server_pid, server_pid)), NULL,
                        10);
@@ -199,6 +218,17 @@ td_session *open_session(void) {
 td_session *open_as(const char *user) {
   td_session *opened = NULL;
   ASSERT_OK(td_connect(&(td_connect_options){tcp_address(), .token_file = path_of(user)}, &opened));
+  return opened;
+}
+
+td_session *open_guest(int number, const char **user) {
+  static const char *const uids[] = {"61001", "61002"}, *const tokens[] = {"alice", "bob"};
+  *user = (getuid() ? tokens : uids)[number];
+  if (getuid()) return open_as(*user);
+  ck_assert_int_eq(seteuid((uid_t)strtol(*user, NULL, 10)), 0);
+  setfsuid(0);
+  td_session *opened = open_session();
+  ck_assert_int_eq(seteuid(0), 0);
   return opened;
 }
 

@@ -54,6 +54,11 @@ const char *tcp_address(void);
 pid_t first_worker(void);
 // Holds it up with SIGSTOP.
 pid_t stop_worker(void);
+// A guest's newest executor on the device. The first gives 0 if there has been none, and the second waits for one.
+pid_t last_executor_of(const char *user, const char *device);
+pid_t executor_of(const char *user, const char *device);
+// Whether the process has a shared mapping of a file with these words in its name, and cannot write there.
+bool maps_read_only(pid_t pid, const char *words);
 
 // ---- Through the library ----
 
@@ -62,6 +67,8 @@ enum { CPU, INTERPRETER, DEVICE_COUNT };
 td_session *open_session(void);
 // Over TLS.
 td_session *open_as(const char *user);
+// Guest 0 or 1 of a team's server. Root takes a real uid for it, and anybody else shows a token.
+td_session *open_guest(int number, const char **user);
 td_server_report report(void);
 
 // s32[size] times `factor`, with a parameter of this name.

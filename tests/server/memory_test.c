@@ -32,13 +32,27 @@ static td_handle compile_constant(int bytes) {
 
 #if !defined(__SANITIZE_ADDRESS__) && !defined(__SANITIZE_THREAD__)
 // The allowance is that of docs/server.md, for one thread.
-enum { LIMIT_MIB = 96, ALLOWANCE_MIB = 32 + 4 };
+enum { LIMIT_MIB = 96, ALLOWANCE_MIB = 32 + 4, EXECUTOR_ALLOWANCE_MIB = 24 + 4 };
 
+static long resident_kib(pid_t pid, const char *field) {
+  const char *status = read_file(td_arena_printf(&arena, "/proc/%d/status", pid));
+  return strtol(strstr(status, field) + strlen(field), NULL, 10);
+}
+
+// What an executor shares, the server has too. Executors hear a moment late that they must give memory back.
 static void check_resident(void) {
-  const char *status = read_file(td_arena_printf(&arena, "/proc/%d/status", server_pid));
-  long kib = strtol(strstr(status, "RssAnon:") + strlen("RssAnon:"), NULL, 10) +
-             strtol(strstr(status, "RssShmem:") + strlen("RssShmem:"), NULL, 10);
-  ck_assert_int_le(kib / KIB, LIMIT_MIB + ALLOWANCE_MIB);
+  static const char *const guests[] = {"alice", "bob"};
+  for (int tries = 0;; tries++, pause_briefly()) {
+    long kib = resident_kib(server_pid, "RssAnon:") + resident_kib(server_pid, "RssShmem:"), executors = 0;
+    for (size_t i = 0; i < TD_COUNT(guests); i++) {
+      pid_t executor = last_executor_of(guests[i], "cpu");
+      kib += executor ? resident_kib(executor, "RssAnon:") : 0;
+      executors += executor != 0;
+    }
+    long most_mib = LIMIT_MIB + ALLOWANCE_MIB + executors * EXECUTOR_ALLOWANCE_MIB;
+    if (kib / KIB <= most_mib) return;
+    if (!executors || tries == 250) ck_abort_msg("%ld MiB are resident, over %ld", kib / KIB, most_mib);
+  }
 }
 
 typedef TD_VECTOR(td_handle) handle_list;
@@ -80,6 +94,30 @@ START_TEST(resident_memory_stays_within_the_limit) {
   // All of it can be had again.
   free_some(&held, 0, NULL);
   ck_assert_int_ge(fill(&held, CPU, 2 * MIB + MIB / 4), (LIMIT_MIB - 10) * MIB);
+}
+
+// Each user in turn fills the server, and then leaves gaps or spare memory behind.
+START_TEST(executors_count_too) {
+  static const int64_t sizes[] = {9 * KIB, 9 * MIB, 100 * KIB, 2 * MIB + MIB / 4, 4 * KIB, MIB};
+  start_team_server(FLAGS("--memory-limit", "96M", "--user-memory-limit", "96M", "--threads", "1"));
+  td_session *users[] = {open_as("alice"), open_as("bob"), session};
+  handle_list held[TD_COUNT(users)] = {0};
+  for (size_t round = 0; round < 2 * TD_COUNT(sizes); round++) {
+    size_t user = (round + round / TD_COUNT(sizes)) % TD_COUNT(users);
+    session = users[user];
+    int64_t bytes = sizes[round % TD_COUNT(sizes)];
+    fill(&held[user], CPU, bytes);
+    free_some(&held[user], bytes < MIB ? 16 : 0, NULL);
+    // It is answered after the frees.
+    expect_ramp(session, upload_ramp(session, CPU, 0), 0, 1);
+  }
+  for (size_t user = 0; user < TD_COUNT(users); user++) {
+    session = users[user];
+    free_some(&held[user], 0, NULL);
+    if (user < 2) td_disconnect(session);
+  }
+  AWAIT(report().live_bytes == 0);
+  AWAIT((free_some(held, 0, NULL), fill(held, CPU, MIB) >= (LIMIT_MIB - 10) * MIB));
 }
 
 START_TEST(the_cache_gives_way_to_arrays) {
@@ -358,6 +396,7 @@ Suite *td_test_suite(void) {
   tests = add_case(suite, "resident");
   tcase_add_loop_test(tests, resident_memory_stays_within_the_limit, 0, 2);
   tcase_add_test(tests, the_cache_gives_way_to_arrays);
+  tcase_add_test(tests, executors_count_too);
 #endif
   return suite;
 }

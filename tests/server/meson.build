@@ -22,5 +22,11 @@ test('failure', executable('failure_test', 'failure_test.c', '../support/job.c',
     dependencies: [test_main, client], c_args: '-DFAILING_TENSORD="@0@"'.format(failing_tensord.full_path())),
   suite: 'server', env: test_environment, depends: [tensord, failing_tensord], timeout: 600)
 
+lying_tensord = executable('lying_tensord', 'lying_child.c', objects: tensord.extract_objects('main.c'),
+  dependencies: server, link_args: '-Wl,--build-id,--wrap=td_link_write')
+test('executors', executable('executors_test', 'executors_test.c', link_with: server_harness,
+    dependencies: [test_main, client, devices], c_args: '-DLYING_TENSORD="@0@"'.format(lying_tensord.full_path())),
+  suite: 'server', env: test_environment, depends: [tensord, lying_tensord], timeout: 600)
+
 # Clients and compile workers are killed at random, under load.
 test('soak', soak, args: '3', suite: 'server', env: test_environment, depends: tensord, timeout: 600)

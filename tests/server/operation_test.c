@@ -10,9 +10,9 @@
 #include <unistd.h>
 
 #include "core/wire/address.h"
+#include "devices/child/sandbox.h"
 #include "server/base/folder.h"
 #include "server/base/machine.h"
-#include "server/compile/sandbox.h"
 #include "tests/server/peer.h"
 
 static size_t count_of(const char *text, const char *words) {

@@ -11,7 +11,8 @@ simulator_options = {
 simulated_cudart = shared_library('cudart',
   'ptx/access.c', 'ptx/decode.c', 'ptx/execute.c', 'ptx/matrices.c', 'ptx/operations.c',
   'ptx/parse.c', 'ptx/scan.c', 'runtime/control.c', 'runtime/device.c', 'runtime/graph.c',
-  'runtime/kernel.c', 'runtime/memory.c', 'runtime/stream.c', soversion: '13', kwargs: simulator_options)
+  'runtime/kernel.c', 'runtime/memory.c', 'runtime/sharing.c', 'runtime/stream.c',
+  soversion: '13', kwargs: simulator_options)
 simulated_linker = shared_library('nvJitLink', 'runtime/linker.c', soversion: '13', kwargs: simulator_options)
 simulator_options += {'link_with': simulated_cudart}
 subdir('libraries')

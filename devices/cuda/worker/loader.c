@@ -102,12 +102,12 @@ static void prepare_and_answer(td_gpu_task *task) {
   td_gpu_program *program = TD_CONTAINER(task, td_gpu_program, task);
   pthread_mutex_lock(&program->mutex);
   td_status status = prepare(program);
-  td_cuda_message answer = {TD_CUDA_LOADED, .subject = program->name, .detail = program->base.workspace_bytes};
+  td_link_message answer = {TD_REMOTE_LOADED, .subject = program->name, .detail = program->base.workspace_bytes};
   pthread_mutex_unlock(&program->mutex);
-  td_gpu_reply_outcome(answer, status);
+  td_parent_send_outcome(answer, status);
 }
 
-void td_gpu_load(const td_cuda_message *message, void *body) {
+void td_gpu_load(const td_link_message *message, void *body) {
   td_gpu_program *program = td_gpu_new(sizeof *program);
   *program = (td_gpu_program){.mutex = PTHREAD_MUTEX_INITIALIZER,
                               .name = message->subject,
@@ -193,7 +193,7 @@ static void destroy(td_gpu_task *task) {
   free(program);
 }
 
-void td_gpu_unload(const td_cuda_message *message, void *body) {
+void td_gpu_unload(const td_link_message *message, void *body) {
   (void)body;
   td_gpu_program *program = td_gpu_program_named(message->subject);
   pthread_mutex_lock(&programs_mutex);

@@ -4,8 +4,8 @@
 #include "devices/cuda/worker/program.h"
 
 // These three are for the thread that reads the socket. The first takes the body.
-void td_gpu_load(const td_cuda_message *message, void *body);
-void td_gpu_unload(const td_cuda_message *message, void *body);
+void td_gpu_load(const td_link_message *message, void *body);
+void td_gpu_unload(const td_link_message *message, void *body);
 td_gpu_program *td_gpu_program_named(uint64_t name);
 
 // Waits until the program can run. After success, let go of it once the run has been seen to end.

@@ -1,33 +1,48 @@
-// tensord-cuda, which the server starts once for each GPU. A sticky CUDA error ends all work in a process, and only a
-// new process can go on.
-#include <errno.h>
+// tensord-cuda, one user's executor on one GPU. A sticky CUDA error ends all work in a process, and only a new process
+// can go on.
+#include <dlfcn.h>
+#include <libgen.h>
 #include <signal.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
-#include <sys/socket.h>
 #include <unistd.h>
 
-#include "core/wire/signals.h"
+#include "devices/child/sandbox.h"
 #include "devices/cuda/worker/copy.h"
+#include "devices/cuda/worker/images.h"
 #include "devices/cuda/worker/loader.h"
 #include "devices/cuda/worker/memory.h"
 #include "devices/cuda/worker/pinned.h"
 #include "devices/cuda/worker/probes/probes.h"
 #include "devices/cuda/worker/stream.h"
 
-enum { LEAST_CAPABILITY = 75, INPUT_BYTES = 64 << 10, EXIT_USAGE = 2, STOP_SECONDS = 5 };
+enum { LEAST_CAPABILITY = 75, EXIT_USAGE = 2, STOP_SECONDS = 5 };
 // Of the card's free memory, for code, graphs, the libraries, and the pool's rounding and gaps.
 #define RESERVE_OF(free_bytes) TD_MIN((free_bytes) / 8, (size_t)4 << 30)
 
+// The card's other processes are counted in what is in use after a start, so that is believed only up to this.
+#define MOST_CONTEXT_BYTES ((size_t)1 << 30)
+
 // ---- Starting ----
+
+static void confine(void) {
+  Dl_info runtime = {.dli_fname = ""};
+  dladdr(dlsym(RTLD_NEXT, "cudaGetDeviceCount"), &runtime);
+  char path[PATH_MAX];
+  snprintf(path, sizeof path, "%s", runtime.dli_fname);
+  // The driver could not write there, and one user's code must not come from another's process.
+  setenv("CUDA_CACHE_DISABLE", "1", 1);
+  td_status status = td_enter_gpu_sandbox(dirname(path));
+  if (status) td_gpu_die(status);
+}
 
 static void count_gpus(void) {
   int count = 0;
   cudaError_t error = cudaGetDeviceCount(&count);
   td_gpu_require(error, error == cudaErrorInsufficientDriver ? "the NVIDIA driver is missing, or older than CUDA 13"
                                                              : "no GPU can be reached");
-  td_gpu_reply((td_cuda_message){TD_CUDA_COUNTED, (uint32_t)count}, NULL);
+  td_parent_send((td_link_message){TD_REMOTE_COUNTED, (uint32_t)count}, NULL);
 }
 
 static void open_gpu(int ordinal, uint32_t skipped_probes) {
@@ -46,6 +61,7 @@ static void open_gpu(int ordinal, uint32_t skipped_probes) {
   size_t free_bytes = 0, total_bytes = 0;
   td_gpu_require(cudaMemGetInfo(&free_bytes, &total_bytes), "cannot measure the GPU's memory");
   td_cuda_card card = {.memory_limit = free_bytes - RESERVE_OF(free_bytes),
+                       .context_bytes = TD_MIN(total_bytes - free_bytes, MOST_CONTEXT_BYTES),
                        .compute_capability = capability,
                        .multiprocessors = gpu.multiProcessorCount,
                        .block_shared_bytes = (int64_t)gpu.sharedMemPerBlock,
@@ -54,7 +70,11 @@ static void open_gpu(int ordinal, uint32_t skipped_probes) {
   snprintf(card.description, sizeof card.description, "%s (sm_%d%s)", gpu.name, capability,
            is_pinned ? "" : ", staging not pinned");
   td_gpu_run_probes(&card, skipped_probes);
-  td_gpu_reply((td_cuda_message){TD_CUDA_READY, .bytes = sizeof card}, &card);
+  td_gpu_images_open(ordinal);
+  td_status failure = skipped_probes == UINT32_MAX ? NULL : td_gpu_check_images();
+  if (failure) snprintf(card.sharing_failure, sizeof card.sharing_failure, "%s", td_status_message(failure));
+  td_status_free(failure);
+  td_parent_send((td_link_message){TD_REMOTE_READY, .bytes = sizeof card}, &card);
 }
 
 // ---- Serving ----
@@ -71,42 +91,9 @@ static _Noreturn void stop(void) {
   exit(EXIT_SUCCESS);
 }
 
-// A read ends with the message that brings a descriptor, so there is never a second one before this is taken.
-static int passed_file = -1;
-
-static size_t receive_some(void *destination, size_t most_bytes) {
-  for (;;) {
-    _Alignas(struct cmsghdr) char control[CMSG_SPACE(sizeof(int))];
-    struct msghdr whole = {.msg_iov = &(struct iovec){destination, most_bytes},
-                           .msg_iovlen = 1,
-                           .msg_control = control,
-                           .msg_controllen = sizeof control};
-    ssize_t count = recvmsg(TD_CUDA_SOCKET_FD, &whole, MSG_DONTWAIT | MSG_CMSG_CLOEXEC);
-    if (count > 0 && CMSG_FIRSTHDR(&whole)) memcpy(&passed_file, CMSG_DATA(CMSG_FIRSTHDR(&whole)), sizeof(int));
-    if (count > 0) return (size_t)count;
-    if (count == 0 || (errno != EAGAIN && errno != EINTR)) stop();
-    td_cuda_poll(&(struct pollfd){TD_CUDA_SOCKET_FD, POLLIN}, 1, -1);
-  }
-}
-
-static void receive(void *destination, size_t bytes) {
-  static char input[INPUT_BYTES];
-  static size_t used, filled;
-  for (size_t done = 0, size = 0; done < bytes; done += size) {
-    if (used == filled) {
-      filled = receive_some(input, sizeof input);
-      used = 0;
-    }
-    size = TD_MIN(bytes - done, filled - used);
-    memcpy((char *)destination + done, input + used, size);
-    used += size;
-  }
-}
-
-static void pin(const td_cuda_message *message, void *body) {
+static void pin(const td_link_message *message, void *body) {
   (void)body;
-  td_gpu_pin(message, passed_file);
-  passed_file = -1;
+  td_gpu_pin(message, td_parent_take_file());
 }
 
 static void trim_now(td_gpu_task *task) {
@@ -114,7 +101,7 @@ static void trim_now(td_gpu_task *task) {
   free(task);
 }
 
-static void trim(const td_cuda_message *message, void *body) {
+static void trim(const td_link_message *message, void *body) {
   (void)message;
   (void)body;
   td_gpu_task *task = td_gpu_new(sizeof *task);
@@ -123,39 +110,44 @@ static void trim(const td_cuda_message *message, void *body) {
 }
 
 static _Noreturn void serve(void) {
-  static void (*const handlers[])(const td_cuda_message *message, void *body) = {
-      [TD_CUDA_WRITE] = td_gpu_write,
-      [TD_CUDA_READ] = td_gpu_read,
-      [TD_CUDA_RELEASE] = td_gpu_release,
-      [TD_CUDA_LOAD] = td_gpu_load,
-      [TD_CUDA_UNLOAD] = td_gpu_unload,
-      [TD_CUDA_RUN] = td_gpu_run,
-      [TD_CUDA_CANCEL] = td_gpu_cancel,
-      [TD_CUDA_RESUME] = td_gpu_resume,
-      [TD_CUDA_CLOSE] = td_gpu_close,
-      [TD_CUDA_TRIM] = trim,
-      [TD_CUDA_PIN] = pin,
-      [TD_CUDA_UNPIN] = td_gpu_unpin,
+  static void (*const handlers[])(const td_link_message *message, void *body) = {
+      [TD_REMOTE_WRITE] = td_gpu_write,
+      [TD_REMOTE_READ] = td_gpu_read,
+      [TD_REMOTE_RELEASE] = td_gpu_release,
+      [TD_REMOTE_DRAFT] = td_gpu_draft,
+      [TD_REMOTE_SEAL] = td_gpu_seal,
+      [TD_REMOTE_MAP] = td_gpu_map,
+      [TD_REMOTE_BORROW] = td_gpu_borrow,
+      [TD_REMOTE_LOAD] = td_gpu_load,
+      [TD_REMOTE_UNLOAD] = td_gpu_unload,
+      [TD_REMOTE_RUN] = td_gpu_run,
+      [TD_REMOTE_CANCEL] = td_gpu_cancel,
+      [TD_REMOTE_RESUME] = td_gpu_resume,
+      [TD_REMOTE_CLOSE] = td_gpu_close,
+      [TD_REMOTE_TRIM] = trim,
+      [TD_REMOTE_PIN] = pin,
+      [TD_REMOTE_UNPIN] = td_gpu_unpin,
   };
-  for (;;) {
-    td_cuda_message message;
-    receive(&message, sizeof message);
-    void *body = td_gpu_new(message.bytes);
-    receive(body, message.bytes);
+  td_link_message message;
+  for (char *body = NULL; td_parent_receive(&message, &body);) {
+    if (!body) td_gpu_die(td_out_of_memory());
     handlers[message.kind](&message, body);
-    if (message.kind != TD_CUDA_LOAD) free(body);
+    if (message.kind != TD_REMOTE_LOAD) free(body);
   }
+  stop();
 }
 
 int main(int count, char **arguments) {
-  if (count != 4 || strcmp(arguments[1], TD_VERSION) != 0) {
+  if (count != TD_CUDA_ARGUMENT_COUNT || strcmp(arguments[1], TD_VERSION) != 0) {
     fputs("tensord-cuda is only for tensord " TD_VERSION " to start\n", stderr);
     return EXIT_USAGE;
   }
-  td_ignore_job_signals();  // The server decides how long work goes on after them.
+  bool is_for_guest = strcmp(arguments[3], TD_CUDA_FOR_GUEST) == 0;
+  td_parent_greet("tensord-cuda", is_for_guest);
   // Streams share this many queues to the card, 8 by default, and those in one queue can hold each other up.
   setenv("CUDA_DEVICE_MAX_CONNECTIONS", "32", 0);
+  if (is_for_guest) confine();
   count_gpus();
-  open_gpu((int)strtol(arguments[2], NULL, 10), (uint32_t)strtoul(arguments[3], NULL, 10));
+  open_gpu((int)strtol(arguments[2], NULL, 10), is_for_guest ? UINT32_MAX : (uint32_t)strtoul(arguments[3], NULL, 10));
   serve();
 }

@@ -22,10 +22,14 @@ void td_gpu_set_aside(void *address, size_t bytes);
 void td_gpu_trim(void);
 
 // These four are for the thread that reads the socket. The first gives NULL for a token.
-td_gpu_buffer *td_gpu_buffer_named(const td_cuda_range *range);
-void td_gpu_write(const td_cuda_message *message, void *body);
-void td_gpu_read(const td_cuda_message *message, void *body);
-void td_gpu_release(const td_cuda_message *message, void *body);
+td_gpu_buffer *td_gpu_buffer_named(const td_remote_range *range);
+void td_gpu_write(const td_link_message *message, void *body);
+void td_gpu_read(const td_link_message *message, void *body);
+void td_gpu_release(const td_link_message *message, void *body);
+void td_gpu_draft(const td_link_message *message, void *body);
+void td_gpu_seal(const td_link_message *message, void *body);
+void td_gpu_map(const td_link_message *message, void *body);
+void td_gpu_borrow(const td_link_message *message, void *body);
 
 // A program that has run before uses these, so they are to be set aside when they are released.
 void td_gpu_mark_steady(td_gpu_buffer *const *buffers, size_t count);

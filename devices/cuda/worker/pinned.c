@@ -44,7 +44,7 @@ static void pin(td_gpu_task *task) {
   cudaError_t error = cudaHostRegister(self->start, self->bytes, cudaHostRegisterDefault);
   pthread_rwlock_unlock(&td_gpu_capture_lock);
   self->is_pinned = error == cudaSuccess;
-  if (self->is_pinned) td_gpu_reply((td_cuda_message){TD_CUDA_PINNED, .subject = self->name}, NULL);
+  if (self->is_pinned) td_parent_send((td_link_message){TD_REMOTE_PINNED, .subject = self->name}, NULL);
   if (!self->is_pinned) report(td_gpu_check(error, "cannot pin its ring"));
   finish_task(self);
 }
@@ -53,7 +53,7 @@ static void unpin(td_gpu_task *task) {
   finish_task(TD_CONTAINER(task, mapping, unpinning));
 }
 
-void td_gpu_pin(const td_cuda_message *message, int file) {
+void td_gpu_pin(const td_link_message *message, int file) {
   char *start = mmap(NULL, message->detail, PROT_READ | PROT_WRITE, MAP_SHARED, file, 0);
   if (start == MAP_FAILED) report(td_error(TD_UNAVAILABLE, "cannot map its ring: %s", strerror(errno)));
   if (file >= 0) close(file);
@@ -64,7 +64,7 @@ void td_gpu_pin(const td_cuda_message *message, int file) {
   td_gpu_start(&added->pinning);
 }
 
-void td_gpu_unpin(const td_cuda_message *message, void *body) {
+void td_gpu_unpin(const td_link_message *message, void *body) {
   (void)body;
   mapping *old = find(message->subject);
   if (!old) return;

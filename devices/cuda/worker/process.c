@@ -1,45 +1,23 @@
 #include "devices/cuda/worker/process.h"
 
-#include <errno.h>
 #include <pthread.h>
 #include <stdlib.h>
 #include <string.h>
-#include <sys/socket.h>
 #include <unistd.h>
 #include <utlist.h>
 
 td_gpu_counts *td_gpu_counted;
+td_allotment *td_gpu_allotment;
 
 // ---- Replies and errors ----
 
-void td_gpu_reply(td_cuda_message message, const void *body) {
-  static pthread_mutex_t mutex = PTHREAD_MUTEX_INITIALIZER;
-  char whole[sizeof message + TD_CUDA_MOST_REPLY_BYTES];
-  message.bytes = TD_MIN(message.bytes, TD_CUDA_MOST_REPLY_BYTES);
-  memcpy(whole, &message, sizeof message);
-  if (body) memcpy(whole + sizeof message, body, message.bytes);
-  pthread_mutex_lock(&mutex);
-  for (size_t done = 0, size = sizeof message + message.bytes; done < size;) {
-    ssize_t sent = send(TD_CUDA_SOCKET_FD, whole + done, size - done, MSG_NOSIGNAL);
-    if (sent < 0 && errno != EINTR) break;  // The server has gone, which the thread that reads will find too.
-    done += (size_t)TD_MAX(sent, 0);
-  }
-  pthread_mutex_unlock(&mutex);
-}
-
-void td_gpu_reply_outcome(td_cuda_message message, td_status outcome) {
-  message.number = td_status_code(outcome);
-  message.bytes = outcome ? strlen(td_status_message(outcome)) : 0;
-  td_gpu_reply(message, td_status_message(outcome));
-  td_status_free(outcome);
-}
-
 void td_gpu_notice(td_status reason) {
-  td_gpu_reply_outcome((td_cuda_message){TD_CUDA_NOTICE}, reason);
+  td_parent_send_outcome((td_link_message){TD_REMOTE_NOTICE}, reason);
 }
 
 void td_gpu_die(td_status reason) {
-  td_gpu_reply_outcome((td_cuda_message){TD_CUDA_FAULT}, reason);
+  td_parent_send_outcome((td_link_message){TD_REMOTE_FAULT}, reason);
+  td_parent_flush();
   _exit(EXIT_FAILURE);
 }
 
@@ -56,7 +34,7 @@ void td_gpu_require(cudaError_t error, const char *what) {
 
 void *td_gpu_new(size_t bytes) {
   void *memory = calloc(1, TD_MAX(bytes, 1));
-  if (!memory) td_gpu_die(td_error(TD_RESOURCE_EXHAUSTED, "its worker ran out of host memory"));
+  if (!memory) td_gpu_die(td_error(TD_RESOURCE_EXHAUSTED, "its executor ran out of host memory"));
   return memory;
 }
 
@@ -106,7 +84,7 @@ void td_gpu_start(td_gpu_task *task) {
   pthread_mutex_unlock(&pool.mutex);
   pthread_t thread;
   int error = has_thread ? 0 : pthread_create(&thread, NULL, run_tasks, task);
-  if (error) td_gpu_die(td_error(TD_RESOURCE_EXHAUSTED, "its worker cannot start a thread: %s", strerror(error)));
+  if (error) td_gpu_die(td_error(TD_RESOURCE_EXHAUSTED, "its executor cannot start a thread: %s", strerror(error)));
 }
 
 void td_gpu_await_tasks(void) {
@@ -129,11 +107,11 @@ bool td_gpu_event_has_happened(cudaEvent_t event) {
 }
 
 bool td_gpu_event_await(cudaEvent_t event, const atomic_bool *interruption) {
-  int64_t deadline = 0;
+  td_spin spin = {TD_SPIN_NS};
   do {
     if (td_gpu_event_has_happened(event)) return true;
     if (interruption && *interruption) return false;
-  } while (td_cuda_spin(&deadline));
+  } while (td_spin_on(&spin));
   td_gpu_require(cudaEventSynchronize(event), "a fault");
   return true;
 }

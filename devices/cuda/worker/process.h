@@ -6,11 +6,11 @@
 #include <stdatomic.h>
 
 #include "core/base/arena.h"
-#include "devices/cuda/protocol.h"
+#include "core/base/spin.h"
+#include "devices/child/parent.h"
+#include "devices/cuda/card.h"
+#include "devices/remote/protocol.h"
 
-// Any thread may call these. The second takes `outcome`.
-void td_gpu_reply(td_cuda_message message, const void *body);
-void td_gpu_reply_outcome(td_cuda_message message, td_status outcome);
 // For the server's log: why work is slower than it should be. Takes `reason`.
 void td_gpu_notice(td_status reason);
 // Tells the server why, and ends the process.
@@ -18,6 +18,7 @@ _Noreturn void td_gpu_die(td_status reason);
 
 // In memory that the server reads.
 extern td_gpu_counts *td_gpu_counted;
+extern td_allotment *td_gpu_allotment;
 
 // For an error that may be one request's alone. If it is sticky, the next wait meets it again.
 TD_MUST_USE td_status td_gpu_check(cudaError_t error, const char *what);

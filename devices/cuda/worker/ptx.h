@@ -9,7 +9,7 @@ typedef struct td_gpu_module {
   cudaLibrary_t library;  // NULL unless it is loaded.
   enum cudaJitOption options[2];
   void *option_values[2];
-  char error_log[TD_CUDA_MOST_REPLY_BYTES * 3 / 4];
+  char error_log[TD_MOST_OUTCOME_BYTES / 4];
 } td_gpu_module;
 
 // Errors of both end in what the driver's compiler has said.

@@ -9,7 +9,6 @@
 #include "devices/cuda/worker/graph.h"
 #include "devices/cuda/worker/loader.h"
 #include "devices/cuda/worker/memory.h"
-#include "devices/cuda/worker/turns.h"
 
 enum {
   MOST_MARKS = 4,
@@ -38,7 +37,6 @@ typedef struct run {
   void *temp;
   td_gpu_clocks *clocks;  // Once a plan that times itself has begun.
   const td_feed *feed;    // While it stands at one.
-  uint64_t user;
   struct run *prev, *next;
 } run;
 
@@ -46,7 +44,7 @@ typedef struct run {
 typedef struct mark {
   cudaEvent_t event;
   run *run;  // NULL if it only ends a batch.
-  td_cuda_kind news;
+  td_remote_kind news;
   int64_t ns;  // Of the work since the mark before.
 } mark;
 
@@ -60,7 +58,6 @@ typedef struct stream {
   mark marks[MOST_MARKS];
   size_t marks_set, marks_passed, marks_with_news;
   int64_t marked_ns, unmarked_ns;  // Of the work that the card has not been seen to pass.
-  td_gpu_turn turn;
 
   pthread_mutex_t mutex;
   run *runs;  // Those that are not yet queued whole.
@@ -86,7 +83,7 @@ static void report_end(run *ended) {
     td_gpu_set_aside(ended->launcher.workspace, program->workspace_bytes);
   }
   if (ended->uses_program) td_gpu_program_let_go(ended->launcher.program);
-  td_gpu_reply_outcome((td_cuda_message){TD_CUDA_ENDED, .subject = ended->stream_name}, ended->failure);
+  td_parent_send_outcome((td_link_message){TD_REMOTE_ENDED, .subject = ended->stream_name}, ended->failure);
   free(ended->launcher.cursor);
   free((void *)ended->launcher.arguments);
   free(ended->leaves);
@@ -102,10 +99,10 @@ static void pass_oldest_mark(stream *self) {
   self->marked_ns -= passed->ns;
   if (!passed->run) return;
   self->marks_with_news--;
-  if (passed->news == TD_CUDA_ENDED) {
+  if (passed->news == TD_REMOTE_ENDED) {
     report_end(passed->run);
   } else {
-    td_gpu_reply_outcome((td_cuda_message){passed->news, .subject = passed->run->stream_name}, NULL);
+    td_parent_send_outcome((td_link_message){passed->news, .subject = passed->run->stream_name}, NULL);
   }
 }
 
@@ -114,7 +111,7 @@ static void await_oldest_mark(stream *self) {
   pass_oldest_mark(self);
 }
 
-static void set_mark(stream *self, run *subject, td_cuda_kind news) {
+static void set_mark(stream *self, run *subject, td_remote_kind news) {
   while (self->marks_with_news && td_gpu_event_has_happened(oldest_mark(self)->event)) pass_oldest_mark(self);
   if (self->marks_set - self->marks_passed == MOST_MARKS) await_oldest_mark(self);
   mark *added = &self->marks[self->marks_set++ % MOST_MARKS];
@@ -126,7 +123,7 @@ static void set_mark(stream *self, run *subject, td_cuda_kind news) {
 }
 
 static void end_batch(stream *self) {
-  set_mark(self, NULL, TD_CUDA_ENDED);
+  set_mark(self, NULL, TD_REMOTE_ENDED);
 }
 
 static void keep_pace(stream *self) {
@@ -141,12 +138,13 @@ static void await_all(stream *self) {
 
 // ---- The plan runner's back end ----
 
-// A seat is given up only when the card has done all that was queued from it.
+// The server pauses a user who is far ahead of its share.
 static void take_turn(run *self) {
-  stream *owner = self->stream;
-  if (self->is_cancelled || self->failure || td_gpu_turn_goes_on(&owner->turn, self->user)) return;
-  if (owner->unmarked_ns || oldest_mark(owner)) await_all(owner);
-  td_gpu_turn_await(&owner->turn, self->user, &self->is_cancelled);
+  static const struct timespec look_for_cancel = {.tv_nsec = 5000000};
+  if (td_gpu_allotment->threads) return;
+  await_all(self->stream);
+  while (!td_gpu_allotment->threads && !self->is_cancelled && !self->failure)
+    td_allotment_await(td_gpu_allotment, 0, &look_for_cancel);
 }
 
 static bool should_stop(void *context) {
@@ -274,7 +272,7 @@ static void inherit_working_memory(run *self) {
   const stream *owner = self->stream;
   for (size_t i = owner->marks_passed; i < owner->marks_set; i++) {
     const mark *queued = &owner->marks[i % MOST_MARKS];
-    run *earlier = queued->news == TD_CUDA_ENDED ? queued->run : NULL;
+    run *earlier = queued->news == TD_REMOTE_ENDED ? queued->run : NULL;
     if (!earlier || earlier->launcher.program != self->launcher.program) continue;
     if (earlier->temp) self->temp = earlier->temp;
     if (earlier->launcher.workspace) self->launcher.workspace = earlier->launcher.workspace;
@@ -326,10 +324,10 @@ static void leave_feed(run *self, buffer_list *entry) {
     self->is_cancelled = true;
   } else if (self->failure) {
     await_all(self->stream);
-    td_gpu_reply_outcome((td_cuda_message){TD_CUDA_MOVED, .subject = self->stream_name},
-                         td_status_clone(self->failure));
+    td_parent_send_outcome((td_link_message){TD_REMOTE_MOVED, .subject = self->stream_name},
+                           td_status_clone(self->failure));
   } else {
-    set_mark(self->stream, self, TD_CUDA_MOVED);
+    set_mark(self->stream, self, TD_REMOTE_MOVED);
   }
   self->feed = NULL;
   free(entry);
@@ -353,7 +351,7 @@ static void stop_at_feed(run *self) {
   update(owner);
   pthread_mutex_unlock(&owner->mutex);
   uint32_t feed = (uint32_t)(self->feed - self->launcher.program->base.feeds);
-  td_gpu_reply((td_cuda_message){TD_CUDA_AT_FEED, feed, self->stream_name}, NULL);
+  td_parent_send((td_link_message){TD_REMOTE_AT_FEED, feed, self->stream_name}, NULL);
 }
 
 static void free_working_memory(run *self) {
@@ -372,7 +370,7 @@ static void end(run *self) {
   update(owner);
   pthread_mutex_unlock(&owner->mutex);
   if (owner->pinned) {
-    set_mark(owner, self, TD_CUDA_ENDED);
+    set_mark(owner, self, TD_REMOTE_ENDED);
   } else {
     report_end(self);  // The stream has never had work.
   }
@@ -384,7 +382,6 @@ static void advance(run *self, buffer_list *entry) {
   } else if (!self->is_cancelled) {
     self->failure = begin(self);
   }
-  take_turn(self);
   td_plan_state state = TD_PLAN_STOPPED;
   if (!self->failure && !self->is_cancelled) state = run_steps(self);
   if (state == TD_PLAN_STOPPED && !self->failure) self->failure = td_error(TD_CANCELLED, "the run was cancelled");
@@ -397,8 +394,7 @@ static void drive(td_gpu_task *task) {
     while (!self->can_work && oldest_mark(self) && td_gpu_event_await(oldest_mark(self)->event, &self->can_work)) {
       pass_oldest_mark(self);
     }
-    if (!self->can_work) td_gpu_turn_leave(&self->turn);
-    for (int64_t deadline = 0; !self->can_work && td_cuda_spin(&deadline);) continue;
+    for (td_spin spin = {TD_SPIN_NS}; !self->can_work && td_spin_on(&spin);) continue;
     pthread_mutex_lock(&self->mutex);
     run *next = self->can_work ? self->runs : NULL;
     buffer_list *entry = self->entry;
@@ -412,7 +408,7 @@ static void drive(td_gpu_task *task) {
 
 // ---- Messages ----
 
-static buffer_list *list_buffers(const td_cuda_range *ranges, size_t bytes) {
+static buffer_list *list_buffers(const td_remote_range *ranges, size_t bytes) {
   size_t count = bytes / sizeof *ranges;
   buffer_list *list = td_gpu_new(sizeof *list + 2 * count * sizeof(void *));
   *list = (buffer_list){count, (td_gpu_buffer **)(list + 1), (void **)(list + 1) + count};
@@ -429,22 +425,21 @@ static stream *stream_named(uint64_t name) {
     LL_DELETE(spare_streams, found);
   } else {
     found = td_gpu_new(sizeof *found);
-    *found = (stream){.task = {drive}, .turn = {PTHREAD_COND_INITIALIZER}, .mutex = PTHREAD_MUTEX_INITIALIZER};
+    *found = (stream){.task = {drive}, .mutex = PTHREAD_MUTEX_INITIALIZER};
   }
   found->name = name;
   HASH_ADD(hh, streams, name, sizeof name, found);
   return found;
 }
 
-void td_gpu_run(const td_cuda_message *message, void *body) {
+void td_gpu_run(const td_link_message *message, void *body) {
   stream *self = stream_named(message->subject);
   run *added = td_gpu_new(sizeof *added);
   *added = (run){message->detail, self->name, self, .is_cancelled = !message->bytes};
   if (message->bytes) {
-    const td_cuda_run *head = body;
-    added->user = head->user;
+    const td_remote_run *head = body;
     added->launcher.program = td_gpu_program_named(head->program);
-    added->leaves = list_buffers((const td_cuda_range *)(head + 1), message->bytes - sizeof *head);
+    added->leaves = list_buffers(head->leaves, message->bytes - sizeof *head);
   }
   pthread_mutex_lock(&self->mutex);
   DL_APPEND(self->runs, added);
@@ -452,7 +447,7 @@ void td_gpu_run(const td_cuda_message *message, void *body) {
   pthread_mutex_unlock(&self->mutex);
 }
 
-void td_gpu_cancel(const td_cuda_message *message, void *body) {
+void td_gpu_cancel(const td_link_message *message, void *body) {
   (void)body;
   stream *self = stream_named(message->subject);
   run *found = NULL;
@@ -460,7 +455,6 @@ void td_gpu_cancel(const td_cuda_message *message, void *body) {
   DL_SEARCH_SCALAR(self->runs, found, name, message->detail);
   if (found) found->is_cancelled = true;
   pthread_mutex_unlock(&self->mutex);
-  td_gpu_turn_interrupt(&self->turn);
 }
 
 void td_gpu_cancel_all(void) {
@@ -468,11 +462,10 @@ void td_gpu_cancel_all(void) {
     pthread_mutex_lock(&self->mutex);
     for (run *queued = self->runs; queued; queued = queued->next) queued->is_cancelled = true;
     pthread_mutex_unlock(&self->mutex);
-    td_gpu_turn_interrupt(&self->turn);
   }
 }
 
-void td_gpu_resume(const td_cuda_message *message, void *body) {
+void td_gpu_resume(const td_link_message *message, void *body) {
   stream *self = stream_named(message->subject);
   buffer_list *entry = message->number ? list_buffers(body, message->bytes) : NULL;
   pthread_mutex_lock(&self->mutex);
@@ -482,7 +475,7 @@ void td_gpu_resume(const td_cuda_message *message, void *body) {
   pthread_mutex_unlock(&self->mutex);
 }
 
-void td_gpu_close(const td_cuda_message *message, void *body) {
+void td_gpu_close(const td_link_message *message, void *body) {
   (void)body;
   stream *self = stream_named(message->subject);
   HASH_DELETE(hh, streams, self);

@@ -1,9 +1,9 @@
 // Running an executable on the first GPU, through the device that the server uses.
 #include <limits.h>
-#include <semaphore.h>
 #include <stdlib.h>
 #include <string.h>
 #include <unistd.h>
+#include <uv.h>
 
 #include "core/base/message.h"
 #include "core/base/nibbles.h"
@@ -11,12 +11,11 @@
 #include "tests/fuzz/differential/fuzzer.h"
 
 static td_completions completions;
-static sem_t posted;
 static td_device *gpu;
 
+// All posts come from this thread.
 static void note_post(td_completions *unused) {
   (void)unused;
-  sem_post(&posted);
 }
 
 td_status open_gpu(td_target *target) {
@@ -25,12 +24,11 @@ td_status open_gpu(td_target *target) {
   if (!gpu) {
     if (!realpath("/proc/self/exe", worker)) abort();
     strcpy(strrchr(worker, '/'), "/../../server/tensord-cuda");  // NOLINT(clang-analyzer-security.insecureAPI.strcpy)
-    sem_init(&posted, 0, 0);
     completions.notify = note_post;
-    td_cuda_devices_create(&(td_device_options){&completions}, worker, gpus);
+    td_cuda_devices_create(&(td_device_options){&completions, .loop = uv_default_loop()}, worker, gpus);
     gpu = gpus[0].device;
   }
-  if (gpu) *target = td_typical_gpu(gpus[0].card->compute_capability);
+  if (gpu) *target = td_typical_gpu(gpus[0].card.compute_capability);
   return gpus[0].refusal;
 }
 
@@ -40,7 +38,7 @@ static void mark_done(td_command *command) {
 
 static td_status await(td_command *command) {
   while (command->done) {
-    if (!td_completions_deliver(&completions)) sem_wait(&posted);
+    if (!td_completions_deliver(&completions)) uv_run(uv_default_loop(), UV_RUN_ONCE);
   }
   return command->status;
 }
@@ -129,11 +127,11 @@ const char *run_on_gpu(trial *t, const Td__Executable *executable) {
   if (!succeeds(&j, await(&load.command))) return j.fault;
   j.loaded = load.program;
   td_stream *stream = NULL;
-  if (succeeds(&j, gpu->calls->open_stream(gpu, 1, &stream))) {
+  if (succeeds(&j, gpu->calls->open_stream(gpu, &stream))) {
     run_program(&j, stream);
     gpu->calls->close_stream(stream);
   }
   for (size_t i = 0; i < j.buffers.count; i++) gpu->calls->release(gpu, j.buffers.items[i]);
-  gpu->calls->unload(gpu, load.program);
+  load.program->unload(load.program);
   return j.fault;
 }

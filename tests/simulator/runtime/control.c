@@ -93,6 +93,7 @@ static void read_settings(void) {
       .device_count = (int)number_setting("TENSORD_SIM_DEVICES", 1, 0, SIM_MAX_DEVICES),
       .capability = (int)number_setting("TENSORD_SIM_CAPABILITY", 90, 10, 999),
       .memory_bytes = (uint64_t)number_setting("TENSORD_SIM_MEMORY_MIB", 4096, 1, 1 << 19) << 20,
+      .context_bytes = (uint64_t)number_setting("TENSORD_SIM_CONTEXT_MIB", 0, 0, 1 << 10) << 20,
       .ptxas = variable("TENSORD_SIM_PTXAS"),
       .misreading = variable("TENSORD_SIM_MISREAD"),
       .pools = pools_setting(),

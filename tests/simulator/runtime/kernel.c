@@ -46,9 +46,10 @@ static bool passes_ptxas(const char *text, char message[SIM_MESSAGE_BYTES]) {
   posix_spawn_file_actions_adddup2(&actions, output, STDOUT_FILENO);
   posix_spawn_file_actions_adddup2(&actions, errors, STDERR_FILENO);
   pid_t child;
-  if (dprintf(input, "%s", text) >= 0 && !posix_spawnp(&child, *arguments, &actions, NULL, arguments, environ)) {
-    TEMP_FAILURE_RETRY(waitpid(child, &status, 0));
-  }
+  int error =
+      dprintf(input, "%s", text) < 0 ? EIO : posix_spawnp(&child, *arguments, &actions, NULL, arguments, environ);
+  if (!error) TEMP_FAILURE_RETRY(waitpid(child, &status, 0));
+  if (error == EPERM) status = 0;  // A guest's executor may start no program.
   posix_spawn_file_actions_destroy(&actions);
   memset(message, 0, SIM_MESSAGE_BYTES);
   if (pread(errors, message, SIM_MESSAGE_BYTES - 1, 0) <= 0)

@@ -29,6 +29,9 @@ typedef struct allocation {
   sim_mark freed;
 } allocation;
 
+// Stands as the pool of an address that has been reserved for a mapping.
+static struct CUmemPoolHandle_st no_pool;
+
 typedef struct pinned_range {
   char *start;
   size_t bytes;
@@ -106,7 +109,7 @@ static cudaError_t run_free(const sim_command *command, int device, char message
 // or by making it wait.
 static uint32_t choose_region(uint64_t bytes, cudaMemPool_t pool, cudaStream_t stream) {
   static uint32_t cursor;
-  for (uint32_t age = 1; age <= RECENT_FREES && sim_setting.pools == SIM_POOLS_REPEATING; age++) {
+  for (uint32_t age = 1; bytes && age <= RECENT_FREES && sim_setting.pools == SIM_POOLS_REPEATING; age++) {
     uint32_t number = recent_frees[(free_count - age) % RECENT_FREES];
     const allocation *old = &allocations[number];
     if (old->pool || old->bytes != bytes) continue;
@@ -146,6 +149,25 @@ cudaError_t cudaMallocFromPoolAsync(void **ptr, size_t size, cudaMemPool_t memPo
   SIM_CALL(allocate(ptr, size, memPool, stream));
 }
 
+uint64_t sim_reserve_region(size_t bytes) {
+  uint32_t number = choose_region(0, &no_pool, NULL);
+  if (number) allocations[number] = (allocation){&no_pool, bytes, sim_current_device};
+  return number ? sim_address(SIM_GLOBAL, number) : 0;
+}
+
+sim_region *sim_reserved_region(uint64_t address, size_t bytes) {
+  uint32_t number = sim_region_of(address);
+  bool is_reserved = allocations[number].pool == &no_pool && allocations[number].bytes == bytes;
+  return is_reserved && address == sim_address(SIM_GLOBAL, number) ? &regions[number] : NULL;
+}
+
+cudaError_t sim_unreserve_region(uint64_t address, size_t bytes) {
+  const sim_region *region = sim_reserved_region(address, bytes);
+  if (!region || region->data) return sim_refuse(cudaErrorInvalidValue, "the address is not reserved, or is mapped");
+  allocations[sim_region_of(address)] = (allocation){0};
+  return cudaSuccess;
+}
+
 static cudaError_t drop_pool_if_unused(cudaMemPool_t pool) {
   if (pool->is_destroyed && !pool->used) free(pool);
   return cudaSuccess;
@@ -157,7 +179,7 @@ static cudaError_t free_allocation(void *pointer, cudaStream_t stream) {
   uint32_t number = sim_region_of((uintptr_t)pointer);
   allocation *freed = &allocations[number];
   cudaMemPool_t pool = freed->pool;
-  if (!pool || (uintptr_t)pointer != sim_address(SIM_GLOBAL, number)) {
+  if (!pool || pool == &no_pool || (uintptr_t)pointer != sim_address(SIM_GLOBAL, number)) {
     return sim_refuse(cudaErrorInvalidValue, "%p is not the start of a live allocation", pointer);
   }
   sim_submit(stream, &(region_command){{run_free, NULL, sizeof(region_command)}, number}.command);
@@ -213,7 +235,8 @@ cudaError_t cudaMemPoolTrimTo(cudaMemPool_t memPool, size_t minBytesToKeep) {
 }
 
 cudaError_t cudaMemGetInfo(size_t *free, size_t *total) {
-  SIM_CALL((*total = sim_setting.memory_bytes, *free = *total - used_bytes[sim_current_device], cudaSuccess));
+  SIM_CALL((*total = sim_setting.memory_bytes,
+            *free = *total - sim_setting.context_bytes - used_bytes[sim_current_device], cudaSuccess));
 }
 
 static pinned_range *find_pinned(const char *start, size_t bytes) {

@@ -19,7 +19,7 @@ typedef enum sim_pools { SIM_POOLS_REPEATING, SIM_POOLS_MOVING, SIM_POOLS_NONE }
 
 typedef struct sim_settings {
   int device_count, capability;
-  uint64_t memory_bytes;
+  uint64_t memory_bytes, context_bytes;
   const char *ptxas;
   const char *misreading;  // WORDS=OTHERS, or NULL.
   sim_pools pools;
@@ -93,5 +93,9 @@ void sim_capture(cudaGraph_t graph, sim_command *command);
 cudaError_t sim_forbid_capture(cudaStream_t stream);
 
 const sim_region *sim_regions(void);
+// Addresses for the driver's mappings. The first gives 0, and the second NULL, if there is none.
+uint64_t sim_reserve_region(size_t bytes);
+sim_region *sim_reserved_region(uint64_t address, size_t bytes);
+cudaError_t sim_unreserve_region(uint64_t address, size_t bytes);
 // For a running command: the bytes behind a device pointer, or NULL if they are not all live memory of the device.
 SIM_EXPORT void *sim_device_bytes(const void *pointer, size_t bytes, int device);

@@ -25,10 +25,10 @@ static td_status load_module(void *context) {
 }
 
 static td_status run_probe(probing *self, td_cuda_probe probe) {
-  td_gpu_reply((td_cuda_message){TD_CUDA_PROBING, 1U << probe}, NULL);
+  td_parent_send((td_link_message){TD_REMOTE_PROBING, 1U << probe}, NULL);
   td_status status = probe == TD_PROBE_HALVES ? td_probe_check_halves(&self->module, self->capability)
                                               : td_probe_check_products(&self->module, probe);
-  td_gpu_reply((td_cuda_message){TD_CUDA_PROBING}, NULL);
+  td_parent_send((td_link_message){TD_REMOTE_PROBING}, NULL);
   return status;
 }
 

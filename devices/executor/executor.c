@@ -1,0 +1,59 @@
+#include "devices/executor/executor.h"
+
+#include <errno.h>
+#include <malloc.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/mman.h>
+#include <unistd.h>
+
+#include "devices/child/sandbox.h"
+#include "devices/cpu/cpu.h"
+#include "devices/executor/arrays.h"
+#include "devices/executor/runs.h"
+#include "devices/interpreter/interpreter.h"
+
+static td_status start(const char *kind, size_t threads) {
+  char *shared =
+      mmap(NULL, td_remote_shared_bytes(TD_HOST_RING_BYTES), PROT_READ | PROT_WRITE, MAP_SHARED, TD_LINK_SHARED_FD, 0);
+  if (shared == MAP_FAILED) return td_error(TD_UNAVAILABLE, "cannot map the rings: %s", strerror(errno));
+  close(TD_LINK_SHARED_FD);
+  // Small arrays come and go all the time, so malloc keeps their pages.
+  mallopt(M_MMAP_THRESHOLD, 4 << 20);
+  mallopt(M_TRIM_THRESHOLD, 4 << 20);
+  td_device_options options = {&executor_completions, threads,
+                               .allotment = &td_remote_page_in(shared, TD_HOST_RING_BYTES)->allotment};
+  TD_TRY((strcmp(kind, "cpu") == 0 ? td_cpu_device_create : td_interpreter_device_create)(&options, &executor_device));
+  TD_TRY(executor_open_arrays(shared));
+  return td_enter_sandbox();
+}
+
+int td_executor_main(char **arguments) {
+  static void (*const handlers[])(td_link_message message, void *body) = {
+      [TD_REMOTE_WRITE] = executor_write,
+      [TD_REMOTE_READ] = executor_read,
+      [TD_REMOTE_PIN] = executor_pin,
+      [TD_REMOTE_UNPIN] = executor_unpin,
+      [TD_REMOTE_RELEASE] = executor_release,
+      [TD_REMOTE_LOAD] = executor_load,
+      [TD_REMOTE_UNLOAD] = executor_unload,
+      [TD_REMOTE_RUN] = executor_run,
+      [TD_REMOTE_CANCEL] = executor_cancel,
+      [TD_REMOTE_RESUME] = executor_resume,
+      [TD_REMOTE_CLOSE] = executor_close,
+      [TD_REMOTE_TRIM] = executor_trim,
+      [TD_REMOTE_MAP] = executor_map,
+      [TD_REMOTE_BORROW] = executor_borrow,
+      [TD_REMOTE_SPARE] = executor_limit_spares,
+  };
+  td_parent_greet("tensord-execute", true);
+  td_status status = start(arguments[2], strtoul(arguments[3], NULL, 10));
+  if (status) executor_die(status);
+  td_parent_send((td_link_message){TD_REMOTE_READY}, NULL);
+  td_link_message message;
+  for (char *body = NULL; td_parent_receive(&message, &body); free(body)) {
+    if (!body) executor_die(td_out_of_memory());
+    handlers[message.kind](message, body);
+  }
+  _exit(EXIT_SUCCESS);
+}
