@@ -8,6 +8,7 @@
 #include "devices/executor/executor.h"
 #include "devices/interpreter/interpreter.h"
 #include "server/base/loop.h"
+#include "server/base/machine.h"
 #include "server/state/loss.h"
 #include "server/state/request.h"
 
@@ -151,8 +152,13 @@ static void open_gpus(td_service *service, td_arena *arena, const td_device_opti
 }
 
 static td_remote_options for_guests(td_arena *arena, const td_device_options *options, const char *kind) {
-  char *arguments[TD_EXECUTOR_ARGUMENT_COUNT + 1] = {"tensord", TD_EXECUTOR_FLAG, (char *)kind,
-                                                     td_arena_printf(arena, "%zu", options->threads)};
+  td_mapping_shares shares = td_share_mappings();
+  char *arguments[TD_EXECUTOR_ARGUMENT_COUNT + 1] = {"tensord",
+                                                     TD_EXECUTOR_FLAG,
+                                                     (char *)kind,
+                                                     td_arena_printf(arena, "%zu", options->threads),
+                                                     td_arena_printf(arena, "%" PRIu64, shares.for_arrays),
+                                                     td_arena_printf(arena, "%" PRIu64, shares.for_malloc)};
   return (td_remote_options){*options, kind, kind, TD_OWN_PROGRAM,
                              TD_COPY(arena, char *, arguments, TD_COUNT(arguments))};
 }

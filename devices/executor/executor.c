@@ -11,6 +11,7 @@
 #include "devices/cpu/cpu.h"
 #include "devices/executor/arrays.h"
 #include "devices/executor/runs.h"
+#include "devices/host/memory.h"
 #include "devices/interpreter/interpreter.h"
 
 static td_status start(const char *kind, size_t threads) {
@@ -47,6 +48,8 @@ int td_executor_main(char **arguments) {
       [TD_REMOTE_SPARE] = executor_limit_spares,
   };
   td_parent_greet("tensord-execute", true);
+  td_host_memory_limit_mappings(strtoul(arguments[4], NULL, 10));
+  mallopt(M_MMAP_MAX, (int)strtol(arguments[5], NULL, 10));
   td_status status = start(arguments[2], strtoul(arguments[3], NULL, 10));
   if (status) executor_die(status);
   td_parent_send((td_link_message){TD_REMOTE_READY}, NULL);
