@@ -87,6 +87,8 @@ bool td_parent_receive(td_link_message *message, char **body) {
     td_parent_flush();
     td_spin_and_poll(&(struct pollfd){TD_LINK_SOCKET_FD, POLLIN});
     if (td_link_fill(&reader, TD_LINK_SOCKET_FD) == TD_LINK_CLOSED) return false;
+    // The message may answer what another thread has sent. The lock orders it after all that this had done.
+    td_parent_flush();
   }
   return true;
 }
