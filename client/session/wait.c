@@ -1,13 +1,13 @@
 #include "client/session/wait.h"
 
 #include <math.h>
-#include <sched.h>
 
 #include "client/session/receive.h"
 #include "client/session/socket.h"
+#include "core/base/spin.h"
 
 // Polling saves a wake-up when the answer is quick. Otherwise it only takes a core from the server.
-static const double poll_seconds = 50e-6, slow_answer_seconds = 200e-6;
+enum { QUICK_ANSWER_NS = TD_SPIN_NS / 2, SLOW_ANSWER_NS = 2 * TD_SPIN_NS };
 // How soon a blocked writer takes over the reading from a thread that has left.
 static const double takeover_seconds = 2e-3;
 
@@ -28,20 +28,15 @@ void td_session_wait(td_session *session, double deadline) {
     td_wait_on(&session->changed, &session->lock, deadline);
     return;
   }
-  double start = td_monotonic_seconds(), now = start;
-  double polling_ends = session->answers_slowly ? start : fmin(start + poll_seconds, deadline);
+  double start = td_monotonic_seconds();
+  td_spin spin = {QUICK_ANSWER_NS};
+  bool may_spin = !session->answers_slowly && start < deadline, readable = false;
   begin_reading(session);
-  bool readable = false;
-  while (now < polling_ends && !(readable = td_socket_is_ready(session->socket, POLLIN, 0))) {
-    sched_yield();
-    now = td_monotonic_seconds();
-  }
-  if (!readable) {
-    td_socket_is_ready(session->socket, POLLIN, deadline - now);
-    now = td_monotonic_seconds();
-  }
+  while (may_spin && !(readable = td_socket_is_ready(session->socket, POLLIN, 0))) may_spin = td_spin_on(&spin);
+  if (!readable) td_socket_is_ready(session->socket, POLLIN, deadline - td_monotonic_seconds());
+  bool was_slow = td_monotonic_seconds() - start > SLOW_ANSWER_NS * 1e-9;
   end_reading(session);
-  session->answers_slowly = now - start > slow_answer_seconds;
+  session->answers_slowly = was_slow;
 }
 
 void td_session_wait_for_room(td_session *session) {
@@ -58,12 +53,11 @@ void td_session_wait_for_room(td_session *session) {
 
 uint8_t td_session_wait_for_slot(td_session *session) {
   // The server frees a slot in about the time that it takes to fall asleep and wake.
-  for (double polling_ends = 0; session->ring.is_usable && !session->lost;) {
+  td_spin spin = {SLOW_ANSWER_NS};
+  for (bool may_spin = true; session->ring.is_usable && !session->lost;) {
     uint8_t slot = td_ring_take(&session->ring);
     if (slot) return slot;
-    double now = td_monotonic_seconds();
-    if (!polling_ends) polling_ends = now + slow_answer_seconds;
-    bool reads = !session->has_reader && now >= polling_ends;
+    bool reads = !session->has_reader && !may_spin;
     struct pollfd files[] = {{session->ring.bell, POLLIN}, {session->socket, POLLIN}};
     if (reads) {
       begin_reading(session);
@@ -72,8 +66,11 @@ uint8_t td_session_wait_for_slot(td_session *session) {
       continue;
     }
     pthread_mutex_unlock(&session->lock);
-    if (now < polling_ends) sched_yield();
-    if (now >= polling_ends) td_poll(files, 1, takeover_seconds);
+    if (may_spin) {
+      may_spin = td_spin_on(&spin);
+    } else {
+      td_poll(files, 1, takeover_seconds);
+    }
     pthread_mutex_lock(&session->lock);
   }
   return 0;
