@@ -148,6 +148,13 @@ START_TEST(our_kernels_take_over) {
 }
 END_TEST
 
+// The real cuDNN's compiler runs on a second copy of the C library, and a sanitizer does not survive that.
+#if defined(__SANITIZE_ADDRESS__) || defined(__SANITIZE_THREAD__)
+enum { HAS_SANITIZER = true };
+#else
+enum { HAS_SANITIZER = false };
+#endif
+
 // Loading a program is enough to ask it. It compiles the kernels, and the stand-in runs the graphs.
 START_TEST(the_real_cudnn_has_an_engine) {
   static const char *const capabilities[] = {"90", "80", "100"};
@@ -176,7 +183,8 @@ Suite *td_test_suite(void) {
   if (!is_simulated()) return suite;
   tests = add_case(suite, "simulated GPU");
   tcase_add_loop_test(tests, our_kernels_take_over, 0, 2);
-  if (access(REAL_LIBRARIES "/libcudnn_graph.so.9", R_OK) == 0 && access(REAL_LIBRARIES "/stubs/libcuda.so", R_OK) == 0)
+  if (!HAS_SANITIZER && access(REAL_LIBRARIES "/libcudnn_graph.so.9", R_OK) == 0 &&
+      access(REAL_LIBRARIES "/stubs/libcuda.so", R_OK) == 0)
     tcase_add_loop_test(tests, the_real_cudnn_has_an_engine, 0, 3);
   return suite;
 }
