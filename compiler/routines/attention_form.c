@@ -88,6 +88,8 @@ static bool reduces(matcher *m, term t, td_opcode opcode, double initial, term w
   if (x->opcode != TD_OP_REDUCE || x->operand_count != 2 || x->attributes->dimensions.count != 1) return false;
   if (!td_has_simple_reducer(x) || x->called[0]->root->opcode != opcode || !is_number(x->operands[1], initial))
     return false;
+  // If the result still varies with the keys, what was reduced is a dimension that a broadcast added.
+  if (td_ints_contain((td_ints){x->shape->rank, t.labels}, m->key)) return false;
   int64_t *labels = new_labels(m, x->operands[0]), along = x->attributes->dimensions.items[0];
   for (int64_t d = 0; d < (int64_t)x->operands[0]->shape->rank; d++)
     labels[d] = d == along ? m->key : t.labels[d - (d > along)];

@@ -111,6 +111,18 @@ START_TEST(what_cudnn_would_do_otherwise_is_kept) {
 }
 END_TEST
 
+// Each power is divided by the sum of three copies of itself, so all weights are a third.
+START_TEST(a_sum_along_another_dimension_makes_no_softmax) {
+  start_on_gpu(NULL);
+  const char *program = replaced(program_of(&routed[PLAIN]), "shares = f32[2,4,256,256] divide(e, totals)",
+                                 "copies = f32[2,4,256,256,3] broadcast(e), dimensions={0,1,2,3}\n"
+                                 "thrice = f32[2,4,256,256] reduce(copies, zero), dimensions={4}, to_apply=add_f32\n"
+                                 "shares = f32[2,4,256,256] divide(e, thrice)");
+  expect_as_interpreted(program, 0.03);
+  ck_assert_uint_eq(library_calls(CUDNN, "made"), 0);
+}
+END_TEST
+
 START_TEST(a_table_is_a_causal_mask_only_if_every_entry_fits) {
   start_on_gpu(NULL);
   for (int stray = 0; stray < 2; stray++) {
@@ -139,7 +151,8 @@ END_TEST
 START_TEST(our_kernels_take_over) {
   static const char *const faults[][3] = {
       {"wrong-sum", "declined", "the answer is wrong"},
-      {"large-call@2", "failed", "cuDNN failed, so a slower kernel ran: the attention"}};
+      {"large-call@2", "failed", "cuDNN failed, so a slower kernel ran: the attention"},
+      {"old-cudnn", "declined", "attention is faulty in cuDNN 9.10.0 and 9.10.1"}};
   setenv("TENSORD_SIM_FAULT", faults[_i][0], 1);
   start_on_gpu(NULL);
   expect_right(&routed[_i]);
@@ -178,11 +191,12 @@ Suite *td_test_suite(void) {
   TCase *tests = add_case(suite, "any GPU");
   tcase_add_loop_test(tests, cudnn_gives_the_interpreters_results, 0, TD_COUNT(routed));
   tcase_add_test(tests, what_cudnn_would_do_otherwise_is_kept);
+  tcase_add_test(tests, a_sum_along_another_dimension_makes_no_softmax);
   tcase_add_test(tests, a_table_is_a_causal_mask_only_if_every_entry_fits);
   tcase_add_test(tests, it_is_one_launch_with_no_copies);
   if (!is_simulated()) return suite;
   tests = add_case(suite, "simulated GPU");
-  tcase_add_loop_test(tests, our_kernels_take_over, 0, 2);
+  tcase_add_loop_test(tests, our_kernels_take_over, 0, 3);
   if (!HAS_SANITIZER && access(REAL_LIBRARIES "/libcudnn_graph.so.9", R_OK) == 0 &&
       access(REAL_LIBRARIES "/stubs/libcuda.so", R_OK) == 0)
     tcase_add_loop_test(tests, the_real_cudnn_has_an_engine, 0, 3);

@@ -27,6 +27,10 @@ cudnnStatus_t cudnnCreate(cudnnHandle_t *handle) {
   return CUDNN_STATUS_SUCCESS;
 }
 
+size_t cudnnGetVersion(void) {
+  return sim_injected_error("old-cudnn", 1) ? 91001 : CUDNN_VERSION;
+}
+
 const char *cudnnGetErrorString(cudnnStatus_t status) {
   switch (status) {
   case CUDNN_STATUS_BAD_PARAM: return "CUDNN_STATUS_BAD_PARAM";

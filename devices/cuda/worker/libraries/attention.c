@@ -101,5 +101,9 @@ static void describe(td_dnn_graph *graph, const Td__LibraryCall *source) {
 }
 
 td_status td_gpu_plan_attention(const Td__LibraryCall *source, td_gpu_call **call) {
+  size_t version = 0;
+  TD_TRY(td_dnn_find_version(&version));
+  // NVIDIA's own front end refuses these two without saying which cases go wrong, so a small check may miss them.
+  TD_SUPPORT(version != 91000 && version != 91001, "attention is faulty in cuDNN 9.10.0 and 9.10.1");
   return td_dnn_plan(describe, source, call);
 }

@@ -19,6 +19,7 @@ enum { MOST_ENGINES = 64 };
   X(cudnnCreate)                   \
   X(cudnnGetErrorString)           \
   X(cudnnGetLastErrorString)       \
+  X(cudnnGetVersion)               \
   X(cudnnSetStream)
 
 static struct {
@@ -46,6 +47,12 @@ static td_status create_handle(void) {
 
 static const char *const names[] = {FUNCTIONS(TD_GPU_FUNCTION_NAME) NULL};
 static td_gpu_library library = {"libcudnn.so.9", names, &dnn, create_handle};
+
+td_status td_dnn_find_version(size_t *version) {
+  TD_TRY(td_gpu_library_open(&library));
+  *version = dnn.cudnnGetVersion();
+  return NULL;
+}
 
 // ---- Descriptors ----
 

@@ -32,3 +32,5 @@ cudnnDataType_t td_dnn_type(const Td__LibraryArray *array);
 typedef void td_dnn_describer(td_dnn_graph *graph, const Td__LibraryCall *source);
 // As td_gpu_planner.
 TD_MUST_USE td_status td_dnn_plan(td_dnn_describer *describe, const Td__LibraryCall *source, td_gpu_call **call);
+// Of the library that is loaded, which need not be that of the headers. 9.10.2 is 91002.
+TD_MUST_USE td_status td_dnn_find_version(size_t *version);
