@@ -32,6 +32,14 @@ static bool suits_library(hlo_value x) {
   return side >= LEAST_SIDE && batch <= side / LEAST_ROWS_FOR_EACH_MATRIX;
 }
 
+// For QR and its Q, cuSOLVER counts its workspace in 32 bits and lets that wrap. This allows for a copy of the matrix
+// and a wide panel of columns.
+static bool has_countable_workspace(hlo_value x) {
+  enum { PANEL_COLUMNS = 256 };
+  const int64_t *last = x->shape->dims + x->shape->rank - 2;
+  return TD_MAX(last[0], last[1]) <= INT32_MAX / (shorter_side(x) + PANEL_COLUMNS);
+}
+
 // A multiple of the real operations in one product of `x` with a square of this side.
 static double flops(double multiple, hlo_value x, int64_t side) {
   return multiple * 2 * (double)td_count_of(x) * (double)side * (td_type_is(x->shape->type, TD_CLASS_COMPLEX) ? 4 : 1);
@@ -108,13 +116,14 @@ hlo_value td_route_lu(td_rewriter *r, td_instruction *instruction, const td_targ
 }
 
 hlo_value td_route_qr(td_rewriter *r, td_instruction *instruction, const td_target *target) {
+  if (!has_countable_workspace(instruction->operands[0])) return NULL;
   return route_factors(r, instruction, target, KIND(QR), 2.0 / 3);
 }
 
 hlo_value td_route_householder_product(td_rewriter *r, td_instruction *instruction, const td_target *target) {
   hlo_value taus = instruction->operands[1];
   int64_t steps = taus->shape->dims[taus->shape->rank - 1];
-  if (!suits_library(instruction) || steps < LEAST_SIDE || elements_of_each(instruction) > INT32_MAX) return NULL;
+  if (!suits_library(instruction) || steps < LEAST_SIDE || !has_countable_workspace(instruction)) return NULL;
   hlo_value packed = by_columns(r, instruction->operands[0]);
   taus = td_emit_reshape(r, td_emit_convert(r, taus, packed->shape->type), TD_INTS(packed->shape->dims[0], steps));
   td_routine_draft d = td_begin_routine(r, KIND(HOUSEHOLDER_PRODUCT), NULL, TD_VALUES(packed, taus));

@@ -69,11 +69,6 @@ static const program cases[] = {
     {CUSOLVER, 1e-9,
      "p = c128[2,64,70] parameter(0) a = c128[2,64,70] sqrt(p)\n"
      "ROOT f = (c128[2,64,70], s32[2,64], s32[2,64]) " CALL("LuDecomposition")},
-    // Singular: its last columns are zeros.
-    {CUSOLVER, 1e-9,
-     "p = f64[64,60] parameter(0) s = f64[64,60] sine(p) z = f64[] constant(0) a = f64[64,64] pad(s, z), "
-     "padding=0_0x2_2\n"
-     "ROOT f = (f64[64,64], s32[64], s32[64]) " CALL("LuDecomposition")},
     {CUSOLVER, 1e-9, "a = c128[2,64,70] parameter(0) ROOT f = (c128[2,64,70], c128[2,64]) " CALL("Qr")},
     {CUSOLVER, 1e-9,
      "a = c128[2,70,64] parameter(0) f = (c128[2,70,64], c128[2,64]) " CALL(
@@ -140,6 +135,33 @@ START_TEST(extreme_matrices_stay_with_our_own_code) {
 }
 END_TEST
 
+// Two columns at each side are zeros.
+START_TEST(a_singular_matrix_has_finite_factors) {
+  start_on_gpu(NULL);
+  expect_as_interpreted(module_of("p = f64[64,60] parameter(0) s = f64[64,60] sine(p) z = f64[] constant(0)\n"
+                                  "a = f64[64,64] pad(s, z), padding=0_0x2_2\n"
+                                  "ROOT f = (f64[64,64], s32[64], s32[64]) " CALL("LuDecomposition")),
+                        1e-9);
+  ck_assert_uint_eq(library_calls(CUSOLVER, "failed"), 1);
+  ck_assert_msg(strstr(server_log(), "a matrix is singular"), "%s", server_log());
+}
+END_TEST
+
+START_TEST(qr_stays_with_our_own_code_where_a_workspace_could_overflow) {
+  static const int rows[] = {4000000, 24000000};
+  start_on_gpu(NULL);
+  const char *lines = td_arena_printf(
+      &arena,
+      "a = f32[%1$d,64] parameter(0) f = (f32[%1$d,64], f32[64]) custom-call(a), custom_call_target=\"Qr\"\n"
+      "v = f32[%1$d,64] get-tuple-element(f), index=0 s = f32[64] get-tuple-element(f), index=1\n"
+      "ROOT q = f32[%1$d,64] custom-call(v, s), custom_call_target=\"ProductOfElementaryHouseholderReflectors\"",
+      rows[_i]);
+  const char *text = control("explain", module_of(lines), "");
+  ck_assert_int_eq(strstr(text, "QR decomposition by cuSOLVER") != NULL, !_i);
+  ck_assert_int_eq(strstr(text, "product of reflectors by cuSOLVER") != NULL, !_i);
+}
+END_TEST
+
 // ---- Faults ----
 
 START_TEST(a_library_that_fails_its_check_is_not_used) {
@@ -149,6 +171,19 @@ START_TEST(a_library_that_fails_its_check_is_not_used) {
   ck_assert_uint_eq(library_calls(cases[_i].library, "declined"), 1);
   ck_assert_uint_eq(routine_calls("made"), 0);
   ck_assert_msg(strstr(server_log(), "on a small case of its kind: the answer is wrong"), "%s", server_log());
+}
+END_TEST
+
+START_TEST(the_check_tells_a_reflector_from_its_adjoint) {
+  setenv("TENSORD_SIM_FAULT", "conjugate-scales", 1);
+  start_on_gpu(NULL);
+  expect_as_interpreted(
+      module_of("a = c128[70,64] parameter(0) f = (c128[70,64], c128[64]) custom-call(a), custom_call_target=\"Qr\"\n"
+                "v = c128[70,64] get-tuple-element(f), index=0 s = c128[64] get-tuple-element(f), index=1\n"
+                "ROOT q = c128[70,64] custom-call(v, s), "
+                "custom_call_target=\"ProductOfElementaryHouseholderReflectors\""),
+      1e-9);
+  ck_assert_uint_eq(library_calls(CUSOLVER, "declined"), 1);
 }
 END_TEST
 
@@ -273,6 +308,8 @@ Suite *td_test_suite(void) {
   TCase *tests = add_case(suite, "any GPU");
   tcase_add_loop_test(tests, a_library_gives_the_interpreters_results, 0, TD_COUNT(cases));
   tcase_add_loop_test(tests, extreme_matrices_stay_with_our_own_code, 0, 3);
+  tcase_add_test(tests, a_singular_matrix_has_finite_factors);
+  tcase_add_loop_test(tests, qr_stays_with_our_own_code_where_a_workspace_could_overflow, 0, 2);
   tcase_add_test(tests, transforms_run_in_graphs);
   tcase_add_test(tests, decompositions_stay_outside_graphs);
   tcase_add_test(tests, explain_counts_the_call_and_not_its_fallback);
@@ -280,6 +317,7 @@ Suite *td_test_suite(void) {
   if (!is_simulated()) return suite;
   tests = add_case(suite, "simulated GPU");
   tcase_add_loop_test(tests, a_library_that_fails_its_check_is_not_used, 0, KIND_COUNT);
+  tcase_add_test(tests, the_check_tells_a_reflector_from_its_adjoint);
   tcase_add_loop_test(tests, the_fallback_runs_and_the_log_says_why, 0, TD_COUNT(faults));
   tcase_add_test(tests, an_eigenproblem_that_does_not_converge_is_solved_again);
   tcase_add_test(tests, a_loop_goes_on_after_one_call_has_failed);

@@ -64,7 +64,8 @@ const char *sim_lu(const sim_routine *job, double complex *const *values) {
       AT(a, best, j) = displaced;
     }
     if (AT(a, k, k) == 0 && *values[INFO] == 0) *values[INFO] = (double)k + 1;
-    for (int64_t i = k + 1; AT(a, k, k) != 0 && i < a.m; i++) AT(a, i, k) /= AT(a, k, k);
+    // Even by zero, as users of the real one have seen it do.
+    for (int64_t i = k + 1; i < a.m; i++) AT(a, i, k) /= AT(a, k, k);
     for (int64_t j = k + 1; j < a.n; j++) {
       for (int64_t i = k + 1; i < a.m; i++) AT(a, i, j) -= AT(a, i, k) * AT(a, k, j);
     }
@@ -107,7 +108,9 @@ static matrix new_identity(int64_t m, int64_t n) {
 
 const char *sim_multiply_reflectors(const sim_routine *job, double complex *const *values) {
   matrix a = matrix_of(job, values, 1 + MATRIX), q = new_identity(a.m, a.n);
-  for (int64_t k = job->arrays[0].dimensions[0]; k--;) reflect(q, k, k, &AT(a, 0, k), values[0][k]);
+  bool conjugates = sim_injected_error("conjugate-scales", 1) != 0;
+  for (int64_t k = job->arrays[0].dimensions[0]; k--;)
+    reflect(q, k, k, &AT(a, 0, k), conjugates ? conj(values[0][k]) : values[0][k]);
   memcpy(a.columns, q.columns, a.m * a.n * sizeof *a.columns);
   free(q.columns);
   *values[1 + INFO] = 0;

@@ -196,10 +196,12 @@ static td_status give_pivots(const job *j, int64_t matrix) {
   return upload_list(j, 2, matrix, j->order);
 }
 
-// A positive `info` is no failure where it tells of a singular matrix, or of one that is not positive definite.
+// A positive `info` is no failure where it tells of a matrix that is not positive definite. It is for a singular one:
+// unlike LAPACK, the library may divide by the zero pivot, and the factors and the determinant would be NaN.
 static td_status finish_matrix(const job *j, int64_t matrix, void *a) {
   int info = j->reported->info;
-  if (j->call->source->kind == KIND(LU) && info >= 0) return give_pivots(j, matrix);
+  if (j->call->source->kind == KIND(LU) && info >= 0)
+    return info ? td_error(TD_UNAVAILABLE, "a matrix is singular") : give_pivots(j, matrix);
   if (j->call->source->kind == KIND(CHOLESKY) && info > 0)
     return td_gpu_check(cudaMemsetAsync(a, 0xFF, element_bytes(j->call), j->stream), "cannot write a NaN");
   return info ? td_error(TD_UNAVAILABLE, "its info is %d", info) : NULL;

@@ -171,13 +171,14 @@ static void make_lu(maker *m) {
   }
 }
 
-// Sets `q`, which is zero, to the first columns of a product of reflectors. Their scales are above 1, as LAPACK's are.
+// Sets `q`, which is zero, to the first columns of a product of reflectors. The real parts of their scales are
+// above 1, as LAPACK's are. Complex scales are not real, so that a reflector differs from its adjoint.
 static matrix draw_reflectors(maker *m, matrix q, double complex *scales) {
   matrix v = draw_triangle(m, q.row_count, q.column_count, true, true);
   for (int64_t k = q.column_count; k--;) {
     double square = 0;
     for (int64_t i = 0; i < q.row_count; i++) square += creal(*at(v, i, k) * conj(*at(v, i, k)));
-    scales[k] = 2 / square;
+    scales[k] = (1 + cexp(is_complex(m->routine->operands[0]) ? 0.5 * I : 0)) / square;
     *at(q, k, k) = 1;
     for (int64_t j = k; j < q.column_count; j++) {
       double complex along = 0;
