@@ -48,6 +48,13 @@ static void allow_libraries_in(int rules, const char *folders) {
   }
 }
 
+// The driver names its threads by writing to their `comm` files, and does not start if it cannot. The descriptor stays
+// open, since a rule belongs to an inode, and /proc makes new ones for folders that nobody holds.
+static void allow_own_threads(int rules) {
+  struct landlock_path_beneath_attr rule = {USE | TRUNCATE, open("/proc/self/task", O_PATH | O_CLOEXEC)};
+  syscall(SYS_landlock_add_rule, rules, LANDLOCK_RULE_PATH_BENEATH, &rule, 0);
+}
+
 td_status td_restrict_files(const char *runtime_folder) {
   if (syscall(SYS_landlock_create_ruleset, NULL, 0, LANDLOCK_CREATE_RULESET_VERSION) < LEAST_VERSION) {
     return td_error(TD_FAILED_PRECONDITION,
@@ -59,6 +66,7 @@ td_status td_restrict_files(const char *runtime_folder) {
   allow(rules, "{/lib*,/usr/lib*,/usr/local/lib*,/usr/local/cuda*,/usr/share/nvidia,/etc/ld.so.cache,/proc,/sys}",
         READ);
   allow(rules, "/dev/{nvidia*,null,urandom}", USE);
+  allow_own_threads(rules);
   allow_libraries_in(rules, getenv("LD_LIBRARY_PATH"));
   allow_libraries_in(rules, runtime_folder);
   bool is_done =

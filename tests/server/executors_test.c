@@ -256,13 +256,25 @@ static bool is_refused(long result) {
   return result < 0 && (errno == EPERM || errno == EACCES);
 }
 
+// As NVIDIA's driver does. Returns NULL if it cannot.
+static void *name_thread(void *success) {
+  char path[64];
+  snprintf(path, sizeof path, "/proc/self/task/%d/comm", gettid());
+  return write(open(path, O_WRONLY | O_CREAT | O_TRUNC, 0666), "cuda", 4) == 4 ? success : NULL;
+}
+
 static int try_the_gpu_sandbox(void) {
   struct sockaddr_un server = {AF_UNIX};
   snprintf(server.sun_path, sizeof server.sun_path, "%s", path_of("socket"));
   const char *tokens = path_of("state/tokens.json"), *memory = proc_file(server_pid, "mem");
-  const char *descriptor = proc_file(server_pid, "fd/2"), *made = path_of("made");
+  const char *descriptor = proc_file(server_pid, "fd/2"), *made = path_of("made"),
+             *comm = proc_file(server_pid, "comm");
   if (td_enter_gpu_sandbox(path_of(""))) return 1;
   if (open("/etc/ld.so.cache", O_RDONLY) < 0 || open("/proc/self/maps", O_RDONLY) < 0) return 2;
+  pthread_t thread;
+  void *named = NULL;
+  if (pthread_create(&thread, NULL, name_thread, &named) || pthread_join(thread, &named) || !named) return 10;
+  if (!is_refused(open(comm, O_WRONLY))) return 11;
   if (!is_refused(open(tokens, O_RDONLY)) || !is_refused(open(tokens, O_RDONLY | O_TRUNC))) return 3;
   if (!is_refused(open(made, O_WRONLY | O_CREAT, 0600)) || !is_refused(unlink(tokens))) return 4;
   if (!is_refused(open(memory, O_RDONLY)) || !is_refused(open(descriptor, O_RDONLY))) return 5;
