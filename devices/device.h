@@ -131,6 +131,12 @@ typedef struct td_image {
   size_t host_loans;
 } td_image;
 
+typedef struct td_populate {
+  td_command command;
+  td_buffer *draft;
+  size_t bytes;  // From its start. The device sets it to how much it has done, which is no less unless that is all.
+} td_populate;
+
 typedef struct td_seal {
   td_command command;
   td_buffer *draft;  // It is gone afterwards, even if this fails.
@@ -160,6 +166,8 @@ typedef struct td_device_calls {
   void (*seal)(td_device *device, td_seal *seal);
   td_status (*borrow)(td_device *device, td_image *image, size_t offset, size_t bytes, td_buffer **buffer);
   void (*give_back)(td_device *device, td_image *image, td_buffer *buffer);
+  // May be NULL by itself. It makes a part of a draft quick to write.
+  void (*populate)(td_device *device, td_populate *populate);
 
   void (*load)(td_device *device, td_load *load);
 

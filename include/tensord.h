@@ -256,6 +256,9 @@ typedef struct td_server_report {
   bool is_operator;
   // Since the server started, over all GPUs. A fallback is a call that one of NVIDIA's libraries declined or failed.
   uint64_t library_calls, library_fallbacks, graph_hits, graph_misses;
+  bool stores_names;               // Otherwise published names end with the server.
+  const char *store_fault;         // Why it does not, or NULL if it does or was not meant to.
+  uint64_t disk_used, disk_limit;  // Of this user's names. The limit is UINT64_MAX if there is none.
 } td_server_report;
 
 // The report is for td_free.
@@ -515,7 +518,8 @@ TD_API TD_MUST_USE td_status td_outfeed_decline(td_session *session, td_feed_que
 // ---- Publishing ----
 //
 // A name stands for a value or a queue until it is removed, even after its publisher has gone. It belongs to the
-// user, so all of a user's sessions see it. Another user's shared name is written USER:NAME.
+// user, so all of a user's sessions see it. Another user's shared name is written USER:NAME. A server that has a data
+// folder stores it there before it answers, so it outlasts a crash. A queue's entries outlast only an orderly restart.
 
 typedef struct td_publish_options {
   bool shared;   // With every user of the server.
@@ -523,6 +527,7 @@ typedef struct td_publish_options {
   // Kept for td_lookup. The names end in NULL, and there is one for each array or token of the value, depth first.
   const char *const *leaf_names;
   const char *metadata;
+  bool memory_only;  // Nothing is written, and the name ends with the server.
 } td_publish_options;
 
 typedef struct td_published {
@@ -537,6 +542,8 @@ typedef struct td_published {
   size_t leaf_name_count;
   const char *const *leaf_names;
   const char *metadata;
+  bool is_stored;   // Otherwise it ends with the server.
+  bool is_damaged;  // Its file is, so td_lookup fails with DATA_LOSS.
 } td_published;
 
 typedef struct td_published_list {
@@ -544,8 +551,8 @@ typedef struct td_published_list {
   const td_published *items;
 } td_published_list;
 
-// Waits for the value, and copies nothing. The handle stays valid. Nothing can change the value from now on: donating
-// it only releases the handle.
+// Waits for the value, and until it is stored. The handle stays valid. Nothing can change the value from now on:
+// donating it only releases the handle.
 TD_API TD_MUST_USE td_status td_publish(td_session *session, const char *name, td_handle value,
                                         const td_publish_options *options);
 // Gives a new handle to the one copy of a published value, on the device `(*about)->device`. Either result may be

@@ -1,6 +1,6 @@
 proto_sources = []
 proto_headers = []
-foreach name : ['hlo', 'library', 'executable', 'service', 'pjrt']
+foreach name : ['hlo', 'library', 'executable', 'service', 'stored', 'pjrt']
   generated = custom_target(name + '.pb-c',
     input: name + '.proto',
     output: [name + '.pb-c.c', name + '.pb-c.h'],

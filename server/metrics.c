@@ -53,6 +53,21 @@ static void print_memories(page *self, const td_service *service) {
   }
 }
 
+static void print_arrays(page *self, const td_service *service) {
+  begin(self, "memory_idle_bytes", "gauge", "Held for arrays that can be moved out when the room is wanted.");
+  for (size_t i = 0; i < service->memory_count; i++) {
+    sample(self, "memory", service->memories[i].name, service->memories[i].idle);
+  }
+  begin(self, "moved_bytes_total", "counter", "Of arrays that have left a memory to make room, or have come to one.");
+  for (td_move_kind kind = 0; kind < TD_MOVE_KIND_COUNT; kind++) {
+    sample(self, "kind", td_move_kind_name(kind), service->arrays.moved_bytes[kind]);
+  }
+  const td_store *store = &service->store;
+  single(self, "store_up", "gauge", "Whether published names are stored.", store->folder != NULL);
+  single(self, "stored_bytes", "gauge", "Of the files in the data folder.", store->bytes);
+  single(self, "damaged_files_total", "counter", "Stored files that were found to be unusable.", store->damaged_files);
+}
+
 static void print_devices(page *self, td_service *service) {
   begin(self, "device_up", "gauge", "Whether the device can work.");
   for (uint32_t i = 0; i < service->device_count; i++) {
@@ -124,6 +139,7 @@ void td_metrics_print(td_service *service, td_text *text) {
   single(&self, "cache_entries", "gauge", "Executables cached in memory.", cache.cache_entries);
   single(&self, "cache_bytes", "gauge", "Of the executables cached in memory.", cache.cache_bytes);
   print_memories(&self, service);
+  print_arrays(&self, service);
   print_devices(&self, service);
   print_gpus(&self, service);
   begin(&self, "failures_total", "counter", "Failed requests, without those that only passed a failure on.");

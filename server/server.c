@@ -18,7 +18,8 @@
 #include "server/http.h"
 #include "server/places.h"
 #include "server/state/ledger.h"
-#include "server/state/names.h"
+#include "server/state/stored_names.h"
+#include "server/state/stored_queues.h"
 
 enum {
   // Completions bring more: a run ends, and then its result is read. Taking those too saves the client a wake-up.
@@ -47,6 +48,8 @@ typedef struct server {
   uv_poll_t owner_watch;
   uv_timer_t chore_timer, stop_timer;
   enum { SERVING, DRAINING, STOPPING } phase;
+  bool has_saved_queues;
+  uint64_t disk_jobs_seen;
   td_connections connections;
 } server;
 
@@ -56,8 +59,23 @@ static server *server_of(const void *handle) {
 
 // ---- Stopping ----
 
+static void save_queues(server *self) {
+  if (!self->has_saved_queues) td_queues_save(&self->service);
+  self->has_saved_queues = true;
+}
+
+// Not while the disk is at work.
 static void give_up(uv_timer_t *timer) {
-  (void)timer;
+  server *self = server_of(timer);
+  const td_store *store = &self->service.store;
+  bool is_saving =
+      store->jobs || store->jobs_ever != self->disk_jobs_seen || (store->folder && !self->has_saved_queues);
+  if (!store->jobs) save_queues(self);
+  self->disk_jobs_seen = store->jobs_ever;
+  if (is_saving) {
+    uv_timer_start(timer, give_up, EXIT_GRACE_MS, 0);
+    return;
+  }
   TD_LOG(TD_WARNING, "stop", TD_LOG_TEXT("message", "a cancelled run has not stopped"));
   td_log_flush();
   _exit(EXIT_SUCCESS);
@@ -67,6 +85,7 @@ static void drop_clients(uv_timer_t *timer) {
   server *self = server_of(timer);
   self->phase = STOPPING;
   self->service.arrays.is_stopping = true;
+  self->disk_jobs_seen = self->service.store.jobs_ever;
   for (td_client *client = self->service.clients; client; client = client->next) {
     td_connection_close(&client->connection, td_error(TD_UNAVAILABLE, "the server is stopping"));
   }
@@ -79,6 +98,7 @@ static void drain(server *self, const char *signal_name) {
   if (self->phase != SERVING) return;
   self->phase = DRAINING;
   self->service.is_draining = true;
+  td_store_announce_stop(&self->service.store);
   sd_notify(0, "STOPPING=1");
   TD_LOG(TD_INFO, "drain", TD_LOG_TEXT("signal", signal_name), TD_LOG_COUNT("clients", self->service.open_clients));
   for (td_listener *listener = self->listeners; listener < self->listeners + TD_MAX_LISTENERS; listener++) {
@@ -119,6 +139,13 @@ static bool has_work_in_hand(const td_service *service) {
   return false;
 }
 
+static void go_on_stopping(server *self) {
+  const td_service *service = &self->service;
+  if (!service->open_clients && !service->store.jobs) save_queues(self);
+  bool is_storing = !self->has_saved_queues || service->store.jobs || service->arrays.moves;
+  if (!service->clients && !is_storing && td_compiler_is_idle(service->compiler)) uv_stop(&self->loop.uv);
+}
+
 // ---- Running ----
 
 // libuv holds on to a connection that could not be accepted, and offers no other until it has been.
@@ -155,10 +182,7 @@ static bool turn(td_loop *loop) {
   if (self->phase == DRAINING && !has_work_in_hand(service)) drop_clients(&self->stop_timer);
   has_worked |= td_connections_flush(&self->connections);
   if (has_worked) td_ledger_wake(&self->ledger);
-  if (self->phase == STOPPING && !service->clients && !service->arrays.moves &&
-      td_compiler_is_idle(service->compiler)) {
-    uv_stop(&loop->uv);
-  }
+  if (self->phase == STOPPING) go_on_stopping(self);
   return has_worked || service->arrays.has_moved || service->woken || service->finished;
 }
 
@@ -256,6 +280,7 @@ static td_status start(void *context) {
          TD_LOG_TEXT("cpu", self->cpu.processor), TD_LOG_COUNT("threads", options->threads),
          TD_LOG_COUNT("memory_limit", options->memory_limit), TD_LOG_COUNT("max_connections", options->max_connections),
          TD_LOG_TEXT("cache_dir", options->cache_dir));
+  TD_TRY(td_names_load(&self->service));
   if (options->metrics_address) TD_TRY(td_http_start(&self->http, &self->service, options->metrics_address));
   if (!options->listen.count) TD_TRY(listen_on(self, td_default_address().text, self->listeners));
   for (size_t i = 0; i < options->listen.count; i++) {
@@ -276,6 +301,7 @@ static void stop(server *self) {
     device->calls->destroy(device);
   }
   td_loop_close(&self->loop);
+  td_store_close(&service->store);
   if (self->owner_signals >= 0) close(self->owner_signals);
   if (service->compiler) td_compiler_free(service->compiler);
   td_http_stop(&self->http);

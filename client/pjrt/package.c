@@ -23,7 +23,7 @@ static td_status find_sharing_client(pjrt_client **client) {
 }
 
 td_status td_pjrt_publish(const char *name, int device_id, const uint64_t *addresses, const char *const *leaf_names,
-                          const char *metadata, bool shared, bool replace) {
+                          const char *metadata, bool shared, bool replace, bool memory_only) {
   pjrt_lookup_args device = {.id = device_id};
   TD_TRY(find_sharing_client(&device.client));
   TD_TRY(pjrt_client_device(&device));
@@ -37,7 +37,8 @@ td_status td_pjrt_publish(const char *name, int device_id, const uint64_t *addre
   td_future *ready = NULL;
   if (!status) status = td_wait(session, tuple, &ready);
   if (!status) status = pjrt_await_interruptibly(ready);
-  td_publish_options options = {.shared = shared, .replace = replace, .leaf_names = leaf_names, .metadata = metadata};
+  td_publish_options options = {
+      .shared = shared, .replace = replace, .leaf_names = leaf_names, .metadata = metadata, .memory_only = memory_only};
   if (!status) status = td_publish(session, name, tuple, &options);
   td_release(session, tuple);
   free(handles);

@@ -7,7 +7,7 @@
 // `addresses` are those that JAX gives for arrays on its device `device_id`. `leaf_names` ends in NULL.
 TD_API TD_MUST_USE td_status td_pjrt_publish(const char *name, int device_id, const uint64_t *addresses,
                                              const char *const *leaf_names, const char *metadata, bool shared,
-                                             bool replace);
+                                             bool replace, bool memory_only);
 TD_API TD_MUST_USE td_status td_pjrt_unpublish(const char *name);
 
 typedef struct td_pjrt_leaf {

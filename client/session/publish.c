@@ -11,6 +11,7 @@ static td_status publish(td_session *session, Td__Publish *body, const char *nam
   if (options) {
     body->shared = options->shared;
     body->replace = options->replace;
+    body->memory_only = options->memory_only;
     body->n_leaf_names = td_count_strings(options->leaf_names);
     body->leaf_names = (char **)options->leaf_names;
     if (options->metadata) body->metadata = (char *)options->metadata;
@@ -55,7 +56,9 @@ static td_published describe(const Td__PublishedList__Item *item) {
                         .seconds = item->seconds,
                         .leaf_name_count = item->n_leaf_names,
                         .leaf_names = (const char *const *)item->leaf_names,
-                        .metadata = item->metadata};
+                        .metadata = item->metadata,
+                        .is_stored = item->is_stored,
+                        .is_damaged = item->is_damaged};
 }
 
 typedef struct found_name {

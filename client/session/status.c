@@ -38,7 +38,11 @@ static td_status deliver_report(td_future *future) {
                              .library_calls = status->library_calls,
                              .library_fallbacks = status->library_fallbacks,
                              .graph_hits = status->graph_hits,
-                             .graph_misses = status->graph_misses};
+                             .graph_misses = status->graph_misses,
+                             .stores_names = status->stores_names,
+                             .store_fault = status->store_fault[0] ? status->store_fault : NULL,
+                             .disk_used = status->disk_used,
+                             .disk_limit = status->disk_limit};
   *(td_server_report **)future->result = td_answer_from(&future->arena, &report, sizeof report);
   return NULL;
 }

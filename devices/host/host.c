@@ -40,6 +40,11 @@ static void read_buffers(td_device *device, td_read *read) {
   td_completions_post(((td_host_device *)device)->completions, &read->command, NULL);
 }
 
+static void populate(td_device *device, td_populate *command) {
+  const td_host_device *host = (td_host_device *)device;
+  td_host_populate(host->loader, host->completions, command);
+}
+
 static void seal(td_device *device, td_seal *command) {
   const td_host_device *host = (td_host_device *)device;
   td_host_seal(host->loader, host->completions, command);
@@ -273,6 +278,7 @@ td_status td_host_device_create(const td_engine *engine, const td_device_options
       .write = write_buffer,
       .read = read_buffers,
       .allocate_image = td_host_allocate_image,
+      .populate = populate,
       .seal = seal,
       .borrow = td_host_borrow,
       .give_back = td_host_give_back,

@@ -6,6 +6,9 @@
 #include <sys/mman.h>
 #include <unistd.h>
 
+#ifndef MADV_POPULATE_WRITE
+#define MADV_POPULATE_WRITE 23
+#endif
 #ifndef MADV_COLLAPSE
 #define MADV_COLLAPSE 25
 #endif
@@ -16,9 +19,9 @@ enum { HUGE_PAGE_BYTES = 2 << 20 };
 typedef struct draft_header {
   td_task task;
   td_completions *completions;
-  td_seal *seal;
+  td_command *command;
   int file;
-  size_t bytes, collapsed_bytes;
+  size_t bytes, populated_bytes;
 } draft_header;
 
 static size_t page_bytes(void) {
@@ -66,32 +69,54 @@ td_status td_host_allocate_image(td_device *device, size_t bytes, td_buffer **dr
   return NULL;
 }
 
-// Huge pages for memory files are off on most systems, but MADV_COLLAPSE makes them all the same. It copies the bytes.
-static bool take_seal_turn(td_task *task, td_thread *thread) {
-  enum { COLLAPSE_NS = 500000 };
+static void submit(td_threads *threads, td_completions *completions, td_buffer *draft, td_command *command,
+                   bool (*take_turn)(td_task *task, td_thread *thread)) {
+  draft_header *header = (draft_header *)draft - 1;
+  header->task = (td_task){take_turn};
+  header->command = command;
+  header->completions = completions;
+  td_threads_submit(threads, &header->task);
+}
+
+// Huge pages for memory files are off on most systems, but MADV_COLLAPSE makes one where there is any page at all.
+// Before the bytes are written, that takes a tenth of the time that it would afterwards.
+static bool take_populate_turn(td_task *task, td_thread *thread) {
+  (void)thread;
   draft_header *header = (draft_header *)task;
-  char *start = (char *)(header + 1);
-  while (header->collapsed_bytes + HUGE_PAGE_BYTES <= header->bytes &&
-         (madvise(start + header->collapsed_bytes, HUGE_PAGE_BYTES, MADV_COLLAPSE) == 0 || errno == EAGAIN)) {
-    header->collapsed_bytes += HUGE_PAGE_BYTES;
-    if (td_thread_turn_is_over(thread, COLLAPSE_NS)) return true;
+  td_populate *populate = (td_populate *)header->command;
+  size_t end = TD_MIN(TD_ROUND_UP(populate->bytes, HUGE_PAGE_BYTES), TD_ROUND_UP(header->bytes, page_bytes()));
+  while (header->populated_bytes < end) {
+    char *start = (char *)(header + 1) + header->populated_bytes;
+    size_t bytes = TD_MIN(end - header->populated_bytes, HUGE_PAGE_BYTES);
+    bool is_huge = bytes == HUGE_PAGE_BYTES && madvise(start, page_bytes(), MADV_POPULATE_WRITE) == 0 &&
+                   madvise(start, bytes, MADV_COLLAPSE) == 0;
+    if (!is_huge) madvise(start, bytes, MADV_POPULATE_WRITE);
+    header->populated_bytes += bytes;
   }
+  populate->bytes = header->populated_bytes;
+  td_completions_post(header->completions, header->command, NULL);
+  return false;
+}
+
+void td_host_populate(td_threads *threads, td_completions *completions, td_populate *populate) {
+  submit(threads, completions, populate->draft, &populate->command, take_populate_turn);
+}
+
+static bool take_seal_turn(td_task *task, td_thread *thread) {
+  (void)thread;
+  draft_header *header = (draft_header *)task;
   draft_header draft = *header;
-  unmap(start, draft.bytes);
+  unmap((char *)(header + 1), draft.bytes);
   bool is_sealed = fcntl(draft.file, F_ADD_SEALS, F_SEAL_WRITE | F_SEAL_SHRINK | F_SEAL_GROW | F_SEAL_SEAL) == 0;
   td_status status = is_sealed ? NULL : fail("seal");
   if (status) close(draft.file);
-  if (!status) draft.seal->image = (td_image){draft.file, draft.bytes};
-  td_completions_post(draft.completions, &draft.seal->command, status);
+  if (!status) ((td_seal *)draft.command)->image = (td_image){draft.file, draft.bytes};
+  td_completions_post(draft.completions, draft.command, status);
   return false;
 }
 
 void td_host_seal(td_threads *threads, td_completions *completions, td_seal *seal) {
-  draft_header *header = (draft_header *)seal->draft - 1;
-  header->task = (td_task){take_seal_turn};
-  header->seal = seal;
-  header->completions = completions;
-  td_threads_submit(threads, &header->task);
+  submit(threads, completions, seal->draft, &seal->command, take_seal_turn);
 }
 
 td_status td_host_borrow(td_device *device, td_image *image, size_t offset, size_t bytes, td_buffer **buffer) {

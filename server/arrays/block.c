@@ -50,14 +50,15 @@ static void judge(td_occupant *occupant, bool can_leave, const td_arrays *arrays
 
 // ---- Where the bytes are ----
 
-static bool is_trusted(const td_copy *copy) {
+bool td_copy_is_trusted(const td_copy *copy) {
   const td_place *place = copy->block->place;
-  return copy->device == place->arrays->parking || copy->device == place->arrays->places[place->number].device;
+  return copy->is_in_file || copy->device == place->arrays->parking ||
+         copy->device == place->arrays->places[place->number].device;
 }
 
 td_copy *td_block_trusted_copy(const td_block *block) {
   td_copy *copy = block->copies;
-  while (copy && (copy->is_arriving || !is_trusted(copy))) copy = copy->next_of_block;
+  while (copy && (copy->is_arriving || !td_copy_is_trusted(copy))) copy = copy->next_of_block;
   return copy;
 }
 
@@ -67,10 +68,10 @@ bool td_block_is_backed(const td_block *block) {
 }
 
 static bool is_safe_without_image(const td_block *block, const td_copy *besides) {
-  if (block->file && !block->file->is_damaged) return true;
+  if (block->file && !block->file->failure) return true;
   for (const td_copy *copy = block->copies; copy; copy = copy->next_of_block) {
     if (copy == besides || copy->is_arriving || copy->is_borrowed) continue;
-    if (td_memory_is_host(copy->occupant.account) && is_trusted(copy)) return true;
+    if (td_memory_is_host(copy->occupant.account) && td_copy_is_trusted(copy)) return true;
   }
   return false;
 }
@@ -84,7 +85,7 @@ bool td_copy_is_spare(const td_copy *copy) {
   const td_block *block = copy->block;
   if (copy->is_borrowed) return true;
   if (!block->was_published && !block->file) return false;
-  return td_block_is_safe(block, copy) || (!is_trusted(copy) && td_block_trusted_copy(block));
+  return td_block_is_safe(block, copy) || (!td_copy_is_trusted(copy) && td_block_trusted_copy(block));
 }
 
 bool td_copy_can_be_parked(const td_copy *copy) {
@@ -206,19 +207,26 @@ td_status td_copy_borrow(td_block *block, td_device *device, td_memory *account,
   return NULL;
 }
 
+td_copy *td_copy_of_file(td_block *block, td_device *reader, td_buffer *buffer, td_memory *account) {
+  td_copy *copy = malloc(sizeof *copy);
+  if (!copy) return NULL;
+  *copy = (td_copy){{account, .pins = 1}, block, reader, buffer, .is_in_file = true, .is_dropped = true};
+  block->references++;
+  DL_APPEND(account->copies, copy);
+  td_memory_charge(account, TD_OVERHEAD, COPY_RECORD_BYTES);
+  return copy;
+}
+
 static void free_copy(td_copy *copy) {
   td_memory *account = copy->occupant.account;
   td_device *device = copy->device;
   td_occupant_set_state(&copy->occupant, TD_FIXED);
   DL_DELETE(account->copies, copy);
-  if (copy->is_borrowed) {
-    if (copy->buffer) device->calls->give_back(device, &copy->block->bundle->image, copy->buffer);
-    td_memory_refund(account, TD_OVERHEAD, COPY_RECORD_BYTES);
-  } else {
-    td_memory_refund_buffer(account, copy->block->bytes);
-    td_memory_refund(account, TD_OVERHEAD, copy_overhead(copy->block->bytes));
-    device->calls->release(device, copy->buffer);
-  }
+  bool has_bytes = !copy->is_borrowed && !copy->is_in_file;
+  if (has_bytes) td_memory_refund_buffer(account, copy->block->bytes);
+  td_memory_refund(account, TD_OVERHEAD, has_bytes ? copy_overhead(copy->block->bytes) : COPY_RECORD_BYTES);
+  if (!copy->is_borrowed) device->calls->release(device, copy->buffer);
+  if (copy->is_borrowed && copy->buffer) device->calls->give_back(device, &copy->block->bundle->image, copy->buffer);
   td_status_free(copy->failure);
   free(copy);
 }
@@ -304,6 +312,8 @@ void td_block_lose(td_block *block, td_status cause) {
 void td_block_set_file(td_block *block, td_stored_file *file, uint64_t offset, uint64_t checksum) {
   td_stored_file_retain(file);
   td_stored_file_release(block->file);
+  td_status_free(block->loss);
+  block->loss = NULL;
   block->file = file;
   block->file_offset = offset;
   block->checksum = checksum;

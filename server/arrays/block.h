@@ -27,6 +27,7 @@ typedef struct td_copy {
   td_device *device;
   td_buffer *buffer;
   bool is_borrowed;   // From the image of the block's bundle. Its pins are the image's too.
+  bool is_in_file;    // Its device only reads from there. It is dropped from the start.
   bool is_arriving;   // A move has yet to fill it.
   bool is_dropped;    // The block no longer has it, and it goes with its last pin.
   td_status failure;  // Why it does not hold the bytes.
@@ -66,6 +67,7 @@ typedef struct td_block {
 
   uint64_t survey;  // The last that missed it, and who is to pay for the copy.
   td_memory *payer;
+  uint32_t number_in_file;  // Among those that a saving has listed, which counts as a survey.
 } td_block;
 
 // One for each leaf of some values. A token's is NULL.
@@ -85,7 +87,7 @@ td_block *td_block_create(const td_place *place, size_t bytes);
 void td_block_release(td_block *block);
 // Drops all its copies.
 void td_block_lose(td_block *block, td_status cause);
-// Takes the place of any file that it had.
+// Takes the place of any file that it had. A block that was lost has its bytes again.
 void td_block_set_file(td_block *block, td_stored_file *file, uint64_t offset, uint64_t checksum);
 
 // NULL if it has none there.
@@ -107,11 +109,20 @@ static inline bool td_place_is_trusted(const td_place *place) {
   return place->device == place->arrays->places[place->number].device;
 }
 
+// What takes the room for its bytes.
+static inline td_occupant *td_copy_occupant(td_copy *copy) {
+  return copy->is_borrowed ? &copy->block->bundle->occupant : &copy->occupant;
+}
+
+// Whether only the server can write it.
+bool td_copy_is_trusted(const td_copy *copy);
 // With a new buffer, which holds anybody's old bytes. The caller has checked that there is room.
 TD_MUST_USE td_status td_copy_create(td_block *block, td_device *device, td_memory *account, td_copy **copy);
 // From the block's image. If that is loading, the copy is arriving and has no buffer yet. `account` pays for the
 // record.
 TD_MUST_USE td_status td_copy_borrow(td_block *block, td_device *device, td_memory *account, td_copy **copy);
+// For the file reader. It is pinned, and takes the buffer unless there is no memory for it.
+td_copy *td_copy_of_file(td_block *block, td_device *reader, td_buffer *buffer, td_memory *account);
 // A copy that is pinned stays where it is, and keeps its block. Both accept NULL.
 td_copy *td_copy_pin(td_copy *copy);
 void td_copy_unpin(td_copy *copy);

@@ -2,6 +2,7 @@
 
 #include <stdlib.h>
 
+#include "server/arrays/file_reader.h"
 #include "server/arrays/imaging.h"
 #include "server/arrays/parking.h"
 
@@ -10,8 +11,10 @@ static td_copy *find_copy(const td_place *place, const td_block *block, td_purpo
   return copy || purpose == TD_TO_RUN ? copy : td_block_trusted_copy(block);
 }
 
-static td_occupant *occupant_of(td_copy *copy) {
-  return copy->is_borrowed ? &copy->block->bundle->occupant : &copy->occupant;
+// Such a read needs no room, and makes nothing else leave.
+static bool is_read_from_file(const td_place *place, const td_block *block, td_purpose purpose) {
+  return purpose == TD_TO_READ && block->file &&
+         !(td_bundle_has_image(block->bundle) && td_bundle_lends_to(block->bundle, place));
 }
 
 // ---- The survey ----
@@ -89,7 +92,7 @@ static bool mark_present(const td_place *place, td_blocks blocks, td_purpose pur
     td_copy *copy = blocks.items[i] ? find_copy(place, blocks.items[i], purpose) : NULL;
     if (blocks.items[i] && !copy) are_all_present = false;
     if (!copy) continue;
-    occupant_of(copy)->survey = place->arrays->surveys;
+    td_copy_occupant(copy)->survey = place->arrays->surveys;
     survey->is_complete &= !copy->is_arriving;
     survey->must_wait |= copy->occupant.state == TD_LEAVING;
   }
@@ -105,7 +108,8 @@ td_status td_survey_blocks(const td_place *place, td_blocks blocks, td_purpose p
     for (size_t i = 0; i < blocks.count; i++) {
       td_block *block = blocks.items[i];
       if (block && block->loss) return td_status_clone(block->loss);
-      if (block && !find_copy(place, block, purpose)) survey_missing(place, block, survey);
+      if (block && !find_copy(place, block, purpose) && !is_read_from_file(place, block, purpose))
+        survey_missing(place, block, survey);
     }
   }
   return NULL;
@@ -121,7 +125,7 @@ static void on_fetched(td_move *move, td_status status) {
   for (td_move_item *item = move->items; item < move->items + move->count; item++) {
     item->to->is_arriving = false;
     if (status) td_copy_fail(item->to, status);
-    if (item->from && !item->to->is_dropped && !item->block->was_published) td_copy_drop(item->from);
+    if (!item->to->is_dropped && !item->block->was_published) td_copy_drop(item->from);
   }
   td_status_free(status);
   td_move_free(move);
@@ -131,6 +135,7 @@ typedef struct fetch {
   const td_place *place;
   size_t blocks_left;
   td_move *move;
+  td_device *file_reader;
   bool has_charged_others;
 } fetch;
 
@@ -165,13 +170,23 @@ static td_status obtain(fetch *self, td_block *block, td_copy **copy) {
   return fetch_copy(self, block, copy);
 }
 
+static td_status pin_block(fetch *self, td_block *block, td_purpose purpose, td_copy **copy) {
+  *copy = find_copy(self->place, block, purpose);
+  if (!*copy && is_read_from_file(self->place, block, purpose)) {
+    return td_file_reader_add(&self->file_reader, block, self->place->memory->host, copy);
+  }
+  if (!*copy) TD_TRY(obtain(self, block, copy));
+  td_copy_pin(*copy);
+  return NULL;
+}
+
 // A publisher's account is charged without waiting for room, and then brought back within its limit.
 static void trim_others(const td_pins *pins, const td_place *place) {
   const td_memory *last = place->memory;
   for (size_t i = 0; i < pins->count; i++) {
     td_copy *copy = pins->copies[i];
     if (!copy) continue;
-    const td_memory *account = occupant_of(copy)->account;
+    const td_memory *account = td_copy_occupant(copy)->account;
     if (account != last) td_memory_make_room(account, 0, 0, 0);
     last = account;
   }
@@ -184,11 +199,10 @@ td_status td_pins_take(td_pins *pins, const td_place *place, td_blocks blocks, t
   fetch missing = {place};
   td_status status = NULL;
   for (size_t i = 0; i < blocks.count; i++) {
-    td_block *block = blocks.items[i];
-    td_copy *copy = block ? find_copy(place, block, purpose) : NULL;
+    td_copy *copy = NULL;
     missing.blocks_left = blocks.count - i;
-    if (block && !copy && (status = obtain(&missing, block, &copy))) break;
-    pins->copies[pins->count++] = td_copy_pin(copy);
+    if (blocks.items[i] && (status = pin_block(&missing, blocks.items[i], purpose, &copy))) break;
+    pins->copies[pins->count++] = copy;
     pins->buffers[i] = copy ? copy->buffer : NULL;
   }
   if (missing.move) td_move_start(missing.move);

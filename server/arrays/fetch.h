@@ -8,7 +8,7 @@
 
 typedef enum td_purpose {
   TD_TO_RUN,
-  TD_TO_READ,  // So a copy on one of the server's own devices will do.
+  TD_TO_READ,  // Once and in order. So a copy on one of the server's own devices will do, or the file.
 } td_purpose;
 
 typedef struct td_survey {

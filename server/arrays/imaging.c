@@ -41,7 +41,7 @@ static void drop_spare_copies(td_block *block) {
 }
 
 static bool is_taken_over(const td_copy *source) {
-  return source && td_memory_is_host(source->block->place->memory) && !source->is_borrowed;
+  return source && td_memory_is_host(source->block->place->memory) && !source->is_borrowed && !source->is_in_file;
 }
 
 td_shortage td_bundle_image_room(const td_bundle *bundle) {

@@ -1,8 +1,8 @@
 #include "server/arrays/move.h"
 
 #include <stdlib.h>
-#include <unistd.h>
 
+#include "server/arrays/file_reader.h"
 #include "server/store/checksum.h"
 
 enum {
@@ -19,7 +19,7 @@ typedef struct piece {
   size_t offset, bytes;
 } piece;
 
-// Pieces from one device or one file.
+// Pieces from one device.
 typedef struct chunk {
   td_move *move;
   td_read read;
@@ -36,7 +36,8 @@ typedef struct td_move_state {
   size_t chunk_bytes, filled, drained;
   bool is_filling, is_draining;
   size_t next_item, next_offset;
-  td_checksum *read_sum, *written_sum;
+  td_populate populate;  // Has how much of the draft has been.
+  td_checksum *written_sum;
   td_status status;
 } move_state;
 
@@ -62,8 +63,8 @@ td_move *td_move_create(const td_place *place, size_t capacity) {
   return move;
 }
 
+// NULL if it is the file.
 static td_status find_source(td_block *block, td_copy **source) {
-  if (block->loss) return td_status_clone(block->loss);
   if ((*source = td_block_trusted_copy(block))) return NULL;
   if (td_bundle_has_image(block->bundle)) {
     const td_place *place = block->bundle->place;
@@ -75,14 +76,14 @@ static td_status find_source(td_block *block, td_copy **source) {
 }
 
 td_status td_move_add(td_move *move, td_block *block, td_copy *to, uint64_t offset) {
+  if (block->loss) return td_status_clone(block->loss);
   td_copy *from = NULL;
   TD_TRY(find_source(block, &from));
-  td_stored_file *file = from ? NULL : td_stored_file_retain(block->file);
+  if (!td_copy_pin(from)) TD_TRY(td_file_reader_add(&move->file_reader, block, move->account, &from));
   block->references++;
-  move->items[move->count++] =
-      (td_move_item){block, td_copy_pin(from), file, block->file_offset, block->checksum, td_copy_pin(to), offset};
+  move->items[move->count++] = (td_move_item){block, from, td_copy_pin(to), offset};
   move->bytes += block->bytes;
-  if (file) move->bytes_from_files += block->bytes;
+  if (from->is_in_file) move->bytes_from_files += block->bytes;
   return NULL;
 }
 
@@ -99,7 +100,6 @@ void td_move_free(td_move *move) {
   for (td_move_item *item = move->items; item < move->items + move->count; item++) {
     td_copy_unpin(item->from);
     td_copy_unpin(item->to);
-    td_stored_file_release(item->file);
     td_block_release(item->block);
   }
   td_memory_refund(move->account, TD_RECORDS, record_bytes(move->capacity));
@@ -122,49 +122,12 @@ static bool ends_item(const piece *part) {
 
 // ---- Filling ----
 
-static void end_filling(chunk *self, td_status status) {
-  move_state *state = self->move->state;
-  state->is_filling = false;
-  state->filled++;
-  keep_failure(state, status);
-  advance(self->move);
-}
-
 static void on_read(td_command *command) {
-  end_filling(TD_CONTAINER(command, chunk, read.command), command->status);
-}
-
-static td_status read_pieces(const chunk *self, const td_stored_file *file, int descriptor) {
-  td_checksum *sum = self->move->state->read_sum;
-  char *data = self->data;
-  for (const piece *part = self->pieces; part < self->pieces + self->count; data += part++->bytes) {
-    TD_TRY(td_stored_file_read(file, descriptor, part->item->file_offset + part->offset, data, part->bytes));
-    td_checksum_add(sum, (td_bytes){data, part->bytes});
-    if (ends_item(part) && td_checksum_take(sum) != part->item->checksum) {
-      return td_stored_file_damage(file, "an array does not match its checksum");
-    }
-  }
-  return NULL;
-}
-
-static td_status read_file(td_disk_job *job) {
-  const chunk *self = TD_CONTAINER(job, chunk, job);
-  const td_stored_file *file = self->pieces[0].item->file;
-  int descriptor = -1;
-  TD_TRY(td_stored_file_open(file, &descriptor));
-  td_status status = read_pieces(self, file, descriptor);
-  close(descriptor);
-  return status;
-}
-
-static void on_file_read(td_disk_job *job, td_status status) {
-  chunk *self = TD_CONTAINER(job, chunk, job);
-  td_stored_file_note(self->pieces[0].item->file, status);
-  end_filling(self, status);
-}
-
-static const void *source_of(const td_move_item *item) {
-  return item->from ? (const void *)item->from->device : item->file;
+  td_move *move = TD_CONTAINER(command, chunk, read.command)->move;
+  move->state->is_filling = false;
+  move->state->filled++;
+  keep_failure(move->state, command->status);
+  advance(move);
 }
 
 static void cut_pieces(td_move *move, chunk *self) {
@@ -174,7 +137,7 @@ static void cut_pieces(td_move *move, chunk *self) {
     td_move_item *item = &move->items[state->next_item];
     piece part = {item, state->next_offset,
                   TD_MIN(item->block->bytes - state->next_offset, state->chunk_bytes - self->bytes)};
-    if (part.bytes && self->count && source_of(item) != source_of(self->pieces[0].item)) return;
+    if (part.bytes && self->count && item->from->device != self->pieces[0].item->from->device) return;
     if (part.bytes) self->pieces[self->count++] = part;
     self->bytes += part.bytes;
     state->next_item += ends_item(&part);
@@ -187,11 +150,6 @@ static void fill(td_move *move, chunk *self) {
   if (!self->count) return;
   move->state->is_filling = true;
   const td_copy *first = self->pieces[0].item->from;
-  if (!first) {
-    self->job = (td_disk_job){read_file, on_file_read};
-    td_store_start_job(move->arrays->store, &self->job);
-    return;
-  }
   for (size_t i = 0; i < self->count; i++) {
     const piece *part = &self->pieces[i];
     self->ranges[i] = (td_buffer_range){part->item->from->buffer, part->offset, part->bytes};
@@ -235,8 +193,26 @@ static void on_file_written(td_disk_job *job, td_status status) {
   end_draining(TD_CONTAINER(job, chunk, job), status);
 }
 
+static void on_populated(td_command *command) {
+  move_state *state = TD_CONTAINER(command, move_state, populate.command);
+  state->is_draining = false;
+  keep_failure(state, command->status);
+  advance(state->chunks[0].move);
+}
+
+// Only a little ahead, as the sources may be freed while the draft grows. False if the chunk's part is ready.
+static bool populate_draft(td_move *move, const chunk *self) {
+  const piece *last = &self->pieces[self->count - 1];
+  size_t end = last->item->offset + last->offset + last->bytes;
+  if (!move->draft || !move->device->calls->populate || end <= move->state->populate.bytes) return false;
+  move->state->populate = (td_populate){{on_populated}, move->draft, end + 2 * MOST_CHUNK_BYTES};
+  move->device->calls->populate(move->device, &move->state->populate);
+  return true;
+}
+
 static void drain(td_move *move, chunk *self) {
   move->state->is_draining = true;
+  if (populate_draft(move, self)) return;
   if (move->file) {
     self->job = (td_disk_job){write_file, on_file_written};
     td_store_start_job(move->arrays->store, &self->job);
@@ -262,7 +238,6 @@ static void finish(td_move *move) {
   move_state *state = move->state;
   td_arrays *arrays = move->arrays;
   free(state->chunks[0].data);
-  free(state->read_sum);
   free(state->written_sum);
   td_memory_refund(move->account, TD_RECORDS, 2 * state->chunk_bytes);
   arrays->moves--;
@@ -296,7 +271,6 @@ static td_status prepare(td_move *move) {
   state->chunks[1].data = state->chunks[0].data + bytes;
   state->chunk_bytes = bytes;
   td_memory_charge(move->account, TD_RECORDS, 2 * bytes);
-  if (move->bytes_from_files && !(state->read_sum = td_checksum_create())) return td_out_of_memory();
   return move->file && !(state->written_sum = td_checksum_create()) ? td_out_of_memory() : NULL;
 }
 

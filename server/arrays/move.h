@@ -5,12 +5,10 @@
 
 typedef struct td_move_item {
   td_block *block;
-  td_copy *from;  // Pinned. If it is NULL, the bytes come from the file.
-  td_stored_file *file;
-  uint64_t file_offset;
-  uint64_t checksum;  // Checked when it is read from a file, and set when it is written to one.
-  td_copy *to;        // Pinned. If it is NULL, the bytes go to this offset in the move's draft or file.
+  td_copy *from;  // Pinned.
+  td_copy *to;    // Pinned. If it is NULL, the bytes go to this offset in the move's draft or file.
   uint64_t offset;
+  uint64_t checksum;  // Once it has been written to a file.
 } td_move_item;
 
 typedef struct td_move {
@@ -26,6 +24,7 @@ typedef struct td_move {
   td_arrays *arrays;
   td_memory *account;  // The host's, for its own memory.
   uint64_t start_time, bytes, bytes_from_files;
+  td_device *file_reader;
   struct td_move_state *state;
   size_t capacity, count;
   td_move_item items[];

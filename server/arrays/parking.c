@@ -4,7 +4,6 @@ static void end_item(const td_move_item *item, td_status status) {
   td_copy *from = item->from;
   item->to->is_arriving = false;
   if (status) td_copy_fail(item->to, status);
-  if (!from) return;
   bool was_leaving = from->occupant.state == TD_LEAVING;
   if (was_leaving) td_occupant_set_state(&from->occupant, TD_PINNED);
   if (!status && (was_leaving || td_memory_is_host(from->occupant.account))) td_copy_drop(from);

@@ -22,6 +22,12 @@ uint64_t td_value_cost(const td_shape *shape) {
   return cost;
 }
 
+uint64_t td_value_records_cost(const td_shape *shape) {
+  uint64_t cost = overhead(shape);
+  for (size_t i = 0; i < shape->tuple_size; i++) cost += td_value_records_cost(&shape->elements[i]);
+  return cost;
+}
+
 td_status td_check_new_parts(size_t node_count, const char *what) {
   size_t count = node_count - 1;
   if (count <= TD_MAX_NEW_PARTS) return NULL;

@@ -20,6 +20,8 @@ typedef struct td_value {
 
 // What a new value of this shape is charged. Saturates.
 uint64_t td_value_cost(const td_shape *shape);
+// The part of that which is not for its blocks.
+uint64_t td_value_records_cost(const td_shape *shape);
 
 // For a value that is to be made. `what` is as for td_memory_check.
 TD_MUST_USE td_status td_check_new_parts(size_t node_count, const char *what);

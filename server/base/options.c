@@ -64,6 +64,12 @@ static const td_option rows[] = {
      "for each user (default: 3/4 of --memory-limit, and all of it for the server's own user)", NULL, 1, MOST_BYTES},
     {"user-gpu-memory-limit", "BYTES", SERVE, td_parse_bytes, AT(user_gpu_memory_limit),
      "the same on each GPU (default: --user-memory-limit if that is given, or else likewise)", NULL, 1, MOST_BYTES},
+    {"data-dir", "DIR", SERVE, td_parse_text, AT(data_dir),
+     "keeps published names across restarts (default: data, in --state-dir)", .excludes = "no-data-dir"},
+    {"no-data-dir", NULL, SERVE, td_parse_flag, AT(has_no_data_dir), "keep published names in memory only"},
+    {"user-disk-limit", "BYTES", SERVE, td_parse_bytes, AT(user_disk_limit),
+     "for each user's names there (default: 1/4 of the disk, and all of it for the server's own user)", NULL, 1,
+     MOST_BYTES},
     {"cpu", "MODEL", SERVE, td_parse_text, AT(cpu),
      "generate code for an older level, such as x86-64-v3 (default: this CPU)"},
     {"cache-limit", "BYTES", SERVE, td_parse_bytes, AT(cache_limit), "for executables kept in memory", "256M", 0,
@@ -141,6 +147,11 @@ static void choose_folders(td_options *options) {
   }
   if (!options->state_dir)
     options->state_dir = find_folder("XDG_STATE_HOME", ".local/state", &options->default_state_dir);
+  options->is_data_dir_default = !options->data_dir;
+  if (!options->data_dir && options->state_dir) {
+    options->default_data_dir = td_path_in(options->state_dir, "data");
+    options->data_dir = options->default_data_dir.text;
+  }
 }
 
 static void choose_config(td_options *options) {

@@ -23,6 +23,10 @@ typedef struct td_options {
   uint64_t user_memory_limit, user_gpu_memory_limit;  // 0 unless given.
   uint64_t max_connections, max_user_connections, peer_timeout;
   uint64_t compile_workers, compile_memory_limit, compile_timeout, drain_timeout, slow_run_ms;
+  const char *data_dir;      // NULL if there is no home.
+  uint64_t user_disk_limit;  // 0 unless given.
+  bool has_no_data_dir, is_data_dir_default;
+  td_path default_data_dir;
   pid_t owner;  // Of a private server, or 0. It is not from the command line.
   td_level log_level;
   enum { TD_LOG_AS_TEXT, TD_LOG_AS_JSON } log_format;

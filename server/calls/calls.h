@@ -16,10 +16,12 @@ extern const td_call td_unregister_call, td_wait_for_execution_call, td_get_shap
     td_deconstruct_tuple_call;
 // hello.c
 extern const td_call td_challenge_call, td_hello_call;
+// lookup.c
+extern const td_call td_lookup_call, td_list_published_call;
 // oversight.c
 extern const td_call td_list_clients_call, td_cancel_call, td_kill_call, td_rename_call;
 // publish.c
-extern const td_call td_publish_call, td_lookup_call, td_unpublish_call, td_list_published_call;
+extern const td_call td_publish_call, td_unpublish_call;
 // reset.c
 extern const td_call td_reset_device_call;
 // status.c

@@ -62,23 +62,39 @@ static uint64_t freed_by_lane(const td_lane *lane) {
   return bytes;
 }
 
+// At least what could be evicted once the lane's runs have ended.
+static uint64_t pinned_by_lane(const td_lane *lane) {
+  uint64_t bytes = 0;
+  for (const td_turn *turn = lane->running; turn; turn = turn->next) {
+    const td_pins *pins = &((const td_execution *)turn)->pins;
+    for (size_t i = 0; i < pins->count; i++) {
+      const td_occupant *pinned = pins->copies[i] ? td_copy_occupant(pins->copies[i]) : NULL;
+      if (pinned && pinned->state == TD_PINNED) bytes += pinned->bytes;
+    }
+  }
+  return bytes;
+}
+
 td_freed_bytes td_forecast_freed(const td_service *service, const td_memory *account, const td_lane *besides) {
-  td_freed_bytes freed = {0};
-  bool will_unpin = service->arrays.moves;
+  td_freed_bytes freed = {0}, pinned = {account->pinned, account->whole->pinned};
   for (const td_client *client = service->clients; client; client = client->next) {
     for (size_t i = 0; client->user && i < service->device_count; i++) {
       const td_memory *theirs = client->user->places[i].memory;
-      if (theirs->whole != account->whole || &client->lanes[i] == besides || !can_go_on(client, &client->lanes[i]))
+      const td_lane *lane = &client->lanes[i];
+      if (theirs->whole != account->whole) continue;
+      if (lane == besides || !can_go_on(client, lane)) {
+        uint64_t bytes = pinned_by_lane(lane);
+        pinned.in_whole -= TD_MIN(pinned.in_whole, bytes);
+        if (theirs == account) pinned.in_part -= TD_MIN(pinned.in_part, bytes);
         continue;
-      will_unpin = true;
-      uint64_t bytes = freed_by_lane(&client->lanes[i]);
+      }
+      uint64_t bytes = freed_by_lane(lane);
       freed.in_whole = td_saturating_add(freed.in_whole, bytes);
       if (theirs == account) freed.in_part = td_saturating_add(freed.in_part, bytes);
     }
   }
-  if (!will_unpin) return freed;
-  return (td_freed_bytes){td_saturating_add(freed.in_part, account->pinned),
-                          td_saturating_add(freed.in_whole, account->whole->pinned)};
+  return (td_freed_bytes){td_saturating_add(freed.in_part, pinned.in_part),
+                          td_saturating_add(freed.in_whole, pinned.in_whole)};
 }
 
 static uint64_t missing_bytes(const td_request *run) {

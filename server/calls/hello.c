@@ -1,6 +1,4 @@
 // Challenge and Hello: who the server is, who gets in, and as whom.
-#include <errno.h>
-#include <pwd.h>
 #include <string.h>
 #include <unistd.h>
 
@@ -49,28 +47,10 @@ const td_call td_challenge_call = {.bytes = sizeof(td_request), .start = challen
 
 // ---- Hello ----
 
-// A uid that has no name, or too long a one, goes by its number. The system may have to ask another host, so it is not
-// asked about a user who is known.
-static td_status find_user_name(const td_service *service, uid_t uid, td_user_name *name) {
-  for (const td_user *user = service->users; user; user = user->hh.next) {
-    if (!user->has_uid || user->uid != uid) continue;
-    *name = user->name;
-    return NULL;
-  }
-  struct passwd entry, *found = NULL;
-  char texts[16 << 10];
-  int error = getpwuid_r(uid, &entry, texts, sizeof texts, &found);
-  if (error && error != ENOENT) return td_error(TD_UNAVAILABLE, "cannot look up the uid %u: %s", uid, strerror(error));
-  if (!found || snprintf(name->text, sizeof name->text, "%s", found->pw_name) >= (int)sizeof name->text) {
-    snprintf(name->text, sizeof name->text, "%u", uid);
-  }
-  return NULL;
-}
-
 static td_status identify(td_client *client, const char *token, td_grant *grant) {
   if (!client->peer.is_tcp) {
     *grant = (td_grant){.is_operator = client->peer.uid == 0 || client->peer.uid == geteuid()};
-    return find_user_name(client->service, client->peer.uid, &grant->user);
+    return td_user_name_of(client->service, client->peer.uid, &grant->user);
   }
   if (!token[0]) return td_error(TD_UNAUTHENTICATED, "TCP needs a token");
   TD_TRY(td_token_hash(token, &client->token));
@@ -95,17 +75,13 @@ static td_status check_connections(const td_service *service, const td_grant *gr
 
 static td_status admit(td_client *client, const Td__Hello *hello) {
   td_grant grant;
-  td_user_name own;
   td_user *user = NULL;
   if (hello->leaves_tls && (!client->connection.has_proved || !client->connection.may_be_plain)) {
     return td_invalid("a connection can leave TLS only after a Challenge, and on loopback");
   }
   TD_TRY(identify(client, hello->token, &grant));
   TD_TRY(check_connections(client->service, &grant));
-  if (!(user = td_user_find(client->service, grant.user.text))) {
-    TD_TRY(find_user_name(client->service, geteuid(), &own));
-    TD_TRY(td_user_get(client->service, grant.user.text, strcmp(own.text, grant.user.text) == 0, &user));
-  }
+  TD_TRY(td_user_get(client->service, grant.user.text, &user));
   if (!client->peer.is_tcp) user->uid = client->peer.uid;
   user->has_uid |= !client->peer.is_tcp;
   td_client_adopt(client, user);

@@ -1,16 +1,130 @@
-// The calls about names, and who may make them.
+// Publish and Unpublish. A name changes on the disk first, and one name at a time, so that memory and disk agree.
+#include <stdlib.h>
 #include <string.h>
 
-#include "core/base/message.h"
 #include "core/base/plain_text.h"
 #include "server/arrays/parking.h"
-#include "server/arrays/shape_message.h"
+#include "server/arrays/saving.h"
+#include "server/base/loop.h"
 #include "server/calls/calls.h"
+#include "server/calls/lookup.h"
+#include "server/calls/name_order.h"
 #include "server/calls/pinning.h"
 #include "server/state/binding.h"
-#include "server/state/names.h"
+#include "server/state/stored_names.h"
+#include "server/state/stored_queues.h"
 
-enum { ITEMS_PER_LIST = 4096 };
+typedef struct changer {
+  td_name_request head;
+  td_name *draft;  // Of Publish, until it is added.
+  bool replaces, stores;
+  td_blocks blocks;  // Of its value.
+  td_saving saving;
+  bool is_busy, is_saved;
+  // What is taken away: a name, or a file that has none as it could not be read, or neither.
+  td_name *old;
+  td_stored_file *old_file;
+  bool is_old_damaged;
+  td_disk_job swap;
+} changer;
+
+static void log_change(const td_request *request, const char *event, const td_name *name) {
+  TD_LOG_CLIENT(request->client, TD_TOPIC_CHANGES, TD_INFO, event, TD_LOG_COUNT("request", request->id),
+                TD_LOG_TEXT("owner", name->user->name.text), TD_LOG_TEXT("published", name->text),
+                TD_LOG_TEXT("kind", name->queue ? "queue" : "value"),
+                TD_LOG_TEXT("access", name->is_shared ? "shared" : "private"),
+                TD_LOG_TEXT("device", request->client->service->places[name->device].name),
+                TD_LOG_COUNT("bytes", td_name_data_bytes(name)),
+                TD_LOG_TEXT("file", name->file ? name->file->name.text : NULL));
+}
+
+// ---- The change itself ----
+
+static td_status add_draft(changer *self) {
+  td_name *name = self->draft;
+  if (name->value) td_name_freeze_value(name, self->blocks);
+  TD_TRY(td_name_add(self->head.request.client->service, name));
+  self->draft = NULL;
+  log_change(&self->head.request, "publish", name);
+  return NULL;
+}
+
+static td_status change_name(changer *self) {
+  td_name *old = self->old;
+  if (old && old->queue && old->queue->references == 1) td_queue_discard_file(old->queue);
+  if (old && !self->draft) log_change(&self->head.request, "unpublish", old);
+  td_status status = self->draft ? add_draft(self) : NULL;
+  if (old && (!self->replaces || (status && self->old_file))) td_name_remove(self->head.request.client->service, old);
+  return status;
+}
+
+static td_status swap_files(td_disk_job *job) {
+  const changer *self = TD_CONTAINER(job, changer, swap);
+  return td_stored_file_swap(self->old_file, self->saving.file, self->is_old_damaged);
+}
+
+static void note_swap(changer *self) {
+  td_service *service = self->head.request.client->service;
+  if (self->old_file) self->old_file->is_in_place = false;
+  if (self->old_file && !self->old) {
+    LL_DELETE(service->unreadable_files, self->old_file);
+    td_stored_file_release(self->old_file);
+  }
+  if (!self->saving.file) return;
+  self->saving.file->is_in_place = true;
+  self->draft->file = td_stored_file_retain(self->saving.file);
+  td_saving_back_blocks(&self->saving);
+}
+
+// Even if the request has been cancelled meanwhile.
+static void on_swapped(td_disk_job *job, td_status status) {
+  changer *self = TD_CONTAINER(job, changer, swap);
+  td_service *service = self->head.request.client->service;
+  // A fault may have taken one that was in memory only.
+  if (!self->old_file) self->old = td_name_find(self->draft->user, self->draft->text);
+  if (!status) note_swap(self);
+  td_request_finish(&self->head.request, status ? status : change_name(self));
+  service->is_changing_names = false;
+  td_wake_all(&service->awaiting_names);
+  td_request_release(&self->head.request);
+}
+
+// `old` is set. `unreadable` may be NULL.
+static void commit(changer *self, td_stored_file *unreadable) {
+  td_request *request = &self->head.request;
+  td_service *service = request->client->service;
+  self->old_file = self->old ? self->old->file : unreadable;
+  if (!self->old_file && !self->saving.file) {
+    td_request_finish(request, change_name(self));
+    return;
+  }
+  self->is_old_damaged = self->old_file && self->old_file->failure;
+  self->is_busy = service->is_changing_names = true;
+  request->references++;
+  self->swap = (td_disk_job){swap_files, on_swapped};
+  td_store_start_job(&service->store, &self->swap);
+}
+
+static bool awaits_other_change(td_request *request) {
+  td_service *service = request->client->service;
+  if (service->is_changing_names) td_request_wait(request, &service->awaiting_names);
+  return service->is_changing_names;
+}
+
+static const char *describe_change(const td_request *request) {
+  if (request->inputs_ready < request->input_count) return "waits for inputs";
+  const changer *self = (const changer *)request;
+  return self->stores || !self->draft ? "waits for the disk" : "copying";
+}
+
+static void destroy_changer(td_request *request) {
+  changer *self = (changer *)request;
+  td_saving_close(&self->saving);
+  if (self->draft) td_name_free(self->draft);
+  free((void *)self->blocks.items);
+}
+
+// ---- Publish ----
 
 static td_status check_name(const char *text) {
   size_t length = strlen(text);
@@ -22,207 +136,182 @@ static td_status check_name(const char *text) {
   return NULL;
 }
 
-static bool can_see(const td_client *client, const td_name *name) {
-  return name->is_shared || name->user == client->user || client->is_operator;
+// Never 0.
+static td_status draw_number(uint64_t *number) {
+  int result = uv_random(NULL, NULL, number, sizeof *number, 0, NULL);
+  *number |= 1;
+  return td_uv_status(result, TD_UNAVAILABLE, "cannot draw a random number");
 }
 
-// Another user's private name is as good as absent.
-static td_status find_name(const td_client *client, const char *text, td_name **name) {
-  const char *colon = strrchr(text, ':');
-  const td_user *user = client->user;
-  if (colon) {
-    user = td_user_find(client->service, td_arena_printf(&client->service->scratch, "%.*s", (int)(colon - text), text));
+static td_status take_queue(changer *self, const Td__Queue *subject) {
+  td_request *request = &self->head.request;
+  td_port *port = NULL;
+  TD_TRY(td_request_set_device(request, subject->device));
+  TD_TRY(td_port_find(request, subject->channel, &port));
+  td_queue *queue = port->queue;
+  if (queue->account != td_client_account(request->client)) {
+    return td_error(TD_PERMISSION_DENIED, "the queue is another user's");
   }
-  *name = td_name_find(user, colon ? colon + 1 : text);
-  if (*name && can_see(client, *name)) return NULL;
-  td_arena *scratch = &client->service->scratch;
-  const char *shown = td_plain_text(scratch, td_arena_printf(scratch, "%.400s", text));
-  return td_error(TD_NOT_FOUND, "nothing is published as %s%s", shown, colon ? ", or it is not shared" : "");
+  self->draft->queue = self->head.queue = queue;
+  queue->references++;
+  return queue->stored_number ? NULL : draw_number(&queue->stored_number);
 }
-
-static uint64_t data_bytes(const td_name *name) {
-  const td_queue *queue = name->queue;
-  if (!queue) return name->value->bytes;
-  return queue->in.cost + queue->out.cost - (queue->in.count + queue->out.count) * td_feed_cost(0);
-}
-
-static void log_change(const td_request *request, const char *event, const td_name *name) {
-  TD_LOG_CLIENT(request->client, TD_TOPIC_CHANGES, TD_INFO, event, TD_LOG_COUNT("request", request->id),
-                TD_LOG_TEXT("owner", name->user->name.text), TD_LOG_TEXT("published", name->text),
-                TD_LOG_TEXT("kind", name->queue ? "queue" : "value"),
-                TD_LOG_TEXT("access", name->is_shared ? "shared" : "private"),
-                TD_LOG_TEXT("device", request->client->service->places[name->device].name),
-                TD_LOG_COUNT("bytes", data_bytes(name)));
-}
-
-// ---- Publish ----
-
-typedef struct publisher {
-  td_request request;
-  td_name *draft;
-  bool replaces;
-} publisher;
 
 static td_status start_publish(td_request *request, const void *message) {
   const Td__Publish *call = message;
-  publisher *self = (publisher *)request;
+  changer *self = (changer *)request;
   self->replaces = call->replace;
+  self->stores = request->client->service->store.folder && !call->memory_only;
   TD_TRY(check_name(call->name));
-  TD_TRY(td_name_create(request->client->user, call, &self->draft));
-  if (call->subject_case != TD__PUBLISH__SUBJECT_QUEUE) {
-    TD_TRY(td_request_bind(request, (td_handles){1, &call->handle}, (td_handles){0}));
-    return td_request_check_input(request, 0, false);
+  TD_TRY(td_name_request_start(&self->head, call->name));
+  TD_TRY(td_memory_check(td_client_account(request->client), sizeof(td_name) + strlen(call->name), "the name"));
+  if (!(self->draft = td_name_create(request->client->user, call->name))) return td_out_of_memory();
+  self->draft->is_shared = call->shared;
+  TD_TRY(draw_number(&self->draft->version));
+  TD_TRY(td_name_set_details(self->draft, call->n_leaf_names, call->leaf_names, call->metadata));
+  if (call->subject_case == TD__PUBLISH__SUBJECT_QUEUE) return take_queue(self, call->queue);
+  TD_TRY(td_request_bind(request, (td_handles){1, &call->handle}, (td_handles){0}));
+  return td_request_check_input(request, 0, false);
+}
+
+static td_status take_value(changer *self) {
+  td_name *name = self->draft;
+  td_value *value = name->value = td_value_retain(self->head.request.inputs[0]->value);
+  name->value_bytes = value->bytes;
+  name->summary = td_shape_brief(&value->shape);
+  if (self->stores) TD_TRY(td_check_new_parts(value->node_count, "a value that is to be stored"));
+  if (!(self->blocks.items = (td_block **)malloc(value->node_count * sizeof(td_block *)))) return td_out_of_memory();
+  td_request_charge(&self->head.request, value->node_count * sizeof(td_block *));
+  size_t count = self->blocks.count = td_value_list_blocks(value, self->blocks.items);
+  size_t name_count = name->details->leaf_name_count;
+  TD_REQUIRE(!name_count || name_count == count, "the value has %zu leaves, but %zu names were given for them", count,
+             name_count);
+  return NULL;
+}
+
+// The file that it replaces does not count.
+static td_status check_disk_limit(const changer *self) {
+  const td_user *user = self->draft->user;
+  uint64_t bytes = self->saving.file->bytes, used = user->disk_used - bytes;
+  if (self->old && self->old->file) used -= self->old->file->bytes;
+  if (td_saturating_add(used, bytes) <= user->disk_limit) return NULL;
+  return td_error(TD_RESOURCE_EXHAUSTED,
+                  "%s needs %s on the server's disk, and %s are stored of user %s's limit of %s; remove a name, or "
+                  "publish it in memory only",
+                  self->draft->text, td_size(bytes).text, td_size(used).text, user->name.text,
+                  td_size(user->disk_limit).text);
+}
+
+static void on_saved(td_saving *saving, td_status status) {
+  changer *self = TD_CONTAINER(saving, changer, saving);
+  self->is_busy = false;
+  self->is_saved = true;
+  if (status)
+    td_request_finish(&self->head.request, td_status_prefix(status, "%s cannot be stored", self->draft->text));
+  td_request_wake(&self->head.request);
+  td_request_release(&self->head.request);
+}
+
+static td_status save(changer *self) {
+  td_request *request = &self->head.request;
+  td_name *name = self->draft;
+  if (td_blocks_are_in_transit(self->blocks)) {
+    td_request_await_move(request);
+    return NULL;
   }
-  td_port *port = NULL;
-  TD_TRY(td_request_set_device(request, call->queue->device));
-  TD_TRY(td_port_find(request, call->queue->channel, &port));
-  if (port->queue->account != td_client_account(request->client)) {
-    return td_error(TD_PERMISSION_DENIED, "the queue is another user's");
-  }
-  self->draft->queue = port->queue;
-  port->queue->references++;
+  self->saving = (td_saving){{TD__STORED_NAME__INIT, TD__STORED_CONTENTS__INIT}, on_saved, &request->is_finished};
+  td_stored *stored = &self->saving.stored;
+  stored->name.user = name->user->name.text;
+  stored->name.name = name->text;
+  stored->name.shared = name->is_shared;
+  stored->name.device = (char *)td_request_device_name(request);
+  stored->name.version = name->version;
+  stored->name.time = name->time;
+  stored->name.bytes = name->value_bytes;
+  stored->name.summary = name->summary.text;
+  stored->name.queue = name->queue ? name->queue->stored_number : 0;
+  stored->contents.n_leaf_names = name->details->leaf_name_count;
+  stored->contents.leaf_names = name->details->leaf_names;
+  stored->contents.metadata = name->details->metadata;
+  td_file_name file_name;
+  TD_TRY(td_file_name_of(name->user->name.text, name->text, &file_name));
+  TD_TRY(td_saving_prepare(&self->saving, td_request_place(request), td_user_as_owner(name->user), file_name,
+                           name->value != NULL, &name->value));
+  TD_TRY(check_disk_limit(self));
+  self->is_busy = true;
+  request->references++;
+  td_saving_start(&self->saving);
   return NULL;
 }
 
 // What a guest publishes must not depend on the guest's executor, or on a GPU, any more.
-static td_status take_value(td_request *request, td_name *name) {
-  td_value *value = request->inputs[0]->value;
-  td_blocks blocks = td_value_blocks(td_request_scratch(request), value);
-  if (name->leaf_name_count && name->leaf_name_count != blocks.count) {
-    return td_invalid("the value has %zu leaves, but %zu names were given for them", blocks.count,
-                      name->leaf_name_count);
+static td_status make_safe(changer *self, bool *is_safe) {
+  td_request *request = &self->head.request;
+  for (size_t i = 0; i < self->blocks.count; i++) {
+    if (self->blocks.items[i]) self->blocks.items[i]->was_published = true;
   }
-  for (size_t i = 0; i < blocks.count; i++) {
-    if (blocks.items[i]) blocks.items[i]->was_published = true;
-  }
-  td_parking_progress progress = {0};
-  if (!name->user->owns_server) TD_TRY(td_blocks_make_safe(blocks, &progress));
-  if (progress.is_moving) {
-    td_request_await_move(request);
-    return NULL;
-  }
-  if (progress.lacking_bytes || progress.lacking_besides) {
-    td_survey need = {.bytes = progress.lacking_bytes, .others_bytes = progress.lacking_besides};
-    bool has_room = false;
-    TD_TRY(td_request_find_room(request, td_client_account(request->client), need, "the server's copy of the value",
-                                NULL, &has_room));
-    if (has_room) td_request_wake(request);
-    return NULL;
-  }
-  if (td_value_find_loss(value)) return td_status_clone(td_value_find_loss(value));
-  td_bundle_blocks(td_request_place(request), blocks, name->is_shared);
-  name->value = td_value_retain(value);
+  td_parking_progress progress;
+  TD_TRY(td_blocks_make_safe(self->blocks, &progress));
+  *is_safe = !progress.is_moving && !progress.lacking_bytes && !progress.lacking_besides;
+  if (progress.is_moving) td_request_await_move(request);
+  if (progress.is_moving || *is_safe) return NULL;
+  td_survey need = {.bytes = progress.lacking_bytes, .others_bytes = progress.lacking_besides};
+  bool has_room = false;
+  TD_TRY(td_request_find_room(request, td_client_account(request->client), need, "the server's copy of the value", NULL,
+                              &has_room));
+  if (has_room) td_request_wake(request);
   return NULL;
 }
 
 static td_status advance_publish(td_request *request) {
-  publisher *self = (publisher *)request;
-  if (!td_request_await_inputs(request, false)) return NULL;
+  changer *self = (changer *)request;
   td_name *name = self->draft;
-  if (!self->replaces && td_name_find(name->user, name->text)) {
-    return td_error(TD_ALREADY_EXISTS, "%s is published already", name->text);
-  }
-  if (!name->queue) TD_TRY(take_value(request, name));
-  if (!name->queue && !name->value) return NULL;
+  if (self->is_busy || !td_request_await_inputs(request, false) || td_name_request_await_earlier(&self->head))
+    return NULL;
+  self->old = td_name_find(name->user, name->text);
+  if (self->old && !self->replaces) return td_error(TD_ALREADY_EXISTS, "%s is published already", name->text);
+  if (!name->queue && !name->value) TD_TRY(take_value(self));
   name->device = request->device;
-  TD_TRY(td_name_add(request->client->service, name));
-  self->draft = NULL;
-  log_change(request, "publish", name);
-  td_request_finish(request, NULL);
+  if (!self->is_saved) name->time = td_name_clock();
+  if (self->stores && !self->is_saved) return save(self);
+  bool is_safe = self->stores || name->user->owns_server;
+  if (!is_safe) TD_TRY(make_safe(self, &is_safe));
+  if (!is_safe || awaits_other_change(request)) return NULL;
+  if (self->stores) TD_TRY(check_disk_limit(self));
+  td_stored_file **unreadable = NULL;
+  TD_TRY(td_names_find_unreadable(request->client->service, name->user->name.text, name->text, &unreadable));
+  commit(self, *unreadable);
   return NULL;
 }
 
-static void destroy_publisher(td_request *request) {
-  if (((publisher *)request)->draft) td_name_free(((publisher *)request)->draft);
+const td_call td_publish_call = {.bytes = sizeof(changer),
+                                 .start = start_publish,
+                                 .advance = advance_publish,
+                                 .finished = td_name_request_finished,
+                                 .describe = describe_change,
+                                 .destroy = destroy_changer};
+
+// ---- Unpublish ----
+
+static td_status start_unpublish(td_request *request, const void *message) {
+  return td_name_request_start((td_name_request *)request, ((const Td__Unpublish *)message)->name);
 }
 
-const td_call td_publish_call = {
-    .bytes = sizeof(publisher), .start = start_publish, .advance = advance_publish, .destroy = destroy_publisher};
-
-// ---- The other calls ----
-
-static Td__PublishedList__Item *describe(td_arena *arena, const td_name *name) {
-  Td__PublishedList__Item *item = td_message_new(arena, &td__published_list__item__descriptor);
-  const td_queue *queue = name->queue;
-  item->number = name->number;
-  item->user = name->user->name.text;
-  item->name = name->text;
-  item->shared = name->is_shared;
-  item->is_queue = queue != NULL;
-  item->device = name->device;
-  item->bytes = data_bytes(name);
-  item->seconds = (double)(uv_hrtime() - name->time) / 1e9;
-  item->summary = queue ? td_arena_printf(arena, "queue: %" PRIu64 " in%s, %" PRIu64 " out", queue->in.count,
-                                          queue->is_closed ? " (closed)" : "", queue->out.count)
-                        : td_arena_printf(arena, "%s", td_shape_brief(&name->value->shape).text);
-  return item;
-}
-
-static td_status respond(td_request *request, size_t count, Td__PublishedList__Item **items) {
-  Td__PublishedList list = TD__PUBLISHED_LIST__INIT;
-  list.n_items = count;
-  list.items = items;
-  return td_request_respond(request, TD_RESPONSE(PUBLISHED, published, &list));
-}
-
-static td_status find_version(const td_client *client, const Td__Lookup *call, td_name **name) {
-  td_status status = find_name(client, call->name, name);
-  if (!call->version || (!status && describe(&client->service->scratch, *name)->version == call->version))
-    return status;
-  const char *change = status ? "is no longer published" : "has been replaced";
-  td_status_free(status);
-  return td_error(TD_DATA_LOSS, "the server restarted, and %.400s, which this array is from, %s", call->name, change);
-}
-
-static td_status lookup(td_request *request, const void *message) {
-  const Td__Lookup *call = message;
-  td_client *client = request->client;
-  bool wants_value = call->target_case == TD__LOOKUP__TARGET_HANDLE;
-  bool wants_queue = call->target_case == TD__LOOKUP__TARGET_CHANNEL;
-  if (wants_value) TD_TRY(td_request_bind_one(request, (td_handles){0}, call->handle, 0));
-  td_name *name = NULL;
-  TD_TRY(find_version(client, call, &name));
-  if (!name->is_shared && name->user != client->user) {
-    return td_error(TD_PERMISSION_DENIED, "%s is not shared: an operator can only list and remove it", call->name);
+static td_status advance_unpublish(td_request *request) {
+  changer *self = (changer *)request;
+  if (self->is_busy || td_name_request_await_earlier(&self->head) || awaits_other_change(request)) return NULL;
+  td_stored_file **unreadable = NULL;
+  TD_TRY(td_find_name(request->client, self->head.text, &self->old, &unreadable));
+  if (self->old && self->old->user != request->client->user && !request->client->is_operator) {
+    return td_error(TD_PERMISSION_DENIED, "only its user or an operator can remove %s", self->head.text);
   }
-  if (name->queue ? wants_value : wants_queue) {
-    return td_invalid("%s is %s", call->name, name->queue ? "a queue, not a value" : "a value, not a queue");
-  }
-  Td__PublishedList__Item *item = describe(&client->service->scratch, name);
-  if (name->value) TD_TRY(td_value_shape_message(&client->service->scratch, name->value, &item->shape));
-  item->n_leaf_names = name->leaf_name_count;
-  item->leaf_names = name->leaf_names;
-  item->metadata = name->metadata;
-  if (wants_queue) TD_TRY(td_port_attach(client, call->channel->number, name->queue));
-  if (wants_value) {
-    request->device = request->outputs[0]->device = name->device;
-    td_slot_set_value(request->outputs[0], name->value);
-  }
-  return respond(request, 1, &item);
-}
-
-static td_status unpublish(td_request *request, const void *message) {
-  const char *text = ((const Td__Unpublish *)message)->name;
-  td_name *name = NULL;
-  TD_TRY(find_name(request->client, text, &name));
-  if (name->user != request->client->user && !request->client->is_operator) {
-    return td_error(TD_PERMISSION_DENIED, "only its user or an operator can remove %s", text);
-  }
-  log_change(request, "unpublish", name);
-  td_name_remove(request->client->service, name);
+  commit(self, unreadable ? *unreadable : NULL);
   return NULL;
 }
 
-static td_status list_published(td_request *request, const void *message) {
-  td_service *service = request->client->service;
-  TD_VECTOR(Td__PublishedList__Item *) items = {0};
-  for (const td_name *name = service->names; name && items.count < ITEMS_PER_LIST; name = name->next) {
-    if (name->number <= ((const Td__ListPublished *)message)->after || !can_see(request->client, name)) continue;
-    TD_PUSH(&service->scratch, &items, describe(&service->scratch, name));
-  }
-  return respond(request, items.count, items.items);
-}
-
-const td_call td_lookup_call = {.bytes = sizeof(td_request), .start = lookup};
-const td_call td_unpublish_call = {.bytes = sizeof(td_request), .start = unpublish};
-const td_call td_list_published_call = {.bytes = sizeof(td_request), .start = list_published};
+const td_call td_unpublish_call = {.bytes = sizeof(changer),
+                                   .start = start_unpublish,
+                                   .advance = advance_unpublish,
+                                   .finished = td_name_request_finished,
+                                   .describe = describe_change,
+                                   .destroy = destroy_changer};

@@ -65,6 +65,11 @@ static td_status get_status(td_request *request, const void *message) {
   status.cache_hits = counts.cache_hits;
   status.cache_entries = counts.cache_entries;
   status.cache_bytes = counts.cache_bytes;
+  const td_user *user = request->client->user;
+  status.stores_names = service->store.folder != NULL;
+  if (service->store.fault) status.store_fault = (char *)td_status_message(service->store.fault);
+  status.disk_used = user->disk_used;
+  status.disk_limit = user->disk_limit;
   td_gpu_totals gpus = {0};
   for (size_t i = 0; i < service->device_count; i++) td_gpu_totals_add(&gpus, service->places[i].device->gpu_counts);
   status.library_calls = gpus.library_calls;

@@ -32,8 +32,9 @@ typedef struct td_client {
   char name[64];
   uint64_t runs, busy_ns, temp_bytes, bytes_in, bytes_out;
 
-  td_request *requests;  // The unfinished ones, by id.
-  size_t request_load;   // Their number, where one that names many handles counts for several.
+  td_request *requests;                   // The unfinished ones, by id.
+  size_t request_load;                    // Their number, where one that names many handles counts for several.
+  struct td_name_request *name_requests;  // Those of them that are about a name, oldest first.
   struct td_slot *handles;
   uint64_t last_lost_handle;  // Those up to this one were first made before the server restarted.
   __uint128_t value_bytes;    // Of the handles. One array can count very many times.

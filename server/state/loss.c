@@ -34,6 +34,11 @@ static void drop_lost_names(td_service *service, uint32_t number) {
   for (td_name *name = service->names, *next; name; name = next) {
     next = name->next;
     if (name->device != number || !name->value || !td_value_find_loss(name->value)) continue;
+    if (name->file) {
+      td_value_release(name->value);
+      name->value = NULL;
+      continue;
+    }
     TD_LOG(TD_WARNING, "unpublish", TD_LOG_TEXT("owner", name->user->name.text), TD_LOG_TEXT("published", name->text),
            TD_LOG_TEXT("message", "lost with its device"));
     td_name_remove(service, name);

@@ -2,6 +2,13 @@
 
 #include <stdlib.h>
 #include <string.h>
+#include <time.h>
+
+uint64_t td_name_clock(void) {
+  struct timespec now;
+  clock_gettime(CLOCK_REALTIME, &now);
+  return (uint64_t)now.tv_sec * 1000000000 + (uint64_t)now.tv_nsec;
+}
 
 td_name *td_name_find(const td_user *user, const char *text) {
   td_name *name = NULL;
@@ -15,23 +22,45 @@ static char *keep_text(char **room, const char *text) {
   return kept;
 }
 
-td_status td_name_create(td_user *user, const Td__Publish *call, td_name **draft) {
-  size_t bytes = sizeof(td_name) + strlen(call->name) + strlen(call->metadata) + 2;
-  for (size_t i = 0; i < call->n_leaf_names; i++) bytes += sizeof(char *) + strlen(call->leaf_names[i]) + 1;
-  TD_TRY(td_memory_check(&user->accounts[0], bytes, "the name"));
-  td_name *name = *draft = malloc(bytes);
-  if (!name) return td_out_of_memory();
-  td_memory_charge(&user->accounts[0], TD_OVERHEAD, bytes);
-  *name = (td_name){.user = user,
-                    .bytes = bytes,
-                    .is_shared = call->shared,
-                    .leaf_names = (char **)(name + 1),
-                    .leaf_name_count = call->n_leaf_names};
-  char *room = (char *)(name->leaf_names + call->n_leaf_names);
-  name->text = keep_text(&room, call->name);
-  name->metadata = keep_text(&room, call->metadata);
-  for (size_t i = 0; i < call->n_leaf_names; i++) name->leaf_names[i] = keep_text(&room, call->leaf_names[i]);
+static size_t record_bytes(const char *text) {
+  return sizeof(td_name) + strlen(text) + 1;
+}
+
+td_name *td_name_create(td_user *user, const char *text) {
+  td_name *name = calloc(1, record_bytes(text));
+  if (!name) return NULL;
+  td_memory_charge(&user->accounts[0], TD_OVERHEAD, record_bytes(text));
+  name->user = user;
+  keep_text(&(char *){name->text}, text);
+  return name;
+}
+
+static void free_details(td_name *name) {
+  if (name->details) td_memory_refund(&name->user->accounts[0], TD_OVERHEAD, name->details->bytes);
+  free(name->details);
+}
+
+td_status td_name_set_details(td_name *name, size_t leaf_name_count, char *const *leaf_names, const char *metadata) {
+  size_t bytes = sizeof(td_name_details) + strlen(metadata) + 1;
+  for (size_t i = 0; i < leaf_name_count; i++) bytes += sizeof(char *) + strlen(leaf_names[i]) + 1;
+  TD_TRY(td_memory_check(&name->user->accounts[0], bytes, "the name"));
+  td_name_details *details = malloc(bytes);
+  if (!details) return td_out_of_memory();
+  td_memory_charge(&name->user->accounts[0], TD_OVERHEAD, bytes);
+  *details = (td_name_details){bytes, leaf_name_count};
+  char *room = (char *)(details->leaf_names + leaf_name_count);
+  details->metadata = keep_text(&room, metadata);
+  for (size_t i = 0; i < leaf_name_count; i++) details->leaf_names[i] = keep_text(&room, leaf_names[i]);
+  free_details(name);
+  name->details = details;
   return NULL;
+}
+
+void td_name_freeze_value(td_name *name, td_blocks blocks) {
+  for (size_t i = 0; i < blocks.count; i++) {
+    if (blocks.items[i]) blocks.items[i]->was_published = true;
+  }
+  td_bundle_blocks(&name->user->places[name->device], blocks, name->is_shared);
 }
 
 td_status td_name_add(td_service *service, td_name *name) {
@@ -40,7 +69,6 @@ td_status td_name_add(td_service *service, td_name *name) {
   if (!TD_WAS_ADDED(name)) return td_out_of_memory();
   if (old) td_name_remove(service, old);
   name->number = ++service->names_ever;
-  name->time = uv_hrtime();
   DL_APPEND(service->names, name);
   return NULL;
 }
@@ -48,7 +76,11 @@ td_status td_name_add(td_service *service, td_name *name) {
 void td_name_free(td_name *name) {
   td_value_release(name->value);
   if (name->queue) td_queue_release(name->queue);
-  td_memory_refund(&name->user->accounts[0], TD_OVERHEAD, name->bytes);
+  if (name->opener) *name->opener = NULL;
+  td_status_free(name->opening_failure);
+  td_stored_file_release(name->file);
+  free_details(name);
+  td_memory_refund(&name->user->accounts[0], TD_OVERHEAD, record_bytes(name->text));
   free(name);
 }
 
@@ -60,4 +92,8 @@ void td_name_remove(td_service *service, td_name *name) {
 
 void td_names_free(td_service *service) {
   while (service->names) td_name_remove(service, service->names);
+  for (td_stored_file *file; (file = service->unreadable_files);) {
+    service->unreadable_files = file->next;
+    td_stored_file_release(file);
+  }
 }

@@ -113,10 +113,19 @@ void td_reader_end(td_outfeed_reader *reader, bool has_entry_arrived) {
 
 // ---- Queues and ports ----
 
+td_queue *td_queue_create(td_memory *account, uint32_t device) {
+  td_queue *queue = malloc(sizeof *queue);
+  if (!queue) return NULL;
+  *queue = (td_queue){1, account, device};
+  td_memory_charge(account, TD_RECORDS, sizeof *queue);
+  return queue;
+}
+
 void td_queue_release(td_queue *queue) {
   if (--queue->references) return;
   while (queue->in.first) td_entry_free(td_entry_remove(&queue->in, queue->in.first));
   while (queue->out.first) td_entry_free(td_entry_remove(&queue->out, queue->out.first));
+  td_stored_file_release(queue->file);
   td_memory_refund(queue->account, TD_RECORDS, sizeof *queue);
   free(queue);
 }
@@ -155,10 +164,8 @@ td_status td_port_attach(td_client *client, int64_t channel, td_queue *queue) {
 
 td_status td_port_find(td_request *request, int64_t channel, td_port **port) {
   if ((*port = find_port(request->client, request->device, channel))) return NULL;
-  td_queue *queue = malloc(sizeof *queue);
+  td_queue *queue = td_queue_create(td_client_account(request->client), request->device);
   if (!queue) return td_out_of_memory();
-  *queue = (td_queue){1, td_client_account(request->client), request->device};
-  td_memory_charge(queue->account, TD_RECORDS, sizeof *queue);
   td_status status = td_port_attach(request->client, channel, queue);
   td_queue_release(queue);
   *port = find_port(request->client, request->device, channel);

@@ -37,6 +37,9 @@ typedef struct td_queue {
   bool is_closed;
   td_outfeed_reader *readers;  // Those that wait.
   uint64_t lent_cost;          // Of the entries that the others have.
+  uint64_t stored_number;      // Random, once it has been published.
+  td_stored_file *file;        // Has its entries, from a start of the server until it is first used.
+  bool is_saved;               // At a stop.
 } td_queue;
 
 typedef struct td_port {
@@ -56,6 +59,8 @@ TD_MUST_USE td_status td_port_attach(td_client *client, int64_t channel, td_queu
 // Every request of the client on the device must have been finished. Queues that others use keep their entries,
 // and get back those that were lent.
 void td_ports_close(td_client *client, uint32_t device);
+// NULL if there is no memory.
+td_queue *td_queue_create(td_memory *account, uint32_t device);
 void td_queue_release(td_queue *queue);
 
 TD_MUST_USE td_status td_entry_append(td_entry_list *list, uint64_t data_bytes, td_entry **added);

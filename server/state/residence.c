@@ -10,6 +10,7 @@
 #include "core/base/limits.h"
 #include "devices/host/memory.h"
 #include "devices/host/resident.h"
+#include "devices/remote/protocol.h"
 #include "devices/remote/remote.h"
 #include "server/base/machine.h"
 #include "server/compile/compiler.h"
@@ -60,8 +61,10 @@ static void measure(td_residence *self, bool may_fall) {
   // Padding and programs' constants lie in pieces, but are charged with the heap.
   int64_t on_heap =
       read_resident(self) - (int64_t)pieces.resident + TD_MAX((int64_t)pieces.needed - (int64_t)host->in_pieces, 0);
-  self->excess =
-      TD_HAS_SHADOW_MEMORY ? 0 : on_heap - charged_on_heap + (int64_t)survey_guests(self).small_bytes - self->allowance;
+  // The rings that it shares with executors are within their allowances.
+  guests all = survey_guests(self);
+  int64_t allowance = self->allowance + (int64_t)(all.count * td_remote_shared_bytes(TD_HOST_RING_BYTES));
+  self->excess = TD_HAS_SHADOW_MEMORY ? 0 : on_heap - charged_on_heap + (int64_t)all.small_bytes - allowance;
   self->least_excess = TD_MIN(self->least_excess, self->excess);
   self->own_stranded = (uint64_t)TD_MAX(self->excess, may_fall ? 0 : (int64_t)self->own_stranded);
   host->stranded = self->own_stranded + self->guests_stranded;

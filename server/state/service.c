@@ -5,7 +5,6 @@
 
 static void start_arrays(td_service *service, size_t most_images) {
   td_arrays *arrays = &service->arrays;
-  service->store.loop = service->loop;
   *arrays = (td_arrays){{td_evict}, &service->store, service->loop, service->places, .most_images = most_images};
   for (uint32_t i = 0; i < service->device_count; i++) {
     td_place *place = &service->places[i];
@@ -26,6 +25,7 @@ td_status td_service_start(td_service *service) {
   td_connection_limits limits = td_limit_connections(options->max_connections, options->compile_workers);
   service->most_strangers = limits.strangers;
   start_arrays(service, limits.images);
+  TD_TRY(td_store_open(&service->store, service->loop, options));
   return td_residence_start(&service->residence, &service->memories[0], service->compiler,
                             &service->hardware[service->device_count - TD_HOST_DEVICES]);
 }

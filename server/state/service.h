@@ -47,7 +47,10 @@ typedef struct td_service {
   td_log_budget stranger_log_budget;
   struct td_name *names;  // Everybody's, oldest first.
   uint64_t names_ever;
+  bool is_changing_names;     // On the disk.
+  td_waiters awaiting_names;  // For that to end, or for one to be opened.
   td_store store;
+  struct td_stored_file *unreadable_files;  // Found at the start.
   td_arrays arrays;
   td_waiters awaiting_moves;
 

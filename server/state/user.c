@@ -1,7 +1,10 @@
 #include "server/state/user.h"
 
+#include <errno.h>
+#include <pwd.h>
 #include <stdlib.h>
 #include <string.h>
+#include <unistd.h>
 
 #include "server/arrays/block.h"
 
@@ -11,10 +14,34 @@ td_user *td_user_find(const td_service *service, const char *name) {
   return user;
 }
 
+// A uid that has no name, or too long a one, goes by its number. The system may have to ask another host, so it is not
+// asked about a user who is known.
+td_status td_user_name_of(const td_service *service, uid_t uid, td_user_name *name) {
+  for (const td_user *user = service->users; user; user = user->hh.next) {
+    if (!user->has_uid || user->uid != uid) continue;
+    *name = user->name;
+    return NULL;
+  }
+  struct passwd entry, *found = NULL;
+  char texts[16 << 10];
+  int error = getpwuid_r(uid, &entry, texts, sizeof texts, &found);
+  if (error && error != ENOENT) return td_error(TD_UNAVAILABLE, "cannot look up the uid %u: %s", uid, strerror(error));
+  if (!found || snprintf(name->text, sizeof name->text, "%s", found->pw_name) >= (int)sizeof name->text) {
+    snprintf(name->text, sizeof name->text, "%u", uid);
+  }
+  return NULL;
+}
+
 // By default a guest leaves a quarter to the others.
 static uint64_t limit_in(const td_memory *whole, uint64_t given, bool owns_server) {
   if (given) return TD_MIN(given, whole->limit);
   return owns_server ? whole->limit : whole->limit / 4 * 3;
+}
+
+// By default a guest gets a quarter of the disk.
+static uint64_t default_disk_limit(const td_service *service, bool owns_server) {
+  if (service->options->user_disk_limit) return service->options->user_disk_limit;
+  return owns_server || !service->store.capacity ? UINT64_MAX : service->store.capacity / 4;
 }
 
 // A limit may now be below what the user holds. That takes nothing away, but nothing more fits.
@@ -26,6 +53,7 @@ static void apply_settings(td_service *service, td_user *user, const td_settings
     user->accounts[i].limit = limit_in(&service->memories[i], i ? gpu : host, user->owns_server);
     service->memories[i].has_changed = true;
   }
+  user->disk_limit = td_setting_or(settings, TD_SET_DISK, default_disk_limit(service, user->owns_server));
   user->share = (uint32_t)td_setting_or(settings, TD_SET_SHARE, TD_DEFAULT_SHARE);
 }
 
@@ -69,8 +97,11 @@ static td_status open_places(td_service *service, td_user *user) {
   return NULL;
 }
 
-td_status td_user_get(td_service *service, const char *name, bool owns_server, td_user **found) {
+td_status td_user_get(td_service *service, const char *name, td_user **found) {
   if ((*found = td_user_find(service, name))) return NULL;
+  td_user_name own;
+  TD_TRY(td_user_name_of(service, geteuid(), &own));
+  bool owns_server = strcmp(own.text, name) == 0;
   td_user *user = calloc(1, sizeof *user);
   if (!user) return td_out_of_memory();
   snprintf(user->name.text, sizeof user->name.text, "%s", name);

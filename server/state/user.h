@@ -4,6 +4,7 @@
 #include "server/base/table.h"
 #include "server/base/usage.h"
 #include "server/state/service.h"
+#include "server/store/file.h"
 
 // Lines of these kinds are limited apart, so that a flood of one hides none of another.
 typedef enum td_topic { TD_TOPIC_VISITS, TD_TOPIC_WORK, TD_TOPIC_CHANGES, TD_TOPIC_FAILURES, TD_TOPIC_FAULTS } td_topic;
@@ -21,6 +22,7 @@ typedef struct td_user {
   td_place places[TD_MAX_DEVICES];
   td_executor executors[TD_MAX_DEVICES];  // Zero for the server's own user.
   struct td_name *names;
+  uint64_t disk_used, disk_limit;  // The limit is UINT64_MAX if there is none.
   td_log_budget log_budgets[TD_TOPIC_COUNT];
   // What it has used since the ledger last looked, and what it then held on the host and on the GPUs.
   double figures[TD_FIGURE_COUNT];
@@ -29,10 +31,15 @@ typedef struct td_user {
   UT_hash_handle hh;
 } td_user;
 
+static inline td_file_owner td_user_as_owner(td_user *user) {
+  return (td_file_owner){&user->disk_used, &user->accounts[0]};
+}
+
 // NULL if the server has not met the user, or has forgotten.
 td_user *td_user_find(const td_service *service, const char *name);
-// Makes the user if need be. `owns_server` lifts the default limits on its memory.
-TD_MUST_USE td_status td_user_get(td_service *service, const char *name, bool owns_server, td_user **user);
+TD_MUST_USE td_status td_user_name_of(const td_service *service, uid_t uid, td_user_name *name);
+// Makes the user if need be.
+TD_MUST_USE td_status td_user_get(td_service *service, const char *name, td_user **user);
 // Reads the config file again, and gives each user its new limits. A bad file is logged, and changes nothing.
 void td_users_reconfigure(td_service *service);
 // Tells of the lines that have been left out, and forgets the users of whom nothing is left. Returns whether it

@@ -22,14 +22,22 @@ static td_path aside_of(const td_stored_file *file) {
 td_stored_file *td_stored_file_create(td_store *store, td_file_owner owner, td_file_name name, uint64_t bytes) {
   td_stored_file *file = malloc(sizeof *file);
   if (!file) return NULL;
-  *file = (td_stored_file){
-      .references = 1, .store = store, .owner = owner, .name = name, .number = ++store->files_ever, .bytes = bytes};
-  store->bytes += bytes;
-  if (owner.account) {
-    *owner.disk_used += bytes;
-    td_memory_charge(owner.account, TD_OVERHEAD, sizeof *file);
-  }
+  *file = (td_stored_file){.references = 1, .store = store, .name = name, .number = ++store->files_ever};
+  td_stored_file_resize(file, bytes);
+  if (owner.account) td_stored_file_set_owner(file, owner);
   return file;
+}
+
+void td_stored_file_set_owner(td_stored_file *file, td_file_owner owner) {
+  file->owner = owner;
+  *owner.disk_used += file->bytes;
+  td_memory_charge(owner.account, TD_OVERHEAD, sizeof *file);
+}
+
+void td_stored_file_resize(td_stored_file *file, uint64_t bytes) {
+  file->store->bytes += bytes - file->bytes;
+  if (file->owner.account) *file->owner.disk_used += bytes - file->bytes;
+  file->bytes = bytes;
 }
 
 td_stored_file *td_stored_file_retain(td_stored_file *file) {
@@ -38,11 +46,7 @@ td_stored_file *td_stored_file_retain(td_stored_file *file) {
 }
 
 static td_status remove_aside(td_disk_job *job) {
-  const td_stored_file *file = (td_stored_file *)job;
-  char name[sizeof file->name + 64];
-  snprintf(name, sizeof name, "%s.%lld-%" PRIu64 ".damaged", file->name.text, (long long)time(NULL), file->number);
-  if (file->is_damaged) rename(aside_of(file).text, td_path_in(file->store->folder, name).text);
-  if (!file->is_damaged) unlink(aside_of(file).text);
+  unlink(aside_of((td_stored_file *)job).text);
   return NULL;
 }
 
@@ -53,11 +57,9 @@ static void free_record(td_disk_job *job, td_status status) {
 
 void td_stored_file_release(td_stored_file *file) {
   if (!file || --file->references) return;
-  file->store->bytes -= file->bytes;
-  if (file->owner.account) {
-    *file->owner.disk_used -= file->bytes;
-    td_memory_refund(file->owner.account, TD_OVERHEAD, sizeof *file);
-  }
+  td_stored_file_resize(file, 0);
+  if (file->owner.account) td_memory_refund(file->owner.account, TD_OVERHEAD, sizeof *file);
+  td_status_free(file->failure);
   if (file->is_in_place) {
     free(file);
     return;
@@ -66,10 +68,32 @@ void td_stored_file_release(td_stored_file *file) {
   td_store_start_job(file->store, &file->removal);
 }
 
-void td_stored_file_note(td_stored_file *file, td_status failure) {
-  if (td_status_code(failure) != TD_DATA_LOSS || file->is_damaged) return;
-  file->is_damaged = true;
-  TD_LOG(TD_ERROR, "damage", TD_LOG_TEXT("file", place_of(file).text), TD_LOG_STATUS(failure));
+static td_status set_aside(td_disk_job *job) {
+  return td_stored_file_swap((td_stored_file *)job, NULL, false);
+}
+
+static void on_set_aside(td_disk_job *job, td_status status) {
+  td_stored_file *file = (td_stored_file *)job;
+  file->is_in_place = status != NULL;
+  if (status) TD_LOG(TD_ERROR, "store", TD_LOG_TEXT("file", place_of(file).text), TD_LOG_STATUS(status));
+  td_status_free(status);
+  td_stored_file_release(file);
+}
+
+void td_stored_file_discard(td_stored_file *file) {
+  file->removal = (td_disk_job){set_aside, on_set_aside};
+  td_store_start_job(file->store, &file->removal);
+}
+
+void td_stored_file_fail(td_stored_file *file, td_status status) {
+  if (file->failure) return;
+  file->failure = td_status_clone(status);
+  file->store->damaged_files++;
+  TD_LOG(TD_ERROR, "damage", TD_LOG_TEXT("file", place_of(file).text), TD_LOG_STATUS(status));
+}
+
+void td_stored_file_note(td_stored_file *file, td_status status) {
+  if (td_status_code(status) == TD_DATA_LOSS) td_stored_file_fail(file, status);
 }
 
 // ---- Reading ----
@@ -144,7 +168,15 @@ td_status td_stored_file_sync(const td_stored_file *file) {
   return sync_path(aside_of(file).text);
 }
 
-td_status td_stored_file_swap(const td_stored_file *old, const td_stored_file *added) {
+static td_status keep_damaged(const td_stored_file *file) {
+  char name[sizeof file->name + 64];
+  snprintf(name, sizeof name, "%s.%lld-%" PRIu64 ".damaged", file->name.text, (long long)time(NULL), file->number);
+  bool is_kept = link(place_of(file).text, td_path_in(file->store->folder, name).text) == 0;
+  return is_kept || errno == ENOENT ? NULL : cannot_write();
+}
+
+td_status td_stored_file_swap(const td_stored_file *old, const td_stored_file *added, bool keeps_old) {
+  if (keeps_old) TD_TRY(keep_damaged(old));
   const td_stored_file *either = old ? old : added;
   td_path place = place_of(either), aside = aside_of(either);
   // The operator may have taken the old one away.

@@ -5,9 +5,6 @@
 #include "server/base/memory.h"
 #include "server/store/store.h"
 
-// The folder of the files that are aside, within the data folder. The server empties it when it starts.
-#define TD_ASIDE_FOLDER "aside"
-
 typedef struct td_file_name {
   char text[128];
 } td_file_name;
@@ -26,7 +23,7 @@ typedef struct td_stored_file {
   td_file_name name;
   uint64_t number, bytes;
   bool is_in_place;
-  bool is_damaged;  // So it is never deleted.
+  td_status failure;  // Why it cannot be used. It is then kept when its name is replaced or removed.
   struct td_stored_file *next;
 } td_stored_file;
 
@@ -35,8 +32,14 @@ td_stored_file *td_stored_file_create(td_store *store, td_file_owner owner, td_f
 td_stored_file *td_stored_file_retain(td_stored_file *file);
 // Accepts NULL.
 void td_stored_file_release(td_stored_file *file);
-// Notes and logs the damage, if that is what `failure` tells of.
-void td_stored_file_note(td_stored_file *file, td_status failure);
+// Takes it from its place, in the background, and releases it.
+void td_stored_file_discard(td_stored_file *file);
+// For one that has no owner yet.
+void td_stored_file_set_owner(td_stored_file *file, td_file_owner owner);
+void td_stored_file_resize(td_stored_file *file, uint64_t bytes);
+// Logs a copy of the status and keeps it as the `failure`. The second does so only if the status tells of damage.
+void td_stored_file_fail(td_stored_file *file, td_status status);
+void td_stored_file_note(td_stored_file *file, td_status status);
 
 // ---- For any thread ----
 
@@ -49,5 +52,6 @@ TD_MUST_USE td_status td_stored_file_read(const td_stored_file *file, int descri
 TD_MUST_USE td_status td_stored_file_write(const td_stored_file *file, uint64_t offset, td_bytes bytes);
 TD_MUST_USE td_status td_stored_file_sync(const td_stored_file *file);
 // Puts `added` in the place of `old`, which has the same name, in one step that outlasts a power cut. Either may be
-// NULL. If it fails, nothing has changed. Otherwise the caller sets their `is_in_place`.
-TD_MUST_USE td_status td_stored_file_swap(const td_stored_file *old, const td_stored_file *added);
+// NULL. If it fails, nothing has changed. Otherwise the caller sets their `is_in_place`. With `keeps_old`, that
+// one stays in the folder under a name that ends in ".damaged".
+TD_MUST_USE td_status td_stored_file_swap(const td_stored_file *old, const td_stored_file *added, bool keeps_old);

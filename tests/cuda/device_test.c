@@ -93,7 +93,7 @@ START_TEST(a_guests_name_and_its_handles_outlast_a_fault) {
   uint32_t gpu = device_called("cuda");
   td_session *alice = open_as("alice");
   td_handle published = upload_ramp(alice, gpu, 100), lost = upload_ramp(alice, gpu, 100), found = 0;
-  ASSERT_OK(td_publish(alice, "w", published, &(td_publish_options){.shared = true}));
+  ASSERT_OK(td_publish(alice, "w", published, &(td_publish_options){.shared = true, .memory_only = _i}));
   ASSERT_OK(td_lookup(session, "alice:w", &found, NULL));
   td_handle program = compile(alice, gpu, scale_program(100, 3, "x"));
   expect_ramp(alice, start_run(alice, gpu, program, lost, NULL), 100, 3);
@@ -206,6 +206,52 @@ START_TEST(the_quota_counts_arrays_and_runs) {
   expect_ramp(session, upload_ramp(session, device_called("cpu"), SIZE), SIZE, 1);
   td_release(session, ramp);
   run_scale(session, gpu, SIZE, 3, "x");  // In place.
+}
+END_TEST
+
+// The card holds one of these arrays, and alice's part of the host two.
+START_TEST(idle_arrays_are_parked_as_far_as_the_host_has_room) {
+  enum { SIZE = 700000, HELD = 3 };
+  start_team_server(FLAGS("--user-gpu-memory-limit", "4M", "--user-memory-limit", "7M"));
+  uint32_t gpu = device_called("cuda");
+  td_session *alice = open_as("alice");
+  td_handle ramps[HELD], program = compile(alice, gpu, scale_program(SIZE, 3, "x")), pair = 0;
+  for (int i = 0; i < HELD; i++) ASSERT_OK(td_wait(alice, ramps[i] = upload_ramp(alice, gpu, SIZE), NULL));
+  ASSERT_FAILS(td_wait(alice, upload_ramp(alice, gpu, SIZE), NULL), TD_RESOURCE_EXHAUSTED, "cuda:0 memory");
+
+  // Reading moves nothing, even if the value lies in both memories and would not fit on the card.
+  td_literal *read = NULL;
+  ASSERT_OK(td_construct_tuple(alice, gpu, TD_HANDLES(ramps[2], ramps[0], ramps[2]), &pair));
+  ASSERT_OK(td_download(alice, pair, &read, NULL));
+  int right = 0;
+  while (right < 3 * SIZE && ((int32_t *)read->leaves[right / SIZE])[right % SIZE] == right % SIZE) right++;
+  ck_assert_int_eq(right, 3 * SIZE);
+  td_literal_free(read);
+  td_release(alice, pair);
+
+  // Each run fits only in place.
+  td_release(alice, ramps[2]);
+  for (int i = 0; i < 4; i++) {
+    ASSERT_OK(td_execute(alice, program, TD_HANDLES(ramps[i % 2]), &(td_execute_options){gpu, .donate = true},
+                         &ramps[i % 2], NULL));
+  }
+  for (int i = 0; i < 2; i++) expect_ramp(alice, ramps[i], SIZE, 9);
+  td_disconnect(alice);
+}
+END_TEST
+
+START_TEST(a_parked_array_outlasts_a_fault_and_a_failed_fetch) {
+  enum { SIZE = 700000 };
+  uint32_t gpu = start_on_gpu(FLAGS("--gpu-memory-limit", "7M"));
+  td_handle program = compile(session, gpu, scale_program(SIZE, 3, "x")), ramps[3];
+  for (int i = 0; i < 3; i++) expect_ramp(session, ramps[i] = upload_ramp(session, gpu, SIZE), SIZE, 1);
+  ck_assert_int_eq(kill(gpu_worker(), SIGKILL), 0);
+  AWAIT(strstr(server_log(), "error fault"));
+  ASSERT_FAILS(download_error(session, ramps[2]), TD_ABORTED, "died");
+  run_scale(session, gpu, 100, 3, "x");
+  inject("cudaMemcpyAsync");
+  ASSERT_FAILS(td_wait(session, start_run(session, gpu, program, ramps[0], NULL), NULL), TD_ABORTED, "cuda:0 failed");
+  expect_ramp(session, start_run(session, gpu, program, ramps[0], NULL), SIZE, 3);
 }
 END_TEST
 
@@ -366,6 +412,7 @@ Suite *td_test_suite(void) {
   tcase_add_test(tests, signals_to_the_whole_job_leave_the_worker_alone);
   tcase_add_test(tests, the_worker_ends_by_itself_when_the_server_dies);
   tcase_add_test(tests, the_quota_counts_arrays_and_runs);
+  tcase_add_test(tests, idle_arrays_are_parked_as_far_as_the_host_has_room);
   tcase_add_loop_test(tests, a_runaway_holds_up_nobody_and_can_be_cancelled, 0, 2);
   tcase_add_test(tests, a_users_streams_take_turns_and_can_be_cancelled_while_they_wait);
   tcase_add_test(tests, a_published_array_outlives_its_publisher_and_is_never_written);
@@ -376,9 +423,10 @@ Suite *td_test_suite(void) {
   tcase_add_test(tests, a_program_runs_on_every_gpu);
   tcase_add_test(tests, users_get_equal_shares_whatever_their_connections);
   tcase_add_test(tests, a_sticky_fault_fails_that_gpus_handles_and_nothing_else);
-  tcase_add_test(tests, a_guests_name_and_its_handles_outlast_a_fault);
+  tcase_add_loop_test(tests, a_guests_name_and_its_handles_outlast_a_fault, 0, 2);
   tcase_add_test(tests, a_gpu_that_cannot_restart_is_reported_until_it_can);
   tcase_add_loop_test(tests, a_call_that_fails_costs_one_request, 0, 4);
+  tcase_add_test(tests, a_parked_array_outlasts_a_fault_and_a_failed_fetch);
   tcase_add_test(tests, a_card_that_others_have_filled_refuses_the_array);
   tcase_add_test(tests, ptx_that_the_driver_refuses_comes_with_its_compilers_words);
   tcase_add_test(tests, a_server_that_stops_lets_its_worker_finish);

@@ -4,7 +4,6 @@
 #include <unistd.h>
 
 #include "core/base/types.h"
-#include "core/wire/address.h"
 
 bool is_simulated(void) {
   return getenv("TENSORD_SIM_DEVICES") != NULL;
@@ -14,10 +13,6 @@ uint32_t device_called(const char *name) {
   uint32_t device = 0;
   ASSERT_OK(td_find_device(session, name, &device));
   return device;
-}
-
-static const char *metrics_address(void) {
-  return td_arena_printf(&arena, "unix:%s", path_of("metrics"));
 }
 
 uint32_t start_on_gpu(const char *const *flags) {
@@ -72,22 +67,6 @@ size_t visits(const char *place) {
 
 void forget_visits(void) {
   write_file(path_of("trace"), "");
-}
-
-static uint64_t metric(const char *sample) {
-  static const char request[] = "GET /metrics HTTP/1.0\r\n\r\n";
-  static char page[1 << 16];
-  td_address address;
-  ASSERT_OK(td_address_parse(metrics_address(), &address));
-  int peer = socket(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0);
-  ck_assert_int_eq(connect(peer, (const struct sockaddr *)&address.local, sizeof address.local), 0);
-  ck_assert_int_eq(write(peer, request, strlen(request)), strlen(request));
-  ssize_t size = recv(peer, page, sizeof page - 1, MSG_WAITALL);
-  page[TD_MAX(size, 0)] = '\0';
-  close(peer);
-  const char *line = strstr(page, sample);
-  ck_assert_msg(line, "/metrics lacks %s", sample);
-  return strtoull(line + strlen(sample), NULL, 10);
 }
 
 uint64_t library_calls(const char *library, const char *outcome) {

@@ -10,6 +10,11 @@ foreach name : ['device', 'executors', 'graphs', 'kernels', 'routes', 'routines'
     workdir: meson.project_build_root(), timeout: 600)
 endforeach
 
+test('rotation', executable('rotation_test', '../server/rotation_test.c', link_with: gpu_harness,
+    dependencies: [test_main, client], c_args: '-DMEMORY_FLAG="--gpu-memory-limit"'),
+  suite: 'cuda', env: simulator_environment, depends: [tensord, tensord_cuda, simulator],
+  workdir: meson.project_build_root(), timeout: 600)
+
 test('differential', differential_fuzzer, args: ['--cuda', '--count', '200'],
   suite: 'cuda', env: simulator_environment + {'TENSORD_SIM_PTXAS': ''}, depends: [tensord_cuda, simulator],
   timeout: 600)

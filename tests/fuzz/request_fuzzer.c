@@ -40,6 +40,7 @@ static void *serve(void *context) {
                    "--listen",
                    address,
                    "--no-cache-dir",
+                   "--no-data-dir",
                    "--threads",
                    "2",
                    "--memory-limit",

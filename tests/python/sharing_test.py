@@ -153,6 +153,22 @@ def test_one_copy_outlives_its_publisher_and_cannot_be_changed(python: Callable[
     assert tensord.lookup("small")[0] == 1
 
 
+def test_a_tree_outlasts_its_server_unless_it_is_in_memory_only(python: Callable[..., str], tmp_path: Path) -> None:
+    publishing = """
+        import tensord
+        tensord.publish("kept", {"z": [np.arange(3), None], "a": (jnp.ones(2, jnp.int4),)})
+        tensord.publish("passing", 1, memory_only=True)
+    """
+    finding = """
+        import pytest, tensord
+        pytest.raises(tensord.Error, tensord.lookup, "passing")
+        print(jax.tree.map(lambda leaf: f"{leaf.dtype}{leaf.tolist()}", tensord.lookup("kept")))
+    """
+    for script, printed in (publishing, ""), (finding, "{'a': ('int4[1, 1]',), 'z': ['int64[0, 1, 2]', None]}"):
+        with tensord.private_server("--data-dir", str(tmp_path / "data")) as address:
+            assert python(script, TENSORD_SERVER=address) == printed
+
+
 def test_an_array_of_an_earlier_connection_is_published_as_itself(python: Callable[..., str]) -> None:
     script = """
         import jax.extend, tensord

@@ -70,10 +70,13 @@ START_TEST(a_lowered_limit_refuses_more_and_loses_nothing) {
   start_with("");
   td_session *alice = open_as("alice");
   td_handle held = upload_ramp(alice, CPU, SIZE);
-  ASSERT_OK(td_publish(alice, "kept", held, NULL));
+  ASSERT_OK(td_publish(alice, "kept", held, &(td_publish_options){.memory_only = _i}));
   write_config("[user alice]\nmemory = 1M\n");
   reload();
-  ASSERT_FAILS(td_wait(alice, upload_ramp(alice, CPU, 1000), NULL), TD_RESOURCE_EXHAUSTED, "alice's limit of 1");
+  // If the name is stored, it leaves the memory instead.
+  td_status refusal = td_wait(alice, upload_ramp(alice, CPU, 1000), NULL);
+  if (_i) ASSERT_FAILS(refusal, TD_RESOURCE_EXHAUSTED, "alice's limit of 1");
+  if (!_i) ASSERT_OK(refusal);
   expect_ramp(alice, held, SIZE, 1);
   td_session *later = open_as("alice");
   td_handle found = 0;
@@ -201,7 +204,7 @@ Suite *td_test_suite(void) {
   Suite *suite = suite_create("config");
   TCase *tests = add_case(suite, "config");
   tcase_add_test(tests, each_key_comes_from_the_nearest_section);
-  tcase_add_test(tests, a_lowered_limit_refuses_more_and_loses_nothing);
+  tcase_add_loop_test(tests, a_lowered_limit_refuses_more_and_loses_nothing, 0, 2);
   tcase_add_test(tests, a_bad_file_is_refused_with_its_line);
   tcase_add_test(tests, the_default_file_may_come_and_go);
   tcase_add_test(tests, only_its_owner_and_operators_see_a_job_or_end_its_user);

@@ -48,7 +48,8 @@ START_TEST(shared_weights_are_mapped_once_and_read_only) {
   td_handle weights = upload_ramp(guests[0], CPU, SIZE);
   ASSERT_OK(td_publish(guests[0], "w", weights, &(td_publish_options){.shared = true}));
   td_release(guests[0], weights);
-  for (int i = 0; i < 2; i++) {
+  // Until another user wants them, the publisher keeps its own.
+  for (int i = 1; i >= 0; i--) {
     td_handle result = 0, program = compile(guests[i], CPU, scale_program(SIZE, 3, "x"));
     ASSERT_OK(td_lookup(guests[i], "alice:w", &weights, NULL));
     ASSERT_OK(

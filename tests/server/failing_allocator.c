@@ -1,20 +1,12 @@
 // Linked into a tensord whose allocations a test can fail, through a file that both map.
-#include <fcntl.h>
-#include <stdlib.h>
-#include <sys/mman.h>
-#include <unistd.h>
-
 #include "tests/server/failing_allocator.h"
+
+#include "tests/server/plan_file.h"
 
 static allocation_plan *plan;
 
 __attribute__((constructor)) static void map_plan(void) {
-  const char *path = getenv(ALLOCATION_PLAN_VARIABLE);
-  if (!path) return;
-  int file = open(path, O_RDWR);
-  plan = mmap(NULL, sizeof *plan, PROT_READ | PROT_WRITE, MAP_SHARED, file, 0);
-  close(file);
-  unsetenv(ALLOCATION_PLAN_VARIABLE);  // Compile workers do not take part.
+  plan = take_plan(ALLOCATION_PLAN_VARIABLE, sizeof *plan);
 }
 
 static bool may_allocate(void) {

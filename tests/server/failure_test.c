@@ -1,14 +1,13 @@
 // One job, upset at each point in turn. The server must give the right answer or an error, and come to hold nothing.
 // That its accounts balance and that it has leaked nothing is seen when it exits.
-#include <fcntl.h>
 #include <limits.h>
 #include <stdlib.h>
-#include <sys/mman.h>
 #include <sys/socket.h>
 #include <unistd.h>
 
 #include "tests/server/failing_allocator.h"
 #include "tests/server/peer.h"
+#include "tests/server/plan_file.h"
 #include "tests/support/job.h"
 
 static void await_nothing_held(void) {
@@ -44,13 +43,10 @@ static bool read_answers(int peer, size_t count, bool may_give_up) {
 }
 
 static allocation_plan *start_failing_server(void) {
-  int file = open(path_of("plan"), O_RDWR | O_CREAT | O_CLOEXEC, 0600);
-  ck_assert_int_eq(ftruncate(file, sizeof(allocation_plan)), 0);
-  allocation_plan *plan = mmap(NULL, sizeof *plan, PROT_READ | PROT_WRITE, MAP_SHARED, file, 0);
-  close(file);
-  setenv(ALLOCATION_PLAN_VARIABLE, path_of("plan"), 1);
+  allocation_plan *plan = offer_plan(ALLOCATION_PLAN_VARIABLE, path_of("plan"), sizeof *plan);
   server_program = FAILING_TENSORD;
-  start_server(FLAGS("--cache-limit", "0", "--cache-dir", path_of("cache"), "--compile-workers", "1"));
+  start_server(FLAGS("--cache-limit", "0", "--cache-dir", path_of("cache"), "--compile-workers", "1", "--data-dir",
+                     path_of("data")));
   return plan;
 }
 
@@ -95,7 +91,7 @@ START_TEST(a_connection_that_finds_no_memory_costs_nothing) {
 
 // After each frame, each request before it is cancelled, or with 0 the device is reset.
 START_TEST(each_request_is_cancelled_at_each_step) {
-  start_server(NULL);
+  start_server(FLAGS("--data-dir", path_of("data")));
   job_frames job = make_job(&arena, _i);
   size_t results = 0, tries = 0;
   for (size_t step = 1; step <= JOB_DOWNLOAD_ID + 1; step++) {

@@ -2,12 +2,16 @@
 
 #include <fcntl.h>
 #include <ftw.h>
+#include <glob.h>
+#include <sched.h>
 #include <signal.h>
 #include <stdlib.h>
 #include <sys/fsuid.h>
 #include <sys/prctl.h>
 #include <sys/wait.h>
 #include <unistd.h>
+
+#include "core/wire/address.h"
 
 td_arena arena;
 pid_t server_pid;
@@ -37,6 +41,25 @@ const char *read_file(const char *path) {
   for (size_t size; file && (size = fread(piece, 1, sizeof piece, file));) td_text_append(&arena, &text, piece, size);
   if (file) fclose(file);
   return text.count ? text.items : "";
+}
+
+size_t count_files(const char *pattern) {
+  glob_t found;
+  size_t count = glob(path_of(pattern), 0, NULL, &found) == 0 ? found.gl_pathc : 0;
+  globfree(&found);
+  return count;
+}
+
+static bool write_setting(const char *path, const char *format, unsigned id) {
+  FILE *file = fopen(path, "we");
+  return file && fprintf(file, format, id) > 0 && fclose(file) == 0;
+}
+
+bool become_root_of_own(int namespace) {
+  unsigned user = geteuid(), group = getegid();
+  return unshare(namespace) == 0 ||
+         (unshare(CLONE_NEWUSER | namespace) == 0 && write_setting("/proc/self/uid_map", "0 %u 1", user) &&
+          write_setting("/proc/self/setgroups", "deny%.0u", 0) && write_setting("/proc/self/gid_map", "0 %u 1", group));
 }
 
 // ---- The process ----
@@ -170,6 +193,26 @@ bool maps_read_only(pid_t pid, const char *words) {
   return line && strncmp(strchr(line, ' '), " r--s", 5) == 0;
 }
 
+const char *metrics_address(void) {
+  return td_arena_printf(&arena, "unix:%s", path_of("metrics"));
+}
+
+uint64_t metric(const char *sample) {
+  static const char request[] = "GET /metrics HTTP/1.0\r\n\r\n";
+  static char page[1 << 16];
+  td_address address;
+  ASSERT_OK(td_address_parse(metrics_address(), &address));
+  int peer = socket(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0);
+  ck_assert_int_eq(connect(peer, (const struct sockaddr *)&address.local, sizeof address.local), 0);
+  ck_assert_int_eq(write(peer, request, strlen(request)), strlen(request));
+  ssize_t size = recv(peer, page, sizeof page - 1, MSG_WAITALL);
+  page[TD_MAX(size, 0)] = '\0';
+  close(peer);
+  const char *line = strstr(page, sample);
+  ck_assert_msg(line, "/metrics lacks %s", sample);
+  return strtoull(line + strlen(sample), NULL, 10);
+}
+
 pid_t first_worker(void) {
   return (pid_t)strtol(read_file(td_arena_printf(&arena, "/proc/%d/task/%d/children", server_pid, server_pid)), NULL,
                        10);
@@ -288,6 +331,12 @@ void expect_ramp(td_session *owner, td_handle value, int size, int factor) {
   int right = 0;
   while (right < size && numbers[right] == (uint32_t)right * (uint32_t)factor) right++;
   ck_assert_int_eq(right, size);
+}
+
+td_handle look_up(td_session *asker, const char *name) {
+  td_handle value = 0;
+  ASSERT_OK(td_lookup(asker, name, &value, NULL));
+  return value;
 }
 
 bool run_scale(td_session *owner, uint32_t device, int size, int factor, const char *name) {

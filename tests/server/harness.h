@@ -14,6 +14,10 @@ extern td_arena arena;
 const char *path_of(const char *name);
 void write_file(const char *path, const char *text);
 const char *read_file(const char *path);
+// Those in the test's folder that match.
+size_t count_files(const char *pattern);
+// Enters a new namespace of this kind, such as CLONE_NEWNET. False if the system does not allow that.
+bool become_root_of_own(int namespace);
 
 // Fails unless the condition soon holds.
 #define AWAIT(condition)                                       \
@@ -39,6 +43,9 @@ void restart_server(int signal_number);
 // The two halves of that.
 void end_server(int signal_number);
 void start_server_again(void);
+// For --metrics-listen. `sample` is a name with its labels.
+const char *metrics_address(void);
+uint64_t metric(const char *sample);
 // Sets `session`.
 bool try_connecting(void);
 const char *server_address(void);
@@ -79,6 +86,7 @@ td_handle compile(td_session *owner, uint32_t device, const char *text);
 // 0, 1, 2 and so on.
 td_handle upload_ramp(td_session *owner, uint32_t device, int size);
 void expect_ramp(td_session *owner, td_handle value, int size, int factor);
+td_handle look_up(td_session *asker, const char *name);
 // Compiles, runs and checks a scale_program. Returns whether it was a cache hit.
 bool run_scale(td_session *owner, uint32_t device, int size, int factor, const char *name);
 td_future *start_endless(td_session *owner, uint32_t device, td_handle *result);

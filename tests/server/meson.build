@@ -2,7 +2,7 @@ server_harness = static_library('server_harness', 'harness.c', 'peer.c', depende
   c_args: '-DTENSORD="@0@"'.format(tensord.full_path()))
 
 foreach name : ['access', 'compile', 'credentials', 'identity', 'network', 'process', 'protocol', 'publish', 'ring',
-    'run', 'sharing', 'tuple', 'config', 'discovery', 'restart', 'usage']
+    'run', 'sharing', 'tuple', 'config', 'discovery', 'restart', 'store', 'usage']
   test(name, executable(name + '_test', name + '_test.c', link_with: server_harness,
       dependencies: [test_main, client, jansson]),
     suite: 'server', env: test_environment, depends: tensord, timeout: 600)
@@ -16,11 +16,19 @@ test('operation', executable('operation_test', 'operation_test.c', link_with: se
     dependencies: [test_main, client, server]),
   suite: 'server', env: test_environment, depends: tensord, timeout: 600)
 
-failing_tensord = executable('failing_tensord', 'failing_allocator.c', objects: tensord.extract_objects('main.c'),
-  dependencies: server, link_args: '-Wl,--build-id,--wrap=malloc,--wrap=calloc,--wrap=realloc,--wrap=aligned_alloc')
-test('failure', executable('failure_test', 'failure_test.c', '../support/job.c', link_with: server_harness,
-    dependencies: [test_main, client], c_args: '-DFAILING_TENSORD="@0@"'.format(failing_tensord.full_path())),
-  suite: 'server', env: test_environment, depends: [tensord, failing_tensord], timeout: 600)
+failing_tensord = executable('failing_tensord', 'failing_allocator.c', 'failing_disk.c',
+  objects: tensord.extract_objects('main.c'), dependencies: server,
+  link_args: ['-Wl,--build-id,--wrap=malloc,--wrap=calloc,--wrap=realloc,--wrap=aligned_alloc',
+    '-Wl,--wrap=pwrite64,--wrap=fsync,--wrap=link,--wrap=rename'])
+foreach name : ['crash', 'failure']
+  test(name, executable(name + '_test', name + '_test.c', '../support/job.c', link_with: server_harness,
+      dependencies: [test_main, client], c_args: '-DFAILING_TENSORD="@0@"'.format(failing_tensord.full_path())),
+    suite: 'server', env: test_environment, depends: [tensord, failing_tensord], timeout: 600)
+endforeach
+
+test('rotation', executable('rotation_test', 'rotation_test.c', link_with: server_harness,
+    dependencies: [test_main, client], c_args: '-DMEMORY_FLAG="--memory-limit"'),
+  suite: 'server', env: test_environment, depends: tensord, timeout: 600)
 
 lying_tensord = executable('lying_tensord', 'lying_child.c', objects: tensord.extract_objects('main.c'),
   dependencies: server, link_args: '-Wl,--build-id,--wrap=td_link_write')

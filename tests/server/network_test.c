@@ -17,18 +17,6 @@ static void run_program(const char *const *words) {
 }
 #define IP(...) run_program(FLAGS("ip", __VA_ARGS__))
 
-static bool write_setting(const char *path, const char *format, unsigned id) {
-  FILE *file = fopen(path, "we");
-  return file && fprintf(file, format, id) > 0 && fclose(file) == 0;
-}
-
-static bool become_root_of_own_network(void) {
-  unsigned user = geteuid(), group = getegid();
-  return unshare(CLONE_NEWNET) == 0 ||
-         (unshare(CLONE_NEWUSER | CLONE_NEWNET) == 0 && write_setting("/proc/self/uid_map", "0 %u 1", user) &&
-          write_setting("/proc/self/setgroups", "deny%.0u", 0) && write_setting("/proc/self/gid_map", "0 %u 1", group));
-}
-
 // Leaves the test on the client's host, and returns the server's address.
 static const char *start_two_hosts(void) {
   ck_assert_int_eq(unshare(CLONE_NEWNET), 0);
@@ -100,7 +88,7 @@ START_TEST(another_host_needs_tls_and_a_verified_certificate) {
 }
 
 Suite *td_test_suite(void) {
-  if (!become_root_of_own_network()) {
+  if (!become_root_of_own(CLONE_NEWNET)) {
     perror("skipped: cannot make a network namespace");
     exit(EXIT_SKIPPED);
   }

@@ -4,12 +4,6 @@
 #include "core/base/limits.h"
 #include "tests/server/peer.h"
 
-static td_handle look_up(td_session *asker, const char *name) {
-  td_handle value = 0;
-  ASSERT_OK(td_lookup(asker, name, &value, NULL));
-  return value;
-}
-
 static size_t count_names(td_session *asker) {
   td_published_list *list = NULL;
   ASSERT_OK(td_list_published(asker, &list));
@@ -96,7 +90,8 @@ START_TEST(wrong_names_and_kinds_are_refused) {
   ASSERT_FAILS(td_attach_queue(session, "w", 0, &queue), TD_INVALID_ARGUMENT, "not a queue");
   ASSERT_FAILS(td_lookup(session, "q", &value, NULL), TD_INVALID_ARGUMENT, "not a value");
   for (int i = 0; i < 4200; i++) {
-    ASSERT_OK(td_publish_queue(session, td_arena_printf(&arena, "%d", i), (td_feed_queue){CPU, 1}, NULL));
+    ASSERT_OK(td_publish_queue(session, td_arena_printf(&arena, "%d", i), (td_feed_queue){CPU, 1},
+                               &(td_publish_options){.memory_only = true}));
   }
   ck_assert_uint_eq(count_names(session), 4202);
 }
@@ -127,16 +122,16 @@ START_TEST(names_are_private_unless_shared) {
   td_disconnect(olga);
 }
 
-// With an executor for each guest, the large one becomes an image, in place of the copy that the publish has made.
+// With an executor for each guest, the arrays become an image, which takes the place of the publisher's copy.
 START_TEST(users_share_one_copy_of_large_arrays) {
   enum { SIZE = 1 << 20, COUNT = 5, BYTES = COUNT * SIZE * 4 };
   start_team_server(FLAGS("--memory-limit", "32M", "--user-memory-limit", "32M"));
   td_session *users[] = {open_as("alice"), open_as("bob"), open_session()};
   td_handle parts[COUNT], tuple = 0, result = 0;
-  td_session *publisher = users[_i];
+  td_session *publisher = users[1 + _i % 2];
   for (int i = 0; i < COUNT; i++) parts[i] = upload_ramp(publisher, CPU, SIZE);
   ASSERT_OK(td_construct_tuple(publisher, CPU, (td_handles){COUNT, parts}, &tuple));
-  ASSERT_OK(td_publish(publisher, "w", tuple, &(td_publish_options){.shared = true}));
+  ASSERT_OK(td_publish(publisher, "w", tuple, &(td_publish_options){.shared = true, .memory_only = _i / 2}));
   td_published_list *list = NULL;
   ASSERT_OK(td_list_published(session, &list));
   const char *name = td_arena_printf(&arena, "%s:w", list->items[0].user);
@@ -323,7 +318,7 @@ Suite *td_test_suite(void) {
   tcase_add_test(tests, donation_never_changes_what_was_published);
   tcase_add_test(tests, wrong_names_and_kinds_are_refused);
   tcase_add_test(tests, names_are_private_unless_shared);
-  tcase_add_loop_test(tests, users_share_one_copy_of_large_arrays, 1, 3);
+  tcase_add_loop_test(tests, users_share_one_copy_of_large_arrays, 0, 4);
   tcase_add_loop_test(tests, one_client_feeds_what_another_runs, 0, DEVICE_COUNT);
   tcase_add_loop_test(tests, an_entry_whose_reader_fails_stays_first_in_its_queue, 0, 3);
   tcase_add_loop_test(tests, others_are_served_between_one_clients_costly_requests, 0, 2);

@@ -15,7 +15,7 @@ START_TEST(a_users_limit_spans_its_connections_and_names) {
   ck_assert_uint_eq(td_list_devices(alice, &(size_t){0})->memory_limit, 12 * MIB);
   ck_assert_uint_eq(td_list_devices(session, &(size_t){0})->memory_limit, 16 * MIB);
   ASSERT_OK(try_upload(alice, 7 * MIB, &value));
-  ASSERT_OK(td_publish(alice, "w", value, NULL));
+  ASSERT_OK(td_publish(alice, "w", value, &(td_publish_options){.memory_only = true}));
   td_disconnect(alice);
   ASSERT_FAILS(try_upload(again, 6 * MIB, &value), TD_RESOURCE_EXHAUSTED, "are held of user alice's limit of 12.0 MiB");
   ASSERT_FAILS(outcome_of(hold_memory(again, 6 * MIB)), TD_RESOURCE_EXHAUSTED, "user alice's limit");

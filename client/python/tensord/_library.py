@@ -67,7 +67,7 @@ _SIGNATURES: dict[str, tuple[Any, ...]] = {
     "td_private_server_start": (_STATUS, POINTER(ServerOptions), POINTER(c_void_p)),
     "td_private_server_address": (c_char_p, c_void_p),
     "td_private_server_stop": (_STATUS, c_void_p),
-    "td_pjrt_publish": (_STATUS, c_char_p, c_int, POINTER(c_uint64), POINTER(c_char_p), c_char_p, c_bool, c_bool),
+    "td_pjrt_publish": (_STATUS, c_char_p, c_int, POINTER(c_uint64), POINTER(c_char_p), c_char_p, *3 * [c_bool]),
     "td_pjrt_unpublish": (_STATUS, c_char_p),
     "td_pjrt_lookup": (_STATUS, c_char_p, POINTER(POINTER(Found))),
     "td_pjrt_adopt": (None, POINTER(Leaf)),

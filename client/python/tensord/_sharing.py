@@ -22,12 +22,15 @@ _TYPE_PREFIXES = {
 }
 
 
-def publish(name: str, tree: Any, *, replace: bool = False, shared: bool = False) -> None:
+def publish(name: str, tree: Any, *, replace: bool = False, shared: bool = False, memory_only: bool = False) -> None:
     """Gives a pytree of arrays a name on the server, which lasts until `unpublish`, even after this process has ended.
 
     Arrays that are on the server are not copied. The others go to the device of the first that is, or else to the
     first device. With `shared`, other users can look it up too, as USER:NAME. NumPy's 64-bit types are kept,
     even without `jax_enable_x64`.
+
+    The server stores the tree on its disk before this returns, so the name outlasts a restart or a crash. With
+    `memory_only`, or on a server without a data folder such as a private one, it ends with the server.
     """
     import jax
 
@@ -45,7 +48,9 @@ def publish(name: str, tree: Any, *, replace: bool = False, shared: bool = False
     addresses = (c_uint64 * len(arrays))(*(array.unsafe_buffer_pointer() for array in arrays))
     metadata = json.dumps({"format": _FORMAT, "structure": _trees.encode(structure), "keys": keys})
     names = c_strings(_leaf_names(named))
-    library().td_pjrt_publish(c_string(name), device.id, addresses, names, c_string(metadata), shared, replace)
+    library().td_pjrt_publish(
+        c_string(name), device.id, addresses, names, c_string(metadata), shared, replace, memory_only
+    )
 
 
 def _settle_scalar(leaf: Any) -> Any:

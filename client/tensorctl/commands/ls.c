@@ -32,20 +32,23 @@ td_status ctl_ls(ctl_job *job) {
   TD_TRY(td_get_server_report(job->session, &job->report));
   TD_TRY(td_list_published(job->session, &job->names));
   ctl_table table = {0};
-  CTL_ROW(arena, &table, "NAME", "ACCESS", "DEVICE", ">SIZE", ">AGE", "CONTENTS");
+  CTL_ROW(arena, &table, "NAME", "ACCESS", "KEPT", "DEVICE", ">SIZE", ">AGE", "CONTENTS");
   job->json = json_array();
   for (size_t i = 0; i < job->names->count; i++) {
     const td_published *item = &job->names->items[i];
     const char *device = ctl_device_name(job, item->device);
     bool is_own = strcmp(item->user, job->report->user) == 0;
     CTL_ROW(arena, &table, is_own ? item->name : td_arena_printf(arena, "%s:%s", item->user, item->name),
-            item->shared ? "shared" : "private", device, td_size(item->bytes).text, ctl_duration(item->seconds).text,
-            ctl_abridge(arena, item->summary, 48));
+            item->shared ? "shared" : "private",
+            item->is_damaged  ? "damaged"
+            : item->is_stored ? "disk"
+                              : "memory",
+            device, td_size(item->bytes).text, ctl_duration(item->seconds).text, ctl_abridge(arena, item->summary, 48));
     json_array_append_new(
-        job->json,
-        json_pack("{ss ss sb sb ss sI sf ss}", "user", td_plain_text(arena, item->user), "name",
-                  td_plain_text(arena, item->name), "shared", item->shared, "queue", item->is_queue, "device", device,
-                  "bytes", (json_int_t)item->bytes, "seconds", item->seconds, "summary", item->summary));
+        job->json, json_pack("{ss ss sb sb ss sI sf ss sb sb}", "user", td_plain_text(arena, item->user), "name",
+                             td_plain_text(arena, item->name), "shared", item->shared, "queue", item->is_queue,
+                             "device", device, "bytes", (json_int_t)item->bytes, "seconds", item->seconds, "summary",
+                             item->summary, "stored", item->is_stored, "damaged", item->is_damaged));
   }
   if (job->options->json) return ctl_print_json(json_incref(job->json));
   ctl_print_table(arena, &table);

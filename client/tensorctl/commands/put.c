@@ -3,6 +3,7 @@
 #include "client/tensorctl/io/shards.h"
 #include "client/tensorctl/job/import.h"
 #include "client/tensorctl/job/published.h"
+#include "core/base/plain_text.h"
 
 static td_status assemble(ctl_job *job, const td_shape *tree, const ctl_tensor **next, td_handle *made) {
   if (tree->type == TD_TOKEN) return td_upload(job->session, job->device, TD_LITERAL(*tree, NULL), made, NULL);
@@ -13,6 +14,13 @@ static td_status assemble(ctl_job *job, const td_shape *tree, const ctl_tensor *
   td_handle *elements = TD_NEW(&job->arena, td_handle, tree->tuple_size);
   for (size_t i = 0; i < tree->tuple_size; i++) TD_TRY(assemble(job, &tree->elements[i], next, &elements[i]));
   return td_construct_tuple(job->session, job->device, (td_handles){tree->tuple_size, elements}, made);
+}
+
+static td_status warn_unless_stored(ctl_job *job) {
+  if (!job->report) TD_TRY(td_get_server_report(job->session, &job->report));
+  const char *fault = job->report->store_fault;
+  if (fault) fprintf(stderr, "tensorctl: %s\n", td_plain_text(&job->arena, fault));
+  return NULL;
 }
 
 td_status ctl_put(ctl_job *job) {
@@ -28,6 +36,8 @@ td_status ctl_put(ctl_job *job) {
   TD_TRY(ctl_import_files(job, files, &manifest));
   td_handle value = 0;
   TD_TRY(assemble(job, &manifest->tree, &(const ctl_tensor *){manifest->tensors.items}, &value));
-  td_publish_options how = {options->shared, options->replace, manifest->names, manifest->metadata};
-  return td_publish(job->session, options->subject, value, &how);
+  td_publish_options how = {options->shared, options->replace, manifest->names, manifest->metadata,
+                            options->memory_only};
+  TD_TRY(td_publish(job->session, options->subject, value, &how));
+  return options->memory_only ? NULL : warn_unless_stored(job);
 }

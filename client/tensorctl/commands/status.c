@@ -15,13 +15,27 @@ static json_t *status_json(td_arena *arena, const td_server_report *report) {
                         "fault", devices[i].fault));
   }
 #define COUNTER(name) #name, (json_int_t)report->name
-  return json_pack("{ss ss sb sf sI sI sI sI sI sI sI sI sI sI sI sI sI so}", "version", report->version, "user",
-                   td_plain_text(arena, report->user), "operator", report->is_operator, "uptime_seconds",
-                   report->uptime_seconds, COUNTER(clients), COUNTER(live_bytes), COUNTER(memory_limit),
-                   COUNTER(threads), COUNTER(runs), COUNTER(compiles), COUNTER(cache_hits), COUNTER(cache_entries),
-                   COUNTER(cache_bytes), COUNTER(library_calls), COUNTER(library_fallbacks), COUNTER(graph_hits),
-                   COUNTER(graph_misses), "devices", list);
+  return json_pack(
+      "{ss ss sb sf sI sI sI sI sI sI sI sI sI sI sI sI sI sb ss? sI so so}", "version", report->version, "user",
+      td_plain_text(arena, report->user), "operator", report->is_operator, "uptime_seconds", report->uptime_seconds,
+      COUNTER(clients), COUNTER(live_bytes), COUNTER(memory_limit), COUNTER(threads), COUNTER(runs), COUNTER(compiles),
+      COUNTER(cache_hits), COUNTER(cache_entries), COUNTER(cache_bytes), COUNTER(library_calls),
+      COUNTER(library_fallbacks), COUNTER(graph_hits), COUNTER(graph_misses), "stores_names", report->stores_names,
+      "store_fault", report->store_fault ? td_plain_text(arena, report->store_fault) : NULL, COUNTER(disk_used),
+      "disk_limit", report->disk_limit > INT64_MAX ? json_null() : json_integer((json_int_t)report->disk_limit),
+      "devices", list);
 #undef COUNTER
+}
+
+static void print_disk(td_arena *arena, td_text *text, const td_server_report *report) {
+  if (!report->stores_names) {
+    td_text_printf(arena, text, "disk     %s\n",
+                   report->store_fault ? report->store_fault : "none: names are in memory only");
+    return;
+  }
+  td_text_printf(arena, text, "disk     %s in your names", td_size(report->disk_used).text);
+  if (report->disk_limit != UINT64_MAX) td_text_printf(arena, text, ", of %s", td_size(report->disk_limit).text);
+  td_text_printf(arena, text, "\n");
 }
 
 static void print_status(td_arena *arena, const td_server_report *report) {
@@ -36,6 +50,7 @@ static void print_status(td_arena *arena, const td_server_report *report) {
                  (double)report->memory_limit / mib, report->runs);
   td_text_printf(arena, &text, "cache    %" PRIu64 " hits, %" PRIu64 " compiles, %" PRIu64 " entries in %.1f MiB\n",
                  report->cache_hits, report->compiles, report->cache_entries, (double)report->cache_bytes / mib);
+  print_disk(arena, &text, report);
   if (report->device_count && strcmp(devices[0].kind, "cuda") == 0) {
     td_text_printf(arena, &text, "library  %" PRIu64 " calls, %" PRIu64 " declined or failed\n", report->library_calls,
                    report->library_fallbacks);

@@ -7,33 +7,12 @@
 #include <string.h>
 
 #include "client/tensorctl/io/text.h"
+#include "core/formats/safetensors_types.h"
 
 // The format's own limit.
 enum { MOST_HEADER_BYTES = 100000000, HEADER_ALIGNMENT = 8 };
 #define METADATA_KEY "__metadata__"
 #define MANIFEST_KEY "tensord"
-
-static const char *const type_names[TD_TYPE_LIMIT] = {
-    [TD_PRED] = "BOOL",
-    [TD_S8] = "I8",
-    [TD_S16] = "I16",
-    [TD_S32] = "I32",
-    [TD_S64] = "I64",
-    [TD_U8] = "U8",
-    [TD_U16] = "U16",
-    [TD_U32] = "U32",
-    [TD_U64] = "U64",
-    [TD_F16] = "F16",
-    [TD_BF16] = "BF16",
-    [TD_F32] = "F32",
-    [TD_F64] = "F64",
-    [TD_C64] = "C64",
-    [TD_F8E5M2] = "F8_E5M2",
-    [TD_F8E4M3FN] = "F8_E4M3",
-    [TD_F8E8M0FNU] = "F8_E8M0",
-    [TD_F8E4M3FNUZ] = "F8_E4M3FNUZ",
-    [TD_F8E5M2FNUZ] = "F8_E5M2FNUZ",
-};
 
 static void sort(ctl_tensors *tensors, int (*compare)(const void *, const void *)) {
   if (tensors->count) qsort(tensors->items, tensors->count, sizeof *tensors->items, compare);
@@ -59,7 +38,8 @@ static td_status read_tensor(td_arena *arena, json_t *entry, ctl_tensor *tensor)
   }
   if (!is_list) return td_invalid("its shape is not a list of whole numbers");
   for (td_type known = TD_PRED; known < TD_TYPE_LIMIT; known++) {
-    if (type_names[known] && strcmp(type_names[known], type) == 0) tensor->shape.type = known;
+    const char *name = td_safetensors_type_name(known);
+    if (name && strcmp(name, type) == 0) tensor->shape.type = known;
   }
   if (!tensor->shape.type)
     return td_error(TD_UNIMPLEMENTED, "the type %.40s is not supported", td_plain_text(arena, type));
@@ -164,7 +144,7 @@ static td_status add_metadata(td_arena *arena, json_t *header, const td_publishe
 }
 
 static td_status add_tensor(json_t *header, const ctl_tensor *tensor, uint64_t *offset) {
-  const char *type = type_names[tensor->shape.type];
+  const char *type = td_safetensors_type_name(tensor->shape.type);
   TD_SUPPORT(type, "safetensors cannot hold %s: name an .npz file, or use --out", td_type_name(tensor->shape.type));
   json_t *dims = json_array();
   for (size_t i = 0; i < tensor->shape.rank; i++) json_array_append_new(dims, json_integer(tensor->shape.dims[i]));

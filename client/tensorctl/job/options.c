@@ -155,6 +155,8 @@ static const td_option rows[] = {
     {"type", "TYPE", STORING, parse_type, AT(type), "of the .npy or .npz files, such as bf16, if NumPy lacks it"},
     {"shared", NULL, STORING, td_parse_flag, AT(shared), "other users may use it, as USER:NAME"},
     {"replace", NULL, STORING, td_parse_flag, AT(replace), "take the name from what has it now"},
+    {"memory-only", NULL, STORING, td_parse_flag, AT(memory_only),
+     "write nothing to the server's disk, so that a restart ends the name"},
     {"close", NULL, OF(FEED), td_parse_flag, AT(close), "no more entries will come"},
     {"count", "N", OF(GET) | OF(TOP), td_parse_count, AT(count),
      "how many entries to take (default: 1), or screens to show (default: no end)", NULL, 1, MOST_ROUNDS},

@@ -38,7 +38,7 @@ typedef struct ctl_options {
   uint32_t compute_capability;
   double timeout_seconds;
   td_type type;
-  bool json, lists_passes, tf32, shared, replace, close;
+  bool json, lists_passes, tf32, shared, replace, memory_only, close;
 } ctl_options;
 
 // Its options fill a ctl_options, and its commands are in the order of ctl_command.

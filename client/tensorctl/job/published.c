@@ -43,7 +43,7 @@ td_status ctl_is_name_kept(ctl_job *job, const char *name, bool *is_kept) {
 
 td_status ctl_open_queue(ctl_job *job, const char *name) {
   td_feed_queue queue = {job->device, SPARE_CHANNEL};
-  td_publish_options how = {job->options->shared, job->options->replace};
+  td_publish_options how = {job->options->shared, job->options->replace, .memory_only = job->options->memory_only};
   bool is_kept = false;
   TD_TRY(ctl_is_name_kept(job, name, &is_kept));
   td_status status = is_kept || strchr(name, ':') ? NULL : td_publish_queue(job->session, name, queue, &how);

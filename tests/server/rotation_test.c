@@ -1,0 +1,116 @@
+// More models than the first device holds. The tests of the cuda device run this too.
+#include "tests/server/harness.h"
+
+// Six models of 4 MiB, on a device of 8 MiB.
+enum { USERS = 6, LAYERS = 4, SIZE = 1 << 18, ROUNDS = 3 };
+typedef enum keeping { PRIVATE, SHARED, IN_MEMORY, UNPUBLISHED } keeping;
+
+static const char sum_of_layers[] =
+    "HloModule model\nadd {\n a = s32[] parameter(0)\n b = s32[] parameter(1)\n ROOT c = s32[] add(a, b)\n}\n"
+    "ENTRY main {\n w = (s32[262144], s32[262144], s32[262144], s32[262144]) parameter(0)\n"
+    " a = s32[262144] get-tuple-element(w), index=0\n b = s32[262144] get-tuple-element(w), index=1\n"
+    " c = s32[262144] get-tuple-element(w), index=2\n d = s32[262144] get-tuple-element(w), index=3\n"
+    " ab = s32[262144] multiply(a, b)\n cd = s32[262144] subtract(c, d)\n all = s32[262144] xor(ab, cd)\n"
+    " zero = s32[] constant(0)\n ROOT sum = s32[] reduce(all, zero), dimensions={0}, to_apply=add\n}\n";
+
+typedef struct user {
+  td_session *session;
+  td_handle model, program;
+  uint32_t sum;
+} user;
+
+static user join(int number, keeping how) {
+  const char *name = td_arena_printf(&arena, "user%d", number);
+  ck_assert_int_eq(run_token_command(name, FLAGS("add", name)), 0);
+  user self = {open_as(name)};
+  uint32_t *layers = TD_NEW(&arena, uint32_t, LAYERS *SIZE);
+  for (uint32_t i = 0; i < LAYERS * SIZE; i++) layers[i] = (i + (uint32_t)number) * 2654435761U >> 7;
+  const uint32_t *a = layers, *b = a + SIZE, *c = b + SIZE, *d = c + SIZE;
+  for (size_t i = 0; i < SIZE; i++) self.sum += a[i] * b[i] ^ (c[i] - d[i]);
+  td_shape layer = TD_SHAPE(TD_S32, SIZE);
+  ASSERT_OK(td_upload(self.session, 0, TD_LITERAL(TD_TUPLE_SHAPE(layer, layer, layer, layer), a, b, c, d), &self.model,
+                      NULL));
+  td_publish_options options = {.shared = how != PRIVATE, .memory_only = how == IN_MEMORY};
+  if (how != UNPUBLISHED) ASSERT_OK(td_publish(self.session, "model", self.model, &options));
+  self.program = compile(self.session, 0, sum_of_layers);
+  return self;
+}
+
+static td_handle start_model(const user *self) {
+  td_handle result = 0;
+  td_future *run = NULL;
+  ASSERT_OK(td_execute(self->session, self->program, TD_HANDLES(self->model), NULL, &result, &run));
+  td_future_free(run);
+  return result;
+}
+
+static void expect_sum(const user *self, td_handle result) {
+  uint32_t sum = 0;
+  ASSERT_OK(td_download_into(self->session, result, TD_LITERAL(TD_SCALAR(TD_S32), &sum), NULL));
+  ck_assert_uint_eq(sum, self->sum);
+  td_release(self->session, result);
+}
+
+START_TEST(three_times_the_memory_is_served_in_turn_and_at_once) {
+  start_team_server(FLAGS(MEMORY_FLAG, "8M", "--metrics-listen", metrics_address()));
+  user users[USERS];
+  for (int i = 0; i < USERS; i++) users[i] = join(i, _i);
+  for (int round = 0; round < ROUNDS; round++) {
+    for (int i = 0; i < USERS; i++) expect_sum(&users[i], start_model(&users[i]));
+  }
+  td_handle results[ROUNDS][USERS];
+  for (int i = 0; i < ROUNDS * USERS; i++) results[i / USERS][i % USERS] = start_model(&users[i % USERS]);
+  for (int i = 0; i < ROUNDS * USERS; i++) expect_sum(&users[i % USERS], results[i / USERS][i % USERS]);
+
+  const char *out = _i == UNPUBLISHED ? "parked" : "dropped", *back = _i < IN_MEMORY ? "loaded" : "fetched";
+  for (int i = 0; i < 2; i++) {
+    const char *kind = i ? back : out;
+    ck_assert_uint_ge(metric(td_arena_printf(&arena, "tensord_moved_bytes_total{kind=\"%s\"}", kind)),
+                      (uint64_t)ROUNDS * USERS * (4 << 20));
+    ck_assert_ptr_nonnull(strstr(server_log(), td_arena_printf(&arena, "info move kind=%s", kind)));
+  }
+  ck_assert_ptr_null(strstr(server_log(), "refusal"));
+  for (int i = 0; i < USERS; i++) td_disconnect(users[i].session);
+}
+
+START_TEST(what_was_used_longest_ago_goes_first) {
+  start_team_server(FLAGS(MEMORY_FLAG, "10M", "--metrics-listen", metrics_address()));
+  user first = join(0, SHARED), second = join(1, SHARED);
+  expect_sum(&second, start_model(&second));
+  expect_sum(&first, start_model(&first));
+  user third = join(2, SHARED);
+  expect_sum(&first, start_model(&first));
+  ck_assert_uint_eq(metric("tensord_moved_bytes_total{kind=\"loaded\"}"), 0);
+  expect_sum(&second, start_model(&second));
+  ck_assert_uint_gt(metric("tensord_moved_bytes_total{kind=\"loaded\"}"), 0);
+  td_disconnect(first.session);
+  td_disconnect(second.session);
+  td_disconnect(third.session);
+}
+
+START_TEST(a_user_at_the_limit_moves_out_only_its_own) {
+  start_team_server(FLAGS("--user-memory-limit", "6M", "--metrics-listen", metrics_address()));
+  user other = join(0, PRIVATE), self = join(1, PRIVATE);
+  td_handle more = upload_ramp(self.session, 0, 3 * SIZE);
+  expect_ramp(self.session, more, 3 * SIZE, 1);
+  td_release(self.session, more);
+  expect_sum(&other, start_model(&other));
+  ck_assert_uint_eq(metric("tensord_moved_bytes_total{kind=\"loaded\"}"), 0);
+  expect_sum(&self, start_model(&self));
+  ASSERT_FAILS(td_wait(self.session, upload_ramp(self.session, 0, 7 * SIZE), NULL), TD_RESOURCE_EXHAUSTED,
+               "user1's limit");
+  td_disconnect(other.session);
+  td_disconnect(self.session);
+}
+
+Suite *td_test_suite(void) {
+  Suite *suite = suite_create("rotation");
+  TCase *tests = add_case(suite, "rotation");
+  // The host's memory has nowhere to put what is not stored.
+  bool is_gpu = strcmp(MEMORY_FLAG, "--memory-limit") != 0;
+  tcase_add_loop_test(tests, three_times_the_memory_is_served_in_turn_and_at_once, 0,
+                      is_gpu ? UNPUBLISHED + 1 : IN_MEMORY);
+  tcase_add_test(tests, what_was_used_longest_ago_goes_first);
+  tcase_add_test(tests, a_user_at_the_limit_moves_out_only_its_own);
+  return suite;
+}
