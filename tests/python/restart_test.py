@@ -5,8 +5,10 @@ import subprocess
 import sys
 import time
 from collections.abc import Iterator
+from contextlib import ExitStack
 from pathlib import Path
 
+import numpy as np
 import pytest
 import tensord
 from commands import tensorctl
@@ -58,6 +60,31 @@ def hear(client: "subprocess.Popen[str]", prompt: str | None = None) -> str:
     if prompt is not None:
         print(prompt, file=client.stdin, flush=True)
     return client.stdout.readline().strip()
+
+
+def test_processes_that_share_a_model_answer_after_a_restart(service: Server) -> None:
+    script = """
+import sys
+weights = tensord.lookup("model")
+@jax.jit
+def generate(weights, token):
+    def step(token, _):
+        token = jnp.argmax(weights["embedding"][token] @ weights["head"])
+        return token, token
+    return jax.lax.scan(step, token, length=4)[1]
+for prompt in sys.stdin:
+    say(generate(weights, np.int32(prompt)).tolist())
+"""
+    table = np.eye(8, dtype=np.float32)
+    np.savez(service.folder / "model.npz", embedding=table, head=np.roll(table, 1, axis=1))
+    tensorctl("--server", service.address, "put", "model", service.folder / "model.npz")
+    with ExitStack() as stack:
+        clients = [stack.enter_context(service.run(f"chat{i}.py", script)) for i in range(2)]
+        assert [hear(client, "1") for client in clients] == ["[2, 3, 4, 5]"] * 2
+        service.stop()
+        service.start()
+        assert [hear(client, "6") for client in clients] == ["[7, 0, 1, 2]"] * 2
+    assert " publish " not in service.log()
 
 
 def test_functions_and_callbacks_go_on_and_old_arrays_say_why_not(service: Server) -> None:

@@ -157,6 +157,97 @@ START_TEST(the_new_server_must_prove_who_it_is) {
 }
 END_TEST
 
+static td_handle look_up(td_session *client, const char *name) {
+  td_handle value = 0;
+  ASSERT_OK(td_lookup(client, name, &value, NULL));
+  return value;
+}
+
+// Publishes (ramp, (short ramp,)).
+static void publish_tree(const char *name) {
+  td_handle inner = 0, outer = 0;
+  ASSERT_OK(td_construct_tuple(session, CPU, TD_HANDLES(upload_ramp(session, CPU, 5)), &inner));
+  ASSERT_OK(td_construct_tuple(session, CPU, TD_HANDLES(upload_ramp(session, CPU, SIZE), inner), &outer));
+  ASSERT_OK(td_publish(session, name, outer, &(td_publish_options){.replace = true}));
+}
+
+START_TEST(looked_up_values_and_their_parts_come_back) {
+  start();
+  publish_tree("tree");
+  td_session *client = open_session();
+  td_handle program = compile(client, CPU, scale_program(SIZE, 3, "x")), tree = look_up(client, "tree");
+  td_handle parts[2], twins[2], leaf = 0, copy = 0, pair = 0, result = 0;
+  ASSERT_OK(td_deconstruct_tuple(client, tree, 2, parts));
+  ASSERT_OK(td_deconstruct_tuple(client, tree, 2, twins));
+  ASSERT_OK(td_deconstruct_tuple(client, parts[1], 1, &leaf));
+  ASSERT_OK(td_copy_to_device(client, leaf, INTERPRETER, &copy, NULL));
+  ASSERT_OK(td_construct_tuple(client, CPU, TD_HANDLES(leaf, parts[0]), &pair));
+  td_handle freed[] = {tree, parts[1], twins[1], leaf};
+  for (size_t i = 0; i < TD_COUNT(freed); i++) td_release(client, freed[i]);
+  for (int round = 0; round < 2; round++) {
+    restart_server(round ? SIGKILL : SIGTERM);
+    expect_ramp(client, copy, 5, 1);
+    expect_scaled(client, program, twins[0], 3);
+    expect_scaled(client, program, parts[0], 3);
+    ASSERT_OK(td_wait(client, pair, NULL));
+    td_client_list *list = NULL;
+    ASSERT_OK(td_list_clients(session, &list));
+    ck_assert_uint_eq(list->clients[0].handles, 5);
+    td_free(list);
+  }
+  // What a donation or a reset has freed stays so.
+  ASSERT_OK(td_execute(client, program, TD_HANDLES(twins[0]), &(td_execute_options){.donate = true}, &result, NULL));
+  ASSERT_OK(td_reset_device(client, INTERPRETER));
+  ASSERT_OK(td_execute(client, program, TD_HANDLES(parts[0]),
+                       &(td_execute_options){.donate = true, .kept_arguments = TD_INTS(0)}, &result, NULL));
+  restart_server(SIGTERM);
+  ASSERT_FAILS(td_wait(client, twins[0], NULL), TD_DATA_LOSS, "the server restarted");
+  ASSERT_FAILS(td_wait(client, copy, NULL), TD_DATA_LOSS, "the server restarted");
+  expect_ramp(client, parts[0], SIZE, 1);
+  td_disconnect(client);
+}
+END_TEST
+
+START_TEST(a_name_that_has_changed_does_not_come_back) {
+  start();
+  publish_tree("replaced");
+  publish_tree("removed");
+  td_session *client = open_session();
+  td_handle replaced[2], removed = look_up(client, "removed");
+  ASSERT_OK(td_deconstruct_tuple(client, look_up(client, "replaced"), 2, replaced));
+  if (_i) restart_server(SIGTERM);
+  publish_tree("replaced");
+  ASSERT_OK(td_unpublish(session, "removed"));
+  if (!_i) restart_server(SIGTERM);
+  for (int i = 0; i < 3; i++) {
+    ASSERT_FAILS(td_wait(client, replaced[0], NULL), TD_DATA_LOSS, "restarted, and replaced, which this array is from");
+    ASSERT_FAILS(td_wait(client, removed, NULL), TD_DATA_LOSS, "is no longer published");
+  }
+  ASSERT_OK(td_wait(client, look_up(client, "replaced"), NULL));
+  td_disconnect(client);
+}
+END_TEST
+
+START_TEST(a_published_queue_is_attached_again) {
+  start();
+  td_session *reader = open_session(), *feeder = open_session();
+  td_feed_queue fed = {0};
+  td_literal entry = TD_LITERAL(TD_SCALAR(TD_U8), &(uint8_t){1});
+  ASSERT_OK(td_publish_queue(reader, "batches", (td_feed_queue){0}, NULL));
+  ASSERT_OK(td_attach_queue(feeder, "batches", 7, &fed));
+  ASSERT_OK(td_infeed_put(feeder, fed, entry, NULL));
+  restart_server(SIGTERM);
+  ASSERT_OK(td_infeed_put(feeder, fed, entry, NULL));
+  for (int i = 0; i < 2; i++) ASSERT_OK(outcome_of(hold_memory(reader, 8)));
+  ASSERT_OK(td_unpublish(reader, "batches"));
+  restart_server(SIGTERM);
+  ASSERT_FAILS(td_infeed_put(feeder, fed, entry, NULL), TD_NOT_FOUND, "the queue batches did not come back");
+  ASSERT_OK(ask(reader));
+  td_disconnect(reader);
+  td_disconnect(feeder);
+}
+END_TEST
+
 START_TEST(a_private_queue_tells_once_that_it_was_emptied) {
   start();
   td_session *client = open_session();
@@ -242,6 +333,9 @@ Suite *td_test_suite(void) {
   tcase_add_test(tests, new_work_waits_for_a_server_that_is_away);
   tcase_add_test(tests, a_client_that_was_ended_stays_so);
   tcase_add_test(tests, the_new_server_must_prove_who_it_is);
+  tcase_add_test(tests, looked_up_values_and_their_parts_come_back);
+  tcase_add_loop_test(tests, a_name_that_has_changed_does_not_come_back, 0, 2);
+  tcase_add_test(tests, a_published_queue_is_attached_again);
   tcase_add_test(tests, a_private_queue_tells_once_that_it_was_emptied);
   tcase_add_loop_test(tests, busy_threads_get_right_results_or_errors_and_go_on, 0, 2);
   return suite;
