@@ -128,15 +128,19 @@ static td_status read_sections(void *context) {
 
 // `*file` is NULL if there is none, and need be none.
 static td_status open_file(const td_options *options, FILE **file) {
+  td_path copy, name;
+  snprintf(copy.text, sizeof copy.text, "%s", options->config);
+  name = copy;
+  const char *folder = dirname(copy.text);
   struct stat about;
   if (stat(options->config, &about) != 0) {
-    return options->is_config_default ? NULL : td_error(TD_FAILED_PRECONDITION, "%s", strerror(errno));
+    int error = errno;
+    // A folder that is there and cannot be read may have limits in it.
+    bool is_absent = error == ENOENT || access(folder, F_OK) != 0;
+    return is_absent && options->is_config_default ? NULL : td_error(TD_FAILED_PRECONDITION, "%s", strerror(error));
   }
   TD_REQUIRE(S_ISREG(about.st_mode), "it is no plain file");
-  td_path folder, name;
-  snprintf(folder.text, sizeof folder.text, "%s", options->config);
-  name = folder;
-  TD_TRY(td_open_trusted_in(dirname(folder.text), basename(name.text), geteuid(), file));
+  TD_TRY(td_open_trusted_in(folder, basename(name.text), geteuid(), file));
   return *file ? NULL : td_error(TD_FAILED_PRECONDITION, "it was removed while it was opened");
 }
 

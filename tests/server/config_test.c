@@ -145,6 +145,9 @@ START_TEST(the_default_file_may_come_and_go) {
   write_file(path, "[default]\nmemory = 8M\n");
   reload();
   expect_limits(session, 8 * MIB, 100);
+  ck_assert(unlink(path) == 0 && symlink(path, path) == 0);
+  ck_assert_ptr_nonnull(strstr(reload(), "symbolic links"));
+  expect_limits(session, 8 * MIB, 100);
   ck_assert_int_eq(unlink(path), 0);
   reload();
   expect_limits(session, 64 * MIB, 100);
