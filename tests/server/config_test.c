@@ -90,6 +90,23 @@ START_TEST(a_lowered_limit_refuses_more_and_loses_nothing) {
 }
 END_TEST
 
+START_TEST(a_lowered_disk_limit_refuses_more_and_loses_nothing) {
+  enum { SIZE = 1 << 18 };
+  start_with("[user alice]\ndisk = 10M\n");
+  td_session *alice = open_as("alice");
+  ASSERT_OK(td_publish(alice, "first", upload_ramp(alice, CPU, SIZE), NULL));
+  write_config("[user alice]\ndisk = 1K\n");
+  reload();
+  td_handle second = upload_ramp(alice, CPU, SIZE);
+  ASSERT_FAILS(td_publish(alice, "second", second, NULL), TD_RESOURCE_EXHAUSTED, "disk");
+  expect_ramp(alice, look_up(alice, "first"), SIZE, 1);
+  write_config("");
+  reload();
+  ASSERT_OK(td_publish(alice, "second", second, NULL));
+  td_disconnect(alice);
+}
+END_TEST
+
 static const char *const bad_files[][2] = {
     {"[default]\nmemory = 9M\nmemroy = 1G\n", "line 3: 'memroy' is not one of"},
     {"[default]\n\nmemory = lots\n", "line 3: memory: 'lots' is not a size"},
@@ -208,6 +225,7 @@ Suite *td_test_suite(void) {
   TCase *tests = add_case(suite, "config");
   tcase_add_test(tests, each_key_comes_from_the_nearest_section);
   tcase_add_loop_test(tests, a_lowered_limit_refuses_more_and_loses_nothing, 0, 2);
+  tcase_add_test(tests, a_lowered_disk_limit_refuses_more_and_loses_nothing);
   tcase_add_test(tests, a_bad_file_is_refused_with_its_line);
   tcase_add_test(tests, the_default_file_may_come_and_go);
   tcase_add_test(tests, only_its_owner_and_operators_see_a_job_or_end_its_user);

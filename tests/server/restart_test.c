@@ -157,12 +157,6 @@ START_TEST(the_new_server_must_prove_who_it_is) {
 }
 END_TEST
 
-static td_handle look_up(td_session *client, const char *name) {
-  td_handle value = 0;
-  ASSERT_OK(td_lookup(client, name, &value, NULL));
-  return value;
-}
-
 // Publishes (ramp, (short ramp,)).
 static void publish_tree(const char *name) {
   td_handle inner = 0, outer = 0;
