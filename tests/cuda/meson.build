@@ -11,7 +11,7 @@ foreach name : ['device', 'executors', 'graphs', 'kernels', 'routes', 'routines'
 endforeach
 
 test('rotation', executable('rotation_test', '../server/rotation_test.c', link_with: gpu_harness,
-    dependencies: [test_main, client], c_args: '-DMEMORY_FLAG="--gpu-memory-limit"'),
+    dependencies: [test_main, client], c_args: '-DIS_GPU=1'),
   suite: 'cuda', env: simulator_environment, depends: [tensord, tensord_cuda, simulator],
   workdir: meson.project_build_root(), timeout: 600)
 

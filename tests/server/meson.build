@@ -27,7 +27,7 @@ foreach name : ['crash', 'failure']
 endforeach
 
 test('rotation', executable('rotation_test', 'rotation_test.c', link_with: server_harness,
-    dependencies: [test_main, client], c_args: '-DMEMORY_FLAG="--memory-limit"'),
+    dependencies: [test_main, client], c_args: '-DIS_GPU=0'),
   suite: 'server', env: test_environment, depends: tensord, timeout: 600)
 
 lying_tensord = executable('lying_tensord', 'lying_child.c', objects: tensord.extract_objects('main.c'),

@@ -1,5 +1,12 @@
 // More models than the first device holds. The tests of the cuda device run this too.
+#include <pthread.h>
+#include <signal.h>
+#include <stdatomic.h>
+#include <stdlib.h>
+
 #include "tests/server/harness.h"
+
+#define MEMORY_FLAG (IS_GPU ? "--gpu-memory-limit" : "--memory-limit")
 
 // Six models of 4 MiB, on a device of 8 MiB.
 enum { USERS = 6, LAYERS = 4, SIZE = 1 << 18, ROUNDS = 3 };
@@ -103,14 +110,97 @@ START_TEST(a_user_at_the_limit_moves_out_only_its_own) {
   td_disconnect(self.session);
 }
 
+// ---- All at once ----
+
+typedef struct actor {
+  user self;
+  unsigned seed, right_sums;
+  const uint32_t *sums;  // Of each user's model.
+  atomic_bool is_done;
+  pthread_t thread;
+} actor;
+
+// A name may be gone, memory may be full of what is in use, and an executor may have been killed.
+static bool has_worked(td_status status) {
+  td_code code = td_status_code(status);
+  ck_assert_msg(
+      !status || code == TD_NOT_FOUND || code == TD_RESOURCE_EXHAUSTED || code == TD_ABORTED || code == TD_CANCELLED,
+      "%s", td_status_message(status));
+  td_status_free(status);
+  return !status;
+}
+
+static void use_model(actor *me, td_handle model, uint32_t expected) {
+  td_session *own = me->self.session;
+  td_handle result = 0;
+  td_future *run = NULL;
+  uint32_t sum = 0;
+  ASSERT_OK(td_execute(own, me->self.program, TD_HANDLES(model), NULL, &result, &run));
+  if (rand_r(&me->seed) % 5 == 0) td_future_cancel(run);
+  if (has_worked(td_download_into(own, result, TD_LITERAL(TD_SCALAR(TD_S32), &sum), NULL))) {
+    ck_assert_uint_eq(sum, expected);
+    me->right_sums++;
+  }
+  td_future_free(run);
+  td_release(own, result);
+}
+
+static void *act(void *context) {
+  enum { STEPS = 40 };
+  actor *me = context;
+  td_session *own = me->self.session;
+  for (int step = 0; step < STEPS; step++) {
+    int choice = rand_r(&me->seed) % 8, other = rand_r(&me->seed) % USERS;
+    td_publish_options options = {other != 0, true, .memory_only = other == 1 && IS_GPU};
+    if (choice == 0) has_worked(td_publish(own, "model", me->self.model, &options));
+    if (choice == 1 && other < 2) has_worked(td_unpublish(own, "model"));
+    if (choice == 2) use_model(me, me->self.model, me->self.sum);
+    char name[32];
+    snprintf(name, sizeof name, "user%d:model", other);
+    td_handle found = 0;
+    if (choice < 3 || !has_worked(td_lookup(own, name, &found, NULL))) continue;
+    td_literal *literal = NULL;
+    if (choice == 3) has_worked(td_download(own, found, &literal, NULL));
+    if (choice == 4) has_worked(td_publish(own, "copy", found, &options));
+    td_literal_free(literal);
+    use_model(me, found, me->sums[other]);
+    td_release(own, found);
+  }
+  me->is_done = true;
+  return NULL;
+}
+
+// That the server's accounts balance afterwards is seen when it exits.
+START_TEST(names_change_and_executors_die_while_arrays_move) {
+  start_team_server(FLAGS(MEMORY_FLAG, "14M"));
+  actor actors[USERS];
+  uint32_t sums[USERS];
+  for (int i = 0; i < USERS; i++) {
+    actors[i] = (actor){join(i, SHARED), (unsigned)(_i * USERS + i), .sums = sums};
+    sums[i] = actors[i].self.sum;
+    expect_sum(&actors[i].self, start_model(&actors[i].self));
+  }
+  for (int i = 0; i < USERS; i++) ck_assert_int_eq(pthread_create(&actors[i].thread, NULL, act, &actors[i]), 0);
+  const char *device = IS_GPU ? "cuda:0" : "cpu";
+  for (int i = 0; i < USERS; i++) {
+    AWAIT(actors[i].is_done || report().runs > (uint64_t)(USERS + 15 * i));
+    kill(executor_of(td_arena_printf(&arena, "user%d", i), device), SIGKILL);
+  }
+  for (int i = 0; i < USERS; i++) pthread_join(actors[i].thread, NULL);
+  for (int i = 0; i < USERS; i++) {
+    ck_assert_uint_gt(actors[i].right_sums, 5);
+    td_disconnect(actors[i].self.session);
+  }
+}
+
 Suite *td_test_suite(void) {
   Suite *suite = suite_create("rotation");
   TCase *tests = add_case(suite, "rotation");
   // The host's memory has nowhere to put what is not stored.
-  bool is_gpu = strcmp(MEMORY_FLAG, "--memory-limit") != 0;
   tcase_add_loop_test(tests, three_times_the_memory_is_served_in_turn_and_at_once, 0,
-                      is_gpu ? UNPUBLISHED + 1 : IN_MEMORY);
+                      IS_GPU ? UNPUBLISHED + 1 : IN_MEMORY);
   tcase_add_test(tests, what_was_used_longest_ago_goes_first);
   tcase_add_test(tests, a_user_at_the_limit_moves_out_only_its_own);
+  tcase_add_loop_test(tests, names_change_and_executors_die_while_arrays_move, 0, 2);
   return suite;
 }
