@@ -3,7 +3,7 @@
 
 #include "core/base/status.h"
 
-#define TD_PROTOCOL_VERSION 2
+#define TD_PROTOCOL_VERSION 1
 
 // On the wire, little-endian: message_bytes in 4 bytes, payload_bytes in 3, slot in 1, and id in 8.
 #define TD_FRAME_PREFIX_BYTES 16

@@ -107,7 +107,7 @@ class Client:
         self._numbers = itertools.count(1)  # For ids and handles alike.
         if unverified:
             self._challenge(token, unverified)
-        hello = service.Hello(version=2, token=token, name="client.py")
+        hello = service.Hello(version=1, token=token, name="client.py")
         self.devices = self._call(service.Request(hello=hello))[0].devices.devices
 
     def compile(self, program: bytes) -> int:
