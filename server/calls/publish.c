@@ -25,7 +25,9 @@ typedef struct changer {
   td_name *old;
   td_stored_file *old_file;
   bool is_old_damaged;
-  td_disk_job swap;
+  td_disk_job swap, comparison;
+  td_stored_file *compared_file;  // Retained.
+  bool is_unchanged;
 } changer;
 
 static void log_change(const td_request *request, const char *event, const td_name *name) {
@@ -120,6 +122,7 @@ static const char *describe_change(const td_request *request) {
 static void destroy_changer(td_request *request) {
   changer *self = (changer *)request;
   td_saving_close(&self->saving);
+  td_stored_file_release(self->compared_file);
   if (self->draft) td_name_free(self->draft);
   free((void *)self->blocks.items);
 }
@@ -263,13 +266,49 @@ static td_status make_safe(changer *self, bool *is_safe) {
   return NULL;
 }
 
+static td_status compare_files(td_disk_job *job) {
+  changer *self = TD_CONTAINER(job, changer, comparison);
+  td_arena arena = {0};
+  td_stored old, added;
+  td_status status = td_stored_read(&arena, self->compared_file, false, &old);
+  if (!status) status = td_stored_read(&arena, self->saving.file, false, &added);
+  self->is_unchanged = !status && old.contents_checksum == added.contents_checksum;
+  td_arena_free(&arena);
+  return status;
+}
+
+static void on_compared(td_disk_job *job, td_status status) {
+  on_saved(&TD_CONTAINER(job, changer, comparison)->saving, status);
+}
+
+// A script that publishes the same value after each restart need not ask to replace it. Whether it is the same is known
+// once it has been saved, and its file then takes the old one's place, which may have come to harm.
+static td_status check_old_name(changer *self) {
+  const td_name *old = self->old;
+  td_name *name = self->draft;
+  bool may_be_same = old->is_inherited && self->stores && !old->queue && !name->queue &&
+                     old->is_shared == name->is_shared && old->device == self->head.request.device &&
+                     old->value_bytes == self->head.request.inputs[0]->value->bytes;
+  if (!may_be_same || (self->compared_file && !self->is_unchanged))
+    return td_error(TD_ALREADY_EXISTS, "%s is published already", name->text);
+  name->version = old->version;
+  if (!self->is_saved || self->compared_file) return NULL;
+  self->compared_file = td_stored_file_retain(old->file);
+  self->comparison = (td_disk_job){compare_files, on_compared};
+  self->is_busy = true;
+  self->head.request.references++;
+  td_store_start_job(&self->head.request.client->service->store, &self->comparison);
+  return NULL;
+}
+
 static td_status advance_publish(td_request *request) {
   changer *self = (changer *)request;
   td_name *name = self->draft;
   if (self->is_busy || !td_request_await_inputs(request, false) || td_name_request_await_earlier(&self->head))
     return NULL;
   self->old = td_name_find(name->user, name->text);
-  if (self->old && !self->replaces) return td_error(TD_ALREADY_EXISTS, "%s is published already", name->text);
+  if (self->old && !self->replaces) TD_TRY(check_old_name(self));
+  if (self->is_busy) return NULL;
   if (!name->queue && !name->value) TD_TRY(take_value(self));
   name->device = request->device;
   if (!self->is_saved) name->time = td_name_clock();
@@ -280,6 +319,7 @@ static td_status advance_publish(td_request *request) {
   if (self->stores) TD_TRY(check_disk_limit(self));
   td_stored_file **unreadable = NULL;
   TD_TRY(td_names_find_unreadable(request->client->service, name->user->name.text, name->text, &unreadable));
+  self->replaces |= self->is_unchanged;
   commit(self, *unreadable);
   return NULL;
 }

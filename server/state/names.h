@@ -16,6 +16,7 @@ typedef struct td_name {
   uint64_t number, version;
   uint64_t time;  // In nanoseconds since 1970.
   bool is_shared;
+  bool is_inherited;  // From an earlier run of the server.
   uint32_t device;
   // One of these two, or neither while a stored value has not been opened.
   td_value *value;

@@ -38,6 +38,7 @@ static td_status add_name(td_service *service, td_stored_file *file, const Td__S
   name->version = stored->version;
   name->time = stored->time;
   name->is_shared = stored->shared;
+  name->is_inherited = true;
   name->device = find_device(service, stored);
   name->value_bytes = stored->bytes;
   snprintf(name->summary.text, sizeof name->summary.text, "%s", stored->summary);

@@ -231,6 +231,7 @@ static td_status read_description(void *context) {
   }
   TD_TRY(read_message(self, le64toh(end->name_bytes), le64toh(end->name_checksum), &td__stored_name__descriptor,
                       &self->stored->name));
+  self->stored->contents_checksum = le64toh(end->contents_checksum);
   if (!self->with_contents) return NULL;
   TD_TRY(read_message(self, le64toh(end->contents_bytes), le64toh(end->contents_checksum),
                       &td__stored_contents__descriptor, &self->stored->contents));

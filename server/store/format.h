@@ -15,6 +15,7 @@ td_file_name td_file_name_of_entries(uint64_t queue);
 typedef struct td_stored {
   Td__StoredName name;
   Td__StoredContents contents;  // Its `values` are not used.
+  uint64_t contents_checksum;   // Of one that has been read. It covers the tree, the leaves' names and every array.
   size_t value_count;
   const td_shape **values;
   const td_shape **arrays;  // One for each checksum.

@@ -66,6 +66,22 @@ START_TEST(a_tree_outlasts_a_crash_and_is_loaded_only_for_a_run) {
   AWAIT(report().live_bytes == 1 << 20);
 }
 
+START_TEST(the_same_value_can_be_published_again_once_after_a_restart) {
+  start();
+  publish_ramp(session, "w", 100, NULL);
+  restart_server(SIGKILL);
+  td_handle ramp = upload_ramp(session, CPU, 100), doubled = 0, found = 0;
+  ASSERT_OK(
+      td_execute(session, compile(session, CPU, scale_program(100, 2, "x")), TD_HANDLES(ramp), NULL, &doubled, NULL));
+  ASSERT_FAILS(td_publish(session, "w", doubled, NULL), TD_ALREADY_EXISTS, "published already");
+  ASSERT_FAILS(td_publish(session, "w", ramp, &(td_publish_options){.shared = true}), TD_ALREADY_EXISTS, "");
+  ASSERT_OK(td_publish(session, "w", ramp, NULL));
+  ASSERT_FAILS(td_publish(session, "w", ramp, NULL), TD_ALREADY_EXISTS, "published already");
+  restart_server(SIGKILL);
+  ASSERT_OK(td_lookup(session, "w", &found, NULL));
+  expect_ramp(session, found, 100, 1);
+}
+
 START_TEST(any_name_stays_in_the_folder_and_in_its_order) {
   start();
   const char *names[] = {"../../up", ".", "a/b", "a_b", "A/B", "caf\xc3\xa9 %s", td_arena_printf(&arena, "%0255d", 0)};
@@ -330,6 +346,7 @@ Suite *td_test_suite(void) {
   Suite *suite = suite_create("store");
   TCase *tests = add_case(suite, "store");
   tcase_add_loop_test(tests, a_tree_outlasts_a_crash_and_is_loaded_only_for_a_run, 0, DEVICE_COUNT);
+  tcase_add_test(tests, the_same_value_can_be_published_again_once_after_a_restart);
   tcase_add_test(tests, any_name_stays_in_the_folder_and_in_its_order);
   tcase_add_test(tests, a_file_is_safetensors);
   tcase_add_test(tests, a_handle_outlasts_its_name_and_then_the_file_goes);

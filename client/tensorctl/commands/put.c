@@ -28,9 +28,11 @@ td_status ctl_put(ctl_job *job) {
   td_strings files;
   TD_TRY(ctl_list_model_files(&job->arena, options->arguments, &files));
   TD_TRY(ctl_connect(job, false));
-  bool is_kept = false;
-  TD_TRY(ctl_is_name_kept(job, options->subject, &is_kept));
-  if (is_kept)
+  const td_published *kept = NULL;
+  TD_TRY(ctl_find_kept_name(job, options->subject, &kept));
+  // This saves an upload. A name that is older than the server may have this very value, which only the server can
+  // tell.
+  if (kept && kept->seconds <= job->report->uptime_seconds)
     return td_error(TD_ALREADY_EXISTS, "%s is published already: give --replace, or another name", options->subject);
   ctl_manifest *manifest = NULL;
   TD_TRY(ctl_import_files(job, files, &manifest));

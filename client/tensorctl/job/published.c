@@ -29,14 +29,14 @@ td_status ctl_look_up(ctl_job *job, const char *name, ctl_tensors *tensors) {
 }
 
 // A failed Lookup would be a line in the operator's log.
-td_status ctl_is_name_kept(ctl_job *job, const char *name, bool *is_kept) {
-  *is_kept = false;
+td_status ctl_find_kept_name(ctl_job *job, const char *name, const td_published **kept) {
+  *kept = NULL;
   if (job->options->replace) return NULL;
   TD_TRY(td_get_server_report(job->session, &job->report));
   TD_TRY(td_list_published(job->session, &job->names));
   for (size_t i = 0; i < job->names->count; i++) {
     const td_published *item = &job->names->items[i];
-    *is_kept |= strcmp(item->name, name) == 0 && strcmp(item->user, job->report->user) == 0;
+    if (strcmp(item->name, name) == 0 && strcmp(item->user, job->report->user) == 0) *kept = item;
   }
   return NULL;
 }
@@ -44,9 +44,9 @@ td_status ctl_is_name_kept(ctl_job *job, const char *name, bool *is_kept) {
 td_status ctl_open_queue(ctl_job *job, const char *name) {
   td_feed_queue queue = {job->device, SPARE_CHANNEL};
   td_publish_options how = {job->options->shared, job->options->replace, .memory_only = job->options->memory_only};
-  bool is_kept = false;
-  TD_TRY(ctl_is_name_kept(job, name, &is_kept));
-  td_status status = is_kept || strchr(name, ':') ? NULL : td_publish_queue(job->session, name, queue, &how);
+  const td_published *kept = NULL;
+  TD_TRY(ctl_find_kept_name(job, name, &kept));
+  td_status status = kept || strchr(name, ':') ? NULL : td_publish_queue(job->session, name, queue, &how);
   if (td_status_code(status) != TD_ALREADY_EXISTS) TD_TRY(status);
   td_status_free(status);
   TD_TRY(td_attach_queue(job->session, name, 0, &queue));
