@@ -141,6 +141,7 @@ static td_status advance_lookup(td_request *request) {
   td_name *name = NULL;
   TD_TRY(find_readable(request->client, call, &name));
   TD_TRY(set_device(self, name->device));
+  td_name_review_files(name);
   if (!name->queue && !name->value) return await_opening(self, name);
   Td__PublishedList__Item *item = describe(scratch, name);
   if (name->value) TD_TRY(td_value_shape_message(scratch, name->value, &item->shape));

@@ -76,6 +76,10 @@ static void note_swap(changer *self) {
   self->saving.file->is_in_place = true;
   self->draft->file = td_stored_file_retain(self->saving.file);
   td_saving_back_blocks(&self->saving);
+  for (size_t i = 0; i < self->blocks.count; i++) {
+    const td_block *block = self->blocks.items[i];
+    self->draft->uses_other_files |= block && block->file != self->saving.file;
+  }
 }
 
 // Even if the request has been cancelled meanwhile.
@@ -86,6 +90,7 @@ static void on_swapped(td_disk_job *job, td_status status) {
   if (!self->old_file) self->old = td_name_find(self->draft->user, self->draft->text);
   if (!status) note_swap(self);
   td_request_finish(&self->head.request, status ? status : change_name(self));
+  for (td_name *name = service->names; name && self->old_file; name = name->next) td_name_review_files(name);
   service->is_changing_names = false;
   td_wake_all(&service->awaiting_names);
   td_request_release(&self->head.request);

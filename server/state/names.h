@@ -25,6 +25,7 @@ typedef struct td_name {
   uint64_t value_bytes;
   td_shape_brief_text summary;  // Of a value.
   td_stored_file *file;         // NULL if it is in memory only.
+  bool uses_other_files;        // It has a file, but some of its arrays were stored before.
   struct td_name **opener;      // Where the job that opens it points to it.
   td_status opening_failure;    // Of the last such job.
   struct td_name *prev, *next;

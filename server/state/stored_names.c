@@ -91,6 +91,18 @@ static td_status find_file(td_store *store, DIR *folder, const char *text, td_st
   return NULL;
 }
 
+static td_stored_file **find_unreadable(td_service *service, td_file_name name) {
+  td_stored_file **link = &service->unreadable_files;
+  while (*link && strcmp((*link)->name.text, name.text) != 0) link = &(*link)->next;
+  return link;
+}
+
+// Or it would pass for empty, and its next entries would be written over the file.
+static void fail_if_entries_are_unreadable(td_service *service, td_name *name) {
+  const td_stored_file *entries = *find_unreadable(service, td_file_name_of_entries(name->queue->stored_number));
+  if (entries) name->file->failure = td_status_clone(entries->failure);
+}
+
 static int compare_times(const td_name *a, const td_name *b) {
   return (a->time > b->time) - (a->time < b->time);
 }
@@ -114,7 +126,10 @@ td_status td_names_load(td_service *service) {
   }
   DL_SORT(service->names, compare_times);
   service->names_ever = 0;
-  for (td_name *name = service->names; name; name = name->next) name->number = ++service->names_ever;
+  for (td_name *name = service->names; name; name = name->next) {
+    name->number = ++service->names_ever;
+    if (name->queue) fail_if_entries_are_unreadable(service, name);
+  }
   TD_LOG(TD_INFO, "store", TD_LOG_TEXT("data_dir", store->folder), TD_LOG_COUNT("names", service->names_ever),
          TD_LOG_COUNT("bytes", store->bytes));
   return status;
@@ -123,9 +138,7 @@ td_status td_names_load(td_service *service) {
 td_status td_names_find_unreadable(td_service *service, const char *user, const char *text, td_stored_file ***link) {
   td_file_name name = {0};
   if (service->unreadable_files) TD_TRY(td_file_name_of(user, text, &name));
-  for (*link = &service->unreadable_files; **link && strcmp((**link)->name.text, name.text) != 0;) {
-    *link = &(**link)->next;
-  }
+  *link = find_unreadable(service, name);
   return NULL;
 }
 
@@ -179,6 +192,20 @@ static void on_contents(td_disk_job *job, td_status status) {
   td_stored_file_release(self->file);
   td_arena_free(&self->arena);
   free(self);
+}
+
+static bool needs_lost_file(const td_value *value) {
+  const td_stored_file *file = value->block ? value->block->file : NULL;
+  bool needs = file && (!file->is_in_place || file->failure);
+  for (size_t i = 0; i < value->shape.tuple_size && !needs; i++) needs = needs_lost_file(value->elements[i]);
+  return needs;
+}
+
+void td_name_review_files(td_name *name) {
+  if (!name->uses_other_files || !name->value || !needs_lost_file(name->value)) return;
+  td_value_release(name->value);
+  name->value = NULL;
+  name->uses_other_files = false;
 }
 
 td_status td_name_open(td_service *service, td_name *name) {

@@ -89,7 +89,8 @@ void td_stored_file_fail(td_stored_file *file, td_status status) {
   if (file->failure) return;
   file->failure = td_status_clone(status);
   file->store->damaged_files++;
-  TD_LOG(TD_ERROR, "damage", TD_LOG_TEXT("file", place_of(file).text), TD_LOG_STATUS(status));
+  td_path path = file->is_in_place ? place_of(file) : aside_of(file);
+  TD_LOG(TD_ERROR, "damage", TD_LOG_TEXT("file", path.text), TD_LOG_STATUS(status));
 }
 
 void td_stored_file_note(td_stored_file *file, td_status status) {

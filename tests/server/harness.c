@@ -43,6 +43,14 @@ const char *read_file(const char *path) {
   return text.count ? text.items : "";
 }
 
+const char *find_file(const char *pattern) {
+  glob_t found;
+  ck_assert_int_eq(glob(path_of(pattern), 0, NULL, &found), 0);
+  const char *path = td_arena_printf(&arena, "%s", found.gl_pathv[0]);
+  globfree(&found);
+  return path;
+}
+
 size_t count_files(const char *pattern) {
   glob_t found;
   size_t count = glob(path_of(pattern), 0, NULL, &found) == 0 ? found.gl_pathc : 0;

@@ -16,6 +16,8 @@ void write_file(const char *path, const char *text);
 const char *read_file(const char *path);
 // Those in the test's folder that match.
 size_t count_files(const char *pattern);
+// The path of the first, which must be there.
+const char *find_file(const char *pattern);
 // Enters a new namespace of this kind, such as CLONE_NEWNET. False if the system does not allow that.
 bool become_root_of_own(int namespace);
 

@@ -1,6 +1,5 @@
 // Published names in the data folder.
 #include <fcntl.h>
-#include <glob.h>
 #include <jansson.h>
 #include <signal.h>
 #include <stdlib.h>
@@ -22,11 +21,7 @@ static void publish_ramp(td_session *owner, const char *name, int size, const td
 }
 
 static const char *file_of(const char *name) {
-  glob_t found;
-  ck_assert_int_eq(glob(path_of(td_arena_printf(&arena, "data/*-%s-*.safetensors", name)), 0, NULL, &found), 0);
-  const char *path = td_arena_printf(&arena, "%s", found.gl_pathv[0]);
-  globfree(&found);
-  return path;
+  return find_file(td_arena_printf(&arena, "data/*-%s-*.safetensors", name));
 }
 
 START_TEST(a_tree_outlasts_a_crash_and_is_loaded_only_for_a_run) {
@@ -195,6 +190,38 @@ START_TEST(a_damaged_file_fails_only_its_name_and_is_kept) {
   ck_assert_uint_eq(count_files("data/*-bad-*.damaged"), 1);
 }
 
+START_TEST(a_second_name_of_a_value_needs_only_its_own_file) {
+  start();
+  publish_ramp(session, "first", 1000, NULL);
+  restart_server(SIGKILL);
+  td_handle value = look_up(session, "first");
+  ASSERT_OK(td_publish(session, "second", value, NULL));
+  td_release(session, value);
+  if (_i) {
+    damage(file_of("first"), damages[0].offset);
+    ASSERT_FAILS(use_name("first", false), damages[0].code, damages[0].words);
+  } else {
+    ASSERT_OK(td_unpublish(session, "first"));
+    struct stat about;
+    ck_assert_int_eq(stat(file_of("second"), &about), 0);
+    ck_assert_uint_eq(report().disk_used, about.st_size);
+  }
+  expect_ramp(session, look_up(session, "second"), 1000, 1);
+}
+
+START_TEST(damage_to_a_replaced_value_is_not_blamed_on_the_new_file) {
+  start();
+  publish_ramp(session, "w", 1000, NULL);
+  restart_server(SIGKILL);
+  damage(file_of("w"), damages[0].offset);
+  td_handle old = look_up(session, "w");
+  publish_ramp(session, "w", 5, &(td_publish_options){.replace = true});
+  ASSERT_FAILS(td_download(session, old, &(td_literal *){0}, NULL), damages[0].code, damages[0].words);
+  AWAIT(strstr(server_log(), "error damage"));
+  ck_assert_ptr_nonnull(strstr(server_log(), td_arena_printf(&arena, "error damage file=%s", path_of("data/aside/"))));
+  expect_ramp(session, look_up(session, "w"), 5, 1);
+}
+
 START_TEST(each_user_has_a_disk_limit_which_outlasts_a_restart) {
   const char *const *flags = FLAGS("--user-disk-limit", "3M");
   start_team_server(flags);
@@ -321,6 +348,24 @@ START_TEST(a_queues_entries_outlast_an_orderly_restart_and_never_come_twice) {
   expect_summary("alias", "queue: 0 in, 0 out");
 }
 
+START_TEST(damaged_entries_fail_their_queue_and_are_kept) {
+  start();
+  td_feed_queue queue = {CPU};
+  td_literal entry = TD_LITERAL(TD_SCALAR(TD_S32), &(int32_t){7});
+  ASSERT_OK(td_publish_queue(session, "jobs", queue, NULL));
+  ASSERT_OK(td_infeed_put(session, queue, entry, NULL));
+  stop_and_start();
+  const char *entries = find_file("data/entries.*");
+  damage(entries, damages[1].offset);
+  stop_and_start();
+  ASSERT_FAILS(td_attach_queue(session, "jobs", 0, &queue), damages[1].code, damages[1].words);
+  stop_and_start();
+  damage(entries, damages[1].offset);  // Which mends it.
+  stop_and_start();
+  expect_summary("jobs", "queue: 1 in, 0 out");
+  ASSERT_OK(td_unpublish(session, "jobs"));
+}
+
 // ---- The first version of the format ----
 
 #define FIRST_NAME "ann-w-25f4d37f23064761db88af97379688be.safetensors"
@@ -351,11 +396,14 @@ Suite *td_test_suite(void) {
   tcase_add_test(tests, a_file_is_safetensors);
   tcase_add_test(tests, a_handle_outlasts_its_name_and_then_the_file_goes);
   tcase_add_loop_test(tests, a_damaged_file_fails_only_its_name_and_is_kept, 0, 2 + TD_COUNT(damages));
+  tcase_add_loop_test(tests, a_second_name_of_a_value_needs_only_its_own_file, 0, 2);
+  tcase_add_test(tests, damage_to_a_replaced_value_is_not_blamed_on_the_new_file);
   tcase_add_test(tests, each_user_has_a_disk_limit_which_outlasts_a_restart);
   tcase_add_test(tests, two_servers_never_write_one_folder);
   tcase_add_test(tests, a_new_server_waits_for_one_that_is_stopping);
   tcase_add_test(tests, a_private_server_leaves_nothing);
   tcase_add_test(tests, a_queues_entries_outlast_an_orderly_restart_and_never_come_twice);
+  tcase_add_test(tests, damaged_entries_fail_their_queue_and_are_kept);
   tcase_add_test(tests, a_file_of_the_first_version_opens);
   return suite;
 }
