@@ -68,14 +68,15 @@ static void save_queues(server *self) {
 static void give_up(uv_timer_t *timer) {
   server *self = server_of(timer);
   const td_store *store = &self->service.store;
-  bool is_saving =
-      store->jobs || store->jobs_ever != self->disk_jobs_seen || (store->folder && !self->has_saved_queues);
+  bool is_saving = store->jobs || self->ledger.is_working || store->jobs_ever != self->disk_jobs_seen ||
+                   (store->folder && !self->has_saved_queues);
   if (!store->jobs) save_queues(self);
   self->disk_jobs_seen = store->jobs_ever;
   if (is_saving) {
     uv_timer_start(timer, give_up, EXIT_GRACE_MS, 0);
     return;
   }
+  td_ledger_close(&self->ledger);
   TD_LOG(TD_WARNING, "stop", TD_LOG_TEXT("message", "a cancelled run has not stopped"));
   td_log_flush();
   _exit(EXIT_SUCCESS);

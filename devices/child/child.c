@@ -150,7 +150,7 @@ void td_child_lend(td_child *child, td_link_message message, const void *body) {
 
 void td_child_give(td_child *child, td_link_message message, void *body) {
   outgoing *added = enqueue(child, message, 0);
-  if (added) added->body = added->given = body;
+  if (added && body) added->body = added->given = body;
   if (!added) free(body);
 }
 

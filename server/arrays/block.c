@@ -89,6 +89,8 @@ bool td_copy_is_spare(const td_copy *copy) {
 }
 
 bool td_copy_can_be_parked(const td_copy *copy) {
+  // A move would read from the file instead, and this one would never leave.
+  if (copy->block->file && !td_copy_is_trusted(copy)) return false;
   return !td_memory_is_host(copy->occupant.account) && !copy->block->is_entry && !copy->block->parking_failure;
 }
 

@@ -21,10 +21,12 @@ typedef struct file_reader {
   td_read *read;
   td_checksum *checksum;
   td_stored_file *file;  // That the job has read from last.
+  td_status failure;     // Of an earlier read. The checksum has missed its bytes, so no later one can be judged.
 } file_reader;
 
 static void release_reader(file_reader *self) {
   if (--self->references) return;
+  td_status_free(self->failure);
   free(self->checksum);
   free(self);
 }
@@ -46,7 +48,7 @@ static td_status read_ranges(td_disk_job *job) {
   const td_read *read = self->read;
   char *data = read->destination;
   int descriptor = -1;
-  td_status status = NULL;
+  td_status status = td_status_clone(self->failure);
   for (size_t i = 0; i < read->range_count && !status; data += read->ranges[i++].bytes) {
     status = read_range(self, read->ranges[i], data, &descriptor);
   }
@@ -59,7 +61,10 @@ static void start_job(file_reader *self);
 static void end_job(td_disk_job *job, td_status status) {
   file_reader *self = TD_CONTAINER(job, file_reader, job);
   td_command *done = self->reads;
-  if (status) td_stored_file_note(self->file, status);
+  if (status && !self->failure) {
+    td_stored_file_note(self->file, status);
+    self->failure = td_status_clone(status);
+  }
   self->reads = done->next;
   if (self->reads) start_job(self);
   done->status = status;
