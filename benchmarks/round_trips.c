@@ -125,7 +125,7 @@ static double bare_tcp_rate(void) {
   return rate(samples);
 }
 
-static bool measure_transfers(td_session *session, const char *baseline, double bare) {
+static bool measure_transfers(td_session *session, const char *baseline, double bare, double goal_percent) {
   td_shape shape = TD_SHAPE(TD_U8, ARRAY_BYTES);
   double seconds[2][TRIES];
   for (size_t try = 0; try < TRIES; try++) {
@@ -144,7 +144,7 @@ static bool measure_transfers(td_session *session, const char *baseline, double 
   bool is_met = show(baseline, bare, "GB/s", 0, INFINITY);
   for (size_t i = 0; i < 2; i++) {
     show(i ? "  download" : "  upload", rate(seconds[i]), "GB/s", 0, INFINITY);
-    is_met &= show("    of the bare rate", 100 * rate(seconds[i]) / bare, "%", 80, INFINITY);
+    is_met &= show("    of the bare rate", 100 * rate(seconds[i]) / bare, "%", goal_percent, INFINITY);
   }
   return is_met;
 }
@@ -163,10 +163,10 @@ int main(void) {
   if (guest) is_met &= measure_requests(guest, "the same for another user", 25);
   if (!guest) puts("Run this as root to measure another user on the unix socket.");
   double ring = bare_ring_rate();
-  is_met &= measure_transfers(connect_locally(), "128 MiB through a bare ring in shared memory", ring);
-  if (guest) measure_transfers(connect_as_guest(), "the same, beside another user's transfers", ring);
+  is_met &= measure_transfers(connect_locally(), "128 MiB through a bare ring in shared memory", ring, 80);
+  if (guest) is_met &= measure_transfers(connect_as_guest(), "the same ring, and then another user's rates", ring, 66);
   double tcp = bare_tcp_rate();
-  is_met &= measure_transfers(connect_by_tcp(), "128 MiB through a bare TCP socket on loopback", tcp);
+  is_met &= measure_transfers(connect_by_tcp(), "128 MiB through a bare TCP socket on loopback", tcp, 80);
   stop_server();
   return !is_met;
 }
