@@ -28,11 +28,19 @@ static ll_value widen_each_lane(LLVMBuilderRef b, ll_value x) {
   return result;
 }
 
+// A choice of the smaller or the larger would become a `min` or a `max`, which tells -0 from 0 as no comparison does.
+static ll_value hide_comparison(LLVMBuilderRef b, ll_value x) {
+  ll_value condition = LLVMGetOperand(x, 0);
+  if (!LLVMIsAFCmpInst(condition)) return NULL;
+  return LLVMBuildSelect(b, LLVMBuildFreeze(b, condition, ""), LLVMGetOperand(x, 1), LLVMGetOperand(x, 2), "");
+}
+
 // NULL if it can stay.
 static ll_value replacement(LLVMBuilderRef b, ll_value x) {
   LLVMPositionBuilderBefore(b, x);
   switch (LLVMGetInstructionOpcode(x)) {
   case LLVMOr: return restore_addition(b, x);
+  case LLVMSelect: return hide_comparison(b, x);
   case LLVMSIToFP: return convert_signed_bit(b, x);
   case LLVMFPExt: return widen_each_lane(b, x);
   default: return NULL;

@@ -59,6 +59,12 @@ static const struct {
      "x = f32[12] parameter(0) y = f32[12] parameter(1) p = pred[12] parameter(2) q = pred[12] compare(x, y), "
      "direction=LT\n"
      "m = pred[12] xor(p, q) i = s32[12] convert(m) n = s32[12] negate(i) ROOT z = f32[12] convert(n)"},
+    {"a choice between zeros of either sign", 1, "selp", 0,
+     "x = f32[2,37,4,3] parameter(0) y = f32[2,37,2,3] parameter(1) c = f32[2,37,6,3] concatenate(y, x), "
+     "dimensions={2}\n"
+     "m = f32[2,37,6,3] negate(c) i = f32[2,37,6,3] iota(), iota_dimension=0\n"
+     "p = pred[2,37,6,3] compare(m, i), direction=LT s = f32[2,37,6,3] select(p, m, i)\n"
+     "ROOT z = s32[2,37,6,3] bitcast-convert(s)"},
     {"bytes, sixteen at a time", 1, "ld.global.v4", 0, "x = s8[48,32] parameter(0) ROOT y = s8[48,32] add(x, x)"},
     {"bytes that are not aligned", 1, "ld.global.nc", 0,
      "x = s8[17,19] parameter(0) ROOT y = s8[16,16] slice(x), slice={[1:17], [0:16]}"},

@@ -385,7 +385,10 @@ static bool bound_draws(const td_instruction *instruction, datum *const *operand
 // A GPU combines the updates of a large scatter among themselves first.
 static bool may_round_in_any_order(const td_instruction *scatter) {
   const td_shape *updates = scatter->operands[scatter->operand_count - 1]->shape;
-  td_opcode opcode = scatter->called[0]->root->opcode;
+  const td_instruction *root = scatter->called[0]->root;
+  while (root->opcode == TD_OP_GET_TUPLE_ELEMENT && root->operands[0]->opcode == TD_OP_TUPLE)
+    root = root->operands[0]->operands[root->attributes->index];
+  td_opcode opcode = root->opcode;
   int64_t windows = 1;
   for (size_t d = 0; d < updates->rank; d++)
     windows *= td_ints_contain(scatter->attributes->index_dims.window_dims, (int64_t)d) ? 1 : updates->dims[d];
