@@ -56,11 +56,13 @@ static bool fits_kernel(const Td__Kernel *kernel, const td_plan_step *step) {
 }
 
 static bool fits_routine(const td_plan *plan, const Td__Plan *source, const td_plan_step *step) {
-  if (step->index >= source->n_routines || step->target_count != 2) return false;
+  if (step->index >= source->n_routines) return false;
   const Td__LibraryCall *call = source->routines[step->index]->call;
-  return call && call->kind_case == TD__LIBRARY_CALL__KIND_ROUTINE &&
-         call->routine->n_operands + call->routine->n_results == step->slice_count &&
-         step->targets[1] == step - plan->steps + 1 && step->targets[0] > step->targets[1];
+  if (!call || call->kind_case != TD__LIBRARY_CALL__KIND_ROUTINE) return false;
+  size_t array_count = call->routine->n_operands + call->routine->n_results;
+  if (!step->target_count) return step->slice_count == array_count + 1;
+  return step->slice_count == array_count && step->target_count == 2 && step->targets[1] == step - plan->steps + 1 &&
+         step->targets[0] > step->targets[1];
 }
 
 static bool fits_kind(td_program *program, const td_plan *plan, const Td__Plan *source, const td_plan_step *step) {

@@ -56,15 +56,13 @@ static inline void td_plan_locate(const td_plan_cursor *cursor, const td_plan_st
 
 // What a plan asks of its device.
 typedef struct td_plan_backend {
-  // Does a KERNEL, COPY, RANDOM_SEED or CLOCK step. If it returns false the plan stops, and later asks for the same
-  // step. It may do the next steps too, and move the cursor to the last of them.
+  // Does a KERNEL, ROUTINE, COPY, RANDOM_SEED or CLOCK step. If it returns false the plan stops, and later asks for the
+  // same step. It may do the next steps too, or skip a fallback, and then moves the cursor to the last of them.
   bool (*work)(void *context, const td_plan_step *step, void *const *slices);
   // Reads what a BRANCH or a SWITCH tests.
   void (*fetch)(void *context, void *value, const void *slice, size_t bytes);
   // Asked before each step.
   bool (*should_stop)(void *context);
-  // If set, `work` also gets the ROUTINE steps. To skip a fallback, it moves the cursor to the last step of that.
-  bool has_routines;
 } td_plan_backend;
 
 typedef enum td_plan_state { TD_PLAN_DONE, TD_PLAN_STOPPED, TD_PLAN_AT_FEED } td_plan_state;
@@ -104,8 +102,7 @@ static inline td_plan_state td_plan_advance(td_plan_cursor *cursor, const td_pla
       cursor->step++;
       return TD_PLAN_AT_FEED;
     default:
-      if ((backend->has_routines || step->kind != TD__STEP__KIND__ROUTINE) && !backend->work(context, step, slices))
-        return TD_PLAN_STOPPED;
+      if (!backend->work(context, step, slices)) return TD_PLAN_STOPPED;
       cursor->step++;
     }
   }

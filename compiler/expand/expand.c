@@ -24,6 +24,7 @@ static hlo_value collective_permute(td_rewriter *r, td_instruction *instruction)
 
 static hlo_value custom_call(td_rewriter *r, td_instruction *instruction) {
   td_custom_call kind = td_custom_call_of(instruction->attributes);
+  if (kind == TD_CUSTOM_ROUTINE) return NULL;
   if (kind == TD_CUSTOM_LU) return td_expand_lu(r, instruction);
   if (kind == TD_CUSTOM_QR) return td_expand_qr(r, instruction);
   if (kind == TD_CUSTOM_HOUSEHOLDER_PRODUCT) return td_expand_householder_product(r, instruction);

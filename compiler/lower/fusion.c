@@ -71,6 +71,7 @@ static bool is_computed(const td_instruction *instruction) {
   case TD_OP_CALL:
   case TD_OP_CONDITIONAL:
   case TD_OP_CONSTANT:
+  case TD_OP_CUSTOM_CALL:
   case TD_OP_GET_TUPLE_ELEMENT:
   case TD_OP_OPT_BARRIER:
   case TD_OP_PARAMETER:

@@ -30,7 +30,7 @@ void td_add_sources(td_plan_draft *draft, td_step *step, td_sources sources) {
 }
 
 const char *td_library_of_step(const td_step *step) {
-  if (step->routine) return td_gpu_library_name(step->routine->message->call);
+  if (step->routine) return step->targets.count ? td_gpu_library_name(step->routine->message->call) : NULL;
   return step->library_call ? td_gpu_library_name(step->library_call->message) : NULL;
 }
 

@@ -81,7 +81,7 @@ const char *td_add_clocks(td_plan_draft *draft, const td_module *module, Td__Sig
   for (size_t t = 0, row = 0; t < steps.count; t++) {
     td_step *step = steps.items[t];
     TD_PUSH(arena, &draft->steps, step);
-    if (step->routine) {
+    if (step->routine && step->targets.count) {
       TD_PUSH(arena, &open, step);
       continue;
     }

@@ -232,6 +232,7 @@ static td_status schedule_routine(scheduler *s, const td_instruction *call, cons
   for (size_t i = 0; i < results.count; i++)
     TD_PUSH(s->arena, &step->operands, (td_step_operand){results.items[i], TD_WRITE});
   TD_PUSH(s->arena, &step->sources, call);
+  if (!call->called_count) return NULL;
 
   td_step *fallback = add_label(s);
   fallback->opens = call;
@@ -341,7 +342,8 @@ static td_status schedule_instruction(scheduler *s, const td_stage_inputs *input
     return NULL;
   case TD_OP_WHILE: return schedule_while(s, instruction, first, result);
   case TD_OP_CONDITIONAL: return schedule_conditional(s, instruction, storage, result);
-  case TD_OP_CALL: return schedule_routine(s, instruction, storage, result);
+  case TD_OP_CALL:
+  case TD_OP_CUSTOM_CALL: return schedule_routine(s, instruction, storage, result);
   default: return schedule_computed(s, inputs, instruction, result);
   }
 }

@@ -1,5 +1,5 @@
-// A routine is a `call` that a device may leave to a library. Its computation gives the same results in plain HLO, and
-// runs whenever the library does not.
+// For a GPU, a routine is a `call` that the device may leave to a library. Its computation gives the same results in
+// plain HLO, and runs whenever the library does not. For the CPU it is a `custom-call`, which the device always makes.
 #pragma once
 
 #include "compiler/rewrite/emit.h"
@@ -29,3 +29,6 @@ td_routine_draft td_begin_routine(td_rewriter *r, Td__LibraryRoutine__Kind kind,
 // Takes the results in `body`, and gives the call, which is a tuple of them. The message describes all arrays as dense.
 hlo_value td_end_routine(td_rewriter *r, td_routine_draft *draft, const td_target *target, size_t count,
                          hlo_value *results);
+// The same for the CPU, where `body` stays empty and there is no guard. The workspace is the tuple's last element.
+hlo_value td_end_cpu_routine(td_rewriter *r, td_routine_draft *draft, const td_target *target, size_t count,
+                             const td_shape *const *results, int64_t workspace_bytes);

@@ -3,7 +3,7 @@
 #include "compiler/routines/rules.h"
 #include "core/hlo/custom_calls.h"
 
-static td_routine_rule *find_rule(const td_instruction *instruction) {
+static td_routine_rule *find_gpu_rule(const td_instruction *instruction) {
   if (instruction->opcode == TD_OP_CHOLESKY) return td_route_cholesky;
   if (instruction->opcode == TD_OP_FFT) return td_route_fft;
   if (instruction->opcode == TD_OP_TRIANGULAR_SOLVE) return td_route_triangular_solve;
@@ -16,12 +16,19 @@ static td_routine_rule *find_rule(const td_instruction *instruction) {
   }
 }
 
+static td_routine_rule *find_cpu_rule(const td_instruction *instruction) {
+  (void)instruction;
+  return NULL;
+}
+
 static hlo_value route(td_rewriter *r, td_instruction *instruction) {
-  td_routine_rule *rule = r->depth ? NULL : find_rule(instruction);  // A routine's computation has the op again.
+  if (r->depth) return NULL;  // A routine's computation has the op again.
+  const td_target *target = r->pass->context;
+  td_routine_rule *rule = target->kind == TD_TARGET_CPU ? find_cpu_rule(instruction) : find_gpu_rule(instruction);
   for (size_t i = 0; rule && i < instruction->operand_count; i++) {
     if (!td_count_of(instruction->operands[i])) return NULL;
   }
-  return rule ? rule(r, instruction, r->pass->context) : NULL;
+  return rule ? rule(r, instruction, target) : NULL;
 }
 
 td_status td_use_routines(td_module *module, const td_target *target) {

@@ -57,6 +57,6 @@ typedef struct td_attributes {
   td_ints source_target_pairs;  // Flattened.
   const char *custom_call_target;
   const char *backend_config;  // Kept only for Eigh, as static text.
-  // Of a call that a library may make. Only the compiler sets it, and no format holds it.
+  // Of a call or custom-call that a library may make. Only the compiler sets it, and no format holds it.
   const struct td_routine *routine;
 } td_attributes;

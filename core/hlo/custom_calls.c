@@ -28,6 +28,7 @@ static const struct {
 };
 
 td_custom_call td_custom_call_of(const td_attributes *attributes) {
+  if (attributes->custom_call_target && attributes->routine) return TD_CUSTOM_ROUTINE;
   for (size_t i = 0; attributes->custom_call_target && i < TD_COUNT(known); i++) {
     if (strcmp(attributes->custom_call_target, known[i].target) == 0) return known[i].kind;
   }

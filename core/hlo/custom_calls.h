@@ -7,6 +7,7 @@ typedef enum td_custom_call {
   TD_CUSTOM_UNKNOWN,     // Or no custom-call at all.
   TD_CUSTOM_ANNOTATION,  // On one device, it gives its operand.
   TD_CUSTOM_ALLOCATE,    // An array whose contents are left open. Here they are zeros.
+  TD_CUSTOM_ROUTINE,     // A routine with no fallback. Only the compiler makes one.
   TD_CUSTOM_LU,  // As LAPACK's getrf: the factors, the row that each step swapped in, and the rows' permutation.
   TD_CUSTOM_QR,  // As LAPACK's geqrf: R with the reflectors below it, and their factors.
   TD_CUSTOM_HOUSEHOLDER_PRODUCT,  // As LAPACK's orgqr: the first columns of the product of such reflectors.

@@ -92,6 +92,7 @@ td_status td_infer_custom_call(td_inference *in) {
   switch (td_custom_call_of(in->attributes)) {
   case TD_CUSTOM_ANNOTATION: return infer_annotation(in);
   case TD_CUSTOM_ALLOCATE: return infer_allocation(in);
+  case TD_CUSTOM_ROUTINE: return td_result_is(in, in->declared);
   case TD_CUSTOM_LU: return infer_lu(in);
   case TD_CUSTOM_QR: return infer_qr(in);
   case TD_CUSTOM_HOUSEHOLDER_PRODUCT: return infer_householder_product(in);

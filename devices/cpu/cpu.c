@@ -6,16 +6,14 @@
 
 #include "core/base/clock.h"
 #include "core/base/limits.h"
+#include "devices/cpu/library/table.h"
 #include "devices/cpu/loader.h"
 #include "devices/host/host.h"
 #include "devices/plan.h"
 
 enum {
-  // Below this, calling for help and moving the data between caches cost more than they gain.
-  LEAST_SHARED_NS = 8000,
   // A run of at most this is done by the thread that submits it.
   BRIEF_NS = 4000,
-  LONGEST_TILE_NS = 1000000000,
   COPY_TILE_BYTES = 128 << 10,
   COPY_TILE_NS = 4000,
   HUGE_PAGE_BYTES = 2 << 20,
@@ -32,10 +30,16 @@ typedef struct kernel {
   const uint32_t *spread_slices;
 } kernel;
 
+typedef struct routine {
+  const td_cpu_routine *code;
+  const void *prepared;
+} routine;
+
 typedef struct cpu_program {
   td_program base;
   td_plan plan;
   kernel *kernels;
+  routine *routines;
   void *constants;
   td_loaded_code *code;
   // By its plan and estimates, and by the clock when it last ran.
@@ -45,6 +49,7 @@ typedef struct cpu_program {
 
 typedef struct cpu_run {
   const kernel *kernels;
+  const routine *routines;
   const atomic_bool *cancelled;
   td_thread *thread;
   int64_t last_step_ns;
@@ -52,6 +57,8 @@ typedef struct cpu_run {
   td_plan_cursor *cursor;
   td_tile_progress *progress;
   size_t touched_slices;  // Of the present kernel's spread ones.
+  const routine *called;  // The one that has begun, or NULL.
+  td_routine_run call;
 } cpu_run;
 
 static td_status prepare_kernel(td_arena *arena, const Td__Kernel *source, td_tile_function *function,
@@ -60,15 +67,22 @@ static td_status prepare_kernel(td_arena *arena, const Td__Kernel *source, td_ti
   if (source->scratch_bytes > TD_MAX_KERNEL_SCRATCH_BYTES || TD_MAX(source->tile_count, 1) > INT64_MAX / 2 / passes) {
     return td_error(TD_INTERNAL, "the kernel %s asks for too much scratch or too many tiles", source->symbol);
   }
-  int64_t count = (int64_t)source->tile_count, tile_ns = (int64_t)fmin(fmax(source->tile_cost, 1), LONGEST_TILE_NS);
+  int64_t count = (int64_t)source->tile_count, tile_ns = (int64_t)fmin(fmax(source->tile_cost, 1), TD_LONGEST_TILE_NS);
   int64_t all = count * (int64_t)passes;
-  bool is_small = all == 1 || (all > 1 && all < LEAST_SHARED_NS / tile_ns);
+  bool is_small = all == 1 || (all > 1 && all < TD_LEAST_SHARED_NS / tile_ns);
   *prepared = (kernel){{function, count, tile_ns, source->ordered, (int64_t)passes},
                        all,
                        is_small ? all * tile_ns : 0,
                        source->n_spread_slices,
                        TD_COPY(arena, uint32_t, source->spread_slices, source->n_spread_slices)};
   return NULL;
+}
+
+static td_status prepare_routine(td_arena *arena, const Td__LibraryCall *call, routine *prepared) {
+  bool is_routine = call && call->kind_case == TD__LIBRARY_CALL__KIND_ROUTINE;
+  prepared->code = is_routine ? td_find_cpu_routine(call->routine->kind) : NULL;
+  if (!prepared->code) return td_error(TD_INTERNAL, "the plan has a routine that the CPU lacks");
+  return prepared->code->prepare(arena, call->routine, &prepared->prepared);
 }
 
 static bool may_be_brief(const cpu_program *program) {
@@ -110,6 +124,9 @@ static td_status load(td_host_device *device, const Td__Executable *executable, 
   for (size_t i = 0; i < plan->n_kernels; i++) {
     TD_TRY(prepare_kernel(&program->arena, plan->kernels[i], functions[i], &loaded->kernels[i]));
   }
+  loaded->routines = TD_NEW(&program->arena, routine, plan->n_routines);
+  for (size_t i = 0; i < plan->n_routines; i++)
+    TD_TRY(prepare_routine(&program->arena, plan->routines[i]->call, &loaded->routines[i]));
   loaded->may_be_brief = may_be_brief(loaded);
   return NULL;
 }
@@ -156,6 +173,21 @@ static bool run_tiles(cpu_run *run, const kernel *called, const td_plan_step *st
   return true;
 }
 
+static void end_routine(cpu_run *run) {
+  if (run->call.own) run->called->code->release(run->call.own);
+  run->call = (td_routine_run){0};
+  run->called = NULL;
+}
+
+static bool run_routine(cpu_run *run, const routine *called, void *const *slices) {
+  run->called = called;
+  run->call = (td_routine_run){slices, run->call.pass, run->call.own, NULL, run->thread, run->progress, run->cancelled};
+  run->last_step_ns = TD_LEAST_SHARED_NS;
+  if (!called->code->advance(called->prepared, &run->call)) return false;
+  end_routine(run);
+  return true;
+}
+
 static void book_time(const td_plan_step *step, uint64_t (*totals)[2], uint64_t (*events)[2]) {
   if (!step->count) {
     memset(totals, 0, step->slices[0].bytes);
@@ -183,6 +215,7 @@ static inline bool work(void *context, const td_plan_step *step, void *const *sl
     book_time(step, slices[0], slices[1]);
     return true;
   }
+  if (step->kind == TD__STEP__KIND__ROUTINE) return run_routine(run, &run->routines[step->index], slices);
   const kernel *called = &run->kernels[step->index];
   run->last_step_ns = called->inline_ns;
   if (!called->inline_ns) return run_tiles(run, called, step, slices);
@@ -205,7 +238,7 @@ static td_status start(td_engine_run *run, const td_thread *thread) {
   const cpu_program *program = (const cpu_program *)run->program;
   cpu_run *own = run->own = malloc(sizeof *own);
   if (!own) return td_out_of_memory();
-  *own = (cpu_run){.kernels = program->kernels, .cancelled = run->cancelled};
+  *own = (cpu_run){.kernels = program->kernels, .routines = program->routines, .cancelled = run->cancelled};
   TD_TRY(td_host_allocate(program->base.signature->temp_bytes, &own->temp));
   TD_TRY(td_tile_progress_create(thread, &own->progress));
   return td_plan_start(&program->plan, own->temp, program->constants, run->arguments, run->results, &own->cursor);
@@ -227,13 +260,14 @@ static td_status advance(td_host_device *device, td_engine_run *run, td_thread *
     atomic_store_explicit(&program->was_brief, was_brief, memory_order_relaxed);
   }
   run->feed_leaves = own->cursor->slices;
-  return NULL;
+  return own->call.failure;
 }
 
 static void finish(td_host_device *device, td_engine_run *run) {
   (void)device;
   cpu_run *own = run->own;
   if (!own) return;
+  end_routine(own);
   td_host_release(own->temp);
   free(own->progress);
   free(own->cursor);

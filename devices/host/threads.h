@@ -52,6 +52,12 @@ static inline bool td_thread_turn_is_over(td_thread *thread, int64_t cost_ns) {
 
 typedef void td_tile_function(void *const *slices, int64_t first_tile, int64_t end_tile, void *scratch);
 
+enum {
+  // Below this, calling for help and moving the data between caches cost more than they gain.
+  TD_LEAST_SHARED_NS = 8000,
+  TD_LONGEST_TILE_NS = 1000000000,
+};
+
 typedef struct td_tiles {
   td_tile_function *function;
   int64_t count;

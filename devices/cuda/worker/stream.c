@@ -243,7 +243,7 @@ static void fetch(void *context, void *value, const void *slice, size_t bytes) {
 }
 
 static td_plan_state run_steps(run *self) {
-  static const td_plan_backend backend = {work, fetch, should_stop, .has_routines = true};
+  static const td_plan_backend backend = {work, fetch, should_stop};
   return td_plan_advance(self->launcher.cursor, &backend, self, &self->feed);
 }
 

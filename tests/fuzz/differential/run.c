@@ -5,7 +5,9 @@
 #include <sys/mman.h>
 #include <unistd.h>
 
+#include "core/base/limits.h"
 #include "core/base/nibbles.h"
+#include "devices/cpu/library/table.h"
 #include "devices/cpu/loader.h"
 #include "devices/plan.h"
 #include "tests/fuzz/differential/fuzzer.h"
@@ -84,10 +86,26 @@ static void run_kernel(runner *r, const td_plan_step *step, void *const *slices)
   if (memcmp(r->temp_before, r->temp.data, r->temp.bytes) != 0) r->fault = "a kernel wrote outside its slices";
 }
 
+static void run_routine(runner *r, const td_plan_step *step, void *const *slices) {
+  static td_threads *threads;
+  static const atomic_bool never;
+  if (!threads && td_threads_create(1, TD_MAX_KERNEL_SCRATCH_BYTES, NULL, &threads)) abort();
+  const Td__LibraryRoutine *call = r->source->routines[step->index]->call->routine;
+  const td_cpu_routine *routine = td_find_cpu_routine(call->kind);
+  td_routine_run run = {slices, .thread = td_threads_caller(threads), .cancelled = &never};
+  const void *prepared = NULL;
+  if (routine->prepare(r->t->arena, call, &prepared) || td_tile_progress_create(run.thread, &run.progress)) abort();
+  if (!routine->advance(prepared, &run)) r->fault = "a routine stopped";
+  if (run.own) routine->release(run.own);
+  free(run.progress);
+}
+
 static bool work(void *context, const td_plan_step *step, void *const *slices) {
   runner *r = context;
   if (step->kind == TD__STEP__KIND__KERNEL) {
     run_kernel(r, step, slices);
+  } else if (step->kind == TD__STEP__KIND__ROUTINE) {
+    run_routine(r, step, slices);
   } else if (step->kind == TD__STEP__KIND__RANDOM_SEED) {
     for (size_t i = 0; i < step->slices[0].bytes; i++) ((uint8_t *)slices[0])[i] = (uint8_t)roll(&r->t->choices);
   } else if (slices[0] != slices[1]) {
