@@ -169,8 +169,13 @@ static td_status start_publish(td_request *request, const void *message) {
   const Td__Publish *call = message;
   changer *self = (changer *)request;
   self->replaces = call->replace;
-  self->stores = request->client->service->store.folder && !call->memory_only;
+  const td_store *store = &request->client->service->store;
+  self->stores = store->folder && !call->memory_only;
   TD_TRY(check_name(call->name));
+  if (store->fault && !call->memory_only) {
+    return td_error(TD_FAILED_PRECONDITION, "%s can be published in memory only, since %s", call->name,
+                    td_status_message(store->fault));
+  }
   TD_TRY(td_name_request_start(&self->head, call->name));
   TD_TRY(td_memory_check(td_client_account(request->client), sizeof(td_name) + strlen(call->name), "the name"));
   if (!(self->draft = td_name_create(request->client->user, call->name))) return td_out_of_memory();

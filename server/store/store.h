@@ -12,6 +12,7 @@ typedef struct td_store {
   uv_loop_t *loop;
   const char *folder;  // NULL if the server stores nothing.
   td_status fault;     // Why it stores nothing, unless it was not meant to.
+  td_path own_folder;  // For the server's address.
   int lock;
   uint64_t capacity;  // Of the file system.
   uint64_t bytes;     // Of all files.
@@ -19,8 +20,8 @@ typedef struct td_store {
   size_t jobs;  // Under way.
 } td_store;
 
-// Makes the folder if need be, and takes it for this process. If that cannot be done with the default one, the server
-// goes on without. It waits for a server that has the folder and is stopping.
+// Makes the folder if need be, and takes it for this process. If that cannot be done with a default one, the server
+// goes on with a `fault`. It waits for a server that has the folder and is stopping.
 TD_MUST_USE td_status td_store_open(td_store *store, uv_loop_t *loop, const td_options *options);
 // Lets the next server wait for the folder.
 void td_store_announce_stop(const td_store *store);

@@ -245,27 +245,66 @@ START_TEST(each_user_has_a_disk_limit_which_outlasts_a_restart) {
   td_disconnect(bob);
 }
 
-START_TEST(two_servers_never_write_one_folder) {
-  const char *other = td_arena_printf(&arena, "unix:%s", path_of("other"));
-  start_server(FLAGS("--state-dir", path_of("")));
-  publish_ramp(session, "first", 3, NULL);
-  ck_assert_int_eq(wait_for_exit(spawn_server("other log", FLAGS("--listen", other, "--data-dir", path_of("data")))),
-                   1);
-  ck_assert_ptr_nonnull(strstr(read_file(path_of("other log")), "another server uses the data folder"));
+static const char *address_of(const char *name) {
+  return td_arena_printf(&arena, "unix:%s", path_of(name));
+}
 
-  pid_t second = spawn_server("other log", FLAGS("--listen", other, "--state-dir", path_of("")));
-  AWAIT(strstr(read_file(path_of("other log")), "listen address"));
-  td_session *guest = NULL;
-  td_server_report *seen = NULL;
-  ASSERT_OK(td_connect(&(td_connect_options){other}, &guest));
-  publish_ramp(guest, "second", 4, NULL);
-  ASSERT_OK(td_get_server_report(guest, &seen));
-  ck_assert(!seen->stores_names && strstr(seen->store_fault, "published names will end with this server"));
-  ck_assert_uint_eq(count_files("data/*.safetensors"), 1);
-  td_free(seen);
-  td_disconnect(guest);
-  kill(second, SIGTERM);
-  ck_assert_int_eq(wait_for_exit(second), 0);
+typedef struct running {
+  pid_t pid;
+  td_session *session;
+} running;
+
+// With the default data folder.
+static running start_at(const char *name) {
+  const char *log = td_arena_printf(&arena, "%s.log", name);
+  running self = {spawn_server(log, FLAGS("--listen", address_of(name), "--state-dir", path_of("state")))};
+  AWAIT(strstr(read_file(path_of(log)), "listen address"));
+  ASSERT_OK(td_connect(&(td_connect_options){address_of(name)}, &self.session));
+  return self;
+}
+
+static void stop(running self) {
+  td_disconnect(self.session);
+  kill(self.pid, SIGTERM);
+  ck_assert_int_eq(wait_for_exit(self.pid), 0);
+}
+
+START_TEST(two_servers_never_write_one_folder_and_each_finds_its_own_again) {
+  running first = start_at("first"), second = start_at("second");
+  publish_ramp(first.session, "w", 3, NULL);
+  publish_ramp(second.session, "w", 4, NULL);
+  ck_assert(count_files("state/data/*.safetensors") == 1);
+  const char *const *flags = FLAGS("--listen", server_address(), "--data-dir", path_of("state/data"));
+  ck_assert_int_eq(wait_for_exit(spawn_server("log", flags)), 1);
+  ck_assert_ptr_nonnull(strstr(server_log(), "another server uses the data folder"));
+  stop(first);
+  stop(second);
+
+  second = start_at("second");
+  first = start_at("first");
+  expect_ramp(first.session, look_up(first.session, "w"), 3, 1);
+  expect_ramp(second.session, look_up(second.session, "w"), 4, 1);
+  stop(second);
+  stop(first);
+
+  running moved = start_at("moved");
+  expect_ramp(moved.session, look_up(moved.session, "w"), 3, 1);
+  first = start_at("first");
+  ASSERT_FAILS(td_publish(first.session, "more", upload_ramp(first.session, CPU, 1), NULL), TD_FAILED_PRECONDITION,
+               "another server uses the data folder");
+  stop(first);
+  stop(moved);
+}
+
+START_TEST(without_a_usable_folder_a_name_must_be_in_memory_only) {
+  write_file(path_of("file"), "");
+  start_server(FLAGS("--state-dir", path_of("file/state")));
+  td_handle ramp = upload_ramp(session, CPU, 3);
+  ASSERT_FAILS(td_publish(session, "w", ramp, NULL), TD_FAILED_PRECONDITION,
+               "file/state/data: Not a directory; start this server with a --data-dir of its own");
+  ASSERT_FAILS(td_publish_queue(session, "w", (td_feed_queue){CPU}, NULL), TD_FAILED_PRECONDITION, "in memory only");
+  ASSERT_OK(td_publish(session, "w", ramp, &(td_publish_options){.memory_only = true}));
+  expect_ramp(session, look_up(session, "w"), 3, 1);
 }
 
 START_TEST(a_new_server_waits_for_one_that_is_stopping) {
@@ -399,7 +438,8 @@ Suite *td_test_suite(void) {
   tcase_add_loop_test(tests, a_second_name_of_a_value_needs_only_its_own_file, 0, 2);
   tcase_add_test(tests, damage_to_a_replaced_value_is_not_blamed_on_the_new_file);
   tcase_add_test(tests, each_user_has_a_disk_limit_which_outlasts_a_restart);
-  tcase_add_test(tests, two_servers_never_write_one_folder);
+  tcase_add_test(tests, two_servers_never_write_one_folder_and_each_finds_its_own_again);
+  tcase_add_test(tests, without_a_usable_folder_a_name_must_be_in_memory_only);
   tcase_add_test(tests, a_new_server_waits_for_one_that_is_stopping);
   tcase_add_test(tests, a_private_server_leaves_nothing);
   tcase_add_test(tests, a_queues_entries_outlast_an_orderly_restart_and_never_come_twice);

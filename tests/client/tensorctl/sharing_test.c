@@ -22,7 +22,7 @@ START_TEST(get_replaces_a_linked_file_whole_and_keeps_its_mode) {
 }
 END_TEST
 
-START_TEST(put_stores_unless_it_is_told_not_to_or_warns) {
+START_TEST(put_stores_unless_it_is_told_not_to) {
   terminal first, second;
   start_on_terminal(&first, "exec tensord --listen unix:first");
   await_on(&first, "listen address");
@@ -33,7 +33,8 @@ START_TEST(put_stores_unless_it_is_told_not_to_or_warns) {
   TENSORCTL_GIVES(0, "B in your names", "--server", "unix:first", "status");
   start_on_terminal(&second, "exec tensord --listen unix:second");
   await_on(&second, "listen address");
-  TENSORCTL_GIVES(0, "published names will end with this server", "--server", "unix:second", "put", "w", "pair.npy");
+  TENSORCTL_GIVES(0, "", "--server", "unix:second", "put", "kept", "pair.npy");
+  TENSORCTL_GIVES(0, "kept  private  disk", "--server", "unix:second", "ls");
   type_on(&first, "\x03");
   type_on(&second, "\x03");
   ck_assert(finish_on(&first) == 0 && finish_on(&second) == 0);
@@ -199,7 +200,7 @@ Suite *td_test_suite(void) {
   Suite *suite = suite_create("tensorctl");
   TCase *tests = add_command_case(suite, "sharing");
   tcase_add_test(tests, get_replaces_a_linked_file_whole_and_keeps_its_mode);
-  tcase_add_test(tests, put_stores_unless_it_is_told_not_to_or_warns);
+  tcase_add_test(tests, put_stores_unless_it_is_told_not_to);
   tcase_add_test(tests, published_arrays_are_arguments);
   tcase_add_test(tests, safetensors_go_there_and_back);
   tcase_add_test(tests, entries_taken_earlier_are_kept);
