@@ -1,5 +1,8 @@
 #include "client/session/reconnect.h"
 
+#include <math.h>
+#include <poll.h>
+#include <signal.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -114,6 +117,18 @@ static td_status read_patience(double *seconds) {
   return !*end && *seconds >= 0 ? NULL : td_invalid("TENSORD_RECONNECT_SECONDS is '%s', not a number of seconds", text);
 }
 
+// Lets go of the lock meanwhile. False if a handler of SIGINT has run. Other signals wait, so as not to pass for that.
+static bool pause_between_tries(td_session *session) {
+  sigset_t usual, blocked;
+  pthread_sigmask(SIG_BLOCK, NULL, &usual);
+  sigfillset(&blocked);
+  if (!sigismember(&usual, SIGINT)) sigdelset(&blocked, SIGINT);
+  pthread_mutex_unlock(&session->lock);
+  bool is_whole = ppoll(NULL, 0, &(struct timespec){.tv_nsec = (long)(retry_seconds * 1e9)}, &blocked) == 0;
+  pthread_mutex_lock(&session->lock);
+  return is_whole;
+}
+
 // A server that is away is waited for, but only once for each loss.
 static td_status try_patiently(td_session *session) {
   double patience = default_patience_seconds;
@@ -121,11 +136,14 @@ static td_status try_patiently(td_session *session) {
   while (session->lost && !session->has_ended) {
     td_status status = try_once(session);
     double now = td_monotonic_seconds();
-    if (td_status_code(status) != TD_UNAVAILABLE || session->has_ended || now >= session->loss_time + patience) {
+    if (td_status_code(status) != TD_UNAVAILABLE || session->has_ended || now - session->loss_time >= patience) {
+      return status;
+    }
+    if (!pause_between_tries(session)) {
+      session->loss_time = -INFINITY;
       return status;
     }
     td_status_free(status);
-    td_wait_on(&session->changed, &session->lock, now + retry_seconds);
   }
   return td_status_clone(session->lost);
 }

@@ -108,6 +108,40 @@ START_TEST(new_work_waits_for_a_server_that_is_away) {
 }
 END_TEST
 
+static void ignore_signal(int number) {
+  (void)number;
+}
+
+static atomic_bool has_given_up;
+
+static void *ask_and_tell(void *owner) {
+  td_status status = ask(owner);
+  has_given_up = true;
+  return status;
+}
+
+START_TEST(only_ctrl_c_ends_the_wait_for_a_server) {
+  start();
+  td_session *client = open_session();
+  end_server(SIGTERM);
+  setenv("TENSORD_RECONNECT_SECONDS", "inf", 1);
+  signal(SIGINT, ignore_signal);
+  signal(SIGUSR1, ignore_signal);
+  pthread_t thread;
+  void *status = NULL;
+  ck_assert_int_eq(pthread_create(&thread, NULL, ask_and_tell, client), 0);
+  for (int i = 0; i < 60; i++, pause_briefly()) pthread_kill(thread, SIGUSR1);
+  ck_assert(!has_given_up);
+  AWAIT(has_given_up || (pthread_kill(thread, SIGINT), false));
+  ck_assert_int_eq(pthread_join(thread, &status), 0);
+  ASSERT_FAILS(status, TD_UNAVAILABLE, "cannot connect to unix:");
+  ASSERT_FAILS(ask(client), TD_UNAVAILABLE, "cannot connect to unix:");
+  start_server_again();
+  ASSERT_OK(ask(client));
+  td_disconnect(client);
+}
+END_TEST
+
 START_TEST(a_client_that_was_ended_stays_so) {
   start();
   td_session *killed = open_as("alice"), *revoked = open_as("bob"), *late = open_as("olga"), *cut = open_session();
@@ -325,6 +359,7 @@ Suite *td_test_suite(void) {
   tcase_add_loop_test(tests, programs_come_back_and_arrays_say_why_they_do_not, 0, 4);
   tcase_add_test(tests, a_program_that_could_not_come_back_is_tried_again);
   tcase_add_test(tests, new_work_waits_for_a_server_that_is_away);
+  tcase_add_test(tests, only_ctrl_c_ends_the_wait_for_a_server);
   tcase_add_test(tests, a_client_that_was_ended_stays_so);
   tcase_add_test(tests, the_new_server_must_prove_who_it_is);
   tcase_add_test(tests, looked_up_values_and_their_parts_come_back);
