@@ -121,6 +121,16 @@ bool td_bundle_image_is_spare(const td_bundle *bundle) {
   return !block;
 }
 
+void td_bundle_charge_up_to(td_bundle *bundle, uint64_t bytes) {
+  td_occupant *image = &bundle->occupant;
+  int state = (int)image->state;
+  td_occupant_set_state(image, TD_FIXED);
+  image->account->whole->in_images += bytes - image->bytes;
+  td_memory_charge(image->account, TD_LIVE, bytes - image->bytes);
+  image->bytes = bytes;
+  td_occupant_set_state(image, state);
+}
+
 void td_bundle_drop_image(td_bundle *bundle) {
   for (td_block *block = bundle->blocks; block; block = block->next) {
     for (td_copy *copy = block->copies, *next; copy; copy = next) {
@@ -130,6 +140,7 @@ void td_bundle_drop_image(td_bundle *bundle) {
   }
   td_occupant_set_state(&bundle->occupant, TD_FIXED);
   td_memory_refund(bundle->occupant.account, TD_LIVE, bundle->occupant.bytes);
+  bundle->occupant.account->whole->in_images -= bundle->occupant.bytes;
   bundle->occupant.account = NULL;
   bundle->place->arrays->images--;
   if (bundle->image.bytes) close(bundle->image.file);
@@ -137,10 +148,15 @@ void td_bundle_drop_image(td_bundle *bundle) {
   bundle->has_failed = false;
 }
 
+static uint64_t bytes_in_image(const td_block *block) {
+  return TD_ROUND_UP(block->bytes, TD_IMAGE_ALIGNMENT);
+}
+
 static void leave_bundle(td_block *block) {
   td_bundle *bundle = block->bundle;
   block->bundle = NULL;
-  bundle->bytes -= TD_ROUND_UP(block->bytes, TD_IMAGE_ALIGNMENT);
+  bundle->bytes -= bytes_in_image(block);
+  if (block->shared_names) bundle->shared_bytes -= bytes_in_image(block);
   DL_DELETE(bundle->blocks, block);
   if (bundle->blocks) return;
   if (bundle->occupant.account) td_bundle_drop_image(bundle);
@@ -148,8 +164,22 @@ static void leave_bundle(td_block *block) {
   free(bundle);
 }
 
-// Whoever borrows an array can read its whole image. So an array that becomes shared leaves a private bundle, and if
-// that has an image, other users get copies.
+// Makes `*bundle` if it is NULL. False if there is no memory for that.
+static bool join_bundle(td_block *block, const td_place *place, td_bundle **bundle) {
+  if (!*bundle) {
+    if (!(*bundle = malloc(sizeof **bundle))) return false;
+    **bundle = (td_bundle){.occupant = {.is_image = true}, .place = place};
+    td_memory_charge(place->memory, TD_OVERHEAD, sizeof **bundle);
+  }
+  if (block->bundle) leave_bundle(block);
+  block->bundle = *bundle;
+  (*bundle)->bytes += bytes_in_image(block);
+  if (block->shared_names) (*bundle)->shared_bytes += bytes_in_image(block);
+  DL_APPEND((*bundle)->blocks, block);
+  return true;
+}
+
+// An array that becomes shared leaves a private bundle, unless that has an image.
 static bool may_join(const td_block *block, bool is_shared) {
   const td_bundle *old = block->bundle;
   return !old || (is_shared && !old->is_shared && !old->occupant.account);
@@ -160,16 +190,36 @@ void td_bundle_blocks(const td_place *place, td_blocks blocks, bool is_shared) {
   for (size_t i = 0; i < blocks.count; i++) {
     td_block *block = blocks.items[i];
     if (!block || !may_join(block, is_shared)) continue;
-    if (!bundle) {
-      if (!(bundle = malloc(sizeof *bundle))) return;
-      *bundle = (td_bundle){.occupant = {.is_image = true}, .place = place, .is_shared = is_shared};
-      td_memory_charge(place->memory, TD_OVERHEAD, sizeof *bundle);
-    }
-    if (block->bundle) leave_bundle(block);
-    block->bundle = bundle;
-    bundle->bytes += TD_ROUND_UP(block->bytes, TD_IMAGE_ALIGNMENT);
-    DL_APPEND(bundle->blocks, block);
+    if (!join_bundle(block, place, &bundle)) return;
+    bundle->is_shared = is_shared;
   }
+}
+
+void td_block_count_sharing(td_block *block, int change) {
+  if (block->bundle && block->shared_names) block->bundle->shared_bytes -= bytes_in_image(block);
+  block->shared_names += (size_t)change;
+  if (block->bundle && block->shared_names) block->bundle->shared_bytes += bytes_in_image(block);
+}
+
+// An image still has the bytes of the arrays that have been freed since it was made.
+static void review_sharing(td_bundle *bundle) {
+  if (bundle->shared_bytes) bundle->is_shared = bundle->shared_bytes >= TD_MAX(bundle->bytes, bundle->image.bytes);
+}
+
+void td_block_review_sharing(const td_block *block) {
+  if (block->bundle) review_sharing(block->bundle);
+}
+
+void td_bundle_split(td_bundle *bundle) {
+  if (bundle->is_shared || !bundle->shared_bytes) return;
+  if (bundle->occupant.account && (bundle->occupant.pins || !td_bundle_image_is_spare(bundle))) return;
+  if (bundle->occupant.account) td_bundle_drop_image(bundle);
+  td_bundle *rest = NULL;
+  for (td_block *block = bundle->blocks, *next; block; block = next) {
+    next = block->next;
+    if (!block->shared_names && !join_bundle(block, bundle->place, &rest)) return;
+  }
+  review_sharing(bundle);
 }
 
 // ---- Copies ----

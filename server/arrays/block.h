@@ -39,11 +39,15 @@ typedef struct td_bundle {
   td_occupant occupant;  // Of the image. It has an account while that is there or is being made.
   const td_place *place;
   struct td_block *blocks;
-  uint64_t bytes;  // That an image of them needs.
+  uint64_t bytes;         // That an image of them needs.
+  uint64_t shared_bytes;  // The part of that which shared names have.
   td_image image;
-  bool is_shared, is_loading;
+  // Whoever borrows an array can read its whole image. So other users may only if all of it was shared, when any last
+  // was.
+  bool is_shared;
+  bool is_loading;
   bool has_failed;  // To load. What there is of the image goes with its last pin.
-  bool cannot_be_sealed;
+  bool cannot_be_made;
   uint64_t survey;  // The last that missed one of them, and who is to pay for an image. NULL for no image.
   td_memory *payer;
 } td_bundle;
@@ -54,9 +58,10 @@ typedef struct td_block {
   size_t values;          // Those of the references that are no pins.
   const td_place *place;  // Its owner's.
   td_copy *copies;
-  bool was_published;  // Other clients may use it.
-  bool is_entry;       // Of a queue. It is not parked, since a run that has begun may want it.
-  td_status loss;      // Why it has no bytes any more.
+  bool was_published;   // Other clients may use it.
+  size_t shared_names;  // How often it occurs in those.
+  bool is_entry;        // Of a queue. It is not parked, since a run that has begun may want it.
+  td_status loss;       // Why it has no bytes any more.
   td_status parking_failure;
 
   td_stored_file *file;
@@ -144,11 +149,18 @@ void td_occupant_set_state(td_occupant *occupant, int state);
 
 // Makes one bundle of the blocks that have none. Without memory for it, they are only never put in an image.
 void td_bundle_blocks(const td_place *place, td_blocks blocks, bool is_shared);
+// For a shared name that comes or goes: call the first for all of its blocks, and then the second.
+void td_block_count_sharing(td_block *block, int change);
+void td_block_review_sharing(const td_block *block);
+// If only some of its arrays are shared, this parts them from the others, unless the image has to stay.
+void td_bundle_split(td_bundle *bundle);
 static inline bool td_bundle_has_image(const td_bundle *bundle) {
   return bundle && bundle->occupant.account && !bundle->is_loading && !bundle->has_failed;
 }
 // Whether nothing is lost if its image is dropped.
 bool td_bundle_image_is_spare(const td_bundle *bundle);
+// Raises what its image is charged.
+void td_bundle_charge_up_to(td_bundle *bundle, uint64_t bytes);
 // It must not be pinned.
 void td_bundle_drop_image(td_bundle *bundle);
 void td_bundle_pin(td_bundle *bundle);

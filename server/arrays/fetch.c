@@ -68,8 +68,9 @@ static void plan_image(const td_place *place, td_bundle *bundle, td_survey *surv
 
 static void survey_missing(const td_place *place, td_block *block, td_survey *survey) {
   uint64_t number = place->arrays->surveys;
-  td_bundle *bundle = block->bundle;
   if (block->survey == number) return;
+  if (block->bundle && block->shared_names && !td_bundle_lends_to(block->bundle, place)) td_bundle_split(block->bundle);
+  td_bundle *bundle = block->bundle;
   block->survey = number;
   block->payer = NULL;
   survey->must_wait |= td_block_is_in_transit(block);

@@ -27,7 +27,7 @@ bool td_bundle_lends_to(const td_bundle *bundle, const td_place *place) {
 bool td_bundle_wants_image(const td_bundle *bundle, const td_place *place) {
   const td_arrays *arrays = place->arrays;
   return td_bundle_lends_to(bundle, place) && (bundle->is_shared || !td_place_is_trusted(place)) &&
-         bundle->bytes >= LEAST_IMAGE_BYTES && arrays->images < arrays->most_images && !bundle->cannot_be_sealed &&
+         bundle->bytes >= LEAST_IMAGE_BYTES && arrays->images < arrays->most_images && !bundle->cannot_be_made &&
          maker_of(bundle)->calls->allocate_image;
 }
 
@@ -41,7 +41,8 @@ static void drop_spare_copies(td_block *block) {
 }
 
 static bool is_taken_over(const td_copy *source) {
-  return source && td_memory_is_host(source->block->place->memory) && !source->is_borrowed && !source->is_in_file;
+  return source && td_memory_is_host(source->block->place->memory) && !source->is_borrowed && !source->is_in_file &&
+         td_copy_is_trusted(source);
 }
 
 td_shortage td_bundle_image_room(const td_bundle *bundle) {
@@ -59,22 +60,14 @@ void td_bundle_drop_spare_copies(td_bundle *bundle) {
   for (td_block *block = bundle->blocks; block; block = block->next) drop_spare_copies(block);
 }
 
-static void charge_up_to(td_bundle *bundle, uint64_t bytes) {
-  td_occupant *image = &bundle->occupant;
-  int state = (int)image->state;
-  td_occupant_set_state(image, TD_FIXED);
-  td_memory_charge(image->account, TD_LIVE, bytes - image->bytes);
-  image->bytes = bytes;
-  td_occupant_set_state(image, state);
-}
-
 static void take_over(td_move *move, td_move_item *item) {
   const imaging *self = move->context;
   if (!is_taken_over(item->from)) return;
+  move->is_cancelled = NULL;  // The draft may now have the only copy.
   td_copy_drop(item->from);
   td_copy_unpin(item->from);
   item->from = NULL;
-  charge_up_to(self->bundle, TD_MIN(self->bundle->occupant.bytes + item->block->bytes, self->bytes));
+  td_bundle_charge_up_to(self->bundle, TD_MIN(self->bundle->occupant.bytes + item->block->bytes, self->bytes));
 }
 
 static void lend(td_block *block, td_status failure) {
@@ -100,9 +93,9 @@ static void on_sealed(td_command *command) {
   if (!command->status) bundle->image = self->seal.image;
   bundle->is_loading = false;
   bundle->has_failed = failure != NULL;
-  bundle->cannot_be_sealed = command->status && !self->status;
+  bundle->cannot_be_made = (command->status && !self->status) || td_status_code(failure) == TD_DATA_LOSS;
   if (!failure) {
-    charge_up_to(bundle, self->bytes);
+    td_bundle_charge_up_to(bundle, self->bytes);
     td_arrays_note_move(arrays, move->bytes_from_files ? TD_LOADED : TD_FETCHED, bundle->occupant.account, move->bytes,
                         move->start_time);
   }
@@ -129,12 +122,16 @@ static void on_filled(td_move *move, td_status status) {
   move->device->calls->seal(move->device, &self->seal);
 }
 
+// A file or an executor can fail the move. So those are read first, before any copy has been given up.
 static td_status list_blocks(td_bundle *bundle, td_move *move) {
   uint64_t offset = 0;
-  for (td_block *block = bundle->blocks; block; block = block->next) {
-    block->image_offset = offset;
-    offset += TD_ROUND_UP(block->bytes, TD_IMAGE_ALIGNMENT);
-    TD_TRY(td_move_add(move, block, NULL, block->image_offset));
+  for (int is_late = 0; is_late < 2; is_late++) {
+    for (td_block *block = bundle->blocks; block; block = block->next) {
+      if (is_taken_over(td_block_trusted_copy(block)) != is_late) continue;
+      block->image_offset = offset;
+      offset += TD_ROUND_UP(block->bytes, TD_IMAGE_ALIGNMENT);
+      TD_TRY(td_move_add(move, block, NULL, block->image_offset));
+    }
   }
   return move->device->calls->allocate_image(move->device, offset, &move->draft);
 }
@@ -160,7 +157,7 @@ td_status td_bundle_start_image(td_bundle *bundle) {
   move->arrays->images++;
   bundle->is_loading = true;
   bundle->occupant = (td_occupant){bundle->payer, .is_image = true};
-  charge_up_to(bundle, room);
+  td_bundle_charge_up_to(bundle, room);
   td_bundle_pin(bundle);
   td_move_start(move);
   return NULL;

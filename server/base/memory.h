@@ -47,6 +47,7 @@ typedef struct td_memory {
   // Of a whole: what is charged to nobody and has not been given back. It takes room as what is held does.
   uint64_t stranded;
   uint64_t in_pieces;  // The large arrays among what is held.
+  uint64_t in_images;  // Likewise the images.
   uint64_t turnover;   // All else that has been charged or refunded since it was measured.
   // Of a whole: values that have been freed and are still charged, and how many more this turn of the loop may free.
   struct td_value *litter;

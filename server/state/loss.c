@@ -35,8 +35,7 @@ static void drop_lost_names(td_service *service, uint32_t number) {
     next = name->next;
     if (name->device != number || !name->value || !td_value_find_loss(name->value)) continue;
     if (name->file) {
-      td_value_release(name->value);
-      name->value = NULL;
+      td_name_release_value(name);
       continue;
     }
     TD_LOG(TD_WARNING, "unpublish", TD_LOG_TEXT("owner", name->user->name.text), TD_LOG_TEXT("published", name->text),

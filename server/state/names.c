@@ -56,11 +56,32 @@ td_status td_name_set_details(td_name *name, size_t leaf_name_count, char *const
   return NULL;
 }
 
+// With no `change`, it reviews.
+static void count_sharing(const td_value *value, int change) {
+  if (value->block && change) td_block_count_sharing(value->block, change);
+  if (value->block && !change) td_block_review_sharing(value->block);
+  for (size_t i = 0; i < value->shape.tuple_size; i++) count_sharing(value->elements[i], change);
+}
+
+static void set_frozen(td_name *name, bool is_frozen) {
+  name->is_frozen = is_frozen;
+  if (!name->is_shared) return;
+  count_sharing(name->value, is_frozen ? 1 : -1);
+  count_sharing(name->value, 0);
+}
+
+void td_name_release_value(td_name *name) {
+  if (name->is_frozen) set_frozen(name, false);
+  td_value_release(name->value);
+  name->value = NULL;
+}
+
 void td_name_freeze_value(td_name *name, td_blocks blocks) {
   for (size_t i = 0; i < blocks.count; i++) {
     if (blocks.items[i]) blocks.items[i]->was_published = true;
   }
   td_bundle_blocks(&name->user->places[name->device], blocks, name->is_shared);
+  set_frozen(name, true);
 }
 
 td_status td_name_add(td_service *service, td_name *name) {
@@ -74,7 +95,7 @@ td_status td_name_add(td_service *service, td_name *name) {
 }
 
 void td_name_free(td_name *name) {
-  td_value_release(name->value);
+  td_name_release_value(name);
   if (name->queue) td_queue_release(name->queue);
   if (name->opener) *name->opener = NULL;
   td_status_free(name->opening_failure);

@@ -16,6 +16,7 @@ typedef struct td_name {
   uint64_t number, version;
   uint64_t time;  // In nanoseconds since 1970.
   bool is_shared;
+  bool is_frozen;     // Its value is.
   bool is_inherited;  // From an earlier run of the server.
   uint32_t device;
   // One of these two, or neither while a stored value has not been opened.
@@ -42,6 +43,8 @@ TD_MUST_USE td_status td_name_set_details(td_name *name, size_t leaf_name_count,
                                           const char *metadata);
 // For one that has just got its value: from now on that never changes, and other users may come to use it.
 void td_name_freeze_value(td_name *name, td_blocks blocks);
+// Leaves it without a value.
+void td_name_release_value(td_name *name);
 // Puts a draft in the place of any name with its text.
 TD_MUST_USE td_status td_name_add(td_service *service, td_name *name);
 // The first is for a draft. They leave the files as they are.

@@ -29,7 +29,8 @@ enum {
 
 static int64_t read_resident(const td_residence *self) {
   td_resident_bytes bytes = td_read_resident(self->status_file);
-  return bytes.own + bytes.shared;
+  // An image is resident even where only executors have mapped it.
+  return bytes.own + TD_MAX(bytes.shared, (int64_t)self->host->in_images);
 }
 
 typedef struct guests {

@@ -203,8 +203,7 @@ static bool needs_lost_file(const td_value *value) {
 
 void td_name_review_files(td_name *name) {
   if (!name->uses_other_files || !name->value || !needs_lost_file(name->value)) return;
-  td_value_release(name->value);
-  name->value = NULL;
+  td_name_release_value(name);
   name->uses_other_files = false;
 }
 

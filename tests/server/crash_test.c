@@ -129,6 +129,30 @@ START_TEST(each_call_fails_in_turn) {
   ck_assert_int_eq(read_version(), wanted);
 }
 
+// A download has asked for the next reads already, which would then miss the checksum.
+START_TEST(a_failed_read_is_not_taken_for_damage) {
+  enum { LARGE = 1 << 18 };
+  start();
+  ASSERT_OK(td_publish(session, "w", upload_ramp(session, CPU, LARGE), NULL));
+  td_disconnect(session);
+  session = NULL;
+  end_server(SIGKILL);
+  start_failing();
+  td_handle value = look_up(session, "w");
+  long turn = 0;
+  for (td_literal *literal = NULL;;) {
+    plan->reads_until_failure = ++turn;
+    td_status status = td_download(session, value, &literal, NULL);
+    td_literal_free(literal);
+    if (!status) break;
+    ASSERT_FAILS(status, TD_UNAVAILABLE, "cannot read the stored file");
+  }
+  plan->reads_until_failure = 0;
+  ck_assert_int_gt(turn, 2);
+  expect_ramp(session, look_up(session, "w"), LARGE, 1);
+  ck_assert_ptr_null(strstr(server_log(), "error damage"));
+}
+
 START_TEST(a_full_disk_fails_the_publish_and_keeps_the_old_value) {
   ck_assert(mkdir(path_of("data"), 0700) == 0 && mount("none", path_of("data"), "tmpfs", 0, "size=256k,mode=700") == 0);
   start();
@@ -151,6 +175,7 @@ Suite *td_test_suite(void) {
   tcase_add_loop_test(tests, kills_at_random_points_leave_the_name_whole, 0, ROUNDS_OF_KILLS);
   tcase_add_test(tests, all_is_synced_before_the_answer);
   tcase_add_loop_test(tests, each_call_fails_in_turn, 0, 6);
+  tcase_add_test(tests, a_failed_read_is_not_taken_for_damage);
   // The mounts are then this process's own.
   if (become_root_of_own(CLONE_NEWNS) && mount(NULL, "/", NULL, MS_REC | MS_PRIVATE, NULL) == 0) {
     tcase_add_test(tests, a_full_disk_fails_the_publish_and_keeps_the_old_value);

@@ -63,6 +63,46 @@ START_TEST(shared_weights_are_mapped_once_and_read_only) {
   td_disconnect(guests[1]);
 }
 
+// Of the first image that the process has mapped, or 0.
+static size_t image_bytes(pid_t pid) {
+  const char *maps = read_file(proc_file(pid, "maps")), *line = strstr(maps, "tensord-image");
+  if (!line) return 0;
+  while (line > maps && line[-1] != '\n') line--;
+  char *dash = NULL;
+  size_t start = strtoul(line, &dash, 16);
+  return strtoul(dash + 1, NULL, 16) - start;
+}
+
+static void use_part(td_session *user, td_handle part, int size) {
+  td_handle result = 0, program = compile(user, CPU, scale_program(size, 3, "x"));
+  ASSERT_OK(td_execute(user, program, TD_HANDLES(part), NULL, &result, NULL));
+  expect_ramp(user, result, size, 3);
+  td_release(user, result);
+}
+
+// The pair may have an image by then, its other array may have been freed, and it may be in memory only.
+START_TEST(what_is_no_longer_shared_is_in_no_image_that_others_get) {
+  enum { SIZE = 1 << 20 };
+  bool has_image = _i & 1, is_freed = _i & 2, is_in_memory = _i & 4;
+  start_team_server(NULL);
+  td_session *alice = open_as("alice"), *bob = open_as("bob"), *olga = open_as("olga");
+  td_handle parts[] = {upload_ramp(alice, CPU, SIZE), upload_ramp(alice, CPU, SIZE)}, pair = 0;
+  td_publish_options options = {.shared = true, .memory_only = is_in_memory};
+  ASSERT_OK(td_construct_tuple(alice, CPU, (td_handles){2, parts}, &pair));
+  ASSERT_OK(td_publish(alice, "pair", pair, &options));
+  ASSERT_OK(td_publish(alice, "first", parts[0], &(td_publish_options){.shared = true, .memory_only = true}));
+  td_release(alice, pair);
+  if (has_image) use_part(olga, look_up(olga, "alice:first"), SIZE);
+  if (has_image) ck_assert_uint_eq(image_bytes(executor_of("olga", "cpu")), sizeof(int32_t[2][SIZE]));
+  if (is_freed) td_release(alice, parts[1]);
+  ASSERT_OK(td_unpublish(alice, "pair"));
+  use_part(bob, look_up(bob, "alice:first"), SIZE);
+  ck_assert_uint_eq(image_bytes(executor_of("bob", "cpu")), has_image && is_in_memory ? 0 : sizeof(int32_t[SIZE]));
+  if (!is_freed) use_part(alice, parts[1], SIZE);
+  td_session *all[] = {alice, bob, olga};
+  for (size_t i = 0; i < TD_COUNT(all); i++) td_disconnect(all[i]);
+}
+
 // ---- Failures ----
 
 typedef struct looper {
@@ -298,6 +338,7 @@ Suite *td_test_suite(void) {
   TCase *tests = add_case(suite, "executors");
   tcase_add_loop_test(tests, only_guests_get_a_process_and_it_is_confined, 0, DEVICE_COUNT);
   tcase_add_test(tests, shared_weights_are_mapped_once_and_read_only);
+  tcase_add_loop_test(tests, what_is_no_longer_shared_is_in_no_image_that_others_get, 0, 8);
   tcase_add_loop_test(tests, a_kill_or_a_crash_costs_one_users_unpublished_work, 0, 2);
   tcase_add_test(tests, a_gpus_executor_can_open_only_what_the_driver_needs);
   tcase_add_test(add_case(suite, "patience"), an_executor_that_defies_a_cancel_is_killed_and_an_idle_one_ends);

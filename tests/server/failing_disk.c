@@ -39,6 +39,12 @@ DECLARE(ssize_t, pwrite64, (int file, const void *data, size_t bytes, off_t offs
   return fail();
 }
 
+DECLARE(ssize_t, pread64, (int file, void *data, size_t bytes, off_t offset)) {
+  if (!plan || !offset || --plan->reads_until_failure) return __real_pread64(file, data, bytes, offset);
+  errno = ENOMEM;
+  return -1;
+}
+
 DECLARE(int, fsync, (int file)) {
   struct stat about;
   return is_due(fstat(file, &about) == 0 && S_ISDIR(about.st_mode) ? 'd' : 'f') ? fail() : __real_fsync(file);

@@ -58,6 +58,16 @@ size_t count_files(const char *pattern) {
   return count;
 }
 
+void damage(const char *path, off_t offset) {
+  int file = open(path, O_RDWR | O_CLOEXEC);
+  off_t size = lseek(file, 0, SEEK_END);
+  char byte = 0;
+  ck_assert(offset ? pread(file, &byte, 1, size + offset) == 1 : ftruncate(file, size / 2) == 0);
+  byte ^= 1;
+  ck_assert(!offset || pwrite(file, &byte, 1, size + offset) == 1);
+  close(file);
+}
+
 static bool write_setting(const char *path, const char *format, unsigned id) {
   FILE *file = fopen(path, "we");
   return file && fprintf(file, format, id) > 0 && fclose(file) == 0;

@@ -120,6 +120,30 @@ START_TEST(executors_count_too) {
   AWAIT((free_some(held, 0, NULL), fill(held, CPU, MIB) >= (LIMIT_MIB - 10) * MIB));
 }
 
+// The server does not see the pages of an image that only an executor maps. They must not hide its gaps.
+START_TEST(an_image_counts_too) {
+  enum { PARTS = 5, PART_MIB = 8, SIZE = PART_MIB * MIB / 4 };
+  start_team_server(FLAGS("--memory-limit", "96M", "--threads", "1"));
+  td_session *alice = open_as("alice");
+  long first_kib = resident_kib(server_pid, "RssAnon:");
+  td_handle parts[PARTS], tuple = 0, result = 0;
+  for (size_t i = 0; i < PARTS; i++) parts[i] = upload_ramp(alice, CPU, SIZE);
+  ASSERT_OK(td_construct_tuple(alice, CPU, (td_handles){PARTS, parts}, &tuple));
+  ASSERT_OK(td_publish(alice, "w", tuple, &(td_publish_options){.memory_only = true}));
+  ASSERT_OK(
+      td_execute(alice, compile(alice, CPU, scale_program(SIZE, 2, "x")), TD_HANDLES(parts[0]), NULL, &result, NULL));
+  expect_ramp(alice, result, SIZE, 2);
+  td_release(alice, result);
+  ck_assert(maps_read_only(executor_of("alice", "cpu"), "tensord-image"));
+  handle_list held = {0};
+  fill(&held, CPU, 700);
+  free_some(&held, 4, NULL);
+  fill(&held, CPU, MIB);
+  ck_assert_int_le((resident_kib(server_pid, "RssAnon:") - first_kib) / KIB + PARTS * PART_MIB,
+                   LIMIT_MIB + EXECUTOR_ALLOWANCE_MIB);
+  td_disconnect(alice);
+}
+
 START_TEST(the_cache_gives_way_to_arrays) {
   start_server(FLAGS("--memory-limit", "96M", "--threads", "1"));
   for (int i = 0; i < 12; i++) {
@@ -395,6 +419,7 @@ Suite *td_test_suite(void) {
 #if !defined(__SANITIZE_ADDRESS__) && !defined(__SANITIZE_THREAD__)
   tests = add_case(suite, "resident");
   tcase_add_loop_test(tests, resident_memory_stays_within_the_limit, 0, 2);
+  tcase_add_test(tests, an_image_counts_too);
   tcase_add_test(tests, the_cache_gives_way_to_arrays);
   tcase_add_test(tests, executors_count_too);
 #endif

@@ -19,7 +19,7 @@ test('operation', executable('operation_test', 'operation_test.c', link_with: se
 failing_tensord = executable('failing_tensord', 'failing_allocator.c', 'failing_disk.c',
   objects: tensord.extract_objects('main.c'), dependencies: server,
   link_args: ['-Wl,--build-id,--wrap=malloc,--wrap=calloc,--wrap=realloc,--wrap=aligned_alloc',
-    '-Wl,--wrap=pwrite64,--wrap=fsync,--wrap=link,--wrap=rename'])
+    '-Wl,--wrap=pread64,--wrap=pwrite64,--wrap=fsync,--wrap=link,--wrap=rename'])
 foreach name : ['crash', 'failure']
   test(name, executable(name + '_test', name + '_test.c', '../support/job.c', link_with: server_harness,
       dependencies: [test_main, client], c_args: '-DFAILING_TENSORD="@0@"'.format(failing_tensord.full_path())),

@@ -1,5 +1,4 @@
 // Published names in the data folder.
-#include <fcntl.h>
 #include <jansson.h>
 #include <signal.h>
 #include <stdlib.h>
@@ -147,16 +146,6 @@ static const struct {
                {-16, TD_FAILED_PRECONDITION, "has version 0, and this server reads only 1"},
                {0, TD_DATA_LOSS, "cut short"}};
 
-static void damage(const char *path, off_t offset) {
-  int file = open(path, O_RDWR | O_CLOEXEC);
-  off_t size = lseek(file, 0, SEEK_END);
-  char byte = 0;
-  ck_assert(offset ? pread(file, &byte, 1, size + offset) == 1 : ftruncate(file, size / 2) == 0);
-  byte ^= 1;
-  ck_assert(!offset || pwrite(file, &byte, 1, size + offset) == 1);
-  close(file);
-}
-
 static td_status use_name(const char *name, bool runs) {
   td_handle value = 0;
   td_literal *literal = NULL;
@@ -207,6 +196,21 @@ START_TEST(a_second_name_of_a_value_needs_only_its_own_file) {
     ck_assert_uint_eq(report().disk_used, about.st_size);
   }
   expect_ramp(session, look_up(session, "second"), 1000, 1);
+}
+
+START_TEST(an_image_that_cannot_be_filled_loses_no_array) {
+  start();
+  publish_ramp(session, "bad", MIB_OF_S32, NULL);
+  restart_server(SIGKILL);
+  damage(file_of("bad"), damages[0].offset);
+  td_handle good = upload_ramp(session, CPU, 2 * MIB_OF_S32), bad = look_up(session, "bad"), pair = 0, result = 0;
+  ASSERT_OK(td_construct_tuple(session, CPU, TD_HANDLES(good, bad), &pair));
+  ASSERT_OK(td_publish(session, "pair", pair, &(td_publish_options){.shared = true, .memory_only = true}));
+  td_handle program = compile(session, CPU, scale_program(MIB_OF_S32, 3, "x"));
+  ASSERT_FAILS(td_execute(session, program, TD_HANDLES(bad), NULL, NULL, NULL), damages[0].code, damages[0].words);
+  program = compile(session, CPU, scale_program(2 * MIB_OF_S32, 3, "x"));
+  ASSERT_OK(td_execute(session, program, TD_HANDLES(good), NULL, &result, NULL));
+  expect_ramp(session, result, 2 * MIB_OF_S32, 3);
 }
 
 START_TEST(damage_to_a_replaced_value_is_not_blamed_on_the_new_file) {
@@ -436,6 +440,7 @@ Suite *td_test_suite(void) {
   tcase_add_test(tests, a_handle_outlasts_its_name_and_then_the_file_goes);
   tcase_add_loop_test(tests, a_damaged_file_fails_only_its_name_and_is_kept, 0, 2 + TD_COUNT(damages));
   tcase_add_loop_test(tests, a_second_name_of_a_value_needs_only_its_own_file, 0, 2);
+  tcase_add_test(tests, an_image_that_cannot_be_filled_loses_no_array);
   tcase_add_test(tests, damage_to_a_replaced_value_is_not_blamed_on_the_new_file);
   tcase_add_test(tests, each_user_has_a_disk_limit_which_outlasts_a_restart);
   tcase_add_test(tests, two_servers_never_write_one_folder_and_each_finds_its_own_again);
