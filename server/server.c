@@ -296,6 +296,7 @@ static void stop(server *self) {
   td_names_free(service);
   td_service_stop(service);
   if (service->compiler) td_compiler_stop(service->compiler);
+  td_ledger_stop(&self->ledger);
   td_users_end_executors(service);
   for (size_t i = 0; i < service->device_count; i++) {
     td_device *device = service->places[i].device;

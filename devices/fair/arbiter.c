@@ -32,6 +32,16 @@ static void settle(td_arbiter *self) {
     td_fair_charge(&seat->rival, elapsed * seat->paid_threads, *seat->weight);
 }
 
+// Before any change in who has a GPU.
+static void meter(td_arbiter *self) {
+  if (self->threads) return;
+  int64_t now = self->now_ns(), sharers = 0;
+  for (const td_seat *seat = self->busy; seat; seat = seat->next) sharers += seat->threads;
+  int64_t each_ns = (now - self->metered_time) / TD_MAX(sharers, 1);
+  for (td_seat *seat = self->busy; seat; seat = seat->next) seat->gpu_ns += each_ns * seat->threads;
+  self->metered_time = now;
+}
+
 static uint32_t wanted_by(const td_seat *seat) {
   return TD_MAX(seat->last_wanted, seat->allotment ? seat->allotment->wanted : 0);
 }
@@ -89,6 +99,7 @@ void td_seat_begin_job(td_seat *seat, const uint32_t *weight) {
   td_arbiter *self = seat->arbiter;
   seat->weight = weight;
   if (seat->jobs++) return;
+  meter(self);
   if (self->busy) settle(self);
   DL_APPEND(self->busy, seat);
   deal(self);
@@ -98,12 +109,21 @@ void td_seat_begin_job(td_seat *seat, const uint32_t *weight) {
 void td_seat_end_job(td_seat *seat) {
   td_arbiter *self = seat->arbiter;
   if (--seat->jobs) return;
+  meter(self);
   if (is_contended(self)) settle(self);
   DL_DELETE(self->busy, seat);
   deal(self);
 }
 
+int64_t td_seat_take_gpu_ns(td_seat *seat) {
+  if (seat->jobs) meter(seat->arbiter);
+  int64_t taken = seat->gpu_ns;
+  seat->gpu_ns = 0;
+  return taken;
+}
+
 bool td_arbiter_tick(td_arbiter *arbiter) {
+  meter(arbiter);
   settle(arbiter);
   for (td_seat *seat = arbiter->busy; seat; seat = seat->next) {
     if (seat->allotment && seat->threads && ++seat->ticks % TICKS_PER_WINDOW == 0)

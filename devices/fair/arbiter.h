@@ -16,7 +16,7 @@ typedef struct td_arbiter {
   void (*need_ticks)(struct td_arbiter *arbiter);
 
   struct td_seat *busy;
-  int64_t clock_ns, settled_time;
+  int64_t clock_ns, settled_time, metered_time;
 } td_arbiter;
 
 // One user's place at a device. Set `arbiter`, and zero the rest.
@@ -28,6 +28,7 @@ typedef struct td_seat {
   uint32_t threads, paid_threads;  // It does not pay for those that nobody wants.
   uint32_t last_wanted, ticks;
   td_rival rival;
+  int64_t gpu_ns;  // That td_seat_take_gpu_ns has not given yet.
   int64_t used_before_deal_ns;
   struct td_seat *prev, *next;
 } td_seat;
@@ -37,5 +38,7 @@ void td_seat_attach(td_seat *seat, td_allotment *allotment);
 // Around the time in which one of the user's streams has work. The weight must last that long, and may change.
 void td_seat_begin_job(td_seat *seat, const uint32_t *weight);
 void td_seat_end_job(td_seat *seat);
+// Its part of a GPU's time since the last call. Those who have the GPU at one time get equal parts.
+int64_t td_seat_take_gpu_ns(td_seat *seat);
 // Returns whether it should be called again.
 bool td_arbiter_tick(td_arbiter *arbiter);

@@ -8,6 +8,7 @@
 #include "core/base/plain_text.h"
 #include "devices/host/resident.h"
 #include "devices/remote/remote.h"
+#include "server/base/machine.h"
 
 enum {
   // An executor that holds twice what it is charged for, and this much more, for so long, is not to be believed.
@@ -60,6 +61,8 @@ static void on_change(void *owner, pid_t pid, bool has_started) {
   td_hardware *hardware = self->hardware;
   if (has_started && !self->process_count++) DL_APPEND(hardware->running, self);
   if (!has_started && !--self->process_count) DL_DELETE(hardware->running, self);
+  if (has_started) self->taken_cpu_ns = 0;
+  if (has_started || pid == self->pid) self->pid = has_started ? pid : 0;
   if (hardware->context_bytes) count_contexts(hardware);
   if (!td_log_spend(&self->log_budget)) return;
   td_log_suppressed(&self->log_budget, self->place->memory->user, "executors");
@@ -92,6 +95,15 @@ td_status td_executor_open(td_executor *executor, td_hardware *hardware, td_plac
   place->device->seat.arbiter = &hardware->arbiter;
   *executor = (td_executor){hardware, place};
   return NULL;
+}
+
+// The kernel counts it, so an executor cannot understate it.
+int64_t td_executor_take_cpu_ns(td_executor *executor) {
+  clockid_t clock = 0;
+  if (!executor->pid || clock_getcpuclockid(executor->pid, &clock) != 0) return 0;
+  int64_t fresh_ns = TD_MAX(td_cpu_time_ns(clock) - executor->taken_cpu_ns, 0);
+  executor->taken_cpu_ns += fresh_ns;
+  return fresh_ns;
 }
 
 bool td_executor_is_in_use(const td_executor *executor) {

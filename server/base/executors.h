@@ -30,6 +30,8 @@ typedef struct td_executor {
   td_hardware *hardware;
   td_place *place;  // The guest's.
   size_t process_count;
+  pid_t pid;  // Of the newest, or 0 once that has ended.
+  int64_t taken_cpu_ns;
   uint64_t spare_bytes;  // That it may keep for reuse.
   uint32_t oversized_seconds;
   td_log_budget log_budget;
@@ -38,6 +40,7 @@ typedef struct td_executor {
 
 // Gives the place a device of its own.
 TD_MUST_USE td_status td_executor_open(td_executor *executor, td_hardware *hardware, td_place *place);
-// These two accept a zeroed one.
+// These three accept a zeroed one. The first gives the CPU time that its process has had since the last call.
+int64_t td_executor_take_cpu_ns(td_executor *executor);
 bool td_executor_is_in_use(const td_executor *executor);
 void td_executor_close(td_executor *executor);

@@ -74,3 +74,9 @@ td_connection_limits td_limit_connections(uint64_t wanted_clients, uint64_t comp
   uint64_t images = TD_MIN(OWN_IMAGES + left - strangers - 3 * clients, td_share_mappings().for_images);
   return (td_connection_limits){clients, strangers, images};
 }
+
+int64_t td_cpu_time_ns(clockid_t clock) {
+  struct timespec time = {0};
+  clock_gettime(clock, &time);
+  return time.tv_sec * INT64_C(1000000000) + time.tv_nsec;
+}

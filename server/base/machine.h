@@ -2,6 +2,7 @@
 #pragma once
 
 #include <stdint.h>
+#include <time.h>
 
 typedef struct td_machine {
   uint64_t cores, memory_bytes;
@@ -23,3 +24,6 @@ typedef struct td_connection_limits {
   uint64_t images;  // Of published arrays, from what is left.
 } td_connection_limits;
 td_connection_limits td_limit_connections(uint64_t wanted_clients, uint64_t compile_workers);
+
+// Of a process's or a thread's clock, or 0 if it has gone.
+int64_t td_cpu_time_ns(clockid_t clock);

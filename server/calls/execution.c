@@ -27,7 +27,6 @@ static void note_work(const td_request *request) {
 
 static void resume(td_execution *self, td_feed_transfer *transfer) {
   self->awaited_feed = NULL;
-  td_meter_pause(self->turn.request.client, self->turn.request.device, false);
   note_work(&self->turn.request);
   calls_of(&self->turn.request)->resume(td_request_lane(&self->turn.request)->stream, transfer);
 }
@@ -99,7 +98,7 @@ static void count_run(const td_execution *self, bool has_succeeded) {
   td_client *client = request->client;
   td_lane *lane = td_request_lane(request);
   uint64_t now = uv_hrtime(), run_ns = now - lane->busy_since, whole_ns = now - request->start_time;
-  td_meter_run(client, request->device, now);
+  td_meter_run(client, request->device);
   lane->busy_since = now;
   if (has_succeeded) self->executable->longest_run_ns = TD_MAX(self->executable->longest_run_ns, run_ns);
   client->runs++;
@@ -120,7 +119,6 @@ static void on_run_stopped(td_command *command) {
   td_request *request = &self->turn.request;
   if (self->run.feed) {
     self->awaited_feed = self->run.feed;
-    td_meter_pause(request->client, request->device, true);
     self->feed_wait_start_ms = uv_now(request->client->service->loop);
     note_work(request);
     if (request->is_finished) resume(self, NULL);

@@ -12,9 +12,7 @@ typedef struct td_lane {
   size_t running_count;
   bool has_work;  // For the device: the first of `running` does not wait at a feed.
   uint64_t runs_submitted;
-  uint64_t busy_since;  // When the first of `running` became so.
-  uint64_t metered_until;
-  bool is_paused;            // The first of `running` waits for a feed.
+  uint64_t busy_since;       // When the first of `running` became so.
   __uint128_t orphan_bytes;  // Of the values whose handles have been freed, and which requests still hold.
   struct td_port *ports;
 } td_lane;

@@ -17,7 +17,7 @@ static bool has_worked(td_status status) {
 // Returns whether any run is going on.
 static bool collect(td_ledger *self) {
   uint64_t now = uv_hrtime();
-  bool is_running = td_meters_read(self->service, (double)(now - self->reading_time) * 1e-9);
+  bool is_running = !self->has_stopped && td_meters_read(self->service, (double)(now - self->reading_time) * 1e-9);
   self->reading_time = now;
   for (td_user *user = self->service->users; user; user = user->hh.next) {
     if (!user->has_figures) continue;
@@ -128,6 +128,11 @@ void td_ledger_start(td_ledger *ledger, td_service *service) {
   uv_timer_init(service->loop, &ledger->reading_timer);
   uv_timer_init(service->loop, &ledger->saving_timer);
   service->ledger = ledger;
+}
+
+void td_ledger_stop(td_ledger *ledger) {
+  if (ledger->service) collect(ledger);
+  ledger->has_stopped = true;
 }
 
 void td_ledger_close(td_ledger *ledger) {

@@ -18,6 +18,7 @@ typedef struct td_ledger {
   td_path path;
   uv_timer_t reading_timer, saving_timer;
   uint64_t reading_time;
+  bool has_stopped;
   td_usage_rows fresh;
   td_usage_question *questions;
   td_status logged_failure;
@@ -35,5 +36,7 @@ void td_ledger_wake(td_ledger *ledger);
 void td_ledger_ask(td_ledger *ledger, td_usage_question *question);
 // False if it is being answered already, which then goes on.
 bool td_ledger_withdraw(td_ledger *ledger, td_usage_question *question);
+// Reads the meters for the last time, while the devices are still there.
+void td_ledger_stop(td_ledger *ledger);
 // Once the loop has run dry. Saves what is left.
 void td_ledger_close(td_ledger *ledger);

@@ -1,5 +1,7 @@
 #include "server/state/meter.h"
 
+#include "server/base/machine.h"
+
 static bool is_gpu(const td_service *service, uint32_t device) {
   return service->places[device].memory != &service->memories[0];
 }
@@ -7,18 +9,6 @@ static bool is_gpu(const td_service *service, uint32_t device) {
 static double *figure_of(td_user *user, td_figure figure) {
   user->has_figures = true;
   return &user->figures[figure];
-}
-
-void td_meter_time(td_client *client, uint32_t device, uint64_t now) {
-  td_lane *lane = &client->lanes[device];
-  double *seconds = figure_of(client->user, is_gpu(client->service, device) ? TD_GPU_SECONDS : TD_CPU_SECONDS);
-  if (!lane->is_paused) *seconds += (double)(now - TD_MAX(lane->busy_since, lane->metered_until)) * 1e-9;
-  lane->metered_until = now;
-}
-
-void td_meter_pause(td_client *client, uint32_t device, bool is_paused) {
-  td_meter_time(client, device, uv_hrtime());
-  client->lanes[device].is_paused = is_paused;
 }
 
 static uint64_t note_peak(const td_service *service, td_user *user, bool on_gpus) {
@@ -29,8 +19,8 @@ static uint64_t note_peak(const td_service *service, td_user *user, bool on_gpus
   return held;
 }
 
-void td_meter_run(td_client *client, uint32_t device, uint64_t now) {
-  td_meter_time(client, device, now);
+void td_meter_run(td_client *client, uint32_t device) {
+  client->user->has_run_on_host |= !is_gpu(client->service, device);
   ++*figure_of(client->user, TD_RUNS);
   note_peak(client->service, client->user, is_gpu(client->service, device));
 }
@@ -40,22 +30,40 @@ void td_meter_compile(td_user *user, uint64_t nanoseconds) {
   *figure_of(user, TD_COMPILE_SECONDS) += (double)nanoseconds * 1e-9;
 }
 
+static void add_time(td_user *user, td_figure figure, int64_t nanoseconds) {
+  if (nanoseconds > 0) *figure_of(user, figure) += (double)nanoseconds * 1e-9;
+}
+
+// Returns whether the user has a run going on.
+static bool read_time(const td_service *service, td_user *user, int64_t servers_cpu_ns) {
+  bool is_running = false, is_running_on_host = false;
+  for (uint32_t device = 0; device < service->device_count; device++) {
+    td_seat *seat = &user->places[device].device->seat;
+    is_running |= seat->jobs != 0;
+    if (is_gpu(service, device)) {
+      add_time(user, TD_GPU_SECONDS, td_seat_take_gpu_ns(seat));
+    } else {
+      add_time(user, TD_CPU_SECONDS, td_executor_take_cpu_ns(&user->executors[device]));
+      is_running_on_host |= seat->jobs != 0;
+    }
+  }
+  if (user->owns_server && (user->has_run_on_host || is_running_on_host))
+    add_time(user, TD_CPU_SECONDS, servers_cpu_ns);
+  user->has_run_on_host = is_running_on_host;
+  return is_running;
+}
+
 bool td_meters_read(td_service *service, double seconds) {
+  int64_t cpu_ns = td_cpu_time_ns(CLOCK_PROCESS_CPUTIME_ID) - td_cpu_time_ns(CLOCK_THREAD_CPUTIME_ID);
+  bool is_running = false;
   for (td_user *user = service->users; user; user = user->hh.next) {
     for (size_t on_gpus = 0; on_gpus < TD_COUNT(user->last_held); on_gpus++) {
       double held = (double)user->last_held[on_gpus];
       if (held > 0) *figure_of(user, TD_MEMORY_BYTE_SECONDS + on_gpus) += held * seconds;
       user->last_held[on_gpus] = note_peak(service, user, on_gpus);
     }
+    is_running |= read_time(service, user, cpu_ns - service->metered_cpu_ns);
   }
-  uint64_t now = uv_hrtime();
-  bool is_running = false;
-  for (td_client *client = service->clients; client; client = client->next) {
-    for (uint32_t device = 0; device < service->device_count; device++) {
-      if (!client->lanes[device].running || client->lanes[device].is_paused) continue;
-      td_meter_time(client, device, now);
-      is_running = true;
-    }
-  }
+  service->metered_cpu_ns = cpu_ns;
   return is_running;
 }

@@ -3,12 +3,8 @@
 
 #include "server/state/client.h"
 
-// Counts the time for which the client's run on the device has gone on, since it was last counted.
-void td_meter_time(td_client *client, uint32_t device, uint64_t now);
-// The time in which a run waits for a feed does not count.
-void td_meter_pause(td_client *client, uint32_t device, bool is_paused);
 // For a run that has ended, and still holds its memory.
-void td_meter_run(td_client *client, uint32_t device, uint64_t now);
+void td_meter_run(td_client *client, uint32_t device);
 void td_meter_compile(td_user *user, uint64_t nanoseconds);
 
 // Brings the runs' time up to now, and counts the memory that was held for the `seconds` since the last reading.

@@ -33,7 +33,8 @@ typedef struct td_service {
   td_tokens tokens;
   td_config config;
   struct td_ledger *ledger;
-  uint64_t id;  // As DeviceList.server_id.
+  int64_t metered_cpu_ns;  // Of the threads other than the loop's.
+  uint64_t id;             // As DeviceList.server_id.
   uint64_t start_time;
   td_counters counters;
   bool is_draining, are_tokens_unreadable;

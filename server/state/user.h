@@ -26,7 +26,7 @@ typedef struct td_user {
   td_log_budget log_budgets[TD_TOPIC_COUNT];
   // What it has used since the ledger last looked, and what it then held on the host and on the GPUs.
   double figures[TD_FIGURE_COUNT];
-  bool has_figures;
+  bool has_figures, has_run_on_host;
   uint64_t last_held[2];
   UT_hash_handle hh;
 } td_user;

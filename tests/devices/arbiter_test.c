@@ -56,6 +56,23 @@ static void expect_share(const user *checked, double share) {
   ck_assert_double_eq_tol(checked->had_ticks, share, share / 20);
 }
 
+START_TEST(a_gpus_time_is_counted_once) {
+  const int64_t tick_ns = TD_TICK_MS * INT64_C(1000000);
+  open_device(0);
+  now += 50 * tick_ns;
+  user *first = add_user(100, 1);
+  td_seat_begin_job(&first->seat, &first->weight);
+  simulate(100);
+  ck_assert_int_eq(td_seat_take_gpu_ns(&first->seat), 100 * tick_ns);
+  user *second = add_user(300, 1);
+  simulate(4000);
+  td_seat_end_job(&second->seat);
+  simulate(100);
+  int64_t seconds_ns = td_seat_take_gpu_ns(&second->seat);
+  ck_assert_int_eq(td_seat_take_gpu_ns(&first->seat) + seconds_ns, 4100 * tick_ns);
+  ck_assert_double_eq_tol((double)seconds_ns / (double)tick_ns, 3000, 100);
+}
+
 START_TEST(users_get_time_by_their_weights) {
   open_device(_i < (int)TD_COUNT(thread_counts) ? thread_counts[_i] : 0);
   user *light = add_user(100, 1000), *other = add_user(100, 64), *heavy = add_user(300, 64);
@@ -110,5 +127,6 @@ Suite *td_test_suite(void) {
   tcase_add_loop_test(tests, a_user_who_wakes_starts_at_once_and_has_saved_nothing_up, 0, TD_COUNT(thread_counts));
   tcase_add_loop_test(tests, the_last_user_gets_everything_back, 0, TD_COUNT(thread_counts));
   suite_add_tcase(suite, tests);
+  tcase_add_test(tests, a_gpus_time_is_counted_once);
   return suite;
 }

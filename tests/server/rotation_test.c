@@ -3,6 +3,7 @@
 #include <signal.h>
 #include <stdatomic.h>
 #include <stdlib.h>
+#include <sys/stat.h>
 
 #include "tests/server/harness.h"
 
@@ -110,6 +111,55 @@ START_TEST(a_user_at_the_limit_moves_out_only_its_own) {
   td_disconnect(self.session);
 }
 
+START_TEST(an_array_whose_file_is_damaged_stays_where_it_is) {
+  start_team_server(FLAGS(MEMORY_FLAG, "8M"));
+  user self = join(0, SHARED);
+  damage(find_file("state/data/*.safetensors"), -1000);
+  ASSERT_FAILS(td_download(session, look_up(session, "user0:model"), &(td_literal *){0}, NULL), TD_DATA_LOSS,
+               "damaged");
+  ASSERT_FAILS(td_wait(session, upload_ramp(session, 0, 6 * SIZE), NULL), TD_RESOURCE_EXHAUSTED, "limit of 8.0 MiB");
+  expect_sum(&self, start_model(&self));
+  td_disconnect(self.session);
+}
+
+// ---- Accounts of a GPU ----
+
+START_TEST(the_config_file_limits_a_user_on_the_gpu) {
+  umask(022);
+  write_file(path_of("limits.conf"), "[user alice]\ngpu-memory = 3M\n");
+  start_team_server(FLAGS("--config", path_of("limits.conf")));
+  td_session *alice = open_as("alice"), *bob = open_as("bob");
+  uint32_t cpu = 0;
+  ASSERT_OK(td_find_device(alice, "cpu", &cpu));
+  ASSERT_FAILS(td_wait(alice, upload_ramp(alice, 0, 4 * SIZE), NULL), TD_RESOURCE_EXHAUSTED,
+               "alice's limit of 3.0 MiB");
+  ASSERT_OK(td_wait(alice, upload_ramp(alice, cpu, 4 * SIZE), NULL));
+  ASSERT_OK(td_wait(bob, upload_ramp(bob, 0, 4 * SIZE), NULL));
+  write_file(path_of("limits.conf"), "[user alice]\ngpu-memory = 5M\n");
+  kill(server_pid, SIGHUP);
+  AWAIT(strstr(server_log(), "info config"));
+  ASSERT_OK(td_wait(alice, upload_ramp(alice, 0, 4 * SIZE), NULL));
+  td_disconnect(alice);
+  td_disconnect(bob);
+}
+
+START_TEST(a_gpus_time_and_memory_are_counted) {
+  start_team_server(NULL);
+  user self = join(0, UNPUBLISHED);
+  expect_sum(&self, start_model(&self));
+  td_usage_list *first = NULL, *second = NULL;
+  ASSERT_OK(td_get_usage(self.session, 0, UINT32_MAX, &first));
+  ASSERT_OK(td_get_usage(self.session, 0, UINT32_MAX, &second));
+  const td_user_usage *used = second->items;
+  ck_assert(second->count == 1 && used->runs == 1 && used->gpu_seconds > 0 && used->cpu_seconds == 0);
+  ck_assert_double_eq(used->gpu_seconds, first->items[0].gpu_seconds);
+  ck_assert_double_gt(used->gpu_memory_byte_seconds, first->items[0].gpu_memory_byte_seconds);
+  ck_assert(used->peak_gpu_memory_bytes >= sizeof(int32_t[LAYERS][SIZE]));
+  td_free(first);
+  td_free(second);
+  td_disconnect(self.session);
+}
+
 // ---- All at once ----
 
 typedef struct actor {
@@ -202,5 +252,9 @@ Suite *td_test_suite(void) {
   tcase_add_test(tests, what_was_used_longest_ago_goes_first);
   tcase_add_test(tests, a_user_at_the_limit_moves_out_only_its_own);
   tcase_add_loop_test(tests, names_change_and_executors_die_while_arrays_move, 0, 2);
+  tcase_add_test(tests, an_array_whose_file_is_damaged_stays_where_it_is);
+  if (!IS_GPU) return suite;
+  tcase_add_test(tests, the_config_file_limits_a_user_on_the_gpu);
+  tcase_add_test(tests, a_gpus_time_and_memory_are_counted);
   return suite;
 }

@@ -1,4 +1,5 @@
 // What users have used, and its files.
+#include <pwd.h>
 #include <signal.h>
 #include <stdlib.h>
 #include <sys/stat.h>
@@ -59,7 +60,7 @@ START_TEST(usage_is_counted_for_each_user_and_outlives_restarts) {
     ck_assert_uint_eq(after.runs, 3 * round);
     ck_assert_uint_eq(after.compiles, round);
     ck_assert(after.cpu_seconds > 0 && after.compile_seconds > 0 && after.gpu_seconds == 0);
-    ck_assert_double_eq_tol(after.cpu_seconds, before.cpu_seconds, 1e-9);
+    ck_assert_double_ge(after.cpu_seconds, before.cpu_seconds - 1e-9);
     ck_assert(after.peak_memory_bytes >= sizeof(int32_t) * SIZE &&
               after.peak_memory_bytes < 8 * sizeof(int32_t) * SIZE);
     ck_assert_uint_eq(usage_of(session, "bob").runs, 0);
@@ -75,13 +76,55 @@ START_TEST(a_run_counts_while_it_computes_and_memory_while_it_is_held) {
   ASSERT_OK(td_infeed_wanted(bob, (td_feed_queue){.run = starving}, &wanted));
   td_free(wanted);
   td_user_usage busy = usage_of(session, "alice"), waiting = usage_of(session, "bob");
-  ck_assert_double_gt(usage_of(session, "alice").cpu_seconds, busy.cpu_seconds);
-  ck_assert_double_eq(usage_of(session, "bob").cpu_seconds, waiting.cpu_seconds);
+  AWAIT(usage_of(session, "alice").cpu_seconds > busy.cpu_seconds + 0.2);
+  ck_assert_double_lt(usage_of(session, "bob").cpu_seconds, waiting.cpu_seconds + 0.1);
   ck_assert_double_gt(usage_of(session, "bob").memory_byte_seconds, waiting.memory_byte_seconds);
   td_future_free(endless);
   td_future_free(starving);
   td_disconnect(alice);
   td_disconnect(bob);
+}
+END_TEST
+
+static double cpu_seconds_of(pid_t pid) {
+  clockid_t clock = 0;
+  struct timespec used = {0};
+  ck_assert(clock_getcpuclockid(pid, &clock) == 0 && clock_gettime(clock, &used) == 0);
+  return (double)used.tv_sec + (double)used.tv_nsec * 1e-9;
+}
+
+// Four streams take turns on one thread, for the server's own user or for a guest.
+START_TEST(the_time_of_threads_counts_and_not_that_of_streams) {
+  start_team_server(FLAGS("--threads", "1"));
+  const char *user = _i ? "alice" : td_arena_printf(&arena, "%s", getpwuid(geteuid())->pw_name);
+  td_session *clients[4];
+  td_future *runs[TD_COUNT(clients)];
+  for (size_t i = 0; i < TD_COUNT(clients); i++) {
+    clients[i] = _i ? open_as(user) : open_session();
+    runs[i] = start_endless(clients[i], CPU, NULL);
+  }
+  AWAIT(usage_of(session, user).cpu_seconds > 0.3);
+  double counted = usage_of(session, user).cpu_seconds;
+  ck_assert_double_le(counted, cpu_seconds_of(_i ? executor_of(user, "cpu") : server_pid));
+  for (size_t i = 0; i < TD_COUNT(clients); i++) {
+    td_future_free(runs[i]);
+    td_disconnect(clients[i]);
+  }
+}
+END_TEST
+
+START_TEST(usage_is_saved_when_a_run_does_not_stop) {
+  start_team_server(FLAGS("--drain-timeout", "0", "--no-data-dir"));
+  td_session *alice = open_as("alice");
+  run_scale(alice, CPU, 4, 2, "x");
+  td_future *endless = start_endless(alice, CPU, NULL);
+  kill(executor_of("alice", "cpu"), SIGSTOP);
+  end_server(SIGTERM);
+  ck_assert_ptr_nonnull(strstr(server_log(), "a cancelled run has not stopped"));
+  start_server_again();
+  ck_assert_uint_eq(usage_of(session, "alice").runs, 1);
+  td_future_free(endless);
+  td_disconnect(alice);
 }
 END_TEST
 
@@ -166,6 +209,8 @@ Suite *td_test_suite(void) {
   TCase *tests = add_case(suite, "usage");
   tcase_add_test(tests, usage_is_counted_for_each_user_and_outlives_restarts);
   tcase_add_test(tests, a_run_counts_while_it_computes_and_memory_while_it_is_held);
+  tcase_add_loop_test(tests, the_time_of_threads_counts_and_not_that_of_streams, 0, 2);
+  tcase_add_test(tests, usage_is_saved_when_a_run_does_not_stop);
   tcase_add_test(tests, a_period_takes_its_days_and_old_files_go);
   tcase_add_loop_test(tests, a_bad_file_is_named_and_left, 0, TD_COUNT(bad_days));
   tcase_add_test(tests, a_full_day_puts_further_users_together);
