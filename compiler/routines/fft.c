@@ -3,8 +3,10 @@
 
 #include "compiler/expand/matrices.h"
 #include "compiler/routines/rules.h"
+#include "core/base/limits.h"
+#include "core/plan/fft.h"
 
-// Shorter transforms are one small product each. Fewer elements do not pay for a library's planning.
+// On a GPU, shorter transforms are one small product each. Fewer elements do not pay for a library's planning.
 enum { LEAST_LENGTH = 32, LEAST_COUNT = 1 << 14 };
 
 // Entry k along the dimension is entry -k of `x`, modulo the size.
@@ -49,6 +51,13 @@ static td_ints batched_dims(td_arena *arena, const td_instruction *x, size_t tra
   return td_ints_join(arena, TD_INTS(batch), own);
 }
 
+static td_routine_draft begin_transform(td_rewriter *r, hlo_value x, bool is_inverse, double length) {
+  td_routine_draft d = td_begin_routine(
+      r, is_inverse ? TD__LIBRARY_ROUTINE__KIND__INVERSE_FFT : TD__LIBRARY_ROUTINE__KIND__FFT, NULL, 1, &x);
+  d.routine->flops = 5 * (double)x->shape->dims[0] * length * log2(length);
+  return d;
+}
+
 hlo_value td_route_fft(td_rewriter *r, td_instruction *instruction, const td_target *target) {
   td_ints lengths = instruction->attributes->fft_length;
   int64_t length = 1;
@@ -66,11 +75,33 @@ hlo_value td_route_fft(td_rewriter *r, td_instruction *instruction, const td_tar
   if (type == TD_FFT_INVERSE_REAL) x = make_hermitian(r, x, 0);
   if (type == TD_FFT_INVERSE_REAL && n % 2 == 0) x = make_hermitian(r, x, n / 2);
   bool is_inverse = type == TD_FFT_INVERSE || type == TD_FFT_INVERSE_REAL;
-  td_routine_draft d = td_begin_routine(
-      r, is_inverse ? TD__LIBRARY_ROUTINE__KIND__INVERSE_FFT : TD__LIBRARY_ROUTINE__KIND__FFT, NULL, 1, &x);
-  d.routine->flops = 5 * count * log2((double)length);
+  td_routine_draft d = begin_transform(r, x, is_inverse, (double)length);
   hlo_value own = td_emit_unscaled_fft(&d.body, d.parameters[0], instruction->attributes);
   hlo_value y = td_emit_element(r, td_end_routine(r, &d, target, 1, &own), 0);
   if (is_inverse) y = by_number(r, TD_OP_DIVIDE, y, (double)length);
   return td_emit_reshape(r, y, td_dims_of(instruction));
+}
+
+hlo_value td_route_cpu_fft(td_rewriter *r, td_instruction *instruction, const td_target *target) {
+  td_ints lengths = instruction->attributes->fft_length;
+  td_fft_type type = instruction->attributes->fft_type;
+  hlo_value x = instruction->operands[0];
+  if (!td_count_of(instruction)) return NULL;
+  td_ints dims = batched_dims(r->arena, x, lengths.count),
+          result_dims = batched_dims(r->arena, instruction, lengths.count);
+  td_fft_problem problem = {x->shape->type == TD_F64 || x->shape->type == TD_C128,
+                            type == TD_FFT_REAL || type == TD_FFT_INVERSE_REAL,
+                            type == TD_FFT_INVERSE || type == TD_FFT_INVERSE_REAL, dims.items[0], lengths.count};
+  double length = 1;
+  for (size_t i = 0; i < lengths.count; i++) {
+    if (lengths.items[i] > TD_MAX_FFT_LENGTH) return NULL;
+    problem.lengths[i] = lengths.items[i];
+    length *= (double)lengths.items[i];
+  }
+  td_fft_plan plan = td_plan_fft(r->arena, &problem);
+  x = td_emit_reshape(r, x, dims);
+  td_routine_draft d = begin_transform(r, x, problem.is_inverse, length);
+  const td_shape *shape = td_array_shape(r->arena, instruction->shape->type, result_dims.count, result_dims.items);
+  hlo_value call = td_end_cpu_routine(r, &d, target, 1, &shape, td_fft_workspace_bytes(&plan));
+  return td_emit_reshape(r, td_emit_element(r, call, 0), td_dims_of(instruction));
 }

@@ -17,7 +17,7 @@ static td_routine_rule *find_gpu_rule(const td_instruction *instruction) {
 }
 
 static td_routine_rule *find_cpu_rule(const td_instruction *instruction) {
-  (void)instruction;
+  if (instruction->opcode == TD_OP_FFT) return td_route_cpu_fft;
   return NULL;
 }
 

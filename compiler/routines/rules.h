@@ -6,4 +6,4 @@
 typedef hlo_value td_routine_rule(td_rewriter *r, td_instruction *instruction, const td_target *target);
 td_routine_rule td_route_cholesky, td_route_eigh, td_route_householder_product, td_route_lu, td_route_qr,
     td_route_triangular_solve;
-td_routine_rule td_route_fft;
+td_routine_rule td_route_cpu_fft, td_route_fft;

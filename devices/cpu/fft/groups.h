@@ -1,0 +1,139 @@
+// Moves a group of lines between an array and a block.
+#pragma once
+
+#include "devices/cpu/fft/tables.h"
+#include "devices/cpu/fft/vectors.h"
+
+// The lanes beyond `count` repeat the last line.
+typedef struct group {
+  real *lines[LANES];
+  int count;
+  int64_t step;
+} group;
+
+INLINE void find_group(const td_fft_sweep *plan, const td_fft_view *view, void *const *arrays, const int64_t *index,
+                       int count, group *g) {
+  const int64_t *strides = view->strides;
+  real *outer = (real *)arrays[view->array] + view->offset + index[0] * strides[0];
+  int64_t middle = index[1], inner = index[2];
+  g->count = count;
+  g->step = view->step;
+  for (int lane = 0; lane < LANES; lane++) {
+    g->lines[lane] = outer + middle * strides[1] + inner * strides[2];
+    if (lane + 1 >= count || ++inner < plan->lines[2]) continue;
+    inner = 0;
+    if (++middle < plan->lines[1]) continue;
+    middle = 0;
+    outer += strides[0];
+  }
+}
+
+INLINE uint32_t low_bits(int64_t count) {
+  return (uint32_t)((UINT64_C(1) << count) - 1);
+}
+
+// ---- Rows: the points of a line are neighbours, so squares are transposed. A point has one part or two. ----
+
+INLINE void load_rows(const group *g, int64_t count, int parts, const uint16_t *places, point *block) {
+  for (int64_t at = 0; at < count * parts; at += LANES) {
+    vector v[LANES];
+    if (at + LANES <= count * parts) {
+      UNROLLED for (int i = 0; i < LANES; i++) v[i] = load(g->lines[i] + at);
+    } else {
+      UNROLLED for (int i = 0; i < LANES; i++) v[i] =
+          load_lanes(g->lines[i] + at, low_bits(count * parts - at), splat(0));
+    }
+    transpose(v);
+    UNROLLED for (int i = 0; i < LANES; i += parts) {
+      int64_t k = (at + i) / parts;
+      block[places ? places[k] : k] = (point){v[i], parts == 2 ? v[i | 1] : splat(0)};
+    }
+  }
+}
+
+// The last lanes go first, as they may repeat a line.
+INLINE void store_rows(const group *g, int64_t count, int parts, real factor, const point *block) {
+  for (int64_t at = 0; at < count * parts; at += LANES) {
+    vector v[LANES];
+    const point *z = block + at / parts;
+    UNROLLED for (int i = 0; i < LANES; i++) v[i] = (i % parts ? z[i / parts].im : z[i / parts].re) * factor;
+    transpose(v);
+    if (at + LANES <= count * parts) {
+      UNROLLED for (int i = LANES - 1; i >= 0; i--) store(g->lines[i] + at, v[i]);
+    } else {
+      UNROLLED for (int i = LANES - 1; i >= 0; i--) store_lanes(g->lines[i] + at, low_bits(count * parts - at), v[i]);
+    }
+  }
+}
+
+// ---- Columns: the lines come in runs of neighbours. ----
+
+typedef struct run {
+  real *start;  // Where the first lane would be.
+  uint32_t bits;
+} run;
+
+static int find_runs(const group *g, run *runs) {
+  int count = 0;
+  for (int lane = 0; lane < g->count; lane++) {
+    if (!lane || g->lines[lane] != g->lines[lane - 1] + 2) runs[count++] = (run){g->lines[lane] - 2 * lane};
+    runs[count - 1].bits |= UINT32_C(3) << 2 * lane;
+  }
+  return count;
+}
+
+static void load_columns(const group *g, int64_t count, const uint16_t *places, point *block) {
+  run runs[LANES] = {0};
+  int run_count = find_runs(g, runs);
+  int64_t step = g->step;
+  if (runs[0].bits == low_bits(2 * LANES)) {
+    const real *from = runs[0].start;
+    for (int64_t k = 0; k < count; k++) block[places[k]] = load_point(from + k * step);
+    return;
+  }
+  for (int64_t k = 0; k < count; k++) {
+    vector low = {0}, high = {0};
+    for (const run *r = runs; r < runs + run_count; r++) {
+      low = load_lanes(r->start + k * step, r->bits, low);
+      high = load_lanes(r->start + k * step + LANES, r->bits >> LANES, high);
+    }
+    block[places[k]] = unzip(low, high);
+  }
+}
+
+static void store_columns(const group *g, int64_t count, real factor, const point *block) {
+  run runs[LANES] = {0};
+  int run_count = find_runs(g, runs);
+  int64_t step = g->step;
+  if (runs[0].bits == low_bits(2 * LANES)) {
+    real *to = runs[0].start;
+    for (int64_t k = 0; k < count; k++) store_point(to + k * step, scale(block[k], factor));
+    return;
+  }
+  for (int64_t k = 0; k < count; k++) {
+    vector pair[2];
+    zip(scale(block[k], factor), pair);
+    for (const run *r = runs; r < runs + run_count; r++) {
+      store_lanes(r->start + k * step, r->bits, pair[0]);
+      store_lanes(r->start + k * step + LANES, r->bits >> LANES, pair[1]);
+    }
+  }
+}
+
+// ---- Either. Only rows have a step of less than 4, or may have no `places`, and then stay in order. ----
+
+static void load_group(const group *g, int64_t count, const uint16_t *places, point *block) {
+  if (g->step > 2) {
+    load_columns(g, count, places, block);
+  } else {
+    load_rows(g, count, 2, places, block);
+  }
+}
+
+static void store_group(const group *g, int64_t count, real factor, const point *block) {
+  if (g->step > 2) {
+    store_columns(g, count, factor, block);
+  } else {
+    store_rows(g, count, 2, factor, block);
+  }
+}
