@@ -25,16 +25,20 @@ void cpu_begin_function(ll_function *f, const char *symbol) {
   f->scratch = LLVMGetParam(f->function, SCRATCH);
 }
 
-// Matrices of up to three by three are done before their operands could be packed.
+// Where all of a product's results, or all of its one factor, fit in a vector, nothing is gained by packing.
 static bool should_block(const kir_stage *stage) {
-  enum { MOST_PLAIN_TERMS = 27 };
+  enum { MOST_PLAIN_ELEMENTS = 16, MOST_PLAIN_STEPS = 8 };
   kir_contraction c = kir_find_contraction(stage);
-  return c.a && kir_trip_count(stage, c.rows | c.columns | c.broadcast | c.summed) > MOST_PLAIN_TERMS;
+  double steps = kir_trip_count(stage, c.summed), rows = kir_trip_count(stage, c.rows | c.broadcast),
+         columns = kir_trip_count(stage, c.columns);
+  return c.a &&
+         (steps > MOST_PLAIN_STEPS || TD_MIN(rows * columns, steps * TD_MIN(rows, columns)) > MOST_PLAIN_ELEMENTS);
 }
 
 static cpu_schedule schedule_stage(const td_target *target, const kir_stage *stage, bool is_alone) {
   if (stage->sort && stage->sort->positions) return cpu_schedule_sort(target, stage);
   if (stage->sort) return stage->sort->key ? cpu_schedule_radix_sort(stage) : cpu_schedule_merge_sort(target, stage);
+  if (stage->is_ordered && is_alone) return cpu_schedule_ordered(target, stage);
   if (cpu_should_transpose(stage)) return cpu_schedule_transpose(target, stage);
   return (should_block(stage) ? cpu_schedule_product : cpu_schedule_nest)(target, stage, is_alone);
 }
@@ -138,7 +142,7 @@ td_status cpu_emit_kernel(ll_function f, Td__Kernel *description) {
       kernel->stages.count == 1 ? schedule_stage(f.target, kernel->stages.items[0], true) : schedule_parts(&f);
   description->tile_count = (uint64_t)schedule.tile_count;
   description->tile_cost = cost / (double)schedule.tile_count;
-  description->ordered = kernel->stages.items[0]->is_ordered;
+  description->ordered = schedule.is_ordered;
   description->scratch_bytes = (uint64_t)schedule.scratch_bytes;
   if (schedule.tile_count > 1 && !schedule.writes_in_order) list_spread_slices(&f, schedule.stage, description);
   bool has_passes = schedule.pass_count > 1, has_loop = has_passes || schedule.tile_count > 1;

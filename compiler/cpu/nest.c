@@ -80,13 +80,11 @@ static void scan_step(ll_scope *s, const ll_walk *walk) {
   ll_emit_stores(s);
 }
 
-static ll_value queue_slot(const ll_scope *s, size_t accumulator, ll_value slot) {
-  ll_value vector = ll_offset(s->f, slot, (int64_t)accumulator * 2 * s->lanes);
-  return ll_address(s->f, TD_U64, s->f->scratch, ll_scale_add(s->f, vector, s->lanes, ll_index(s->f, 0)));
+static ll_value queue_of(const ll_scope *s, size_t accumulator) {
+  return ll_address(s->f, TD_U64, s->f->scratch, ll_index(s->f, (int64_t)accumulator * 2 * s->lanes * s->lanes));
 }
 
-// Each row's partial sums go into a queue. Taking two from its front, and adding their even lanes to their odd ones,
-// gives one for its back that holds twice as many rows. The last has one lane for each row.
+// Each row's partial sums go into a queue, which is then folded into one lane for each row.
 static ll_value *reduce_each_lane(ll_scope *s, const nest_pass *pass) {
   ll_function *f = s->f;
   const kir_accumulator *accumulators = s->stage->accumulators.items;
@@ -101,24 +99,13 @@ static ll_value *reduce_each_lane(ll_scope *s, const nest_pass *pass) {
   ll_value *totals = reduce(&row, pass, accumulate);
   for (size_t i = 0; i < count; i++) {
     ll_value partial = ll_fold_lanes(f, &accumulators[i], totals[i], s->lanes);
-    ll_store(f, accumulators[i].term->type, partial, queue_slot(s, i, rows.counter), NULL);
+    td_type type = accumulators[i].term->type;
+    ll_store(f, type, partial,
+             ll_address(f, type, queue_of(s, i), ll_scale_add(f, rows.counter, s->lanes, ll_index(f, 0))), NULL);
   }
   ll_end_loop(f, &rows, 1, ll_index(f, s->lanes));
-
-  int *picks = TD_NEW(f->arena, int, 2 * (size_t)s->lanes);
-  for (int i = 0; i < 2 * s->lanes; i++) picks[i] = i % s->lanes * 2 + i / s->lanes;
-  ll_region pairs = ll_begin_loop(f, ll_index(f, 0), NULL, 0);
-  for (size_t i = 0; i < count; i++) {
-    td_type type = accumulators[i].term->type;
-    ll_value two[2];
-    for (int k = 0; k < 2; k++)
-      two[k] = ll_load(f, type, s->lanes, queue_slot(s, i, ll_scale_add(f, pairs.counter, 2, ll_index(f, k))), NULL);
-    ll_value even = ll_shuffle(f, two[0], two[1], s->lanes, picks);
-    totals[i] =
-        ll_binary(f, accumulators[i].combiner, type, even, ll_shuffle(f, two[0], two[1], s->lanes, picks + s->lanes));
-    ll_store(f, type, totals[i], queue_slot(s, i, ll_offset(f, pairs.counter, s->lanes)), NULL);
-  }
-  ll_end_loop(f, &pairs, 1, ll_index(f, s->lanes - 1));
+  for (size_t i = 0; i < count; i++)
+    totals[i] = ll_fold_queue(f, accumulators[i].combiner, accumulators[i].term->type, s->lanes, queue_of(s, i));
   return totals;
 }
 
@@ -154,6 +141,7 @@ static void emit_tile(ll_scope *s, const void *plan, ll_value tile, ll_value pas
   const cpu_nest *n = plan;
   ll_walk walk = ll_enter_tile(s, &n->parallel, tile);
   walk.lanes = n->parallel_lanes;
+  walk.folded_loops = n->folded_loops;
   walk.masks_all = n->masks_parallel;
   walk.unrolls = n->unrolls;
   walk.hoists = true;
@@ -164,7 +152,7 @@ static void emit_tile(ll_scope *s, const void *plan, ll_value tile, ll_value pas
 
 static bool writes_in_order(const cpu_nest *n) {
   const kir_stage *stage = n->stage;
-  if (!n->parallel.count) return true;
+  if (!n->parallel.count || n->folded_loops) return true;
   size_t innermost =
       stage->is_scan && n->reduction_lanes > 1 ? stage->loop_count - 1 : n->parallel.loops[n->parallel.count - 1];
   for (size_t i = 0; i < stage->stores.count; i++) {
@@ -188,7 +176,7 @@ cpu_schedule cpu_schedule_nest(const td_target *target, const kir_stage *stage, 
                         n.reduction.tile_count,
                         .keeps_scratch = true,
                         .writes_in_order = writes_in_order(&n),
-                        .prefetches = stage->is_scan ? NULL : &plan->prefetches};
+                        .prefetches = stage->is_scan || n.folded_loops ? NULL : &plan->prefetches};
 }
 
 cpu_schedule cpu_schedule_scalars(const kir_stage *stage) {

@@ -9,6 +9,7 @@ typedef struct cpu_nest {
   // Of the last loop of each tiling; 1 for scalars. If both have lanes, each lane of the parallel loop is reduced on
   // its own, and the results are gathered into one vector.
   int parallel_lanes, reduction_lanes;
+  uint64_t folded_loops;                          // Within the parallel lanes.
   bool masks_parallel, masks_reduction, unrolls;  // See ll_walk.masks_all.
   cpu_prefetches prefetches;
 } cpu_nest;

@@ -1,4 +1,6 @@
 // Chooses a nest's vector loops, their widths and its tiles.
+#include <stdlib.h>
+
 #include "compiler/cpu/nest.h"
 #include "compiler/kernel/analysis.h"
 #include "compiler/kernel/loops.h"
@@ -24,6 +26,7 @@ static int native_lanes(const td_target *target, const kir_stage *stage) {
 typedef struct choice {
   size_t loop;
   int lanes;
+  uint64_t folded_loops;
   // Cycles for one run of the code outside the reduction, and for one step of the reduction.
   double each_point, each_step;
   double worst_access;
@@ -33,28 +36,42 @@ static bool is_in_step(const kir_stage *stage, const kir_node *node) {
   return node->loops & (kir_loops_of_kind(stage, KIR_REDUCTION) | KIR_EACH_TIME);
 }
 
-static choice estimate(const kir_stage *stage, size_t loop, int most_lanes) {
-  choice c = {loop, loop == LL_NO_LOOP ? 1 : ll_power_of_two_above(TD_MIN(most_lanes, stage->loops[loop].extent))};
+static double access_cost(const choice *c, const kir_node *index, bool is_store) {
+  return c->folded_loops ? ll_folded_access_cost(index, is_store, c->loop, c->folded_loops, c->lanes)
+                         : ll_access_cost(index, is_store, c->loop, c->lanes);
+}
+
+static choice estimate_folded(const kir_stage *stage, size_t loop, uint64_t folded_loops, int lanes) {
+  choice c = {loop, lanes, folded_loops};
   c.each_step = 1;
   for (size_t i = 0; i < stage->live.count; i++) {
     const kir_node *node = stage->live.items[i];
-    double cost =
-        node->kind == KIR_LOAD ? ll_access_cost(node->operands[0], false, loop, c.lanes) : 0.5 * kir_op_count(node);
+    double cost = node->kind == KIR_LOAD ? access_cost(&c, node->operands[0], false) : 0.5 * kir_op_count(node);
     *(is_in_step(stage, node) ? &c.each_step : &c.each_point) += cost;
     if (node->kind == KIR_LOAD) c.worst_access = TD_MAX(c.worst_access, cost);
   }
   for (size_t i = 0; i < stage->stores.count; i++) {
-    double cost = ll_access_cost(stage->stores.items[i].index, true, loop, c.lanes);
+    double cost = access_cost(&c, stage->stores.items[i].index, true);
     *(stage->is_scan ? &c.each_step : &c.each_point) += cost;
     c.worst_access = TD_MAX(c.worst_access, cost);
   }
   return c;
 }
 
-// Vectors for each point of the loop.
+static choice estimate(const kir_stage *stage, size_t loop, int most_lanes) {
+  return estimate_folded(stage, loop, 0,
+                         loop == LL_NO_LOOP ? 1 : ll_power_of_two_above(TD_MIN(most_lanes, stage->loops[loop].extent)));
+}
+
+// The points of the loop in one vector.
+static int step_of(const kir_stage *stage, const choice *c) {
+  return c->lanes / (int)kir_trip_count(stage, c->folded_loops);
+}
+
+// Vectors for each point of the loops in the lanes.
 static double share(const kir_stage *stage, const choice *c) {
   int64_t extent = c->lanes > 1 ? stage->loops[c->loop].extent : 1;
-  return (double)kir_ceil_div(extent, c->lanes) / (double)extent;
+  return (double)kir_ceil_div(extent, step_of(stage, c)) / (double)extent / kir_trip_count(stage, c->folded_loops);
 }
 
 // For each point of the parallel loops.
@@ -96,6 +113,39 @@ static void choose_vector_loops(const kir_stage *stage, int lanes, choice *paral
   }
 }
 
+// Where the last parallel loops are short, a vector can hold them whole, for a few points of the loop before them.
+static void try_folding(const kir_stage *stage, int lanes, choice *parallel, choice *reduction) {
+  choice scalar = estimate(stage, LL_NO_LOOP, 1);
+  uint64_t folded = 0;
+  for (size_t loop = stage->loop_count; loop-- && !stage->is_ordered;) {
+    if (stage->loops[loop].kind != KIR_PARALLEL) continue;
+    double row = kir_trip_count(stage, folded);
+    if (row > lanes || !ll_may_vectorize(stage, loop)) return;
+    if (folded && row * (double)stage->loops[loop].extent >= lanes && (2 * row <= lanes || (folded & (folded - 1)))) {
+      choice c = estimate_folded(stage, loop, folded, lanes);
+      if (cycles(stage, &c, &scalar) < cycles(stage, parallel, reduction)) {
+        *parallel = c;
+        *reduction = scalar;
+      }
+    }
+    folded |= KIR_BIT(loop);
+  }
+}
+
+// Tiles that differ only in a short loop, and so use the same lines of memory, run one after another.
+static size_t count_neighbours(const kir_stage *stage, const ll_tiling *tiling) {
+  kir_accesses accesses = kir_list_accesses(stage);
+  size_t count = 0;
+  for (bool shares = !stage->is_ordered && tiling->run_count > 1; shares && count < tiling->cut; count += shares) {
+    shares = false;
+    for (const kir_access *a = accesses.items; a < TD_END(accesses); a++) {
+      int64_t factor = llabs(kir_factor(a->index, tiling->loops[tiling->cut - 1 - count]));
+      shares |= factor && factor < llabs(kir_factor(a->index, tiling->loops[tiling->cut]));
+    }
+  }
+  return count;
+}
+
 // A reduction waits on its last step, and a long formula on itself. Several registers at a time keep the core busy.
 static int register_count(const kir_stage *stage) {
   bool reduces = kir_loops_of_kind(stage, KIR_REDUCTION);
@@ -126,7 +176,8 @@ static void widen(const td_target *target, const kir_stage *stage, choice *c) {
 
 // Where masks are free, one loop with a mask is half the code of a loop and its tail.
 static bool masks_all(const td_target *target, const kir_stage *stage, const choice *c) {
-  return target->has_avx512 && c->worst_access <= 1 && share(stage, c) * c->lanes <= (c->lanes > 16 ? 1.15 : 2);
+  return target->has_avx512 && !c->folded_loops && c->worst_access <= 1 &&
+         share(stage, c) * c->lanes <= (c->lanes > 16 ? 1.15 : 2);
 }
 
 // With few results and a short step, more accumulators are the only way to overlap steps.
@@ -153,20 +204,26 @@ cpu_nest cpu_plan_nest(const td_target *target, const kir_stage *stage, bool is_
   int lanes = native_lanes(target, stage);
   choice parallel, reduction;
   choose_vector_loops(stage, lanes, &parallel, &reduction);
-  widen(target, stage, reduction.lanes > 1 ? &reduction : &parallel);
+  try_folding(stage, lanes, &parallel, &reduction);
+  if (!parallel.folded_loops) widen(target, stage, reduction.lanes > 1 ? &reduction : &parallel);
   parallel.lanes = reduction.lanes > 1 ? TD_MIN(parallel.lanes, reduction.lanes) : parallel.lanes;
-  double point_cost = kir_stage_cost(target, stage) / kir_trip_count(stage, ~kir_loops_of_kind(stage, KIR_REDUCTION));
+  double point_cost = kir_stage_cost(target, stage) /
+                      kir_trip_count(stage, ~(kir_loops_of_kind(stage, KIR_REDUCTION) | parallel.folded_loops));
   if (reduction.lanes > 1 && point_cost * parallel.lanes > longest_tile_cost) parallel = estimate(stage, LL_NO_LOOP, 1);
-  cpu_nest n = {stage, .parallel_lanes = parallel.lanes, .reduction_lanes = reduction.lanes,
+  cpu_nest n = {stage,
+                .parallel_lanes = parallel.lanes,
+                .reduction_lanes = reduction.lanes,
+                .folded_loops = parallel.folded_loops,
                 .masks_parallel = masks_all(target, stage, &parallel),
                 .masks_reduction = masks_all(target, stage, &reduction)};
   if (reduction.lanes == 1 && should_interleave(stage, &parallel, lanes, WAYS))
     n.stage = kir_interleave_reduction(stage, WAYS);
-  n.parallel = ll_order_loops(n.stage, kir_loops_of_kind(stage, KIR_PARALLEL), parallel.loop);
+  n.parallel = ll_order_loops(n.stage, kir_loops_of_kind(stage, KIR_PARALLEL) & ~n.folded_loops, parallel.loop);
   n.reduction = ll_order_loops(n.stage, kir_loops_of_kind(stage, KIR_REDUCTION), reduction.loop);
   if (is_alone) {
     double points = (double)n.parallel.tile_points * td_tile_cost(target) / kir_stage_cost(target, stage);
-    ll_cut_tiles(stage, &n.parallel, points, n.parallel_lanes);
+    ll_cut_tiles(stage, &n.parallel, points, step_of(stage, &parallel));
+    n.parallel.neighbours = count_neighbours(stage, &n.parallel);
     double tile_cost = point_cost * (double)n.parallel.tile_points;
     if (tile_cost > longest_tile_cost) {
       double steps = kir_trip_count(n.stage, kir_loops_of_kind(n.stage, KIR_REDUCTION));

@@ -5,6 +5,7 @@
 //     for each register's worth of rows:
 //       for each panel: sum the block in registers, and add that to the tile's sums; prefetch some of the next B
 //       after the last block: take those rows' sums through the rest of the stage, and store
+#include "compiler/cpu/product_along.h"
 #include "compiler/cpu/product_pack.h"
 #include "compiler/cpu/product_prefetch.h"
 #include "compiler/cpu/product_words.h"
@@ -130,6 +131,10 @@ static void multiply_panel(const cpu_tile *t, const ll_scope *s) {
     cpu_store_totals(f, &p->registers, totals, sums, sums_stride, t->block);
     return;
   }
+  if (p->b_packing == CPU_ALONG) {
+    cpu_multiply_along(t, s, sums);
+    return;
+  }
   bool is_in_place = p->b_packing == CPU_IN_PLACE;
   cpu_multiplication m = {
       .rows = row_table_at(t, p->a_packing == CPU_IN_PLACE ? tile_difference(t, t->row, t->first_row) : zero),
@@ -177,7 +182,7 @@ static void multiply_rows(cpu_tile *t, const ll_scope *s, ll_value *runs_done) {
   }
   ll_region panels = ll_begin_loop(f, ll_index(f, 0), runs_done, p->streamed != NULL);
   t->column = panels.counter;
-  if (p->b_packing != CPU_INLINE) cpu_list_wanted(t, s, runs_done);
+  if (cpu_calls_routine(p)) cpu_list_wanted(t, s, runs_done);
   multiply_panel(t, s);
   ll_end_loop(f, &panels, cpu_panel_width(p), tile_column_count(t));
   ll_region last = ll_begin_if(f, ll_less(f, ll_index(f, p->steps.tile_count - 2), t->block), NULL, 0);
@@ -196,7 +201,7 @@ static void emit_tile(ll_scope *s, const void *plan, ll_value number, ll_value p
   ll_scope outside = ll_inner_scope(s);
   tile_enter(&t, s, number);
   ll_hoist(s);
-  if (p->b_packing != CPU_INLINE) {
+  if (cpu_calls_routine(p)) {
     fill_row_table(&t, s);
     t.wanted = cpu_clear_wanted(&t);
     t.step_offsets = list_step_offsets(&t, s->stage);
@@ -222,7 +227,7 @@ cpu_schedule cpu_schedule_product(const td_target *target, const kir_stage *stag
   cpu_product p = cpu_plan_product(target, stage, is_alone);
   // A few rows of bf16 do not pay for the packing that its instruction needs.
   const kir_stage *gathered =
-      p.b_packing == CPU_INLINE && p.registers.type == TD_F32 ? stage : cpu_gather_steps(target, stage);
+      !cpu_calls_routine(&p) && p.registers.type == TD_F32 ? stage : cpu_gather_steps(target, stage);
   if (gathered != stage) p = cpu_plan_product(target, gathered, is_alone);
   return (cpu_schedule){gathered,
                         cpu_product_tile_count(&p),

@@ -31,16 +31,9 @@ static double vector_cost(const kir_node *node, size_t loop, int lanes) {
   return load_cost(node, loop, lanes, TD_NEW(node->stage->arena, bool, node->stage->node_count));
 }
 
-static bool is_linear_in(const kir_node *index, uint64_t loops) {
-  for (size_t i = 0; i < index->count; i++) {
-    if (index->operands[i]->kind != KIR_LOOP && (index->operands[i]->loops & loops)) return false;
-  }
-  return true;
-}
-
 // Whether the address is a part that moves evenly with the loops, plus a part that does not move with them.
 static bool is_plain_load(const kir_node *node, uint64_t loops) {
-  return node->kind == KIR_LOAD && node->count == 1 && is_linear_in(node->operands[0], loops);
+  return node->kind == KIR_LOAD && node->count == 1 && kir_is_linear_in(node->operands[0], loops);
 }
 
 int64_t cpu_step_stride(const cpu_product *p, const kir_node *index) {
@@ -111,6 +104,52 @@ static double choose_a_packing(const td_target *target, const kir_stage *stage, 
   return across < along && p->a->buffer->bytes > td_cached_bytes(target) ? across : 0;
 }
 
+// Returns the cycles for one step of all rows and columns. `b_cost` is that of a vector of steps.
+static double choose_along(const td_target *target, const kir_stage *stage, cpu_product *p, double b_cost,
+                           double step_share) {
+  enum { MOST_ROWS = 32, BLOCK_BYTES = 32 << 10 };
+  const double folding = 5;
+  cpu_registers *r = &p->registers;
+  int64_t rows = p->rows.tile_points;
+  if (rows > MOST_ROWS || r->steps_per_word > 1) return INFINITY;
+  int64_t groups = kir_ceil_div(rows, target->vector_registers / 4);
+  r->rows = (int)kir_ceil_div(rows, groups);
+  r->vectors = 1;
+  // Each column's own register is loaded once, and each row's as it is needed.
+  p->along_columns = 4;
+  while (p->along_columns > 1 &&
+         (p->along_columns * (r->rows + 1) >= target->vector_registers || p->along_columns > r->lanes))
+    p->along_columns /= 2;
+  p->a_packing = CPU_PACKED;
+  p->b_packing = CPU_ALONG;
+  ll_cut_tiles(stage, &p->steps, (double)BLOCK_BYTES / r->rows / (double)td_type_size(r->type), r->lanes);
+  double products = r->rows * p->along_columns, loads = r->rows + b_cost * p->along_columns;
+  double each_vector = TD_MAX(TD_MAX(products, loads) / 2, 4) + 0.15 * loads;
+  int64_t columns = TD_ROUND_UP(p->columns, r->lanes);
+  return (double)groups * (double)columns *
+         (each_vector / p->along_columns * step_share / r->lanes + folding * r->rows / (double)p->steps.tile_points);
+}
+
+// Returns the cycles for one step of all rows and columns.
+static double choose_panels(const td_target *target, const kir_stage *stage, cpu_product *p, double b_cost,
+                            double step_share) {
+  int lanes = p->registers.lanes;
+  double straight = vector_cost(p->b, p->column_loop, lanes) + 2, transposed = (b_cost + 5) * step_share;
+  // Factors that may be flushed are looked at once they are packed.
+  bool may_flush = cpu_may_flush(&p->registers);
+  bool is_inline = !may_flush && straight <= transposed &&
+                   p->rows.tile_points <=
+                       TD_MIN(MAX_INLINE_ROWS, target->vector_registers / 2 - 2 - 2 * cpu_spare_rows(&p->registers));
+  double each_step = choose_registers(target, p, is_inline);
+  ll_cut_tiles(stage, &p->steps, is_inline ? INLINE_BLOCK_STEPS : BLOCK_STEPS, lanes);
+  p->b_packing = is_inline ? CPU_INLINE : transposed < straight ? CPU_TRANSPOSED : CPU_PACKED;
+  if (p->b_packing == CPU_PACKED && !may_flush && can_read_b_in_place(p)) p->b_packing = CPU_IN_PLACE;
+  double each_row = choose_a_packing(target, stage, p, step_share);
+  double vectors = (double)kir_ceil_div(p->columns, lanes), rows = (double)p->rows.tile_points;
+  return each_step + vectors * TD_MIN(straight, transposed) * ceil(rows / (double)td_product_tile_rows(target)) +
+         rows * each_row;
+}
+
 // Returns the stage's cycles with `loop` as the columns.
 static double try_columns(const td_target *target, const kir_stage *stage, size_t loop, cpu_product *p) {
   const kir_node *term = stage->accumulators.items[0].term;
@@ -127,22 +166,13 @@ static double try_columns(const td_target *target, const kir_stage *stage, size_
   size_t step_loop = stage->loop_count - 1;
   int64_t step_extent = stage->loops[step_loop].extent;
   double step_share = (double)(kir_ceil_div(step_extent, lanes) * lanes) / (double)step_extent;
-  double straight = vector_cost(p->b, loop, lanes) + 2,
-         transposed = (vector_cost(p->b, step_loop, lanes) + 5) * step_share;
-  // Factors that may be flushed are looked at once they are packed.
-  bool may_flush = cpu_may_flush(&p->registers);
-  bool is_inline = !may_flush && straight <= transposed &&
-                   p->rows.tile_points <=
-                       TD_MIN(MAX_INLINE_ROWS, target->vector_registers / 2 - 2 - 2 * cpu_spare_rows(&p->registers));
-  double each_step = choose_registers(target, p, is_inline);
-  ll_cut_tiles(stage, &p->steps, is_inline ? INLINE_BLOCK_STEPS : BLOCK_STEPS, lanes);
-  p->b_packing = is_inline ? CPU_INLINE : transposed < straight ? CPU_TRANSPOSED : CPU_PACKED;
-  if (p->b_packing == CPU_PACKED && !may_flush && can_read_b_in_place(p)) p->b_packing = CPU_IN_PLACE;
-  double each_row = choose_a_packing(target, stage, p, step_share);
-
+  double b_cost = vector_cost(p->b, step_loop, lanes);
+  cpu_product along = *p;
+  double each_step = choose_panels(target, stage, p, b_cost, step_share);
+  double each_step_along = choose_along(target, stage, &along, b_cost, step_share);
+  if (each_step_along < each_step) *p = along;
+  each_step = TD_MIN(each_step, each_step_along);
   double vectors = (double)kir_ceil_div(p->columns, lanes), row_count = (double)p->rows.tile_points;
-  each_step += vectors * TD_MIN(straight, transposed) * ceil(row_count / (double)td_product_tile_rows(target)) +
-               row_count * each_row;
   return (double)p->batch.tile_points *
          (each_step * kir_trip_count(stage, c.summed) + row_count * vectors * store_cost(stage, loop, lanes));
 }
@@ -198,13 +228,13 @@ static int64_t count_pass_blocks(const td_target *target, const cpu_product *p) 
 static const kir_node *find_streamed(const td_target *target, const cpu_product *p) {
   const kir_stage *stage = p->b->stage;
   uint64_t loops = kir_loops_of_kind(stage, KIR_REDUCTION) | KIR_BIT(p->column_loop);
-  for (size_t i = 0; i < stage->live.count && p->b_packing != CPU_INLINE; i++) {
+  for (size_t i = 0; i < stage->live.count && cpu_calls_routine(p); i++) {
     const kir_node *load = stage->live.items[i];
     if (load->kind != KIR_LOAD || (load->loops & ~p->b->loops) || load->buffer->bytes < 2 * target->core_cache_bytes)
       continue;
     const kir_node *index = load->operands[0];
     int64_t step = cpu_step_stride(p, index), column = kir_factor(index, p->column_loop);
-    if (is_linear_in(index, loops) && TD_MIN(step, column) == 1 && step != column) return load;
+    if (kir_is_linear_in(index, loops) && TD_MIN(step, column) == 1 && step != column) return load;
   }
   return NULL;
 }
@@ -216,7 +246,9 @@ static void lay_out_scratch(cpu_product *p) {
   int64_t size = (int64_t)td_type_size(r->type), packed_row = p->packed_steps * size;
   bool packs_b = p->b_packing == CPU_PACKED || p->b_packing == CPU_TRANSPOSED;
   p->transposing_offset = packs_b ? packed_row * p->tile_columns : 0;
-  p->a_offset = p->transposing_offset + (p->b_packing == CPU_TRANSPOSED ? packed_row * r->lanes : 0);
+  p->a_offset = p->transposing_offset + (p->b_packing == CPU_TRANSPOSED ? packed_row * r->lanes
+                                         : p->b_packing == CPU_ALONG    ? 2 * r->rows * r->lanes * r->lanes * size
+                                                                        : 0);
   p->row_table_offset =
       TD_ROUND_UP(p->a_offset + (p->a_packing == CPU_IN_PLACE ? 0 : packed_row * cpu_across_lanes(p)), 64);
   p->least_offset = p->row_table_offset + p->tile_rows * (int64_t)sizeof(void *);
@@ -239,6 +271,9 @@ cpu_product cpu_plan_product(const td_target *target, const kir_stage *stage, bo
   p.tile_rows = even_size(p.rows.tile_points, td_product_tile_rows(target), p.registers.rows);
   p.tile_columns =
       even_size(p.columns, column_bytes / TD_MAX((int64_t)td_type_size(p.registers.type), 4), cpu_panel_width(&p));
+  // Several groups of rows read B again, so a tile's share of it must stay in the cache.
+  if (p.b_packing == CPU_ALONG && p.rows.tile_points > p.registers.rows)
+    p.tile_columns = TD_MIN(p.tile_columns, 4 * cpu_panel_width(&p));
   if (is_alone) share_between_threads(target, &p);
   p.pass_blocks = is_alone ? count_pass_blocks(target, &p) : p.steps.tile_count;
   p.streamed = find_streamed(target, &p);

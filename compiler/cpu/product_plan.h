@@ -13,6 +13,7 @@ typedef enum cpu_packing {
   CPU_TRANSPOSED,  // Computed a vector of steps at a time, and transposed into scratch.
   CPU_ACROSS,      // Of A: computed into scratch, the rows in registers as one vector.
   CPU_INLINE,      // Of B, with so few rows that it is computed where it is used, without the routine.
+  CPU_ALONG,       // Of B, with few rows: the same, but a vector holds steps. Its lanes are added up at the end.
 } cpu_packing;
 
 typedef struct cpu_product {
@@ -24,6 +25,7 @@ typedef struct cpu_product {
   size_t column_loop;
   int64_t columns;
   cpu_registers registers;
+  int along_columns;  // With B along its steps, the registers hold so many columns, and a panel is one vector.
   int64_t tile_rows, tile_columns;  // Whole multiples of what the registers hold.
   int64_t packed_steps;             // The room for a block of steps.
   const kir_node *streamed;         // A load in B that is too large for the cache, or NULL.
@@ -33,6 +35,10 @@ typedef struct cpu_product {
 
 static inline int64_t cpu_panel_width(const cpu_product *p) {
   return (int64_t)p->registers.lanes * p->registers.vectors;
+}
+
+static inline bool cpu_calls_routine(const cpu_product *p) {
+  return p->b_packing != CPU_INLINE && p->b_packing != CPU_ALONG;
 }
 
 static inline int cpu_across_lanes(const cpu_product *p) {

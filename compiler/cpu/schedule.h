@@ -23,6 +23,7 @@ typedef struct cpu_schedule {
   bool keeps_scratch;
   bool writes_in_order;        // A tile writes one short run of each array.
   cpu_prefetches *prefetches;  // In the plan, if it can take any.
+  bool is_ordered;             // The tiles must run one after another.
 } cpu_schedule;
 
 // `is_alone`: the stage's tiles are the kernel's, to be shared between threads. Only then may it have passes.
@@ -31,6 +32,8 @@ typedef struct cpu_schedule {
 cpu_schedule cpu_schedule_nest(const td_target *target, const kir_stage *stage, bool is_alone);
 // The same with every loop written out.
 cpu_schedule cpu_schedule_scalars(const kir_stage *stage);
+// ordered.c: an ordered stage that is alone.
+cpu_schedule cpu_schedule_ordered(const td_target *target, const kir_stage *stage);
 // product.c: register and cache blocking, for a stage that kir_is_matrix_product accepts.
 cpu_schedule cpu_schedule_product(const td_target *target, const kir_stage *stage, bool is_alone);
 // transpose.c

@@ -80,7 +80,8 @@ static shortcut find_masked_out(ll_scope *s) {
 
 void cpu_emit_stores_with_shortcut(ll_scope *s) {
   ll_function *f = s->f;
-  bool has_long_rows = s->lanes > 1 && s->stage->loops[s->vector_loop].extent >= LEAST_VECTORS_IN_A_ROW * s->lanes;
+  bool has_long_rows =
+      s->lanes > 1 && !s->folded_loops && s->stage->loops[s->vector_loop].extent >= LEAST_VECTORS_IN_A_ROW * s->lanes;
   shortcut found = has_long_rows ? find_interior(s) : (shortcut){0};
   if (has_long_rows && !found.test) found = find_masked_out(s);
   if (!found.test) {

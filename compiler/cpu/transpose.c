@@ -53,17 +53,18 @@ static void transpose_load(const ll_scope *outer, const plan *p, const rectangle
   const kir_node *load = p->transpose.loads[number];
   ll_value read_count = LLVMBuildSub(f->builder, r->end_read, r->first_read, "");
   ll_region groups = ll_begin_loop(f, ll_index(f, 0), NULL, 0);
+  ll_value first_row = ll_scale_add(f, r->first_write, 1, groups.counter);
   ll_region rows = ll_begin_loop(f, ll_index(f, 0), NULL, 0);
   ll_scope s = ll_inner_scope(outer);
-  ll_value row = ll_scale_add(f, ll_scale_add(f, r->first_write, 1, groups.counter), 1, rows.counter);
-  ll_bind(&s, p->transpose.write_loop, ll_min(f, row, ll_offset(f, r->end_write, -1)));
+  ll_bind(&s, p->transpose.write_loop, ll_scale_add(f, first_row, 1, rows.counter));
   ll_region vectors = ll_begin_loop(f, ll_index(f, 0), NULL, 0);
   bind_vector(&s, p, p->transpose.read_loop, r->first_read, vectors.counter);
   ll_value place = ll_address(f, load->type, f->scratch, ll_scale_add(f, rows.counter, p->read_side, vectors.counter));
   ll_store(f, load->type, ll_emit_lanes(&s, load), place, NULL);
   prefetch_ahead(&s, &(kir_access){load->buffer, load->type, load->operands[0]}, p->transpose.write_loop, p->lanes);
   ll_end_loop(f, &vectors, p->lanes, read_count);
-  ll_end_loop(f, &rows, 1, ll_index(f, p->lanes));
+  // Rows past the last keep what scratch held. They become lanes that are never stored.
+  ll_end_loop(f, &rows, 1, ll_min(f, ll_index(f, p->lanes), LLVMBuildSub(f->builder, r->end_write, first_row, "")));
   cpu_call_transpose(f, load->type, p->lanes, f->scratch, p->read_side, transposed_at(f, p, number, groups.counter),
                      pitch(p), read_count);
   ll_end_loop(f, &groups, p->lanes, LLVMBuildSub(f->builder, r->end_write, r->first_write, ""));

@@ -164,9 +164,9 @@ int64_t kir_factor(const kir_node *index, size_t loop) {
   return 0;
 }
 
-bool kir_is_linear(const kir_node *index, size_t loop) {
+bool kir_is_linear_in(const kir_node *index, uint64_t loops) {
   for (size_t i = 0; i < index->count; i++) {
-    if (index->operands[i]->kind != KIR_LOOP && (index->operands[i]->loops & KIR_BIT(loop))) return false;
+    if (index->operands[i]->kind != KIR_LOOP && (index->operands[i]->loops & loops)) return false;
   }
   return true;
 }

@@ -182,8 +182,11 @@ kir_node *kir_clamp(kir_node *value, int64_t max);
 kir_node *kir_in_range(kir_node *index, int64_t limit);
 // The factor of a loop's own counter.
 int64_t kir_factor(const kir_node *index, size_t loop);
-// Whether the index moves with the loop by its factor alone.
-bool kir_is_linear(const kir_node *index, size_t loop);
+// Whether the index moves with each of the loops by its factor alone.
+bool kir_is_linear_in(const kir_node *index, uint64_t loops);
+static inline bool kir_is_linear(const kir_node *index, size_t loop) {
+  return kir_is_linear_in(index, KIR_BIT(loop));
+}
 
 // ---- Values ----
 

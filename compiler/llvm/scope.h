@@ -16,6 +16,10 @@ typedef struct ll_scope {
   uint64_t bound;                    // The loops that have one.
   size_t vector_loop;
   int lanes;
+  // Short loops that lie whole in the lanes, within the vector loop. Their counters are 0. Only the first `used_lanes`
+  // then exist.
+  uint64_t folded_loops;
+  int used_lanes;
   ll_value mask;     // The lanes that exist, or NULL for all.
   ll_value *values;  // By node id: what is emitted already.
 } ll_scope;
@@ -43,6 +47,9 @@ void ll_emit_stores(ll_scope *s);
 ll_value ll_buffer(const ll_scope *s, const kir_buffer *buffer);
 // The address of an element, or of the byte that holds it.
 ll_value ll_element_address(const ll_scope *s, const kir_buffer *buffer, td_type type, ll_value index);
+// For a guarded load of `length` elements from `first`: an index that does as well, and is in the buffer if they all
+// lie outside it.
+ll_value ll_keep_near_buffer(ll_scope *s, const kir_node *load, ll_value first, int length);
 
 // Where the scope's vector will be once `loop` is `distance` further on. NULL unless its lanes are neighbours, and
 // it moves evenly with the loop.
@@ -54,6 +61,18 @@ bool ll_may_vectorize(const kir_stage *stage, size_t loop);
 bool ll_is_aligned(const kir_node *index, size_t loop, int lanes);
 // Rough cycles for one access to `lanes` consecutive points of a loop.
 double ll_access_cost(const kir_node *index, bool is_store, size_t loop, int lanes);
+
+// ---- folded.c: for a scope with folded loops ----
+
+// How far each lane's index is from the first one's, by the terms that are plain counters.
+ll_value ll_folded_ramp(const ll_scope *s, const kir_node *index, td_type type);
+// Whether the lanes lie at known places in a short run of memory. Only then may the next two be called.
+bool ll_is_folded_span(const ll_scope *s, const kir_node *index);
+// `first` is the first lane's index.
+ll_value ll_load_folded(ll_scope *s, const kir_node *load, ll_value first);
+void ll_store_folded(ll_scope *s, const kir_store *store, ll_value first, ll_value value, ll_value mask);
+// As ll_access_cost.
+double ll_folded_access_cost(const kir_node *index, bool is_store, size_t loop, uint64_t folded_loops, int lanes);
 
 // ---- arithmetic.c ----
 

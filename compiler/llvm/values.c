@@ -48,7 +48,7 @@ ll_value ll_buffer(const ll_scope *s, const kir_buffer *buffer) {
 }
 
 static bool varies(const ll_scope *s, const kir_node *node) {
-  return s->lanes > 1 && (node->loops & KIR_BIT(s->vector_loop));
+  return s->lanes > 1 && (node->loops & (KIR_BIT(s->vector_loop) | s->folded_loops));
 }
 
 // ---- Indices. A vector of them is 32 bits wide if its range allows. ----
@@ -79,7 +79,8 @@ static ll_value emit_index(ll_scope *s, const kir_node *index) {
   ll_value sum = scalar_terms(s, index);
   if (!varies(s, index)) return sum;
   td_type type = lane_type(index);
-  ll_value steps = ll_ramp(s->f, type, s->lanes, kir_factor(index, s->vector_loop));
+  ll_value steps = s->folded_loops ? ll_folded_ramp(s, index, type)
+                                   : ll_ramp(s->f, type, s->lanes, kir_factor(index, s->vector_loop));
   sum = ll_scale_add(s->f, ll_splat(s->f, resized(s, sum, type), s->lanes), 1, steps);
   for (size_t i = 0; i < index->count; i++) {
     const kir_node *atom = index->operands[i];
@@ -163,7 +164,7 @@ static ll_value spread(ll_scope *s, const span *run, ll_value lanes) {
 // 0 if each lane needs an address of its own.
 static int span_stride(const ll_scope *s, const kir_node *index) {
   int stride = dense_stride(index, s->vector_loop);
-  return abs(stride) > 1 && !s->f->loads_spans ? 0 : stride;
+  return s->folded_loops || (abs(stride) > 1 && !s->f->loads_spans) ? 0 : stride;
 }
 
 // Without its address.
@@ -193,6 +194,17 @@ static ll_value with_alignment(const ll_scope *s, ll_value access, td_type type,
   LLVMSetAlignment(access, (unsigned)kir_gcd(multiple % s->f->buffer_alignment * (int64_t)td_type_size(type),
                                              s->f->buffer_alignment));
   return access;
+}
+
+// A CPU takes hundreds of cycles for a masked load from a page that is not mapped, even if no lane is set.
+ll_value ll_keep_near_buffer(ll_scope *s, const kir_node *load, ll_value first, int length) {
+  enum { RARE_SHARE = 64 };
+  const kir_node *index = load->operands[0];
+  int64_t count = kir_element_count(load->buffer, load->type);
+  if (!s->f->loads_spans || TD_MAX(-index->min, index->max - count) <= count / RARE_SHARE) return first;
+  ll_value overlaps =
+      LLVMBuildICmp(s->f->builder, LLVMIntULT, ll_offset(s->f, first, length), ll_index(s->f, count + length), "");
+  return LLVMBuildSelect(s->f->builder, overlaps, first, ll_index(s->f, 0), "");
 }
 
 static ll_value access_mask(ll_scope *s, const kir_node *index, const kir_node *guard) {
@@ -298,8 +310,13 @@ static ll_value emit_load(ll_scope *s, const kir_node *load) {
   if (!varies(s, index))
     return ll_load(s->f, load->type, 1, ll_address(s->f, load->type, ll_buffer(s, load->buffer), ll_emit(s, index)),
                    mask);
+  if (s->folded_loops && ll_is_folded_span(s, index)) return ll_load_folded(s, load, scalar_terms(s, index));
   bool branches = has_uniform_guard(s, load);
   span run = find_span(s, load->buffer, load->type, index, branches ? NULL : mask);
+  if (load->count > 1 && span_stride(s, index)) {
+    ll_value first = ll_keep_near_buffer(s, load, ll_offset(s->f, scalar_terms(s, index), -run.first), run.length);
+    run.address = ll_element_address(s, load->buffer, load->type, first);
+  }
   if (!mask && run.stride > 1) load_gaps_too(s, load, &run);
   ll_value loaded = LLVMConstNull(ll_type(s->f, load->type, run.length));
   ll_region inside = branches ? ll_begin_if(s->f, ll_pick_lanes(s->f, mask, 1, 0, 1), &loaded, 1) : (ll_region){0};
@@ -314,7 +331,9 @@ void ll_emit_stores(ll_scope *s) {
   for (const kir_store *store = stores; store < stores + s->stage->stores.count; store++) {
     td_type type = store->value->type;
     ll_value mask = access_mask(s, store->index, store->guard), value = emit_value_operand(s, store->value);
-    if (varies(s, store->index)) {
+    if (s->folded_loops && ll_is_folded_span(s, store->index)) {
+      ll_store_folded(s, store, scalar_terms(s, store->index), ll_splat(s->f, value, s->lanes), mask);
+    } else if (varies(s, store->index)) {
       span run = find_span(s, store->buffer, type, store->index, mask);
       value = spread(s, &run, ll_splat(s->f, value, s->lanes));
       with_alignment(s, ll_store(s->f, type, value, run.address, run.mask), type, store->index, &run);

@@ -37,16 +37,22 @@ void ll_cut_tiles(const kir_stage *stage, ll_tiling *tiling, double points, int 
 ll_walk ll_enter_tile(ll_scope *s, const ll_tiling *tiling, ll_value tile) {
   ll_function *f = s->f;
   ll_walk walk = {tiling, ll_index(f, 0), ll_index(f, tiling->run)};
+  size_t outer = tiling->cut - tiling->neighbours;
+  for (size_t i = tiling->cut; i-- > outer;) {
+    ll_value counter = NULL;
+    tile = ll_take_range(f, tile, extent_at(s->stage, tiling, i), 1, &counter, NULL);
+    ll_bind(s, tiling->loops[i], counter);
+  }
   if (tiling->run_count > 1) {
     ll_value run_count = ll_index(f, tiling->run_count);
-    ll_value run = tiling->cut ? LLVMBuildURem(f->builder, tile, run_count, "") : tile;
+    ll_value run = outer ? LLVMBuildURem(f->builder, tile, run_count, "") : tile;
     int64_t extent = extent_at(s->stage, tiling, tiling->cut);
     walk.first = ll_scale_add(f, run, tiling->run, walk.first);
     walk.end = ll_offset(f, walk.first, tiling->run);
     if (extent % tiling->run) walk.end = ll_min(f, walk.end, ll_index(f, extent));
     tile = LLVMBuildUDiv(f->builder, tile, run_count, "");
   }
-  ll_bind_flat(s, tiling->loops, tiling->cut, tile);
+  ll_bind_flat(s, tiling->loops, outer, tile);
   return walk;
 }
 
@@ -68,11 +74,21 @@ static void emit_iteration(const ll_scope *s, const ll_walk *walk, size_t positi
   walk_from(&inner, walk, position + 1);
 }
 
-static void emit_loop(const ll_scope *s, const ll_walk *walk, size_t position, ll_value first, ll_value end,
-                      int lanes) {
-  ll_region loop = ll_begin_loop(s->f, first, walk->carried, walk->carried_count);
-  emit_iteration(s, walk, position, loop.counter, lanes, NULL);
-  ll_end_loop(s->f, &loop, lanes, end);
+// The lanes that one point of the vector loop takes.
+static int row_lanes(const ll_scope *s, const ll_walk *walk) {
+  return (int)kir_trip_count(s->stage, walk->folded_loops);
+}
+
+// One vector, for `count` points of the last loop.
+static void emit_vector(const ll_scope *s, const ll_walk *walk, size_t position, ll_value first, int count) {
+  ll_scope inner = *s;
+  inner.folded_loops = walk->folded_loops;
+  inner.used_lanes = count * row_lanes(s, walk);
+  for (uint64_t rest = walk->folded_loops; rest; rest &= rest - 1)
+    ll_bind(&inner, (size_t)__builtin_ctzll(rest), ll_index(s->f, 0));
+  int lanes = walk->keeps_lanes ? walk->lanes : ll_power_of_two_above(inner.used_lanes);
+  emit_iteration(&inner, walk, position, first, lanes,
+                 lanes == inner.used_lanes ? NULL : ll_lanes_below(s->f, lanes, ll_index(s->f, inner.used_lanes)));
 }
 
 static void emit_masked_loop(const ll_scope *s, const ll_walk *walk, size_t position, ll_value first, ll_value end) {
@@ -85,7 +101,8 @@ static void emit_masked_loop(const ll_scope *s, const ll_walk *walk, size_t posi
 // Extents are known, so the short vector that ends a loop has a constant mask, and only the last run has it.
 static void emit_vector_loop(const ll_scope *s, const ll_walk *walk, size_t position, bool is_cut) {
   ll_function *f = s->f;
-  int64_t extent = extent_at(s->stage, walk->tiling, position), rest = extent % walk->lanes;
+  int step = walk->lanes / row_lanes(s, walk);
+  int64_t extent = extent_at(s->stage, walk->tiling, position), rest = extent % step;
   ll_value whole = ll_index(f, extent - rest), first = is_cut ? walk->first : ll_index(f, 0);
   if (walk->masks_all && rest && extent > rest && extent <= INT32_MAX) {
     emit_masked_loop(s, walk, position, first, is_cut ? walk->end : ll_index(f, extent));
@@ -95,17 +112,18 @@ static void emit_vector_loop(const ll_scope *s, const ll_walk *walk, size_t posi
   bool may_be_empty = is_cut && (extent - rest) % walk->tiling->run == 0 && rest;
   ll_region guard =
       may_be_empty ? ll_begin_if(f, ll_less(f, first, end), walk->carried, walk->carried_count) : (ll_region){0};
-  if (is_cut ? walk->tiling->run == walk->lanes : extent - rest == walk->lanes) {
-    emit_iteration(s, walk, position, first, walk->lanes, NULL);
+  if (is_cut ? walk->tiling->run == step : extent - rest == step) {
+    emit_vector(s, walk, position, first, step);
   } else if (extent > rest) {
-    emit_loop(s, walk, position, first, end, walk->lanes);
+    ll_region loop = ll_begin_loop(f, first, walk->carried, walk->carried_count);
+    emit_vector(s, walk, position, loop.counter, step);
+    ll_end_loop(f, &loop, step, end);
   }
   if (may_be_empty) ll_end_if(f, &guard);
   if (!rest) return;
 
-  int lanes = walk->keeps_lanes ? walk->lanes : ll_power_of_two_above(rest);
   if (is_cut) guard = ll_begin_if(f, ll_less(f, whole, walk->end), walk->carried, walk->carried_count);
-  emit_iteration(s, walk, position, whole, lanes, lanes == rest ? NULL : ll_lanes_below(f, lanes, ll_index(f, rest)));
+  emit_vector(s, walk, position, whole, (int)rest);
   if (is_cut) ll_end_if(f, &guard);
 }
 
@@ -125,8 +143,9 @@ static void walk_from(ll_scope *s, const ll_walk *walk, size_t position) {
   } else if (is_cut && tiling->run == 1) {
     emit_iteration(s, walk, position, walk->first, 1, NULL);
   } else {
-    emit_loop(s, walk, position, is_cut ? walk->first : ll_index(s->f, 0),
-              is_cut ? walk->end : ll_index(s->f, extent_at(s->stage, tiling, position)), 1);
+    ll_region loop = ll_begin_loop(s->f, is_cut ? walk->first : ll_index(s->f, 0), walk->carried, walk->carried_count);
+    emit_iteration(s, walk, position, loop.counter, 1, NULL);
+    ll_end_loop(s->f, &loop, 1, is_cut ? walk->end : ll_index(s->f, extent_at(s->stage, tiling, position)));
   }
 }
 
@@ -152,6 +171,23 @@ ll_value *ll_start_accumulators(ll_scope *s, int lanes) {
     values[i] = ll_splat(s->f, ll_emit(s, s->stage->accumulators.items[i].start), lanes);
   }
   return values;
+}
+
+// Taking two vectors from the front, and combining their even lanes with their odd ones, gives one for the back that
+// stands for twice as many. The last stands for all.
+ll_value ll_fold_queue(ll_function *f, td_opcode combiner, td_type type, int lanes, ll_value queue) {
+  int *picks = TD_NEW(f->arena, int, 2 * (size_t)lanes);
+  for (int i = 0; i < 2 * lanes; i++) picks[i] = i % lanes * 2 + i / lanes;
+  ll_region pairs = ll_begin_loop(f, ll_index(f, 0), NULL, 0);
+  ll_value two[2];
+  for (int k = 0; k < 2; k++)
+    two[k] = ll_load(f, type, lanes,
+                     ll_address(f, type, queue, ll_scale_add(f, pairs.counter, 2, ll_index(f, k * lanes))), NULL);
+  ll_value even = ll_shuffle(f, two[0], two[1], lanes, picks);
+  ll_value folded = ll_binary(f, combiner, type, even, ll_shuffle(f, two[0], two[1], lanes, picks + lanes));
+  ll_store(f, type, folded, ll_address(f, type, queue, ll_offset(f, pairs.counter, lanes * lanes)), NULL);
+  ll_end_loop(f, &pairs, lanes, ll_index(f, (lanes - 1) * lanes));
+  return folded;
 }
 
 ll_value ll_take_range(ll_function *f, ll_value number, int64_t total, int64_t size, ll_value *first, ll_value *end) {

@@ -10,6 +10,7 @@ typedef struct ll_tiling {
   size_t cut;
   int64_t run, run_count;
   int64_t tile_count, tile_points;
+  size_t neighbours;  // So many loops just before the cut count fastest in a tile's number.
 } ll_tiling;
 
 // One tile that holds these loops, with `innermost` moved last if it is among them.
@@ -19,12 +20,13 @@ void ll_cut_tiles(const kir_stage *stage, ll_tiling *tiling, double points, int 
 
 typedef struct ll_walk {
   const ll_tiling *tiling;
-  ll_value first, end;  // Of the run. Set by ll_enter_tile.
-  int lanes;            // Of the innermost loop. 0 or 1 for scalars.
-  bool keeps_lanes;     // A short last vector is masked, but not narrowed.
-  bool masks_all;       // If the last vector is short, all take a mask, so that the body is emitted once.
-  bool unrolls;         // Writes out each turn of the scalar loops. There must be one tile.
-  bool hoists;          // Emits each node of the stage as far out as it can be.
+  ll_value first, end;    // Of the run. Set by ll_enter_tile.
+  int lanes;              // Of the innermost loop. 0 or 1 for scalars.
+  uint64_t folded_loops;  // See ll_scope. They are not in the tiling.
+  bool keeps_lanes;       // A short last vector is masked, but not narrowed.
+  bool masks_all;         // If the last vector is short, all take a mask, so that the body is emitted once.
+  bool unrolls;           // Writes out each turn of the scalar loops. There must be one tile.
+  bool hoists;            // Emits each node of the stage as far out as it can be.
   ll_value *carried;
   size_t carried_count;
   void (*body)(ll_scope *s, const struct ll_walk *walk);
@@ -44,6 +46,9 @@ ll_value ll_take_range(ll_function *f, ll_value number, int64_t total, int64_t s
 void ll_accumulate(ll_scope *s, const ll_walk *walk);
 // The accumulators' first values, with `lanes` lanes.
 ll_value *ll_start_accumulators(ll_scope *s, int lanes);
+// `queue` starts with `lanes` vectors, and has room for as many more. Lane i of the result combines the lanes of vector
+// i.
+ll_value ll_fold_queue(ll_function *f, td_opcode combiner, td_type type, int lanes, ll_value queue);
 
 static inline int ll_power_of_two_above(int64_t count) {
   return count <= 1 ? 1 : 1 << (64 - __builtin_clzll((uint64_t)count - 1));

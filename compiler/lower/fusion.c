@@ -41,6 +41,7 @@ typedef struct reading {
   int chain_weight;
   double copies;       // Of its code, if it is fused.
   double evaluations;  // Of each element, if it is fused.
+  int pieces;          // How many of those readings take it whole, as a piece of a concatenate.
 } reading;
 
 // An instruction with the pointwise ops that only it uses, which would be fused with it. For one element.
@@ -195,9 +196,46 @@ static bool is_cheaper_selected(const fuser *f, const td_instruction *update) {
   return f->is_entry && array->opcode == TD_OP_PARAMETER && r->copies == 1 && f->target->kind == TD_TARGET_CUDA;
 }
 
+// Whether the operand is the indices of a gather of single elements, which reads each of them once.
+static bool is_index_of_elements(const td_instruction *user, size_t number) {
+  if (user->opcode != TD_OP_GATHER || number != 1) return false;
+  td_ints window = user->attributes->index_dims.window_dims;
+  for (size_t i = 0; i < window.count; i++) {
+    if (user->shape->dims[window.items[i]] != 1) return false;
+  }
+  return true;
+}
+
+// Whether it is such indices too, with a piece for each of their components.
+static bool joins_components(const td_instruction *x, const td_instruction *user) {
+  if (x->opcode != TD_OP_CONCATENATE || !user || user->operands[0] == x || !is_index_of_elements(user, 1)) return false;
+  int64_t d = x->attributes->dimensions.items[0];
+  for (size_t i = 0; i < x->operand_count; i++) {
+    if (x->operands[i]->shape->dims[d] != 1) return false;
+  }
+  return d == user->attributes->index_dims.index_vector_dim;
+}
+
+// A concatenate that is a piece of another writes its own pieces there. Any other reader must compute all pieces for
+// each element and choose one, so it may only read a little, as the edges of a reflecting pad do.
+static bool is_cheaper_nested(const fuser *f, const td_instruction *concatenate) {
+  enum { MOST_CHOSEN_PIECES = 4, MOST_COPIES = 16 };
+  const double most_chosen_share = 0.25;
+  const reading *r = &f->readings[concatenate->id];
+  if (td_type_is_packed(concatenate->shape->type)) return false;
+  if (joins_components(concatenate, f->only_users[concatenate->id])) return r->copies == 1 && r->evaluations <= 1;
+  if (r->pieces != 1) return false;
+  return r->copies == 1 || (concatenate->operand_count <= MOST_CHOSEN_PIECES && r->copies <= MOST_COPIES &&
+                            r->evaluations <= 1 + most_chosen_share);
+}
+
+static bool is_cheaper_unstored(const fuser *f, const td_instruction *x) {
+  return x->opcode == TD_OP_CONCATENATE ? is_cheaper_nested(f, x) : is_cheaper_selected(f, x);
+}
+
 static bool should_fuse(const fuser *f, const td_instruction *instruction) {
   const reading *r = &f->readings[instruction->id];
-  if (!is_computed(instruction) || (writes_in_pieces(instruction->opcode) && !is_cheaper_selected(f, instruction)))
+  if (!is_computed(instruction) || (writes_in_pieces(instruction->opcode) && !is_cheaper_unstored(f, instruction)))
     return false;
   if (td_is_native_scan(instruction, f->target)) return false;
   if (!r->group || (r->flags & NEEDS_MEMORY) || r->chain_weight > MAX_CHAIN_WEIGHT) return false;
@@ -248,6 +286,12 @@ static access dot_access(const fuser *f, const td_instruction *dot, size_t side)
                   ceil(free_count(dot, !side) / (free_count(dot, side) > 1 ? tile : 1))};
 }
 
+// Whether the user's element number n comes from the operand's element, or index, number n.
+static bool keeps_position(const fuser *f, const td_instruction *user, size_t number) {
+  return user->opcode == TD_OP_RESHAPE || is_index_of_elements(user, number) ||
+         joins_components(user, f->only_users[user->id]);
+}
+
 static access access_of(const fuser *f, const td_instruction *user, size_t number) {
   const access one_to_one = {0, 1}, partial = {PARTIAL, 1}, load_only = {PARTIAL, INFINITY},
                in_memory = {NEEDS_MEMORY, 1};
@@ -255,6 +299,7 @@ static access access_of(const fuser *f, const td_instruction *user, size_t numbe
       td_shape_is_array(user->shape)
           ? (double)td_count_of(user) / TD_MAX((double)td_shape_element_count(user->operands[number]->shape), 1)
           : 1;
+  if (is_index_of_elements(user, number)) return partial;
   bool is_first_half = number < user->operand_count / 2;
   switch (user->opcode) {
   case TD_OP_RESHAPE:
@@ -294,6 +339,7 @@ static void add_reading(reading *known, reading another) {
   another.copies = is_another ? known->copies + another.copies : TD_MAX(known->copies, another.copies);
   another.evaluations =
       is_another ? known->evaluations + another.evaluations : TD_MAX(known->evaluations, another.evaluations);
+  another.pieces += known->pieces;
   another.flags |= known->flags;
   another.chain_weight = TD_MAX(another.chain_weight, known->chain_weight);
   *known = another;
@@ -308,16 +354,17 @@ static void read_operands(fuser *f, const td_instruction *user, bool is_fused) {
   own.chain_weight += weight_of(user);
   for (size_t i = 0; i < user->operand_count; i++) {
     reading passed = own;
+    passed.pieces = user->opcode == TD_OP_CONCATENATE && !(is_fused && joins_components(user, f->only_users[user->id]));
     if (!td_is_pointwise(user)) {
-      passed.path = ++f->path_count;
-      access a =
-          is_fused && writes_in_pieces(user->opcode) ? (access){PARTIAL, i ? INFINITY : 1} : access_of(f, user, i);
+      if (!keeps_position(f, user, i)) passed.path = ++f->path_count;
+      bool is_selected = is_fused && writes_in_pieces(user->opcode) && user->opcode != TD_OP_CONCATENATE;
+      access a = is_selected ? (access){PARTIAL, i ? INFINITY : 1} : access_of(f, user, i);
       passed.flags |= a.flags;
       passed.evaluations = isinf(a.evaluations) || isinf(own.evaluations) ? INFINITY : own.evaluations * a.evaluations;
       if (user->opcode == TD_OP_DOT || (user->opcode == TD_OP_REDUCE && has_long_rows(f, user)))
         passed.flags = (passed.flags & ~(unsigned)NEARBY) | DISTANT;
     }
-    if (user->opcode == TD_OP_CONCATENATE) passed.group = TD_COPY(f->arena, group, &(group){.is_piece = true}, 1);
+    if (passed.pieces) passed.group = TD_COPY(f->arena, group, &(group){.is_piece = true}, 1);
     add_reading(&f->readings[user->operands[i]->id], passed);
     // Only the short-rows pass leaves one broadcast of another, and means the first to be stored.
     if (user->opcode == TD_OP_BROADCAST && user->operands[0]->opcode == TD_OP_BROADCAST)

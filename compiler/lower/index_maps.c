@@ -153,6 +153,18 @@ static td_element compute_pad(td_lowering *l, const td_instruction *pad, kir_nod
   return td_element_select(inside, element, td_read(l, pad->operands[1], NULL));
 }
 
+static td_element compute_concatenate(td_lowering *l, const td_instruction *concatenate, kir_node **place) {
+  int64_t d = concatenate->attributes->dimensions.items[0];
+  kir_node **source = TD_COPY(l->stage->arena, kir_node *, place, concatenate->shape->rank);
+  td_element element = td_read(l, concatenate->operands[0], source);
+  for (size_t i = 1; i < concatenate->operand_count; i++) {
+    const td_instruction *piece = concatenate->operands[i];
+    source[d] = kir_scale_offset(source[d], 1, -concatenate->operands[i - 1]->shape->dims[d]);
+    element = td_element_select(kir_in_range(source[d], piece->shape->dims[d]), td_read(l, piece, source), element);
+  }
+  return element;
+}
+
 bool td_update_is_a_select(const td_instruction *update) {
   if (!td_shape_is_array(update->shape) || td_type_is_packed(update->shape->type)) return false;
   if (update->opcode != TD_OP_SCATTER) return update->opcode == TD_OP_DYNAMIC_UPDATE_SLICE;
@@ -243,6 +255,7 @@ td_element td_compute(td_lowering *l, const td_instruction *instruction, kir_nod
   }
   switch (instruction->opcode) {
   case TD_OP_IOTA: return compute_iota(instruction, place);
+  case TD_OP_CONCATENATE: return compute_concatenate(l, instruction, place);
   case TD_OP_PAD: return compute_pad(l, instruction, place);
   case TD_OP_BITCAST_CONVERT: return compute_bitcast(l, instruction, place);
   case TD_OP_DYNAMIC_UPDATE_SLICE: return compute_update(l, instruction, place);

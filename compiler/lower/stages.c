@@ -26,15 +26,13 @@ kir_stage *td_lower_whole(const td_stage_inputs *inputs, const td_instruction *i
   return l.stage;
 }
 
-kir_stage *td_lower_piece(const td_stage_inputs *inputs, const td_instruction *concatenate, size_t number,
-                          int64_t offset, kir_buffer *result) {
+kir_stage *td_lower_piece(const td_stage_inputs *inputs, const td_instruction *piece, const td_shape *whole,
+                          const int64_t *origin, kir_buffer *result) {
   td_lowering l = td_begin_stage(inputs);
-  const td_instruction *piece = concatenate->operands[number];
   kir_node **place = td_loop_over(&l, piece->shape);
   td_element element = td_read(&l, piece, place);
-  int64_t dimension = concatenate->attributes->dimensions.items[0];
-  place[dimension] = kir_scale_offset(place[dimension], 1, offset);
-  td_element_store(result, td_flat_index(&l, concatenate->shape, place), element, NULL);
+  for (size_t d = 0; d < whole->rank; d++) place[d] = kir_scale_offset(place[d], 1, origin[d]);
+  td_element_store(result, td_flat_index(&l, whole, place), element, NULL);
   return l.stage;
 }
 

@@ -16,9 +16,9 @@ bool td_scatter_writes_pairs(const td_stage_inputs *inputs, const td_instruction
 
 // Any instruction whose elements are independent. `results` has a buffer for each leaf.
 kir_stage *td_lower_whole(const td_stage_inputs *inputs, const td_instruction *instruction, kir_buffer **results);
-// One operand of a concatenate, which starts at `offset`.
-kir_stage *td_lower_piece(const td_stage_inputs *inputs, const td_instruction *concatenate, size_t number,
-                          int64_t offset, kir_buffer *result);
+// A piece of a concatenate's result, which starts at the place `origin`.
+kir_stage *td_lower_piece(const td_stage_inputs *inputs, const td_instruction *piece, const td_shape *whole,
+                          const int64_t *origin, kir_buffer *result);
 
 // The results of these two already hold the operands.
 kir_stage *td_lower_update(const td_stage_inputs *inputs, const td_instruction *update, kir_buffer *result);

@@ -17,6 +17,8 @@ td_status td_unroll_loops(td_module *module);
 td_status td_add_sparsely(td_module *module);
 td_status td_turn_weights(td_module *module);
 td_status td_split_phases(td_module *module, const td_target *target);
+td_status td_split_scatters(td_module *module, const td_target *target);
+td_status td_make_products_real(td_module *module);
 td_status td_split_short_rows(td_module *module);
 td_status td_pad_convolutions(td_module *module);
 td_status td_split_argmax(td_module *module);

@@ -56,6 +56,8 @@ const td_pass td_hlo_passes[] = {
     {"loops", td_optimize_loops, true},
     {"scan", .is_optimization = true, .run_for = td_block_scans},
     {"phases", NULL, true, 1U << TD_TARGET_CPU | 1U << TD_TARGET_CUDA, td_split_phases},
+    {"scatter-blocks", NULL, true, 1U << TD_TARGET_CPU, td_split_scatters},
+    {"real-products", td_make_products_real, true, 1U << TD_TARGET_CPU},
     {"fold", td_fold_constants, true},
     {"simplify", td_simplify, true},
     {"short-rows", td_split_short_rows, true, 1U << TD_TARGET_CPU},

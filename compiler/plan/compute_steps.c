@@ -121,15 +121,22 @@ static td_status add_stage(td_plan_draft *draft, kir_stage *stage, td_usage writ
   return add_finished_stage(draft, kir_simplify_loops(stage), writing);
 }
 
-static td_status add_concatenate(td_plan_draft *draft, const td_stage_inputs *inputs, const td_instruction *concatenate,
-                                 kir_buffer *result) {
-  int64_t offset = 0;
+// A concatenate that is fused into another gives it its pieces. `origin` is left as it was.
+static td_status add_pieces(td_plan_draft *draft, const td_stage_inputs *inputs, const td_instruction *concatenate,
+                            const td_shape *whole, int64_t *origin, kir_buffer *result) {
+  int64_t d = concatenate->attributes->dimensions.items[0];
   for (size_t i = 0; i < concatenate->operand_count; i++) {
-    int64_t size = concatenate->operands[i]->shape->dims[concatenate->attributes->dimensions.items[0]];
-    if (size)
-      TD_TRY(add_stage(draft, td_lower_piece(inputs, concatenate, i, offset, result), offset ? TD_UPDATE : TD_WRITE));
-    offset += size;
+    const td_instruction *piece = concatenate->operands[i];
+    bool is_first = true;
+    for (size_t k = 0; k < whole->rank; k++) is_first &= !origin[k];
+    if (piece->opcode == TD_OP_CONCATENATE && !inputs->storage[piece->id].buffer) {
+      TD_TRY(add_pieces(draft, inputs, piece, whole, origin, result));
+    } else if (td_shape_element_count(piece->shape)) {
+      TD_TRY(add_stage(draft, td_lower_piece(inputs, piece, whole, origin, result), is_first ? TD_WRITE : TD_UPDATE));
+    }
+    origin[d] += piece->shape->dims[d];
   }
+  origin[d] -= concatenate->shape->dims[d];
   return NULL;
 }
 
@@ -270,7 +277,9 @@ td_status td_add_compute_steps(td_plan_draft *draft, const td_stage_inputs *inpu
                                kir_buffer **results) {
   if (!results[0]->bytes) return NULL;
   switch (instruction->opcode) {
-  case TD_OP_CONCATENATE: return add_concatenate(draft, inputs, instruction, results[0]);
+  case TD_OP_CONCATENATE:
+    return add_pieces(draft, inputs, instruction, instruction->shape,
+                      TD_NEW(draft->arena, int64_t, instruction->shape->rank), results[0]);
   case TD_OP_DYNAMIC_UPDATE_SLICE: return add_update(draft, inputs, instruction, results[0]);
   case TD_OP_SCATTER: return add_scatter(draft, inputs, instruction, results);
   case TD_OP_SORT: return add_sort(draft, inputs, instruction, results);

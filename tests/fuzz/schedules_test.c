@@ -58,6 +58,11 @@ typedef struct schedule_case {
   " = f32[32,40] get-tuple-element(w" number "), index=2\n t" number                                \
   " = (s32[], s32[], f32[32,40]) tuple(i, n, r" number ")\n"
 #define SECOND "second {\n x = f32[] parameter(0)\n ROOT y = f32[] parameter(1)\n}\n"
+#define SCATTER(type, array, count, updates, window, combiner)                                      \
+  "a = " type "[" array "] parameter(0)\n i = s8[" count ",1] parameter(1)\n u = " type "[" updates \
+  "] parameter(2)\n r = " type "[" array "] scatter(a, i, u), update_window_dims={" window          \
+  "}, inserted_window_dims={0}, scatter_dims_to_operand_dims={0}, index_vector_dim=1, to_apply=" combiner
+#define BATCHED "lhs_batch_dims={0}, rhs_batch_dims={0}, lhs_contracting_dims={2}, rhs_contracting_dims={1}"
 
 static const schedule_case cases[] = {
     // Products: B packed, in place, transposed, inline and streamed; several blocks of steps; A packed.
@@ -69,6 +74,30 @@ static const schedule_case cases[] = {
     {DOT("f64", "f64", "9,1030", "1030,256", "9,256", ROWS_BY_COLUMNS), "llvm.prefetch", 1},
     {DOT("f16", "f32", "20,261", "261,33", "20,33", ROWS_BY_COLUMNS), "@multiply_f32", 1},
     {DOT("f32", "f32", "4201,17", "4201,18", "17,18", COLUMNS_BY_COLUMNS), "@multiply_f32"},
+    // B along its steps: with a short last vector, several blocks and groups of rows, and as the wider factor.
+    {DOT("f32", "f32", "5,1203", "37,1203", "5,37", ROWS_BY_ROWS), "i32 0, i32 2, i32 4", 1},
+    {DOT("f64", "f64", "11,2100", "70,2100", "11,70", ROWS_BY_ROWS), "i32 0, i32 2, i32 4", 1},
+    {DOT("bf16", "f32", "301,250", "250,3", "301,3", ROWS_BY_COLUMNS), "i32 0, i32 2, i32 4", 1},
+    {DOT("c64", "c64", "3,21,40", "3,40,19", "3,21,19", BATCHED), "@multiply_f32"},
+    // Short rows, several to a vector: tiny matrices, and points that are reversed, padded and scaled.
+    {DOT("f32", "f32", "1001,2,3", "1001,3,2", "1001,2,2", BATCHED), "i32 0, i32 0, i32 3, i32 3", 1},
+    {DOT("f64", "f64", "77,3,3", "77,3,3", "77,3,3", BATCHED), "llvm.masked.store", 1},
+    {"a = f32[5003,3] parameter(0)\n s = f32[5004] parameter(1)\n" ZERO "v = f32[5003,3] reverse(a), dimensions={1}\n"
+     "p = f32[5004,3] pad(v, z), padding=2_-1x0_0\n b = f32[5004,3] broadcast(s), dimensions={0}\n"
+     "r = f32[5004,3] multiply(p, b)",
+     "i32 0, i32 0, i32 0, i32 1, i32 1, i32 1", 1},
+    // A reflecting pad, whose inner concatenate is never stored.
+    {"a = f32[300,90] parameter(0)\n t = f32[4,90] slice(a), slice={[1:5], [0:90]}\n"
+     "u = f32[4,90] reverse(t), dimensions={0}\n c = f32[304,90] concatenate(u, a), dimensions={0}\n"
+     "l = f32[304,3] slice(c), slice={[0:304], [1:4]}\n m = f32[304,3] reverse(l), dimensions={1}\n"
+     "r = f32[304,93] concatenate(m, c), dimensions={1}",
+     "select"},
+    // Scatters: in strips of columns, and in blocks with a rest.
+    {SCATTER("f32", "90,203", "2001", "2001,203", "1", "second"), ", 203", 1, SECOND, STYLE_BITS},
+    {SCATTER("s32", "100", "70001", "70001", "", "sum"), "i0<4 for i1<17500", 0,
+     REDUCER("sum", "s32", "s32[] add(x, y)"), STYLE_BITS},
+    {SCATTER("f32", "50,5", "30003", "30003,5", "1", "max"), "i0<8 for i1<3750", 0,
+     REDUCER("max", "f32", "f32[] maximum(x, y)"), STYLE_BITS},
     // A packed across its rows, and a large operand computed as it is packed.
     {DOT("f32", "f32", "30,128", "30,70", "128,70", COLUMNS_BY_COLUMNS), "maskload", 1},
     {"a = f32[3,300] parameter(0)\n w = s8[300,450] parameter(1)\n b = f32[300,450] convert(w)\n"
@@ -94,6 +123,13 @@ static const schedule_case cases[] = {
     {CONVOLUTION("2,9,11,5", "3,3,5,24", "2,9,11,24", "size=3x3 pad=1_1x1_1"), "@multiply_f32"},
     {CONVOLUTION("2,6,7,9", "3,3,9,17", "2,12,13,17", "size=3x3 pad=2_1x1_1 lhs_dilate=2x2"), "concatenate("},
     {CONVOLUTION("2,6,7,9", "4,2,9,17", "2,12,20,17", "size=4x2 pad=2_2x1_1 lhs_dilate=2x3"), "concatenate("},
+    {CONVOLUTION("1,4,5,30", "7,7,30,3", "1,28,35,3", "size=7x7 pad=6_6x6_6 lhs_dilate=7x7"), "f32[1,4,5,147]"},
+    {"a = f32[2,12,7,6] parameter(0)\n b = f32[3,12,11,4] parameter(1)\n c = f32[2,3,33,17] convolution(a, b), "
+     "window={size=11x4 pad=3_9x2_2 lhs_dilate=5x3}, dim_labels=bf01_oi01->bf01",
+     "concatenate("},
+    {"a = f32[4,20,21,16] parameter(0)\n b = f32[3,3,1,16] parameter(1)\n c = f32[4,40,42,16] convolution(a, b), "
+     "window={size=3x3 pad=2_1x1_2 lhs_dilate=2x2}, dim_labels=b01f_01io->b01f, feature_group_count=16",
+     "concatenate("},
     // A gradient, transposed, and two uses of it: one kernel with two outputs.
     {DOT("f32", "f32", "20,48", "20,64", "48,64",
          COLUMNS_BY_COLUMNS) "g = f32[64,48] transpose(d), dimensions={1,0}\n"

@@ -1,0 +1,105 @@
+// Vectors that hold several short rows, such as five points of three coordinates or one matrix of 3 by 3. An access
+// takes the run of memory that they span, and moves each element to its lane.
+#include "compiler/llvm/scope.h"
+
+enum { MOST_LANES = 64, MOST_SPANNED_VECTORS = 4 };
+
+typedef struct lane_places {
+  int count;
+  int64_t offsets[MOST_LANES];  // From the first lane's index.
+  int64_t least, length;        // Of the run that holds them all.
+} lane_places;
+
+static lane_places find_places(const kir_node *index, size_t vector_loop, uint64_t folded_loops, int count) {
+  const kir_stage *stage = index->stage;
+  lane_places places = {count};
+  int64_t most = 0;
+  for (int lane = 0; lane < count; lane++) {
+    int64_t rest = lane, *offset = &places.offsets[lane];
+    for (size_t loop = stage->loop_count; loop--;) {
+      if (!(folded_loops & KIR_BIT(loop))) continue;
+      *offset += rest % stage->loops[loop].extent * kir_factor(index, loop);
+      rest /= stage->loops[loop].extent;
+    }
+    *offset += rest * kir_factor(index, vector_loop);
+    places.least = TD_MIN(places.least, *offset);
+    most = TD_MAX(most, *offset);
+  }
+  places.length = most - places.least + 1;
+  return places;
+}
+
+static lane_places places_in(const ll_scope *s, const kir_node *index) {
+  return find_places(index, s->vector_loop, s->folded_loops, s->used_lanes);
+}
+
+static bool is_span(const kir_node *index, uint64_t loops, const lane_places *places, int lanes) {
+  return kir_is_linear_in(index, loops) && places->length <= MOST_SPANNED_VECTORS * lanes;
+}
+
+bool ll_is_folded_span(const ll_scope *s, const kir_node *index) {
+  lane_places places = places_in(s, index);
+  return is_span(index, s->folded_loops | KIR_BIT(s->vector_loop), &places, s->lanes);
+}
+
+double ll_folded_access_cost(const kir_node *index, bool is_store, size_t loop, uint64_t folded_loops, int lanes) {
+  uint64_t loops = folded_loops | KIR_BIT(loop);
+  if (!(index->loops & loops)) return 1;
+  int row = (int)kir_trip_count(index->stage, folded_loops);
+  lane_places places = find_places(index, loop, folded_loops, lanes / row * row);
+  if (!is_span(index, loops, &places, lanes)) return (is_store ? 3.0 : 2.0) * places.count;
+  bool is_in_order = true;
+  for (int lane = 0; lane < places.count; lane++) is_in_order &= places.offsets[lane] == lane;
+  return is_in_order ? 1 : 1.5 * (double)kir_ceil_div(places.length, lanes);
+}
+
+ll_value ll_folded_ramp(const ll_scope *s, const kir_node *index, td_type type) {
+  lane_places places = places_in(s, index);
+  ll_value offsets[MOST_LANES];
+  for (int lane = 0; lane < s->lanes; lane++)
+    offsets[lane] = LLVMConstInt(ll_type(s->f, type, 1), (uint64_t)places.offsets[lane], true);
+  return LLVMConstVector(offsets, (unsigned)s->lanes);
+}
+
+static int span_lanes(const ll_scope *s, const lane_places *places) {
+  int lanes = s->lanes;
+  while (lanes < places->length) lanes *= 2;
+  return lanes;
+}
+
+ll_value ll_load_folded(ll_scope *s, const kir_node *load, ll_value first) {
+  ll_function *f = s->f;
+  const kir_node *index = load->operands[0];
+  lane_places places = places_in(s, index);
+  int lanes = span_lanes(s, &places), picks[MOST_LANES];
+  first = ll_offset(f, first, places.least);
+  ll_value mask = lanes == places.length ? NULL : ll_lanes_below(f, lanes, ll_index(f, places.length));
+  if (load->count > 1) {
+    // Clamped, so that they fit in the 32 bits of a lane.
+    ll_value ends[] = {LLVMBuildNeg(f->builder, first, ""),
+                       ll_scale_add(f, first, -1, ll_index(f, kir_element_count(load->buffer, load->type)))};
+    for (int i = 0; i < 2; i++) {
+      ll_value end = ll_min(f, LL_CALL(f, "llvm.smax", ends[i], ll_index(f, 0)), ll_index(f, places.length));
+      ends[i] = ll_lanes_below(f, lanes, end);
+    }
+    mask = LLVMBuildAnd(f->builder, LLVMBuildNot(f->builder, ends[0], ""), ends[1], "");
+    first = ll_keep_near_buffer(s, load, first, lanes);
+  }
+  ll_value span = ll_load(f, load->type, lanes, ll_element_address(s, load->buffer, load->type, first), mask);
+  for (int lane = 0; lane < s->lanes; lane++)
+    picks[lane] = lane < places.count ? (int)(places.offsets[lane] - places.least) : lane;
+  return ll_shuffle(f, span, span, s->lanes, picks);
+}
+
+void ll_store_folded(ll_scope *s, const kir_store *store, ll_value first, ll_value value, ll_value mask) {
+  ll_function *f = s->f;
+  lane_places places = places_in(s, store->index);
+  int lanes = span_lanes(s, &places), picks[MOST_SPANNED_VECTORS * MOST_LANES];
+  for (int i = 0; i < lanes; i++) picks[i] = s->lanes;
+  for (int lane = 0; lane < places.count; lane++) picks[places.offsets[lane] - places.least] = lane;
+  if (!mask) mask = LLVMConstAllOnes(ll_type(f, TD_PRED, s->lanes));
+  mask = ll_shuffle(f, mask, LLVMConstNull(LLVMTypeOf(mask)), lanes, picks);
+  value = ll_shuffle(f, value, LLVMGetPoison(LLVMTypeOf(value)), lanes, picks);
+  td_type type = store->value->type;
+  ll_store(f, type, value, ll_element_address(s, store->buffer, type, ll_offset(f, first, places.least)), mask);
+}
