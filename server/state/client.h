@@ -20,7 +20,7 @@ typedef struct td_lane {
 typedef struct td_client {
   td_connection connection;
   td_service *service;
-  uint64_t number, connect_time, requests_ever;
+  uint64_t number, connect_time, requests_ever, highest_id;
   size_t references;  // The connection's, and one for each request.
 
   td_peer peer;

@@ -123,6 +123,8 @@ static void free_deadline(uv_handle_t *timer) {
 // ---- Requests ----
 
 td_request *td_request_find(const td_client *client, uint64_t id) {
+  // Most clients count upwards, and a miss in the table touches several requests that have left the cache.
+  if (id > client->highest_id) return NULL;
   td_request *request = NULL;
   HASH_FIND(hh, client->requests, &id, sizeof id, request);
   return request;
@@ -173,6 +175,7 @@ td_status td_request_create(td_client *client, uint64_t id, const td_call *call,
   }
   client->references++;
   client->request_load++;
+  client->highest_id = TD_MAX(client->highest_id, id);
   if (client->user) td_request_charge(request, call->bytes);
   *created = request;
   return NULL;
