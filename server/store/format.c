@@ -158,8 +158,7 @@ typedef struct reader {
 } reader;
 
 static td_status read_from_end(reader *self, uint64_t bytes, void **data) {
-  enum { MOST_BYTES = 1 << 30 };
-  if (bytes > TD_MIN(self->end, MOST_BYTES)) return td_stored_file_damage(self->file, "it has been cut short");
+  if (bytes > self->end) return td_stored_file_damage(self->file, "it has been cut short");
   self->end -= bytes;
   *data = TD_NEW(self->arena, char, bytes);
   return td_stored_file_read(self->file, self->descriptor, self->end, *data, bytes);
@@ -219,6 +218,8 @@ static td_status check_contents(reader *self) {
 }
 
 static td_status read_description(void *context) {
+  // No checksum covers the sizes, and a wrong one must not make a start read the arrays.
+  enum { MOST_NAME_BYTES = 64 << 10, MOST_CONTENTS_BYTES = 1 << 30 };
   reader *self = context;
   footer *end = NULL;
   TD_TRY(read_from_end(self, sizeof *end, (void **)&end));
@@ -228,6 +229,9 @@ static td_status read_description(void *context) {
   if (le64toh(end->version) != FORMAT_VERSION) {
     return td_error(TD_FAILED_PRECONDITION, "the stored file %s has version %" PRIu64 ", and this server reads only %d",
                     self->file->name.text, le64toh(end->version), FORMAT_VERSION);
+  }
+  if (le64toh(end->name_bytes) > MOST_NAME_BYTES || le64toh(end->contents_bytes) > MOST_CONTENTS_BYTES) {
+    return td_stored_file_damage(self->file, "its description has an impossible size");
   }
   TD_TRY(read_message(self, le64toh(end->name_bytes), le64toh(end->name_checksum), &td__stored_name__descriptor,
                       &self->stored->name));

@@ -5,6 +5,7 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
+#include "core/base/limits.h"
 #include "tests/server/harness.h"
 
 enum { MIB_OF_S32 = 1 << 18 };
@@ -96,6 +97,17 @@ START_TEST(any_name_stays_in_the_folder_and_in_its_order) {
   td_free(list);
 }
 
+START_TEST(the_deepest_tuple_is_read_back) {
+  start();
+  td_handle tuple = upload_ramp(session, CPU, 5);
+  for (int i = 0; i < TD_MAX_TUPLE_DEPTH; i++) ASSERT_OK(td_construct_tuple(session, CPU, TD_HANDLES(tuple), &tuple));
+  ASSERT_OK(td_publish(session, "w", tuple, NULL));
+  restart_server(SIGKILL);
+  tuple = look_up(session, "w");
+  for (int i = 0; i < TD_MAX_TUPLE_DEPTH; i++) ASSERT_OK(td_deconstruct_tuple(session, tuple, 1, &tuple));
+  expect_ramp(session, tuple, 5, 1);
+}
+
 START_TEST(a_file_is_safetensors) {
   start();
   td_handle pair = 0;
@@ -143,6 +155,7 @@ static const struct {
   const char *words;
 } damages[] = {{-1000, TD_DATA_LOSS, "an array does not match its checksum"},
                {-60, TD_DATA_LOSS, "its description does not match its checksum"},
+               {-30, TD_DATA_LOSS, "its description has an impossible size"},
                {-16, TD_FAILED_PRECONDITION, "has version 0, and this server reads only 1"},
                {0, TD_DATA_LOSS, "cut short"}};
 
@@ -436,6 +449,7 @@ Suite *td_test_suite(void) {
   tcase_add_loop_test(tests, a_tree_outlasts_a_crash_and_is_loaded_only_for_a_run, 0, DEVICE_COUNT);
   tcase_add_test(tests, the_same_value_can_be_published_again_once_after_a_restart);
   tcase_add_test(tests, any_name_stays_in_the_folder_and_in_its_order);
+  tcase_add_test(tests, the_deepest_tuple_is_read_back);
   tcase_add_test(tests, a_file_is_safetensors);
   tcase_add_test(tests, a_handle_outlasts_its_name_and_then_the_file_goes);
   tcase_add_loop_test(tests, a_damaged_file_fails_only_its_name_and_is_kept, 0, 2 + TD_COUNT(damages));
