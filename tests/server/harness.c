@@ -58,7 +58,7 @@ size_t count_files(const char *pattern) {
   return count;
 }
 
-void damage(const char *path, off_t offset) {
+void damage_file(const char *path, off_t offset) {
   int file = open(path, O_RDWR | O_CLOEXEC);
   off_t size = lseek(file, 0, SEEK_END);
   char byte = 0;

@@ -19,7 +19,7 @@ size_t count_files(const char *pattern);
 // The path of the first, which must be there.
 const char *find_file(const char *pattern);
 // Flips a bit at this offset from the end. With 0 it cuts the file in half.
-void damage(const char *path, off_t offset);
+void damage_file(const char *path, off_t offset);
 // Enters a new namespace of this kind, such as CLONE_NEWNET. False if the system does not allow that.
 bool become_root_of_own(int namespace);
 

@@ -114,7 +114,7 @@ START_TEST(a_user_at_the_limit_moves_out_only_its_own) {
 START_TEST(an_array_whose_file_is_damaged_stays_where_it_is) {
   start_team_server(FLAGS(MEMORY_FLAG, "8M"));
   user self = join(0, SHARED);
-  damage(find_file("state/data/*.safetensors"), -1000);
+  damage_file(find_file("state/data/*.safetensors"), -1000);
   ASSERT_FAILS(td_download(session, look_up(session, "user0:model"), &(td_literal *){0}, NULL), TD_DATA_LOSS,
                "damaged");
   ASSERT_FAILS(td_wait(session, upload_ramp(session, 0, 6 * SIZE), NULL), TD_RESOURCE_EXHAUSTED, "limit of 8.0 MiB");

@@ -180,7 +180,7 @@ START_TEST(a_damaged_file_fails_only_its_name_and_is_kept) {
   publish_ramp(session, "bad", 3 * MIB_OF_S32, &(td_publish_options){is_shared});
   publish_ramp(session, "good", 1000, NULL);
   end_server(SIGKILL);
-  damage(file_of("bad"), damages[kind].offset);
+  damage_file(file_of("bad"), damages[kind].offset);
   start();
   for (int i = 0; i < 2; i++) ASSERT_FAILS(use_name("bad", runs), damages[kind].code, damages[kind].words);
   expect_ramp(session, look_up(session, "good"), 1000, 1);
@@ -200,7 +200,7 @@ START_TEST(a_second_name_of_a_value_needs_only_its_own_file) {
   ASSERT_OK(td_publish(session, "second", value, NULL));
   td_release(session, value);
   if (_i) {
-    damage(file_of("first"), damages[0].offset);
+    damage_file(file_of("first"), damages[0].offset);
     ASSERT_FAILS(use_name("first", false), damages[0].code, damages[0].words);
   } else {
     ASSERT_OK(td_unpublish(session, "first"));
@@ -215,7 +215,7 @@ START_TEST(an_image_that_cannot_be_filled_loses_no_array) {
   start();
   publish_ramp(session, "bad", MIB_OF_S32, NULL);
   restart_server(SIGKILL);
-  damage(file_of("bad"), damages[0].offset);
+  damage_file(file_of("bad"), damages[0].offset);
   td_handle good = upload_ramp(session, CPU, 2 * MIB_OF_S32), bad = look_up(session, "bad"), pair = 0, result = 0;
   ASSERT_OK(td_construct_tuple(session, CPU, TD_HANDLES(good, bad), &pair));
   ASSERT_OK(td_publish(session, "pair", pair, &(td_publish_options){.shared = true, .memory_only = true}));
@@ -230,7 +230,7 @@ START_TEST(damage_to_a_replaced_value_is_not_blamed_on_the_new_file) {
   start();
   publish_ramp(session, "w", 1000, NULL);
   restart_server(SIGKILL);
-  damage(file_of("w"), damages[0].offset);
+  damage_file(file_of("w"), damages[0].offset);
   td_handle old = look_up(session, "w");
   publish_ramp(session, "w", 5, &(td_publish_options){.replace = true});
   ASSERT_FAILS(td_download(session, old, &(td_literal *){0}, NULL), damages[0].code, damages[0].words);
@@ -412,11 +412,11 @@ START_TEST(damaged_entries_fail_their_queue_and_are_kept) {
   ASSERT_OK(td_infeed_put(session, queue, entry, NULL));
   stop_and_start();
   const char *entries = find_file("data/entries.*");
-  damage(entries, damages[1].offset);
+  damage_file(entries, damages[1].offset);
   stop_and_start();
   ASSERT_FAILS(td_attach_queue(session, "jobs", 0, &queue), damages[1].code, damages[1].words);
   stop_and_start();
-  damage(entries, damages[1].offset);  // Which mends it.
+  damage_file(entries, damages[1].offset);  // Which mends it.
   stop_and_start();
   expect_summary("jobs", "queue: 1 in, 0 out");
   ASSERT_OK(td_unpublish(session, "jobs"));
