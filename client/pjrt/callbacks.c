@@ -9,12 +9,12 @@
 #include "client/pjrt/error.h"
 #include "client/pjrt/package.h"
 #include "client/pjrt/stream.h"
+#include "client/session/call.h"
 #include "client/session/threads.h"
 
 _Thread_local const pjrt_device *pjrt_hosted_device;
 
 typedef struct channel {
-  pjrt_listener listener;
   pjrt_host_call call;
   bool is_send;
   const td_shape *shape;  // NULL if the program no longer has the instruction.
@@ -22,18 +22,16 @@ typedef struct channel {
   struct channel *first;  // Of its callback.
   size_t operands_sent;   // In the first.
   bool has_ended;
-  pjrt_outcome *take;
   td_literal *entry;
   td_future *put;
-  struct channel *prev, *next;
 } channel;
 
 struct pjrt_hosted_run {
   pjrt_executable *executable;
   pjrt_outcome *run, *served;
   td_status failure;
-  size_t takes;      // That are under way.
-  channel *arrived;  // Those whose take has ended. Under the client's lock.
+  td_future **takes;  // For each channel, the one that is under way or NULL.
+  size_t take_count;
   pjrt_hosted_run *prev, *next;
   size_t count;
   channel channels[];  // In the order of their numbers.
@@ -76,44 +74,23 @@ static td_status put_result(channel *result) {
 
 // ---- Operands ----
 
-static void on_taken(pjrt_listener *listener, td_status lent) {
-  (void)lent;
-  channel *operand = (channel *)listener;
-  pjrt_device *device = device_of(operand->run);
-  pthread_mutex_lock(&device->client->lock);
-  DL_APPEND(operand->run->arrived, operand);
-  pthread_cond_signal(&device->host_work);
-  pthread_mutex_unlock(&device->client->lock);
-}
-
 static td_status begin_take(channel *operand) {
-  pjrt_client *client = device_of(operand->run)->client;
-  pjrt_outcome *take = pjrt_outcome_new(client);
-  if (!take) return td_out_of_memory();
-  td_status status = td_outfeed_take(client->session, queue_of(operand), &operand->entry, &take->future);
-  if (status) {
-    pjrt_outcome_release(take);
-    return status;
-  }
-  operand->take = take;
-  operand->run->takes++;
-  operand->listener.call = on_taken;
-  pjrt_outcome_follow(take);
-  pjrt_outcome_listen(take, &operand->listener, true);
+  pjrt_hosted_run *self = operand->run;
+  TD_TRY(td_outfeed_take(device_of(self)->client->session, queue_of(operand), &operand->entry,
+                         &self->takes[operand - self->channels]));
+  self->take_count++;
   return NULL;
 }
 
 static channel *await_operand(pjrt_hosted_run *self) {
-  pjrt_device *device = device_of(self);
-  pthread_mutex_lock(&device->client->lock);
-  while (!self->arrived) td_wait_on(&device->host_work, &device->client->lock, INFINITY);
-  channel *operand = self->arrived;
-  DL_DELETE(self->arrived, operand);
-  pthread_mutex_unlock(&device->client->lock);
-  self->takes--;
-  note_failure(self, td_status_clone(operand->take->status));
-  pjrt_outcome_release(operand->take);
-  return operand;
+  pjrt_client *client = device_of(self)->client;
+  size_t place = td_await_any(client->session, self->takes, self->count);
+  note_failure(self, td_future_wait(self->takes[place]));
+  td_future_free(self->takes[place]);
+  self->takes[place] = NULL;
+  self->take_count--;
+  pjrt_finish_answered(client);
+  return &self->channels[place];
 }
 
 static void free_entry(void *data, void *entry) {
@@ -142,6 +119,7 @@ static td_status hand_to_callback(channel *operand) {
     td_literal_free(entry);
   } else {
     device_of(operand->run)->client->operands_handed++;
+    device_of(operand->run)->client->activity++;
     pjrt_error_maker maker = pjrt_make_error;
     status = pjrt_status_from(operand->call.send(&chunk, &maker, chunk.size, true, operand->call.user));
   }
@@ -183,7 +161,7 @@ static void serve(pjrt_hosted_run *self) {
   for (channel *one = self->channels; one < end && !self->failure; one++) {
     if (one->is_send) note_failure(self, begin_take(one));
   }
-  while (self->takes) {
+  while (self->take_count) {
     channel *operand = await_operand(self);
     if (!operand->entry || self->failure) {
       operand->has_ended = !operand->entry && !self->failure;
@@ -217,6 +195,7 @@ static void *serve_device(void *context) {
     serve(next);
     pjrt_hosted_run_free(next);
     pthread_mutex_lock(&client->lock);
+    if (!--client->hosted && client->awaited) pthread_cond_signal(&client->wake_follower);
   }
   pthread_mutex_unlock(&client->lock);
   pjrt_client_release(client);
@@ -276,6 +255,7 @@ td_status pjrt_hosted_run_new(pjrt_executable *executable, const pjrt_execute_op
     bool is_send = self->channels[i].is_send = i < options->send_count;
     self->channels[i].call = is_send ? options->sends[0][i] : options->receives[0][i - options->send_count];
   }
+  if (!(self->takes = calloc(count + 1, sizeof(td_future *)))) return td_out_of_memory();
   if (!(self->served = pjrt_outcome_new(executable->device->client))) return td_out_of_memory();
   TD_TRY(link_channels(self));
   return start_host_thread(executable->device);
@@ -287,6 +267,7 @@ pjrt_outcome *pjrt_hosted_run_start(pjrt_hosted_run *hosted, pjrt_outcome *run) 
   hosted->run = pjrt_outcome_retain(run);
   pthread_mutex_lock(&device->client->lock);
   DL_APPEND(device->hosted_runs, hosted);
+  device->client->hosted++;
   pthread_cond_signal(&device->host_work);
   pthread_mutex_unlock(&device->client->lock);
   return served;
@@ -298,5 +279,6 @@ void pjrt_hosted_run_free(pjrt_hosted_run *hosted) {
   pjrt_outcome_release(hosted->served);
   pjrt_executable_release(hosted->executable);
   td_status_free(hosted->failure);
+  free((void *)hosted->takes);
   free(hosted);
 }

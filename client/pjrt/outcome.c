@@ -5,10 +5,16 @@
 #include <utlist.h>
 
 #include "client/pjrt/interrupt.h"
+#include "client/pjrt/package.h"
+#include "client/session/call.h"
 #include "client/session/threads.h"
 
 // While nobody waits, answers are read this seldom, so that a stream of small runs does not wake a thread for each.
 static const double nap_seconds = 2e-3;
+
+// Until then, this thread reads the answers that it listens for. Waking the follower and being woken by it would cost
+// more than a small run.
+static _Thread_local double reads_until;
 
 pjrt_outcome *pjrt_outcome_new(pjrt_client *client) {
   pjrt_outcome *outcome = malloc(sizeof *outcome);
@@ -62,31 +68,48 @@ void pjrt_outcome_follow(pjrt_outcome *outcome) {
   pjrt_client *client = outcome->client;
   pthread_mutex_lock(&client->lock);
   client->followed++;
+  client->activity++;
   client->ahead += outcome->weight;
   if (outcome->ledger) {
     outcome->number = ++outcome->ledger->newest;
     DL_APPEND(outcome->ledger->unfinished, outcome);
   }
   if (client->is_follower_idle) pthread_cond_signal(&client->wake_follower);
+  client->is_follower_idle = false;
   pthread_mutex_unlock(&client->lock);
   if (!td_future_watch(outcome->future, pjrt_outcome_retain(outcome))) finish_followed(outcome);
 }
 
+void pjrt_finish_answered(pjrt_client *client) {
+  for (pjrt_outcome *ready; (ready = td_take_announced(client->session));) finish_followed(ready);
+}
+
+// Whether a thread depends on it. A host thread that is getting on reads for all.
+static bool is_follower_needed(const pjrt_client *client, uint64_t activity_seen) {
+  return client->followed &&
+         (client->is_closing || (client->awaited && (!client->hosted || client->activity == activity_seen)));
+}
+
+// It waits on the socket only if it is needed, or if nothing has happened for a whole nap. A thread that wants an
+// answer of its own is otherwise likely to come, and should not find another reading.
 void *pjrt_follow_outcomes(void *context) {
   pjrt_client *client = context;
   pthread_mutex_lock(&client->lock);
-  while (client->followed || !client->is_closing) {
-    client->is_follower_idle = !client->followed;
-    if (client->is_follower_idle) {
-      td_wait_on(&client->wake_follower, &client->lock, INFINITY);
-      continue;
+  for (uint64_t seen = 0; client->followed || !client->is_closing;) {
+    if (!is_follower_needed(client, seen)) {
+      seen = client->activity;
+      td_wait_on(&client->wake_follower, &client->lock, td_monotonic_seconds() + nap_seconds);
     }
-    pthread_mutex_unlock(&client->lock);
-    pjrt_outcome *ready = td_next_ready(client->session, INFINITY);
-    for (; ready; ready = td_next_ready(client->session, 0)) finish_followed(ready);
-    pthread_mutex_lock(&client->lock);
-    if (client->awaited || client->is_closing) continue;
-    td_wait_on(&client->wake_follower, &client->lock, td_monotonic_seconds() + nap_seconds);
+    bool may_block = client->activity == seen || is_follower_needed(client, seen);
+    if (client->followed) {
+      pthread_mutex_unlock(&client->lock);
+      td_await_news(client->session, may_block ? INFINITY : 0);
+      pjrt_finish_answered(client);
+      pthread_mutex_lock(&client->lock);
+    } else if (may_block && !client->is_closing) {
+      client->is_follower_idle = true;
+      td_wait_on(&client->wake_follower, &client->lock, INFINITY);
+    }
   }
   pthread_mutex_unlock(&client->lock);
   return NULL;
@@ -134,7 +157,19 @@ void pjrt_await_room(pjrt_client *client) {
   }
 }
 
+void td_pjrt_expect_wait(int microseconds) {
+  reads_until = microseconds ? td_monotonic_seconds() + microseconds * 1e-6 : 0;
+}
+
+static void read_answer(pjrt_outcome *outcome, double seconds) {
+  if (seconds > 0 && outcome->future && td_future_is_ready(outcome->future, seconds)) {
+    pjrt_finish_answered(outcome->client);
+  }
+}
+
 void pjrt_outcome_listen(pjrt_outcome *outcome, pjrt_listener *listener, bool is_urgent) {
+  // A host thread reads while it serves a run, and is not to be kept waiting by another reader.
+  if (is_urgent && reads_until && !outcome->client->hosted) read_answer(outcome, reads_until - td_monotonic_seconds());
   pthread_mutex_lock(&outcome->client->lock);
   bool is_ready = outcome->is_ready;
   if (!is_ready) LL_PREPEND(outcome->listeners, listener);
@@ -146,6 +181,7 @@ void pjrt_outcome_listen(pjrt_outcome *outcome, pjrt_listener *listener, bool is
 td_status pjrt_outcome_await(pjrt_outcome *outcome) {
   pjrt_client *client = outcome->client;
   TD_TRY(pjrt_check_process(client));
+  read_answer(outcome, INFINITY);
   pthread_mutex_lock(&client->lock);
   make_urgent(outcome);
   while (!outcome->is_ready) td_wait_on(&client->finished, &client->lock, INFINITY);

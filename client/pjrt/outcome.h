@@ -51,7 +51,9 @@ TD_MUST_USE td_status pjrt_outcome_await(pjrt_outcome *outcome);
 pjrt_outcome *pjrt_outcome_retain(pjrt_outcome *outcome);
 // Accepts NULL.
 void pjrt_outcome_release(pjrt_outcome *outcome);
-// The body of the thread that finishes a client's outcomes. It ends once the client is closing.
+// Finishes those whose answers have been read.
+void pjrt_finish_answered(pjrt_client *client);
+// The body of the thread that finishes the outcomes that no other does. It ends once the client is closing.
 void *pjrt_follow_outcomes(void *context);
 // Waits until `holds`, which is called under the client's lock, or the deadline has passed. Returns whether it holds.
 bool pjrt_await_until(pjrt_client *client, bool (*holds)(const pjrt_client *client, const void *context),

@@ -36,6 +36,10 @@ typedef struct td_pjrt_figures {
 TD_API TD_MUST_USE td_status td_pjrt_status(td_pjrt_figures *figures);
 TD_API TD_MUST_USE td_status td_pjrt_set_client_name(const char *name);
 
+// Says that this thread is about to wait. For so long, the plugin may hold it up where JAX only means to listen for an
+// outcome. 0 ends that.
+TD_API void td_pjrt_expect_wait(int microseconds);
+
 // ---- Stopping ----
 
 // Cancels every unfinished run, and waits until they have stopped.

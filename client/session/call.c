@@ -76,12 +76,26 @@ bool td_future_watch(td_future *future, void *tag) {
   return pending;
 }
 
-void *td_next_ready(td_session *session, double seconds) {
-  double deadline = td_monotonic_seconds() + fmax(seconds, 0);
+size_t td_await_any(td_session *session, td_future *const *futures, size_t count) {
   pthread_mutex_lock(&session->lock);
-  for (bool late = false; !session->announced && !session->lost && !late; late = td_monotonic_seconds() >= deadline) {
-    td_session_wait(session, deadline);
+  size_t place = 0;
+  while (!futures[place] || !futures[place]->ready) {
+    if (++place < count) continue;
+    td_session_wait(session, INFINITY);
+    place = 0;
   }
+  pthread_mutex_unlock(&session->lock);
+  return place;
+}
+
+void td_await_news(td_session *session, double seconds) {
+  pthread_mutex_lock(&session->lock);
+  if (!session->announced && !session->lost) td_session_wait(session, td_monotonic_seconds() + seconds);
+  pthread_mutex_unlock(&session->lock);
+}
+
+// Unlocks the session.
+static void *take_announced(td_session *session) {
   td_future *future = session->announced;
   void *tag = future ? future->tag : NULL;
   if (future) {
@@ -91,6 +105,20 @@ void *td_next_ready(td_session *session, double seconds) {
   }
   pthread_mutex_unlock(&session->lock);
   return tag;
+}
+
+void *td_take_announced(td_session *session) {
+  pthread_mutex_lock(&session->lock);
+  return take_announced(session);
+}
+
+void *td_next_ready(td_session *session, double seconds) {
+  double deadline = td_monotonic_seconds() + fmax(seconds, 0);
+  pthread_mutex_lock(&session->lock);
+  for (bool late = false; !session->announced && !session->lost && !late; late = td_monotonic_seconds() >= deadline) {
+    td_session_wait(session, deadline);
+  }
+  return take_announced(session);
 }
 
 void td_future_free(td_future *future) {

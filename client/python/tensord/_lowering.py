@@ -7,29 +7,15 @@ from typing import Any
 import jax
 import jax.interpreters.mlir
 import numpy as np
-from jax._src import callback, checkify, debugging, dtypes
+from jax._src import callback, checkify, debugging
 from jax._src.callback import _aval_to_xla_shape, _emit_tpu_python_callback
 from jax._src.core import Primitive
 from jax._src.interpreters import mlir
 from jax._src.lax import lax, linalg
 
-from tensord import _compiling, _complex, _linalg
+from tensord import _callbacks, _compiling, _complex, _linalg
 
 Context = mlir.LoweringRuleContext
-
-
-def _checked(function: Callable[..., Any], avals: Sequence[Any], is_wide: bool, *arguments: Any) -> tuple[Any, ...]:
-    """JAX copies a callback's results as raw bytes, so their types must be right."""
-    with jax.enable_x64(is_wide):  # The caller's setting may be that of its own thread only.
-        results = tuple(dtypes.canonicalize_value(np.asarray(result)) for result in function(*arguments))
-    if len(results) != len(avals):
-        raise RuntimeError(f"Mismatched number of outputs from callback: {len(results)}, not {len(avals)}")
-    for i, (result, aval) in enumerate(zip(results, avals)):
-        for what in ("shape", "dtype"):
-            got, want = getattr(result, what), getattr(aval, what)
-            if got != want:
-                raise RuntimeError(f"Incorrect output {what} for return value #{i}: {got}, not {want}")
-    return results
 
 
 def _emit_callback(
@@ -50,7 +36,7 @@ def _emit_callback(
     results, token = _emit_tpu_python_callback(
         backend,
         ctx,
-        partial(_checked, function, result_avals, jax.config.values["jax_enable_x64"]),
+        _callbacks.adapt(function, operand_avals, result_avals),
         token,
         operands,
         operand_avals,

@@ -10,14 +10,16 @@ import time
 import traceback
 from collections.abc import Callable, Iterator
 from contextlib import suppress
-from ctypes import c_uint64
+from ctypes import PyDLL, c_uint64
 from functools import wraps
 from types import FrameType
 from typing import Any
 
-from tensord._library import PLATFORM, Ending, Progress, library
+from tensord._library import PATH, PLATFORM, Ending, Progress, library
 
 _POLL_SECONDS = 0.1
+# JAX heeds no Ctrl-C in the first part of a wait. In that of a read it also holds Python's lock.
+_BLOCK_MICROSECONDS, _READ_MICROSECONDS = 50_000, 300
 # After Ctrl-C, a run that goes on for so long is taken for a runaway.
 _RUNAWAY_SECONDS = 0.5
 # How long the exit waits for a run that may be endless. One that calls back all the while is likely an endless loop.
@@ -113,8 +115,9 @@ def _begin_watching(error: BaseException, runs_since: int) -> None:
             ).start()
 
 
-def _watching(wait: Callable[..., Any]) -> Callable[..., Any]:
-    state = vars(sys)
+def _watching(wait: Callable[..., Any], microseconds: int) -> Callable[..., Any]:
+    """For so long, the thread reads the server's answer itself."""
+    state, expect_wait = vars(sys), PyDLL(PATH).td_pjrt_expect_wait  # The cheapest kind of call.
 
     @wraps(wait, ("__name__", "__doc__"), ())
     def watched(arrays: Any) -> Any:
@@ -122,11 +125,14 @@ def _watching(wait: Callable[..., Any]) -> Callable[..., Any]:
         if type(state.get("last_value")) is KeyboardInterrupt:
             _begin_watching(state["last_value"], runs_since=1)
         try:
+            expect_wait(microseconds)
             return wait(arrays)
         except KeyboardInterrupt as error:
             del arrays
             _begin_watching(error, runs_since=0)
             raise
+        finally:
+            expect_wait(0)
 
     return watched
 
@@ -178,9 +184,9 @@ def register() -> None:
     from jaxlib import xla_client
 
     value: Any = ArrayImpl._value
-    setattr(ArrayImpl, "_value", property(_watching(value.fget)))  # noqa: B010
+    setattr(ArrayImpl, "_value", property(_watching(value.fget, _READ_MICROSECONDS)))  # noqa: B010
     for owner, name in ((ArrayImpl, "block_until_ready"), (xla_client, "batched_block_until_ready")):
-        setattr(owner, name, _watching(getattr(owner, name)))
+        setattr(owner, name, _watching(getattr(owner, name), _BLOCK_MICROSECONDS))
 
     await_tokens: Callable[[Any], None] = dispatch.RuntimeTokenSet.block_until_ready
 

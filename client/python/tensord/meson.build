@@ -1,6 +1,7 @@
 package_sources = files(
   '__init__.py',
   '_backend.py',
+  '_callbacks.py',
   '_compiling.py',
   '_complex.py',
   '_dlpack.py',
