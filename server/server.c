@@ -187,6 +187,10 @@ static bool turn(td_loop *loop) {
   return has_worked || service->arrays.has_moved || service->woken || service->finished;
 }
 
+static bool may_sleep(td_loop *loop) {
+  return td_connections_close_mailboxes(&((server *)loop)->connections);
+}
+
 static void rest(td_loop *loop) {
   const td_service *service = &((server *)loop)->service;
   for (size_t i = 0; i < service->device_count; i++) {
@@ -331,6 +335,7 @@ td_status td_serve(const td_options *options) {
   self->options = options;
   self->owner_signals = -1;
   self->loop.turn = turn;
+  self->loop.may_sleep = may_sleep;
   self->loop.rest = rest;
   td_status status = td_loop_init(&self->loop);
   if (!status) {

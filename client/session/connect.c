@@ -130,6 +130,7 @@ void td_disconnect(td_session *session) {
   if (session->socket >= 0) close(session->socket);
   td_session_tls_free(session->tls);
   td_ring_close(&session->ring);
+  td_mailbox_destroy(&session->mailbox);
   td_status_free(td_private_server_stop(session->server));
   td_infeeds_free(session);
   td_origins_free(session);

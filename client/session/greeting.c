@@ -81,7 +81,7 @@ static td_status say_hello(td_session *session, const td_contact *contact, uint6
   body.version = TD_PROTOCOL_VERSION;
   body.token = (char *)contact->token.text;
   body.name = (char *)contact->name;
-  body.takes_ring = true;
+  body.takes_ring = body.takes_mailbox = true;
   body.most_ring_slots = TD_RING_MOST_SLOTS;
   body.leaves_tls = leaves_tls;
   body.last_lost_handle = last_lost_handle;

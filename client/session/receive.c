@@ -173,6 +173,21 @@ static td_status make_room(td_inbox *inbox, size_t needed) {
   return NULL;
 }
 
+// The mailbox is closed while the socket is read, or else mail could come just before the socket's bytes and be passed.
+static td_status read_plain(td_session *session, struct iovec place, size_t *got) {
+  td_mailbox *mailbox = &session->mailbox;
+  size_t waiting = td_mailbox_waiting(mailbox);
+  if (!waiting) waiting = td_mailbox_close(mailbox);
+  if (waiting) {
+    td_mailbox_take(mailbox, place.iov_base, *got = TD_MIN(waiting, place.iov_len));
+  } else {
+    TD_TRY(td_socket_read(session->socket, &session->ring, mailbox, place, got));
+    mailbox->socket_bytes_read += *got;
+  }
+  td_mailbox_open(mailbox);
+  return NULL;
+}
+
 static td_status read_once(td_session *session, bool *any) {
   td_inbox *inbox = &session->inbox;
   TD_TRY(make_room(inbox, INBOX_BYTES));
@@ -181,8 +196,7 @@ static td_status read_once(td_session *session, bool *any) {
   bool direct = future && place.iov_len >= DIRECT_BYTES;
   if (!direct) place = (struct iovec){inbox->bytes + inbox->end, inbox->capacity - inbox->end};
   size_t got = 0;
-  TD_TRY(session->tls ? td_session_tls_read(session->tls, place, &got)
-                      : td_socket_read(session->socket, &session->ring, place, &got));
+  TD_TRY(session->tls ? td_session_tls_read(session->tls, place, &got) : read_plain(session, place, &got));
   if (!got) return NULL;
   *any = true;
   if (direct) {

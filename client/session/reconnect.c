@@ -77,6 +77,7 @@ static td_status take_connection(td_session *session, td_session *fresh, uint64_
   SWAP(tls);
   SWAP(inbox);
   SWAP(ring);
+  SWAP(mailbox);
   SWAP(lost);
   SWAP(server_id);
   td_infeeds_restart(session);

@@ -29,6 +29,7 @@ static bool write_socket(td_session *session, struct iovec *parts, size_t count)
       while (td_session_read(session)) continue;  // The server may have said why.
       td_session_lose(session, td_server_lost(strerror(error)));
     }
+    if (sent > 0) session->mailbox.socket_bytes_sent += (uint64_t)sent;
     while (sent > 0) {
       size_t bytes = TD_MIN((size_t)sent, parts[rest.next].iov_len);
       td_advance_pieces(&rest, bytes);
@@ -40,6 +41,7 @@ static bool write_socket(td_session *session, struct iovec *parts, size_t count)
 
 // Needs the lock and the turn. Returns whether all was written.
 static bool write_all(td_session *session, struct iovec *parts, size_t count) {
+  if (!session->lost && td_mailbox_put(&session->mailbox, parts, count)) return true;
   if (!session->tls) return write_socket(session, parts, count);
   for (td_pieces plain = {{parts, count}}; !session->lost;) {
     struct iovec sealed = {0};

@@ -5,6 +5,7 @@
 
 #include "client/session/tls.h"
 #include "core/wire/listener_check.h"
+#include "core/wire/mailbox.h"
 #include "core/wire/ring.h"
 
 typedef struct td_inbox {
@@ -87,6 +88,7 @@ struct td_session {
   struct td_infeed_state *infeeds;
   td_inbox inbox;
   td_ring ring;
+  td_mailbox mailbox;
   bool has_reader;                    // A thread waits on the socket, and only that one may read.
   bool answers_slowly;                // The last wait was too long for polling to pay.
   uint64_t turns_taken, turns_ended;  // Writers go one frame at a time, first come first served.

@@ -78,18 +78,20 @@ td_status td_server_lost(const char *how) {
   return td_error(TD_UNAVAILABLE, "lost the server: %s", how);
 }
 
-static void take_descriptors(td_ring *ring, const struct cmsghdr *header) {
+static void take_descriptors(td_ring *ring, td_mailbox *mailbox, const struct cmsghdr *header) {
   int passed[2];
   size_t count = (header->cmsg_len - CMSG_LEN(0)) / sizeof(int);
   memcpy(passed, CMSG_DATA(header), count * sizeof(int));
   if (count == 2 && ring && !ring->memory) {
     td_ring_accept(ring, passed);
+  } else if (count == 1 && mailbox && !mailbox->in) {
+    td_mailbox_accept(mailbox, passed[0]);
   } else {
     while (count) close(passed[--count]);
   }
 }
 
-td_status td_socket_read(int socket, td_ring *ring, struct iovec place, size_t *got) {
+td_status td_socket_read(int socket, td_ring *ring, td_mailbox *mailbox, struct iovec place, size_t *got) {
   _Alignas(struct cmsghdr) char control[CMSG_LEN(sizeof(int[2]))];
   struct msghdr message = {
       .msg_iov = &place, .msg_iovlen = 1, .msg_control = control, .msg_controllen = sizeof control};
@@ -98,6 +100,6 @@ td_status td_socket_read(int socket, td_ring *ring, struct iovec place, size_t *
   if (bytes < 0 && errno == EAGAIN) return NULL;
   if (bytes <= 0) return td_server_lost(bytes ? strerror(errno) : "it closed the connection");
   const struct cmsghdr *header = CMSG_FIRSTHDR(&message);
-  if (header && header->cmsg_type == SCM_RIGHTS) take_descriptors(ring, header);
+  if (header && header->cmsg_type == SCM_RIGHTS) take_descriptors(ring, mailbox, header);
   return NULL;
 }

@@ -23,6 +23,15 @@ static void end_reading(td_session *session) {
   pthread_cond_broadcast(&session->changed);
 }
 
+// For the reader. `files` end with the socket.
+static void sleep_on(td_session *session, struct pollfd *files, size_t count, double seconds) {
+  if (!td_mailbox_close(&session->mailbox)) td_poll(files, count, seconds);
+}
+
+static bool is_readable(const td_session *session) {
+  return td_mailbox_waiting(&session->mailbox) || td_socket_is_ready(session->socket, POLLIN, 0);
+}
+
 void td_session_wait(td_session *session, double deadline) {
   if (session->has_reader) {
     td_wait_on(&session->changed, &session->lock, deadline);
@@ -32,8 +41,10 @@ void td_session_wait(td_session *session, double deadline) {
   td_spin spin = {QUICK_ANSWER_NS};
   bool may_spin = !session->answers_slowly && start < deadline, readable = false;
   begin_reading(session);
-  while (may_spin && !(readable = td_socket_is_ready(session->socket, POLLIN, 0))) may_spin = td_spin_on(&spin);
-  if (!readable) td_socket_is_ready(session->socket, POLLIN, deadline - td_monotonic_seconds());
+  while (may_spin && !(readable = is_readable(session))) may_spin = td_spin_on(&spin);
+  if (!readable && start < deadline) {
+    sleep_on(session, &(struct pollfd){session->socket, POLLIN}, 1, deadline - td_monotonic_seconds());
+  }
   bool was_slow = td_monotonic_seconds() - start > SLOW_ANSWER_NS * 1e-9;
   end_reading(session);
   session->answers_slowly = was_slow;
@@ -47,7 +58,7 @@ void td_session_wait_for_room(td_session *session) {
     return;
   }
   begin_reading(session);
-  td_socket_is_ready(session->socket, POLLIN | POLLOUT, INFINITY);
+  sleep_on(session, &(struct pollfd){session->socket, POLLIN | POLLOUT}, 1, INFINITY);
   end_reading(session);
 }
 
@@ -61,7 +72,7 @@ uint8_t td_session_wait_for_slot(td_session *session) {
     struct pollfd files[] = {{session->ring.bell, POLLIN}, {session->socket, POLLIN}};
     if (reads) {
       begin_reading(session);
-      td_poll(files, 2, takeover_seconds);
+      sleep_on(session, files, 2, takeover_seconds);
       end_reading(session);
       continue;
     }

@@ -1,1 +1,1 @@
-core_sources += files('address.c', 'frame.c', 'listener_check.c', 'proof.c', 'ring.c', 'tls.c')
+core_sources += files('address.c', 'frame.c', 'listener_check.c', 'mailbox.c', 'proof.c', 'ring.c', 'sealed.c', 'tls.c')

@@ -1,26 +1,18 @@
 #include "core/wire/ring.h"
 
 #include <errno.h>
-#include <fcntl.h>
 #include <sys/mman.h>
 #include <sys/socket.h>
 #include <unistd.h>
 
-static char *map(int memory, size_t slots) {
-  char *mapped = mmap(NULL, td_ring_bytes(slots), PROT_READ | PROT_WRITE, MAP_SHARED, memory, 0);
-  if (mapped == MAP_FAILED) return NULL;
-  madvise(mapped, td_ring_bytes(slots), MADV_DONTFORK);
-  return mapped;
-}
+#include "core/wire/sealed.h"
 
 bool td_ring_create(td_ring *ring, uint8_t slots, int passed[2]) {
-  int memory = memfd_create("tensord ring", MFD_CLOEXEC | MFD_ALLOW_SEALING), ends[2];
+  void *mapped = NULL;
+  int memory = td_sealed_create("tensord ring", td_ring_bytes(slots), &mapped), ends[2];
   if (memory < 0) return false;
-  bool is_sealed = ftruncate(memory, (off_t)td_ring_bytes(slots)) == 0 &&
-                   fcntl(memory, F_ADD_SEALS, F_SEAL_SHRINK | F_SEAL_GROW | F_SEAL_SEAL) == 0;
-  char *mapped = is_sealed ? map(memory, slots) : NULL;
-  if (!mapped || socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, ends) != 0) {
-    if (mapped) munmap(mapped, td_ring_bytes(slots));
+  if (socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, ends) != 0) {
+    munmap(mapped, td_ring_bytes(slots));
     close(memory);
     return false;
   }
@@ -32,7 +24,7 @@ bool td_ring_create(td_ring *ring, uint8_t slots, int passed[2]) {
 
 void td_ring_accept(td_ring *ring, const int passed[2]) {
   size_t slots = (size_t)lseek(passed[0], 0, SEEK_END) / td_ring_bytes(1);
-  char *mapped = slots >= TD_RING_SLOTS && slots <= TD_RING_MOST_SLOTS ? map(passed[0], slots) : NULL;
+  char *mapped = slots >= TD_RING_SLOTS && slots <= TD_RING_MOST_SLOTS ? td_sealed_map(passed[0], td_ring_bytes(slots)) : NULL;
   close(passed[0]);
   if (!mapped) {
     close(passed[1]);

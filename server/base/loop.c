@@ -48,7 +48,7 @@ static void before_wait(uv_prepare_t *handle) {
   if (now >= loop->poll_until || (!has_worked && now < loop->crowded_until)) {
     // A device posts and then reads the flag; this sets the flag and then looks for a post.
     loop->is_asleep = true;
-    if (!loop->completions.newest) {
+    if (!loop->completions.newest && loop->may_sleep(loop)) {
       uv_idle_stop(&loop->poller);
       return;
     }

@@ -10,6 +10,8 @@ typedef struct td_loop {
   td_completions completions;
   // Called before each wait for events. Returns whether it found anything to do.
   bool (*turn)(struct td_loop *loop);
+  // Called before it sleeps. Returns false if it has found work after all.
+  bool (*may_sleep)(struct td_loop *loop);
   // Called once when there has been nothing to do for a while.
   void (*rest)(struct td_loop *loop);
 
@@ -22,7 +24,7 @@ typedef struct td_loop {
   atomic_bool is_asleep;
 } td_loop;
 
-// Set `turn` and `rest` first.
+// Set `turn`, `may_sleep` and `rest` first.
 TD_MUST_USE td_status td_loop_init(td_loop *loop);
 // Closes every handle that is still open, and waits for libuv's requests. No device may post any more.
 void td_loop_close(td_loop *loop);

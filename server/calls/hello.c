@@ -87,6 +87,7 @@ static td_status admit(td_client *client, const Td__Hello *hello) {
   td_client_adopt(client, user);
   client->is_operator = grant.is_operator;
   client->connection.takes_ring = hello->takes_ring && !client->peer.is_tcp;
+  client->connection.takes_mailbox = hello->takes_mailbox && !client->peer.is_tcp;
   bool has_executor = user->places[0].device->calls->pin != NULL;
   client->connection.pins_ring = has_executor;
   client->connection.ring_slots =

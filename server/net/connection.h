@@ -3,6 +3,7 @@
 
 #include "core/base/arena.h"
 #include "core/wire/frame.h"
+#include "core/wire/mailbox.h"
 #include "core/wire/tls.h"
 #include "proto/service.pb-c.h"
 #include "server/base/memory.h"
@@ -25,10 +26,12 @@ typedef struct td_connections {
 
   SSL_CTX *tls;  // NULL unless the server listens on TCP.
   td_connection *unflushed, *resting;
+  td_connection *watched;  // Those whose mailbox is open, or has mail.
+  size_t mailbox_count;
   td_connection *overdrawn;  // The one that gathers a long message for which its user has no room.
   uint64_t round;            // Each connection has one turn in it.
   bool has_read;             // Since the last flush.
-  char input[256 << 10], decrypted[TD_TLS_RECORD_BYTES];
+  char input[256 << 10], decrypted[TD_TLS_RECORD_BYTES], mail[TD_BOX_BYTES];
 } td_connections;
 
 typedef struct td_byte_buffer {
@@ -54,6 +57,11 @@ struct td_connection {
   unsigned slots_read, messages_read;  // In the present read.
   size_t charged_bytes;
 
+  bool takes_mailbox;  // Set by the owner, and cleared once it has been passed.
+  td_mailbox mailbox;
+  uint64_t messages_ever, mail_round;
+  td_connection *prev_watched, *next_watched;
+
   uint8_t prefix[TD_FRAME_PREFIX_BYTES];
   enum { TD_READING_PREFIX, TD_READING_MESSAGE, TD_READING_PAYLOAD } reading;
   size_t prefix_bytes;
@@ -68,7 +76,7 @@ struct td_connection {
   td_byte_buffer output, writing;
   uv_write_t write;
   // It is not read while it has too much output, while the owner holds it, or once it has had its turn.
-  bool is_paused, is_held, has_had_turn, is_closing;
+  bool is_paused, is_held, has_had_turn, has_peer_left, is_closing;
   td_status close_reason;
   td_connection *prev, *next;  // In `unflushed`, if `prev` is set.
 };
@@ -85,8 +93,8 @@ void td_connection_send(td_connection *connection, uint64_t id, const ProtobufCM
 void td_connection_send_error(td_connection *connection, uint64_t id, td_status error);
 // Sends a payload that lies in the ring.
 void td_connection_send_slot(td_connection *connection, uint64_t id, uint8_t slot, size_t bytes);
-// Sends a frame at once, with two descriptors. Nothing may be queued. False if the socket does not take it now.
-bool td_connection_pass(td_connection *connection, const ProtobufCMessage *message, const int descriptors[2]);
+// Sends a frame at once, with one or two descriptors. Nothing may be queued. False if the socket does not take it now.
+bool td_connection_pass(td_connection *connection, const ProtobufCMessage *message, const int *descriptors, size_t count);
 size_t td_connection_queued_bytes(const td_connection *connection);
 // While it is held, nothing is read beyond what has been already.
 void td_connection_hold(td_connection *connection, bool is_held);
@@ -95,8 +103,10 @@ void td_connection_close(td_connection *connection, td_status reason);
 
 // Counts time that the loop has worked for the connection, which may set `is_resting`.
 void td_connection_spend(td_connection *connection, uint64_t nanoseconds);
-// Lets those that rest go on.
+// Lets those that rest go on, and reads the mailboxes.
 void td_connections_begin_round(td_connections *group);
+// Before the loop sleeps. False if it may not, as mail has come.
+bool td_connections_close_mailboxes(td_connections *group);
 
 // Writes what has been queued. Returns whether anything was read or queued since the last time.
 bool td_connections_flush(td_connections *group);

@@ -3,6 +3,7 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "server/net/mailbox.h"
 #include "server/net/output.h"
 #include "server/net/ring.h"
 
@@ -15,6 +16,8 @@ enum {
   TURN_MESSAGES = 16,
   // A short request can be long work, so a turn also ends with the one that brings it to this.
   TURN_NS = 1000000,
+  // A mailbox that stays empty for so many rounds is closed, as each open one adds to every round.
+  IDLE_ROUNDS = 1000,
 };
 
 // ---- Frames ----
@@ -58,6 +61,7 @@ static void read_message(td_connection *connection, td_bytes *input) {
   }
   connection->reading = connection->frame.payload_bytes ? TD_READING_PAYLOAD : TD_READING_PREFIX;
   connection->messages_read++;
+  connection->messages_ever++;
   connection->group->on_message(connection, connection->frame.id, message);
   td_connection_empty(connection, &connection->message);
   if (connection->group->overdrawn == connection) connection->group->overdrawn = NULL;
@@ -149,11 +153,36 @@ static td_status begin(td_connection *connection) {
   return read_records(connection, (td_bytes){start, sizeof start});
 }
 
+static size_t turn_bytes(const td_connection *connection) {
+  return TURN_BYTES + (connection->reading == TD_READING_PREFIX ? 0 : connection->frame.payload_bytes);
+}
+
+static void read_mail(td_connection *connection, size_t bytes) {
+  if (!bytes) return;
+  connection->group->has_read = true;
+  connection->slots_read = 0;
+  td_mailbox_take(&connection->mailbox, connection->group->mail, bytes);
+  read_frames(connection, (td_bytes){connection->group->mail, bytes});
+}
+
+static void read_mailboxes(td_connections *group) {
+  td_connection *connection = NULL, *next = NULL;
+  DL_FOREACH_SAFE2(group->watched, connection, next, next_watched) {
+    size_t waiting = td_mailbox_waiting(&connection->mailbox);
+    if (!td_connection_wants_input(connection) || (!waiting && group->round - connection->mail_round > IDLE_ROUNDS)) {
+      td_connection_unwatch_mailbox(connection);
+      read_mail(connection, td_mailbox_close(&connection->mailbox));
+    } else if (waiting) {
+      read_mail(connection, TD_MIN(waiting, turn_bytes(connection)));
+      td_connection_watch_mailbox(connection);
+    }
+  }
+}
+
 static void lend_input(uv_handle_t *handle, size_t suggested, uv_buf_t *buffer) {
   (void)suggested;
   td_connection *connection = (td_connection *)handle;
-  size_t coming = connection->reading == TD_READING_PREFIX ? 0 : connection->frame.payload_bytes;
-  *buffer = uv_buf_init(connection->group->input, TD_MIN(coming + TURN_BYTES, sizeof connection->group->input));
+  *buffer = uv_buf_init(connection->group->input, TD_MIN(turn_bytes(connection), sizeof connection->group->input));
 }
 
 static td_status read_input(td_connection *connection, td_bytes input) {
@@ -166,10 +195,15 @@ static td_status read_input(td_connection *connection, td_bytes input) {
 static void on_read(uv_stream_t *stream, ssize_t bytes, const uv_buf_t *buffer) {
   td_connection *connection = (td_connection *)stream;
   connection->group->has_read = true;
+  if (bytes) read_mail(connection, td_mailbox_waiting(&connection->mailbox));
   connection->slots_read = connection->messages_read = 0;
   td_status status = bytes > 0 ? read_input(connection, (td_bytes){buffer->base, (size_t)bytes}) : NULL;
   if (bytes == UV_ETIMEDOUT || bytes == UV_EHOSTUNREACH || bytes == UV_ENETUNREACH) status = td_peer_vanished();
-  if (status || bytes < 0) td_connection_close(connection, status);
+  // Its last mail may yet have to be read.
+  connection->has_peer_left = bytes < 0;
+  if (status || (bytes < 0 && !connection->is_resting)) td_connection_close(connection, status);
+  if (bytes > 0) connection->mailbox.socket_bytes_read += (uint64_t)bytes;
+  td_connection_watch_mailbox(connection);
   // After a read that fills the buffer, libuv reads again.
   if (connection->messages_read >= TURN_MESSAGES && (size_t)bytes == buffer->len) {
     connection->has_had_turn = true;
@@ -183,8 +217,7 @@ bool td_connection_start_reading(td_connection *connection) {
 }
 
 void td_connection_update_reading(td_connection *connection) {
-  if (connection->is_closing || connection->is_paused || connection->is_held || connection->has_had_turn ||
-      connection->is_resting) {
+  if (!td_connection_wants_input(connection) || connection->has_had_turn) {
     uv_read_stop(&connection->socket.stream);
   } else {
     td_connection_start_reading(connection);
@@ -228,6 +261,8 @@ void td_connections_begin_round(td_connections *group) {
     read_frames(connection, (td_bytes){input.data, input.size});
     free(input.data);
     td_connection_recharge(connection);
+    if (connection->has_peer_left && !connection->is_resting) td_connection_close(connection, NULL);
     td_connection_update_reading(connection);
   }
+  read_mailboxes(group);
 }

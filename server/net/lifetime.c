@@ -3,6 +3,7 @@
 
 #include "server/net/connection.h"
 #include "server/net/input.h"
+#include "server/net/mailbox.h"
 #include "server/net/output.h"
 
 static void on_written(uv_write_t *write, int result) {
@@ -23,6 +24,7 @@ static void on_closed(uv_handle_t *handle) {
   free(connection->output.data);
   free(connection->writing.data);
   free(connection->unsealed.data);
+  td_connection_destroy_mailbox(connection);
   SSL_free(connection->tls);
   if (connection->account) td_memory_refund(connection->account, TD_RECORDS, connection->charged_bytes);
   connection->group->on_closed(connection, reason);
@@ -39,17 +41,20 @@ static void flush(td_connection *connection) {
     connection->is_paused &= td_connection_queued_bytes(connection) != 0;
     td_connection_update_reading(connection);
   }
+  td_connection_watch_mailbox(connection);  // A request often follows an answer.
   if (connection->writing.size) return;
   if (connection->output.size) {
     td_byte_buffer rest = connection->output;
     connection->output = connection->writing;
     connection->writing = rest;
     uv_buf_t part = {rest.data, rest.size};
+    connection->mailbox.socket_bytes_sent += rest.size;
     if (uv_write(&connection->write, &connection->socket.stream, &part, 1, on_written) < 0) {
       td_connection_close(connection, NULL);
     }
     return;
   }
+  td_connection_offer_mailbox(connection);
   connection->group->on_drained(connection);
 }
 

@@ -70,9 +70,15 @@ size_t td_connection_queued_bytes(const td_connection *connection) {
 // Writes as much of the output and then of `payload` as the socket takes now, and leaves the rest in the output.
 static void write_some(td_connection *connection, td_bytes payload) {
   td_byte_buffer *output = &connection->output;
+  struct iovec mail[] = {{output->data, output->size}, {(void *)payload.data, payload.size}};
+  if (td_mailbox_put(&connection->mailbox, mail, TD_COUNT(mail))) {
+    td_connection_empty(connection, output);
+    return;
+  }
   uv_buf_t parts[] = {{output->data, output->size}, {(char *)payload.data, payload.size}};
   int result = uv_try_write(&connection->socket.stream, parts, payload.size ? 2 : 1);
   size_t written = (size_t)TD_MAX(result, 0);
+  connection->mailbox.socket_bytes_sent += written;
   if (written < output->size) {
     output->size -= written;
     memmove(output->data, output->data + written, output->size);
@@ -158,7 +164,7 @@ void td_connection_send_slot(td_connection *connection, uint64_t id, uint8_t slo
   send_frame(connection, (td_frame){0, (uint32_t)bytes, id, slot}, NULL, (td_bytes){0});
 }
 
-bool td_connection_pass(td_connection *connection, const ProtobufCMessage *message, const int descriptors[2]) {
+bool td_connection_pass(td_connection *connection, const ProtobufCMessage *message, const int *descriptors, size_t count) {
   td_byte_buffer *output = &connection->output;
   queue_frame(connection, (td_frame){0}, message, (td_bytes){0});
   _Alignas(struct cmsghdr) char control[CMSG_SPACE(sizeof(int[2]))] = {0};
@@ -166,12 +172,13 @@ bool td_connection_pass(td_connection *connection, const ProtobufCMessage *messa
   struct msghdr passing = {.msg_iov = &(struct iovec){output->data, 1},
                            .msg_iovlen = 1,
                            .msg_control = control,
-                           .msg_controllen = sizeof control};
+                           .msg_controllen = CMSG_SPACE(count * sizeof(int))};
   struct cmsghdr *header = CMSG_FIRSTHDR(&passing);
-  *header = (struct cmsghdr){CMSG_LEN(sizeof(int[2])), SOL_SOCKET, SCM_RIGHTS};
-  memcpy(CMSG_DATA(header), descriptors, sizeof(int[2]));
+  *header = (struct cmsghdr){CMSG_LEN(count * sizeof(int)), SOL_SOCKET, SCM_RIGHTS};
+  memcpy(CMSG_DATA(header), descriptors, count * sizeof(int));
   if (connection->is_closing) return false;
   bool is_passed = sendmsg(td_socket_descriptor(&connection->socket), &passing, MSG_DONTWAIT | MSG_NOSIGNAL) == 1;
+  connection->mailbox.socket_bytes_sent += is_passed;
   output->size = is_passed ? output->size - 1 : 0;
   memmove(output->data, output->data + 1, output->size);
   return is_passed;

@@ -22,7 +22,7 @@ void td_connection_close_ring(td_connection *connection) {
 
 static bool pass_ring(td_connection *connection, const int passed[2]) {
   Td__Ring body = TD__RING__INIT;
-  return td_connection_pass(connection, &TD_RESPONSE(RING, ring, &body)->base, passed);
+  return td_connection_pass(connection, &TD_RESPONSE(RING, ring, &body)->base, passed, 2);
 }
 
 static bool has_room_for(const td_connection *connection, size_t slots) {
