@@ -35,6 +35,12 @@ typedef struct td_releases {
   bool sender_started, sender_asleep;
 } td_releases;
 
+typedef struct td_polling {
+  unsigned sleeps_left;  // So many waits are not to poll.
+  unsigned next_sleeps;  // Twice as many as the next sign of a shared core will make that.
+  int64_t quickest_yield_ns;
+} td_polling;
+
 struct td_device_list {
   size_t count;
   const td_device_description *items;
@@ -90,7 +96,7 @@ struct td_session {
   td_ring ring;
   td_mailbox mailbox;
   bool has_reader;                    // A thread waits on the socket, and only that one may read.
-  bool answers_slowly;                // The last wait was too long for polling to pay.
+  td_polling polling;                 // That thread's.
   uint64_t turns_taken, turns_ended;  // Writers go one frame at a time, first come first served.
   pthread_cond_t turn_ended;
   td_releases releases;

@@ -6,8 +6,7 @@
 #include "client/session/socket.h"
 #include "core/base/spin.h"
 
-// Polling saves a wake-up when the answer is quick. Otherwise it only takes a core from the server.
-enum { QUICK_ANSWER_NS = TD_SPIN_NS / 2, SLOW_ANSWER_NS = 2 * TD_SPIN_NS };
+enum { MOST_SLEEPS = 63 };
 // How soon a blocked writer takes over the reading from a thread that has left.
 static const double takeover_seconds = 2e-3;
 
@@ -32,22 +31,39 @@ static bool is_readable(const td_session *session) {
   return td_mailbox_waiting(&session->mailbox) || td_socket_is_ready(session->socket, POLLIN, 0);
 }
 
+// Polling saves a wake-up if the answer is quick and the core would be idle. If another thread wants the core, polling
+// takes half of it, whatever it offers. So the more often that happens, the more waits go without.
+static bool poll_for_answer(td_session *session) {
+  td_polling *polling = &session->polling;
+  if (polling->sleeps_left) {
+    polling->sleeps_left--;
+    return false;
+  }
+  bool readable = is_readable(session), is_shared = false;
+  if (readable) return true;
+  for (int64_t now = td_now_ns(), end = now + TD_SPIN_NS; !readable && !is_shared && now < end; now = td_now_ns()) {
+    sched_yield();
+    is_shared = td_was_yield_taken(&polling->quickest_yield_ns, td_now_ns() - now);
+    readable = is_readable(session);
+  }
+  if (is_shared) polling->sleeps_left = polling->next_sleeps / 2;
+  polling->next_sleeps = is_shared ? TD_MIN(2 * polling->next_sleeps + 1, 2 * MOST_SLEEPS) : polling->next_sleeps * 7 / 8;
+  return readable;
+}
+
 void td_session_wait(td_session *session, double deadline) {
   if (session->has_reader) {
     td_wait_on(&session->changed, &session->lock, deadline);
     return;
   }
   double start = td_monotonic_seconds();
-  td_spin spin = {QUICK_ANSWER_NS};
-  bool may_spin = !session->answers_slowly && start < deadline, readable = false;
   begin_reading(session);
-  while (may_spin && !(readable = is_readable(session))) may_spin = td_spin_on(&spin);
-  if (!readable && start < deadline) {
+  if (start < deadline && !poll_for_answer(session)) {
     sleep_on(session, &(struct pollfd){session->socket, POLLIN}, 1, deadline - td_monotonic_seconds());
+    bool was_slow = td_monotonic_seconds() - start > 1.5e-9 * TD_SPIN_NS;
+    session->polling.sleeps_left = TD_MAX(session->polling.sleeps_left, was_slow);
   }
-  bool was_slow = td_monotonic_seconds() - start > SLOW_ANSWER_NS * 1e-9;
   end_reading(session);
-  session->answers_slowly = was_slow;
 }
 
 void td_session_wait_for_room(td_session *session) {
@@ -64,7 +80,7 @@ void td_session_wait_for_room(td_session *session) {
 
 uint8_t td_session_wait_for_slot(td_session *session) {
   // The server frees a slot in about the time that it takes to fall asleep and wake.
-  td_spin spin = {SLOW_ANSWER_NS};
+  td_spin spin = {2 * TD_SPIN_NS};
   for (bool may_spin = true; session->ring.is_usable && !session->lost;) {
     uint8_t slot = td_ring_take(&session->ring);
     if (slot) return slot;

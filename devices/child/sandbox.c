@@ -34,6 +34,7 @@ static const rule for_all[] = {
     // Memory that is both shared and anonymous would not show as the process's own.
     WITH(mmap, 3, MAP_SHARED, 0), WITH(mmap, 3, MAP_ANONYMOUS, 0),
     ANY(futex), ANY(set_robust_list), ANY(rseq), ANY(sched_yield), ANY(sched_getaffinity),
+    WITH(sched_setaffinity, 0, UINT32_MAX, 0), ANY(getcpu),
     WITH(clone, 0, CLONE_THREAD, CLONE_THREAD),
     ANY(rt_sigaction), ANY(rt_sigprocmask), ANY(rt_sigreturn), ANY(sigaltstack),
     ANY(clock_gettime), ANY(gettimeofday), ANY(clock_nanosleep), ANY(nanosleep),
@@ -45,7 +46,7 @@ static const rule for_gpus[] = {
     ANY(faccessat), ANY(faccessat2), ANY(readlink), ANY(readlinkat), ANY(getdents64), ANY(getcwd), ANY(ftruncate),
     ANY(mmap), ANY(mlock), ANY(munlock), ANY(mbind), ANY(get_mempolicy), ANY(set_mempolicy), ANY(memfd_create),
     ANY(pipe), ANY(pipe2), ANY(eventfd2), ANY(dup), ANY(select), ANY(pselect6), ANY(alarm), ANY(setitimer),
-    ANY(getuid), ANY(geteuid), ANY(getgid), ANY(getegid), ANY(getcpu), ANY(clock_getres), ANY(time),
+    ANY(getuid), ANY(geteuid), ANY(getgid), ANY(getegid), ANY(clock_getres), ANY(time),
     ANY(sched_get_priority_min), ANY(sched_get_priority_max), ANY(sched_getparam), ANY(sched_getscheduler),
     WITH(prlimit64, 0, UINT32_MAX, 0), WITH(prctl, 0, UINT32_MAX, PR_SET_NAME), WITH(prctl, 0, UINT32_MAX, PR_GET_NAME),
     // Not F_SETOWN or F_SETSIG, which would signal another process.

@@ -14,6 +14,7 @@
 enum {
   // A run of at most this is done by the thread that submits it.
   BRIEF_NS = 4000,
+  SHORT_NS = TD_CALLER_TURN_NS * 5 / 6,
   COPY_TILE_BYTES = 128 << 10,
   COPY_TILE_NS = 4000,
   HUGE_PAGE_BYTES = 2 << 20,
@@ -43,8 +44,8 @@ typedef struct cpu_program {
   void *constants;
   td_loaded_code *code;
   // By its plan and estimates, and by the clock when it last ran.
-  bool may_be_brief;
-  atomic_bool was_brief;
+  td_run_length least_length;
+  _Atomic td_run_length last_length;
 } cpu_program;
 
 typedef struct cpu_run {
@@ -53,6 +54,7 @@ typedef struct cpu_run {
   const atomic_bool *cancelled;
   td_thread *thread;
   int64_t last_step_ns;
+  int64_t stretch_ns;  // Since the start, or the last feed.
   void *temp;
   td_plan_cursor *cursor;
   td_tile_progress *progress;
@@ -100,8 +102,20 @@ static bool may_be_brief(const cpu_program *program) {
   return ns <= BRIEF_NS;
 }
 
-static bool is_brief(const td_program *program) {
-  return atomic_load_explicit(&((const cpu_program *)program)->was_brief, memory_order_relaxed);
+static bool may_be_short(const cpu_program *program, const Td__Plan *plan) {
+  for (size_t i = 0; i < plan->n_kernels; i++) {
+    if (program->kernels[i].tiles.tile_ns > TD_CALLER_TURN_NS) return false;
+  }
+  return !plan->n_routines;
+}
+
+static td_run_length length(const td_program *program) {
+  return atomic_load_explicit(&((const cpu_program *)program)->last_length, memory_order_relaxed);
+}
+
+static void note_length(cpu_program *program, int64_t ns) {
+  td_run_length found = ns <= BRIEF_NS ? TD_RUN_BRIEF : ns <= SHORT_NS ? TD_RUN_SHORT : TD_RUN_LONG;
+  atomic_store_explicit(&program->last_length, TD_MIN(found, program->least_length), memory_order_relaxed);
 }
 
 static td_status load(td_host_device *device, const Td__Executable *executable, td_program *program) {
@@ -127,7 +141,7 @@ static td_status load(td_host_device *device, const Td__Executable *executable, 
   loaded->routines = TD_NEW(&program->arena, routine, plan->n_routines);
   for (size_t i = 0; i < plan->n_routines; i++)
     TD_TRY(prepare_routine(&program->arena, plan->routines[i]->call, &loaded->routines[i]));
-  loaded->may_be_brief = may_be_brief(loaded);
+  loaded->least_length = may_be_brief(loaded) ? TD_RUN_BRIEF : may_be_short(loaded, plan) ? TD_RUN_SHORT : TD_RUN_LONG;
   return NULL;
 }
 
@@ -252,12 +266,12 @@ static td_status advance(td_host_device *device, td_engine_run *run, td_thread *
   if (!run->own) TD_TRY(start(run, thread));
   cpu_run *own = run->own;
   own->thread = thread;
-  cpu_program *program = (cpu_program *)run->program;
-  int64_t start_time = program->may_be_brief && !own->cursor->step ? td_now_ns() : 0;
+  int64_t start_time = td_now_ns();
   run->state = states[td_plan_advance(own->cursor, &backend, own, &run->feed)];
-  if (start_time) {
-    bool was_brief = run->state == TD_ENGINE_DONE && td_now_ns() - start_time <= BRIEF_NS;
-    atomic_store_explicit(&program->was_brief, was_brief, memory_order_relaxed);
+  own->stretch_ns += td_now_ns() - start_time;
+  if (run->state != TD_ENGINE_YIELDED) {
+    note_length((cpu_program *)run->program, own->stretch_ns);
+    own->stretch_ns = 0;
   }
   run->feed_leaves = own->cursor->slices;
   return own->call.failure;
@@ -279,7 +293,7 @@ static void destroy(td_host_device *device) {
 }
 
 td_status td_cpu_device_create(const td_device_options *options, td_device **device) {
-  static const td_engine engine = {"cpu", sizeof(cpu_program), load, unload, advance, finish, destroy, is_brief};
+  static const td_engine engine = {"cpu", sizeof(cpu_program), load, unload, advance, finish, destroy, length};
   td_loader *loader = NULL;
   TD_TRY(td_loader_create(&loader));
   td_status status = td_host_device_create(&engine, options, device);

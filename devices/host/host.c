@@ -232,6 +232,19 @@ static void close_stream(td_stream *stream) {
   free(stream);
 }
 
+// The caller serves all clients, so it takes a short run only from one that is alone, and has heard of its last.
+static void set_going(td_stream *stream) {
+  const td_host_device *host = stream->device;
+  td_run_length length = host->engine->length ? host->engine->length(stream->current->program) : TD_RUN_LONG;
+  if (!stream->transfer && (stream->current->is_cancelled || length == TD_RUN_BRIEF)) {
+    take_stream_turn(&stream->task, td_threads_caller(host->threads));
+  } else if (length == TD_RUN_SHORT && host->last_stream == stream && !host->completions->newest) {
+    td_threads_begin_here(host->threads, &stream->task);
+  } else {
+    td_threads_submit(host->threads, &stream->task);
+  }
+}
+
 static void submit_run(td_stream *stream, td_run *run) {
   pthread_mutex_lock(&stream->mutex);
   bool was_idle = !stream->current;
@@ -241,13 +254,8 @@ static void submit_run(td_stream *stream, td_run *run) {
     DL_APPEND(stream->queued, run);
   }
   pthread_mutex_unlock(&stream->mutex);
-  if (!was_idle) return;
-  const td_host_device *host = stream->device;
-  if (run->is_cancelled || (host->engine->is_brief && host->engine->is_brief(run->program))) {
-    take_stream_turn(&stream->task, td_threads_caller(host->threads));
-  } else {
-    td_threads_submit(host->threads, &stream->task);
-  }
+  if (was_idle) set_going(stream);
+  stream->device->last_stream = stream;
 }
 
 static void cancel_run(td_stream *stream, td_run *run) {
@@ -257,7 +265,8 @@ static void cancel_run(td_stream *stream, td_run *run) {
 
 static void resume_run(td_stream *stream, td_feed_transfer *transfer) {
   stream->transfer = transfer;
-  td_threads_submit(stream->device->threads, &stream->task);
+  set_going(stream);
+  stream->device->last_stream = stream;
 }
 
 // ---- The device ----

@@ -9,6 +9,13 @@ typedef struct td_host_device td_host_device;
 
 typedef enum td_engine_state { TD_ENGINE_DONE, TD_ENGINE_YIELDED, TD_ENGINE_AT_FEED } td_engine_state;
 
+// What is expected of a run, until its end or its next feed.
+typedef enum td_run_length {
+  TD_RUN_LONG,
+  TD_RUN_SHORT,  // It fits in TD_CALLER_TURN_NS, and none of its tiles can take longer.
+  TD_RUN_BRIEF,  // It costs less than handing it to another thread, and neither stops at a feed nor needs help.
+} td_run_length;
+
 // A run that has begun.
 typedef struct td_engine_run {
   const td_program *program;
@@ -21,7 +28,7 @@ typedef struct td_engine_run {
   void *const *feed_leaves;
 } td_engine_run;
 
-// Called on the device's threads, but for brief runs, and for `unload`, `destroy` and `is_brief`, which may be NULL.
+// Called on the device's threads, but for short runs, and for `unload`, `destroy` and `length`, which may be NULL.
 typedef struct td_engine {
   const char *kind;
   size_t program_bytes;  // Of the engine's own type, which begins with a td_program.
@@ -32,8 +39,7 @@ typedef struct td_engine {
   td_status (*advance)(td_host_device *device, td_engine_run *run, td_thread *thread);
   void (*finish)(td_host_device *device, td_engine_run *run);
   void (*destroy)(td_host_device *device);
-  // Whether a run costs less than handing it to another thread, and neither stops at a feed nor needs help.
-  bool (*is_brief)(const td_program *program);
+  td_run_length (*length)(const td_program *program);
 } td_engine;
 
 struct td_host_device {
@@ -44,6 +50,7 @@ struct td_host_device {
   td_threads *threads;
   td_threads *loader;  // One thread that loads programs and seals images, and needs no allotment.
   td_allotment allotment;
+  const td_stream *last_stream;  // To be given work. It may be gone.
 };
 
 TD_MUST_USE td_status td_host_device_create(const td_engine *engine, const td_device_options *options,

@@ -6,6 +6,7 @@
 #include <string.h>
 
 #include "core/base/arena.h"
+#include "core/base/cores.h"
 #include "core/base/spin.h"
 
 enum {
@@ -21,6 +22,8 @@ enum {
   LOOKS_PER_YIELD = 32,
   // Threads take tiles in batches of about this length.
   BATCH_NS = 4000,
+  // A thread changes its core at most this often.
+  MOVE_INTERVAL_NS = 2000000,
 };
 
 // A share of a kernel's tiles. Each thread begins with its own, so it tends to meet the same data in the next kernel.
@@ -36,7 +39,7 @@ struct td_tile_progress {
 };
 
 // A kernel that others may join. Its fields stand still while it is open or has helpers.
-enum { OFFER_OPEN = 1, OFFER_HELPER = 2 };
+enum { OFFER_OPEN = 1, OFFER_HELPER = 2, NO_CORE = -1 };
 typedef struct offer {
   _Alignas(CACHE_LINE_BYTES) atomic_uint state;
   td_tiles tiles;
@@ -48,7 +51,10 @@ typedef struct worker {
   td_thread thread;
   td_threads *pool;
   pthread_t id;
-  int64_t unyielded_ns, charged_time;
+  sem_t wakeup;
+  atomic_bool is_asleep;  // And no wakeup has been posted.
+  int64_t unyielded_ns, charged_time, next_move_time;
+  atomic_int core;  // On which it last had tiles to do, or NO_CORE if it has slept since.
   bool is_contended;  // Other tasks waited when its turn began.
   offer offer;
 } worker;
@@ -59,16 +65,17 @@ struct td_threads {
   td_allotment *allotment;
   pthread_mutex_t mutex;
   td_fair_queue tasks;
-  sem_t wakeups;
   // Read by every task at every step, and seldom written.
   _Alignas(CACHE_LINE_BYTES) atomic_size_t waiting_tasks;
   atomic_size_t running_tasks;
   _Atomic(worker *) *owners;  // Of the running tasks.
   atomic_bool is_stopping;
+  atomic_bool has_caller;  // The last task went to the caller, which stands in for the last worker.
   _Alignas(CACHE_LINE_BYTES) atomic_size_t offers_made;
+  _Atomic(worker *) last_owner;  // Of an offer.
   _Alignas(CACHE_LINE_BYTES) atomic_size_t spinners;
-  atomic_size_t sleepers;  // Those for whom no wakeup has been posted.
-  atomic_size_t no_tasks;
+  atomic_size_t sleepers;
+  atomic_size_t no_tasks, one_task;
   td_allotment all_threads;
   worker caller;
   worker workers[];
@@ -86,19 +93,58 @@ static bool look_again(td_spin *spin, unsigned looks) {
   return looks % LOOKS_PER_YIELD || td_spin_on(spin);
 }
 
-static bool claim_sleeper(td_threads *pool) {
-  size_t sleepers = atomic_load(&pool->sleepers);
-  while (sleepers && !atomic_compare_exchange_weak(&pool->sleepers, &sleepers, sleepers - 1)) {
-  }
-  return sleepers != 0;
+static bool is_replaced(const worker *self) {
+  return self->thread.index == self->pool->count - 1 && self->pool->has_caller;
 }
 
-// Sees to it that `count` threads are looking for work, if so many are idle.
-static void rouse(td_threads *pool, size_t count) {
-  if (!atomic_load(&pool->sleepers)) return;
-  for (size_t awake = atomic_load(&pool->spinners); awake < count && claim_sleeper(pool); awake++) {
-    sem_post(&pool->wakeups);
+static bool claim_sleeper(worker *sleeper) {
+  if (!sleeper->is_asleep || !atomic_exchange(&sleeper->is_asleep, false)) return false;
+  sleeper->pool->sleepers--;
+  return true;
+}
+
+// The first workers are the likeliest to be allotted, and to have warm caches.
+static bool wake(td_threads *pool, size_t count) {
+  size_t wanted = count;
+  for (worker *next = pool->workers; count && pool->sleepers && next < pool->workers + pool->count; next++) {
+    if (is_replaced(next) || !claim_sleeper(next)) continue;
+    sem_post(&next->wakeup);
+    count--;
   }
+  return count < wanted;
+}
+
+// Sees to it that `count` threads are looking for work, if so many are idle. True if it woke any.
+static bool rouse(td_threads *pool, size_t count) {
+  size_t awake = pool->spinners;
+  return awake < count && wake(pool, count - awake);
+}
+
+// ---- Cores ----
+
+static int note_core(worker *self) {
+  int core = sched_getcpu();
+  if (self->core != core) self->core = core;
+  return core;
+}
+
+// A helper that finds itself beside the owner or an earlier helper goes to a core that has none.
+static void step_aside(worker *self) {
+  td_threads *pool = self->pool;
+  const worker *owner = pool->last_owner;
+  int core = note_core(self);
+  bool is_shared = owner && owner != self && owner->core == core;
+  for (const worker *other = pool->workers; other < self && !is_shared; other++) {
+    is_shared = other != owner && owner != self && other->core == core;
+  }
+  if (!is_shared || td_now_ns() < self->next_move_time) return;
+  self->next_move_time = td_now_ns() + MOVE_INTERVAL_NS;
+  cpu_set_t taken;
+  CPU_ZERO(&taken);
+  for (size_t i = 0; i < pool->count; i++) CPU_SET(pool->workers[i].core, &taken);
+  if (owner) CPU_SET(owner->core, &taken);
+  td_leave_cores(&taken);
+  note_core(self);
 }
 
 // ---- Tiles ----
@@ -175,8 +221,11 @@ static bool run_pass(worker *self, const td_tiles *tiles, void *const *slices, t
   kernel->progress = progress;
   if (progress->share_count > 1) {
     atomic_store_explicit(&kernel->state, OFFER_OPEN, memory_order_release);
+    note_core(self);
+    atomic_store_explicit(&self->pool->last_owner, self, memory_order_relaxed);
     atomic_fetch_add(&self->pool->offers_made, 1);
-    rouse(self->pool, progress->share_count - 1);
+    // One that wakes on this core must run before it can step aside.
+    if (rouse(self->pool, progress->share_count - 1)) sched_yield();
   }
   bool is_done = take_tiles(self, kernel, cancelled);
   atomic_fetch_and(&kernel->state, ~(unsigned)OFFER_OPEN);
@@ -223,12 +272,9 @@ void td_threads_submit(td_threads *threads, td_task *task) {
   td_fair_add(&threads->tasks, &task->rival);
   size_t waiting = ++threads->waiting_tasks;
   pthread_mutex_unlock(&threads->mutex);
+  if (threads->has_caller) threads->has_caller = false;
   want(threads, 0);
   rouse(threads, waiting);
-}
-
-td_thread *td_threads_caller(td_threads *threads) {
-  return &threads->caller.thread;
 }
 
 // Time that no other task wanted is free.
@@ -291,8 +337,36 @@ static bool take_turn(worker *self) {
   return true;
 }
 
-static bool has_news(td_threads *pool, size_t offers_seen) {
-  return pool->waiting_tasks || pool->offers_made != offers_seen || pool->is_stopping;
+td_thread *td_threads_caller(td_threads *threads) {
+  threads->caller.thread.waiting_tasks = &threads->no_tasks;
+  return &threads->caller.thread;
+}
+
+// Only the caller submits tasks, so none can begin meanwhile.
+void td_threads_begin_here(td_threads *threads, td_task *task) {
+  worker *self = &threads->caller;
+  pthread_mutex_lock(&threads->mutex);
+  bool is_idle = !threads->running_tasks && !threads->waiting_tasks && threads->allotment->threads >= threads->count;
+  if (is_idle) {
+    threads->owners[0] = self;
+    threads->running_tasks = 1;
+  }
+  pthread_mutex_unlock(&threads->mutex);
+  bool is_unfinished = true;
+  if (is_idle) {
+    if (!threads->has_caller) threads->has_caller = true;
+    self->thread.waiting_tasks = &threads->one_task;
+    self->thread.turn_end = td_now_ns() + TD_CALLER_TURN_NS;
+    self->thread.unclocked_ns = 0;
+    is_unfinished = task->take_turn(task, &self->thread);
+    end_turn(self, NULL);
+  }
+  if (is_unfinished) td_threads_submit(threads, task);
+}
+
+static bool has_news(const worker *self, size_t offers_seen) {
+  const td_threads *pool = self->pool;
+  return pool->waiting_tasks || (pool->offers_made != offers_seen && !is_replaced(self)) || pool->is_stopping;
 }
 
 // Whoever makes news looks at the counts afterwards, and this looks for news after it changes them.
@@ -300,12 +374,14 @@ static void wait_for_news(worker *self, size_t offers_seen) {
   td_threads *pool = self->pool;
   pool->spinners++;
   td_spin spin = {TD_SPIN_NS}, helper_spin = {HELPER_SPIN_NS};
-  for (unsigned looks = 1; !has_news(pool, offers_seen) && td_thread_is_allotted(&self->thread); looks++) {
-    if (look_again(pool->running_tasks ? &helper_spin : &spin, looks)) continue;
+  for (unsigned looks = 1; !has_news(self, offers_seen) && td_thread_is_allotted(&self->thread); looks++) {
+    if (!is_replaced(self) && look_again(pool->running_tasks ? &helper_spin : &spin, looks)) continue;
+    self->core = NO_CORE;
     pool->sleepers++;
+    self->is_asleep = true;
     pool->spinners--;
-    if (has_news(pool, offers_seen) && claim_sleeper(pool)) return;
-    while (sem_wait(&pool->wakeups) != 0) {
+    if (has_news(self, offers_seen) && claim_sleeper(self)) return;
+    while (sem_wait(&self->wakeup) != 0) {
     }
     return;
   }
@@ -315,19 +391,23 @@ static void wait_for_news(worker *self, size_t offers_seen) {
 // It may have been counted on for some work, so it wakes another in its place.
 static void wait_for_allotment(worker *self) {
   td_threads *pool = self->pool;
-  if ((pool->waiting_tasks || pool->running_tasks) && claim_sleeper(pool)) sem_post(&pool->wakeups);
+  self->core = NO_CORE;
+  if (pool->waiting_tasks || pool->running_tasks) wake(pool, 1);
   while (!td_thread_is_allotted(&self->thread)) td_allotment_await(pool->allotment, self->thread.index, NULL);
 }
 
 static void *work(void *context) {
   worker *self = context;
   td_threads *pool = self->pool;
-  while (!pool->is_stopping) {
-    size_t offers_seen = pool->offers_made;
+  for (size_t offers_seen = 0; !pool->is_stopping;) {
+    size_t offers_before = offers_seen;
+    offers_seen = pool->offers_made;
     if (!td_thread_is_allotted(&self->thread)) {
       wait_for_allotment(self);
-    } else if (!take_turn(self) && help(self)) {
-      wait_for_news(self, offers_seen);
+    } else if (!take_turn(self)) {
+      bool may_help = !is_replaced(self);
+      if (may_help && offers_seen != offers_before) step_aside(self);
+      if (!may_help || help(self)) wait_for_news(self, offers_seen);
     }
   }
   return NULL;
@@ -353,21 +433,23 @@ td_status td_threads_create(size_t count, size_t scratch_bytes, td_allotment *al
   memset(pool, 0, bytes);
   pool->count = count;
   pthread_mutex_init(&pool->mutex, NULL);
-  sem_init(&pool->wakeups, 0, 0);
+  pool->one_task = 1;
   pool->all_threads.threads = (uint32_t)count;
   pool->allotment = allotment ? allotment : &pool->all_threads;
   pool->caller.pool = pool;
   pool->caller.thread =
-      (td_thread){aligned_alloc(CACHE_LINE_BYTES, scratch_bytes), &pool->no_tasks, &pool->all_threads};
+      (td_thread){aligned_alloc(CACHE_LINE_BYTES, scratch_bytes), NULL, &pool->all_threads, (uint32_t)count - 1};
   pool->owners = calloc(count, sizeof *pool->owners);
   if (!pool->caller.thread.scratch || !pool->owners) {
     td_threads_destroy(pool);
     return td_out_of_memory();
   }
+  for (size_t i = 0; i < count; i++) pool->workers[i].core = NO_CORE;
   for (; pool->started < count; pool->started++) {
     worker *self = &pool->workers[pool->started];
     self->thread = (td_thread){NULL, &pool->waiting_tasks, pool->allotment, (uint32_t)pool->started};
     self->pool = pool;
+    sem_init(&self->wakeup, 0, 0);
     td_status status = start_worker(self, scratch_bytes);
     if (status) {
       td_threads_destroy(pool);
@@ -381,12 +463,11 @@ td_status td_threads_create(size_t count, size_t scratch_bytes, td_allotment *al
 void td_threads_destroy(td_threads *threads) {
   threads->is_stopping = true;
   td_allotment_set(threads->allotment, (uint32_t)threads->count);
-  for (size_t i = 0; i < threads->started; i++) sem_post(&threads->wakeups);
+  for (size_t i = 0; i < threads->started; i++) sem_post(&threads->workers[i].wakeup);
   for (size_t i = 0; i < threads->started; i++) pthread_join(threads->workers[i].id, NULL);
   for (size_t i = 0; i < threads->count; i++) free(threads->workers[i].thread.scratch);
   free(threads->caller.thread.scratch);
   free((void *)threads->owners);
-  sem_destroy(&threads->wakeups);
   pthread_mutex_destroy(&threads->mutex);
   free(threads);
 }

@@ -33,6 +33,10 @@ void td_thread_charge(td_thread *thread, td_task *task);
 
 // Stands for the one thread that submits tasks, should it do a brief one itself. Its turn is never over.
 td_thread *td_threads_caller(td_threads *threads);
+// As td_threads_submit, but if the threads are idle and all allotted, the caller first takes a turn of
+// TD_CALLER_TURN_NS in the place of one. That saves a short task the way to another thread and back.
+void td_threads_begin_here(td_threads *threads, td_task *task);
+enum { TD_CALLER_TURN_NS = 300000 };
 
 bool td_thread_check_clock(td_thread *thread);
 

@@ -1,12 +1,18 @@
 #include "server/base/loop.h"
 
+#include "core/base/cores.h"
 #include "core/base/spin.h"
 
 enum {
   // If offering the core to others costs more than the first, they are using it. A thread that sleeps then gets it back
-  // sooner than one that polls, so polling is off for the second.
+  // sooner than one that polls, so polling is off for a while. That doubles if it happens again at once.
   CROWDED_YIELD_NS = 500000,
-  CROWDED_NS = 100000000,
+  LEAST_CROWDED_NS = 1000000,
+  MOST_CROWDED_NS = 128000000,
+  AT_ONCE_NS = 5000000,
+  // After so many offers in a row that were taken, most likely by a client, the loop tries another core.
+  SHARED_YIELDS = 16,
+  MOVE_INTERVAL_NS = 5000000,
   REST_MS = 2000,
 };
 
@@ -33,6 +39,25 @@ static void on_rest_timer(uv_timer_t *timer) {
   loop->has_worked_since_rest = false;
 }
 
+static void note_crowding(td_loop *loop, uint64_t since) {
+  bool is_lasting = since < loop->crowded_until + AT_ONCE_NS;
+  loop->crowded_ns = is_lasting ? TD_MIN(2 * loop->crowded_ns, MOST_CROWDED_NS) : LEAST_CROWDED_NS;
+  loop->crowded_until = uv_hrtime() + loop->crowded_ns;
+}
+
+static void offer_core(td_loop *loop, uint64_t now) {
+  sched_yield();
+  int64_t ns = (int64_t)(uv_hrtime() - now);
+  if (ns > CROWDED_YIELD_NS) note_crowding(loop, now);
+  loop->taken_yields = td_was_yield_taken(&loop->quickest_yield_ns, ns) ? loop->taken_yields + 1 : 0;
+  if (loop->taken_yields < SHARED_YIELDS || ns > TD_SPIN_NS || now < loop->next_move_time) return;
+  loop->next_move_time = now + MOVE_INTERVAL_NS;
+  cpu_set_t own;
+  CPU_ZERO(&own);
+  CPU_SET(sched_getcpu(), &own);
+  td_leave_cores(&own);
+}
+
 static void before_wait(uv_prepare_t *handle) {
   td_loop *loop = TD_CONTAINER(handle, td_loop, before_wait);
   if (loop->is_asleep) loop->is_asleep = false;
@@ -54,10 +79,7 @@ static void before_wait(uv_prepare_t *handle) {
     }
   }
   // Polling takes only the time that compute threads and clients leave over.
-  if (!has_worked && now >= loop->crowded_until) {
-    sched_yield();
-    if (uv_hrtime() - now > CROWDED_YIELD_NS) loop->crowded_until = now + CROWDED_NS;
-  }
+  if (!has_worked && now >= loop->crowded_until) offer_core(loop, now);
   uv_idle_start(&loop->poller, keep_polling);
 }
 

@@ -19,7 +19,8 @@ typedef struct td_loop {
   uv_idle_t poller;
   uv_async_t waker;
   uv_timer_t rest_timer;
-  uint64_t poll_until, crowded_until;
+  uint64_t poll_until, crowded_until, crowded_ns, next_move_time, taken_yields;
+  int64_t quickest_yield_ns;
   bool has_worked_since_rest;
   atomic_bool is_asleep;
 } td_loop;
