@@ -181,7 +181,9 @@ def compare(names: list[str], rounds: int, seconds: float) -> None:
         for name in names:
             first, *pairs = [(ours(name), theirs(name)) for _ in range(1 + rounds)]
             us = [statistics.median(column) * 1e6 for column in zip(*pairs)]
-            print(f"{name:26}{us[0]:12.1f}{us[1]:12.1f}{us[0] / us[1]:7.2f}{first[0] * 1e3:19.1f}{first[1] * 1e3:12.1f}")
+            print(
+                f"{name:26}{us[0]:12.1f}{us[1]:12.1f}{us[0] / us[1]:7.2f}{first[0] * 1e3:19.1f}{first[1] * 1e3:12.1f}"
+            )
 
 
 def main() -> None:

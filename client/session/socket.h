@@ -11,7 +11,8 @@
 
 // Makes a connected socket. A unix socket that another user may have planted is refused.
 TD_MUST_USE td_status td_dial(const char *address, td_socket_kind kind, double seconds, int *socket);
-// It does not wait: `*got` is 0 if nothing has come. What the server passes goes to `ring` or `mailbox`, which may both be NULL.
+// It does not wait: `*got` is 0 if nothing has come. What the server passes goes to `ring` or `mailbox`, which may both
+// be NULL.
 TD_MUST_USE td_status td_socket_read(int socket, td_ring *ring, td_mailbox *mailbox, struct iovec place, size_t *got);
 TD_MUST_USE td_status td_server_lost(const char *how);
 

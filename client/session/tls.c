@@ -111,7 +111,8 @@ td_status td_session_tls_read(td_session_tls *tls, struct iovec place, size_t *g
   for (;;) {
     TD_TRY(td_tls_read(tls->ssl, place.iov_base, place.iov_len, got));
     size_t bytes = 0;
-    if (!*got) TD_TRY(td_socket_read(tls->socket, NULL, NULL, (struct iovec){tls->incoming, sizeof tls->incoming}, &bytes));
+    if (!*got)
+      TD_TRY(td_socket_read(tls->socket, NULL, NULL, (struct iovec){tls->incoming, sizeof tls->incoming}, &bytes));
     if (!bytes) return NULL;
     TD_TRY(td_tls_take_in(tls->ssl, (td_bytes){tls->incoming, bytes}));
   }

@@ -47,7 +47,8 @@ static bool poll_for_answer(td_session *session) {
     readable = is_readable(session);
   }
   if (is_shared) polling->sleeps_left = polling->next_sleeps / 2;
-  polling->next_sleeps = is_shared ? TD_MIN(2 * polling->next_sleeps + 1, 2 * MOST_SLEEPS) : polling->next_sleeps * 7 / 8;
+  polling->next_sleeps =
+      is_shared ? TD_MIN(2 * polling->next_sleeps + 1, 2 * MOST_SLEEPS) : polling->next_sleeps * 7 / 8;
   return readable;
 }
 

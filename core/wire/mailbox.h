@@ -1,8 +1,9 @@
 // Shared memory that carries a unix socket's bytes while their receiver is awake, and so saves both ends a system call.
 //
 // There is a box for each direction. A sender puts bytes in its box only if that is open, and if the receiver has read
-// all that was sent through the socket. Anything else goes through the socket. So what lies in a box always comes before
-// what is unread in the socket, and the two make one stream. A receiver closes its box before it sleeps on the socket.
+// all that was sent through the socket. Anything else goes through the socket. So what lies in a box always comes
+// before what is unread in the socket, and the two make one stream. A receiver closes its box before it sleeps on the
+// socket.
 #pragma once
 
 #include <stdatomic.h>

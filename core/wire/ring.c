@@ -24,7 +24,8 @@ bool td_ring_create(td_ring *ring, uint8_t slots, int passed[2]) {
 
 void td_ring_accept(td_ring *ring, const int passed[2]) {
   size_t slots = (size_t)lseek(passed[0], 0, SEEK_END) / td_ring_bytes(1);
-  char *mapped = slots >= TD_RING_SLOTS && slots <= TD_RING_MOST_SLOTS ? td_sealed_map(passed[0], td_ring_bytes(slots)) : NULL;
+  char *mapped =
+      slots >= TD_RING_SLOTS && slots <= TD_RING_MOST_SLOTS ? td_sealed_map(passed[0], td_ring_bytes(slots)) : NULL;
   close(passed[0]);
   if (!mapped) {
     close(passed[1]);

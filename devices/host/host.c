@@ -232,13 +232,19 @@ static void close_stream(td_stream *stream) {
   free(stream);
 }
 
-// The caller serves all clients, so it takes a short run only from one that is alone, and has heard of its last.
+// The stream has work and no thread. The caller serves all clients, so it takes a short run only from one that is alone
+// and has heard of its last.
 static void set_going(td_stream *stream) {
-  const td_host_device *host = stream->device;
-  td_run_length length = host->engine->length ? host->engine->length(stream->current->program) : TD_RUN_LONG;
-  if (!stream->transfer && (stream->current->is_cancelled || length == TD_RUN_BRIEF)) {
+  td_host_device *host = stream->device;
+  const td_run *run = stream->current;
+  bool is_alone = host->last_stream == stream && !host->completions->newest;
+  host->last_stream = stream;
+  td_run_length length = TD_RUN_LONG;
+  if (!stream->queued && run->is_cancelled) length = TD_RUN_BRIEF;
+  if (!stream->queued && !run->is_cancelled && host->engine->length) length = host->engine->length(run->program);
+  if (length == TD_RUN_BRIEF) {
     take_stream_turn(&stream->task, td_threads_caller(host->threads));
-  } else if (length == TD_RUN_SHORT && host->last_stream == stream && !host->completions->newest) {
+  } else if (length == TD_RUN_SHORT && is_alone) {
     td_threads_begin_here(host->threads, &stream->task);
   } else {
     td_threads_submit(host->threads, &stream->task);
@@ -255,7 +261,6 @@ static void submit_run(td_stream *stream, td_run *run) {
   }
   pthread_mutex_unlock(&stream->mutex);
   if (was_idle) set_going(stream);
-  stream->device->last_stream = stream;
 }
 
 static void cancel_run(td_stream *stream, td_run *run) {
@@ -266,7 +271,6 @@ static void cancel_run(td_stream *stream, td_run *run) {
 static void resume_run(td_stream *stream, td_feed_transfer *transfer) {
   stream->transfer = transfer;
   set_going(stream);
-  stream->device->last_stream = stream;
 }
 
 // ---- The device ----

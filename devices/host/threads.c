@@ -54,7 +54,7 @@ typedef struct worker {
   sem_t wakeup;
   atomic_bool is_asleep;  // And no wakeup has been posted.
   int64_t unyielded_ns, charged_time, next_move_time;
-  atomic_int core;  // On which it last had tiles to do, or NO_CORE if it has slept since.
+  atomic_int core;    // On which it last had tiles to do, or NO_CORE if it has slept since.
   bool is_contended;  // Other tasks waited when its turn began.
   offer offer;
 } worker;

@@ -94,7 +94,8 @@ void td_connection_send_error(td_connection *connection, uint64_t id, td_status 
 // Sends a payload that lies in the ring.
 void td_connection_send_slot(td_connection *connection, uint64_t id, uint8_t slot, size_t bytes);
 // Sends a frame at once, with one or two descriptors. Nothing may be queued. False if the socket does not take it now.
-bool td_connection_pass(td_connection *connection, const ProtobufCMessage *message, const int *descriptors, size_t count);
+bool td_connection_pass(td_connection *connection, const ProtobufCMessage *message, const int *descriptors,
+                        size_t count);
 size_t td_connection_queued_bytes(const td_connection *connection);
 // While it is held, nothing is read beyond what has been already.
 void td_connection_hold(td_connection *connection, bool is_held);

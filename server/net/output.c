@@ -164,7 +164,8 @@ void td_connection_send_slot(td_connection *connection, uint64_t id, uint8_t slo
   send_frame(connection, (td_frame){0, (uint32_t)bytes, id, slot}, NULL, (td_bytes){0});
 }
 
-bool td_connection_pass(td_connection *connection, const ProtobufCMessage *message, const int *descriptors, size_t count) {
+bool td_connection_pass(td_connection *connection, const ProtobufCMessage *message, const int *descriptors,
+                        size_t count) {
   td_byte_buffer *output = &connection->output;
   queue_frame(connection, (td_frame){0}, message, (td_bytes){0});
   _Alignas(struct cmsghdr) char control[CMSG_SPACE(sizeof(int[2]))] = {0};

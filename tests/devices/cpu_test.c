@@ -233,6 +233,39 @@ START_TEST(endless_runs_give_way_and_can_be_cancelled) {
   for (size_t i = 0; i < TD_COUNT(endless); i++) cancel(endless[i]);
 }
 
+// Gives whether the run had ended when the call came back.
+static bool run_again(job *self) {
+  ASSERT_OK(await(&self->run.command));
+  self->run.command.done = mark_done;
+  device->calls->run(self->stream, &self->run);
+  return completions.newest != NULL;
+}
+
+START_TEST(a_short_run_that_is_repeated_loses_no_tile) {
+  open_device(thread_counts[_i]);
+  Td__Executable *executable = new_executable(1, 12);
+  add_slice(STEP(executable, KERNEL, add_kernel(executable, "visit", 12, 20000)), RESULT, 0, 0, 48);
+  job *self = start(executable, NULL);
+  ASSERT_OK(await(&self->run.command));
+  device->calls->write(device, self->result, 0, (td_bytes){(int32_t[12]){0}, 48});
+  for (int i = 0; i < 500; i++) run_again(self);
+  expect_visits(self, 500);
+}
+
+START_TEST(a_run_that_was_short_does_not_hold_its_caller) {
+  open_device(thread_counts[_i]);
+  Td__Executable *executable = new_executable(1, 1);
+  Td__Step *branch = STEP(executable, BRANCH, 0);
+  add_slice(branch, ARGUMENT, 0, 0, 1);
+  set_targets(branch, TD_INTS(0, 1));
+  job *self = start(executable, NULL);
+  for (int i = 0; i < 20; i++) run_again(self);
+  ASSERT_OK(await(&self->run.command));
+  device->calls->write(device, self->argument, 0, (td_bytes){"\1", 1});
+  ck_assert(!run_again(self));
+  cancel(self);
+}
+
 START_TEST(runs_of_a_stream_keep_their_order) {
   open_device(2);
   job *first = start(new_endless(false), NULL);
@@ -322,6 +355,8 @@ Suite *td_test_suite(void) {
   tcase_add_loop_test(tests, interrupted_kernels_lose_no_tile, 0, TD_COUNT(thread_counts));
   tcase_add_loop_test(tests, endless_runs_give_way_and_can_be_cancelled, 0, TD_COUNT(thread_counts));
   tcase_add_test(tests, runs_of_a_stream_keep_their_order);
+  tcase_add_loop_test(tests, a_short_run_that_is_repeated_loses_no_tile, 0, TD_COUNT(thread_counts));
+  tcase_add_loop_test(tests, a_run_that_was_short_does_not_hold_its_caller, 0, TD_COUNT(thread_counts));
   tcase_add_test(tests, a_run_at_a_feed_holds_no_thread);
   tcase_add_loop_test(tests, a_plan_that_would_stray_is_refused, 0, 10);
   suite_add_tcase(suite, tests);

@@ -51,6 +51,35 @@ def test_operands_and_results_may_be_many_large_or_empty(device: int) -> None:
     assert np.array_equal(large, arrays[0].T)
 
 
+def test_a_callback_may_keep_its_operands_which_are_arrays_on_the_cpu() -> None:
+    kept: list[Array] = []
+
+    def step(_: Any, x: Array) -> Array:
+        jax.debug.callback(lambda y: kept.extend((y, jnp.ones(1))), x)
+        return x + 1
+
+    jax.jit(lambda x: lax.fori_loop(0, 20, step, x))(jnp.zeros(100_000))
+    jax.effects_barrier()
+    assert {array.device.platform for array in kept} == {"cpu"}
+    assert [np.unique(array).tolist() for array in kept[::2]] == [[turn] for turn in range(20)]
+
+
+def test_other_threads_get_answers_while_a_callback_is_busy() -> None:
+    began, may_end = threading.Event(), threading.Event()
+    other = jax.device_put(np.arange(1 << 20), jax.devices()[1])
+
+    def hold(x: Any) -> Any:
+        began.set()
+        assert may_end.wait(60)
+        return x
+
+    held = jax.jit(lambda x: jax.pure_callback(hold, x, x))(jnp.float32(3))
+    assert began.wait(60)
+    assert np.asarray(other)[-1] == (1 << 20) - 1
+    may_end.set()
+    assert held == 3
+
+
 def test_queued_runs_each_get_their_own_calls() -> None:
     seen = []
 

@@ -110,6 +110,16 @@ void expect_end(int peer) {
   close(peer);
 }
 
+void peek_descriptors(int peer, int *passed, size_t count) {
+  _Alignas(struct cmsghdr) char control[CMSG_SPACE(sizeof(int[2]))];
+  struct msghdr message = {.msg_iov = &(struct iovec){&(char){0}, 1},
+                           .msg_iovlen = 1,
+                           .msg_control = control,
+                           .msg_controllen = sizeof control};
+  ck_assert(recvmsg(peer, &message, MSG_PEEK) == 1 && CMSG_FIRSTHDR(&message));
+  memcpy(passed, CMSG_DATA(CMSG_FIRSTHDR(&message)), count * sizeof(int));
+}
+
 int greet_with_ring(int passed[2]) {
   int peer = dial();
   Td__Request *hello = NEW_CALL(hello);
@@ -117,13 +127,7 @@ int greet_with_ring(int passed[2]) {
   hello->hello->takes_ring = true;
   ASSERT_OK(call(peer, hello, NO_BYTES, NULL));
   send_request(peer, 2, upload_request(7, TD_SHAPE(TD_S32, 3 << 20)), (td_bytes){"four", 4});
-  _Alignas(struct cmsghdr) char control[CMSG_SPACE(sizeof(int[2]))];
-  struct msghdr message = {.msg_iov = &(struct iovec){&(char){0}, 1},
-                           .msg_iovlen = 1,
-                           .msg_control = control,
-                           .msg_controllen = sizeof control};
-  ck_assert(recvmsg(peer, &message, MSG_PEEK) == 1 && CMSG_FIRSTHDR(&message));
-  memcpy(passed, CMSG_DATA(CMSG_FIRSTHDR(&message)), sizeof(int[2]));
+  peek_descriptors(peer, passed, 2);
   ck_assert_int_eq(next_frame(peer).response->body_case, TD__RESPONSE__BODY_RING);
   return peer;
 }

@@ -36,6 +36,8 @@ TD_MUST_USE td_status call(int peer, const Td__Request *request, td_bytes payloa
 // Passes over what else has come, and closes the socket.
 void expect_end(int peer);
 
+// Those that come with the next byte.
+void peek_descriptors(int peer, int *passed, size_t count);
 // Begins an upload of 12 MiB with the id 2, which makes the server pass the ring.
 int greet_with_ring(int passed[2]);
 // Continues that upload with `count` frames that all name this slot.

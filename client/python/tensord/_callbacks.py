@@ -44,7 +44,9 @@ _thread = _HostThread()
 def _unwrapped(wrapper: Callable[..., Any], avals: Sequence[Any]) -> Callable[..., Any]:
     """Does what one of JAX's wrappers does. Any other function stays as it is."""
     rule = getattr(wrapper, "__qualname__", "").removesuffix(".<locals>._callback")
-    if rule not in _RULES or any(dtypes.issubdtype(a.dtype, dtypes.extended) or a.dtype == dtypes.float0 for a in avals):
+    if rule not in _RULES or any(
+        dtypes.issubdtype(a.dtype, dtypes.extended) or a.dtype == dtypes.float0 for a in avals
+    ):
         return wrapper
     try:
         cpus = jax.local_devices(backend="cpu")[:1]
@@ -89,6 +91,8 @@ def _call(function: Callable[..., Any], avals: Sequence[Any], is_wide: bool, *op
     return tuple(map(_checked, results, avals, range(len(avals))))
 
 
-def adapt(function: Callable[..., Any], operand_avals: Sequence[Any], result_avals: Sequence[Any]) -> Callable[..., Any]:
+def adapt(
+    function: Callable[..., Any], operand_avals: Sequence[Any], result_avals: Sequence[Any]
+) -> Callable[..., Any]:
     """Gives a function from NumPy arrays to checked ones."""
     return partial(_call, _unwrapped(function, operand_avals), result_avals, jax.config.values["jax_enable_x64"])
