@@ -81,7 +81,8 @@ case("eager/split")(lambda: partial(lambda key: jax.random.normal(jax.random.spl
 
 on_array("call/trivial", (100,), jax.jit(lambda x: x + 1))
 on_array("call/medium", (300, 1000), jax.jit(lambda x: x * x))
-on_array("call/read_loss", (64, 64), lambda x, f=jax.jit(lambda x: jnp.tanh(x @ x).sum()): float(f(x)))  # type: ignore[misc]
+loss = jax.jit(lambda x: jnp.tanh(x @ x).sum())
+on_array("call/read_loss", (64, 64), lambda x: float(loss(x)))
 case("call/numpy_argument")(lambda: partial(jax.jit(lambda x: x + 1), numbers(100)))
 case("call/scalar_arguments")(lambda: partial(jax.jit(lambda a, b, c: a * b + c), 1.5, 2, 0.5))
 

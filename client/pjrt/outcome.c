@@ -5,16 +5,13 @@
 #include <utlist.h>
 
 #include "client/pjrt/interrupt.h"
-#include "client/pjrt/package.h"
 #include "client/session/call.h"
 #include "client/session/threads.h"
 
 // While nobody waits, answers are read this seldom, so that a stream of small runs does not wake a thread for each.
 static const double nap_seconds = 2e-3;
 
-// Until then, this thread reads the answers that it listens for. Waking the follower and being woken by it would cost
-// more than a small run.
-static _Thread_local double reads_until;
+_Thread_local double pjrt_reads_until;
 
 pjrt_outcome *pjrt_outcome_new(pjrt_client *client) {
   pjrt_outcome *outcome = malloc(sizeof *outcome);
@@ -157,10 +154,6 @@ void pjrt_await_room(pjrt_client *client) {
   }
 }
 
-void td_pjrt_expect_wait(int microseconds) {
-  reads_until = microseconds ? td_monotonic_seconds() + microseconds * 1e-6 : 0;
-}
-
 static void read_answer(pjrt_outcome *outcome, double seconds) {
   if (seconds > 0 && outcome->future && td_future_is_ready(outcome->future, seconds)) {
     pjrt_finish_answered(outcome->client);
@@ -169,7 +162,8 @@ static void read_answer(pjrt_outcome *outcome, double seconds) {
 
 void pjrt_outcome_listen(pjrt_outcome *outcome, pjrt_listener *listener, bool is_urgent) {
   // A host thread reads while it serves a run, and is not to be kept waiting by another reader.
-  if (is_urgent && reads_until && !outcome->client->hosted) read_answer(outcome, reads_until - td_monotonic_seconds());
+  if (is_urgent && pjrt_reads_until && !outcome->client->hosted)
+    read_answer(outcome, pjrt_reads_until - td_monotonic_seconds());
   pthread_mutex_lock(&outcome->client->lock);
   bool is_ready = outcome->is_ready;
   if (!is_ready) LL_PREPEND(outcome->listeners, listener);

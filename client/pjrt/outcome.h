@@ -37,6 +37,10 @@ typedef struct pjrt_outcome {
   struct pjrt_outcome *prev, *next;
 } pjrt_outcome;
 
+// Until then, this thread reads the answers that it listens for. Waking the follower and being woken by it would cost
+// more than a small run.
+extern _Thread_local double pjrt_reads_until;
+
 // NULL without memory.
 pjrt_outcome *pjrt_outcome_new(pjrt_client *client);
 // Makes it end with its `future`, which the caller has set.

@@ -6,6 +6,7 @@
 #include "client/pjrt/calls.h"
 #include "client/pjrt/interrupt.h"
 #include "client/session/strings.h"
+#include "client/session/threads.h"
 
 // The package holds JAX's backend while it calls, so the client lasts.
 static td_status find_client(pjrt_client **client) {
@@ -139,4 +140,8 @@ td_status td_pjrt_set_client_name(const char *name) {
   pjrt_client *client = NULL;
   TD_TRY(find_client(&client));
   return td_set_client_name(client->session, name);
+}
+
+void td_pjrt_expect_wait(int microseconds) {
+  pjrt_reads_until = microseconds ? td_monotonic_seconds() + microseconds * 1e-6 : 0;
 }

@@ -256,7 +256,7 @@ START_TEST(a_run_that_was_short_does_not_hold_its_caller) {
   open_device(thread_counts[_i]);
   Td__Executable *executable = new_executable(1, 1);
   Td__Step *branch = STEP(executable, BRANCH, 0);
-  add_slice(branch, ARGUMENT, 0, 0, 1);
+  add_slice(branch, PARAMETER, 0, 0, 1);
   set_targets(branch, TD_INTS(0, 1));
   job *self = start(executable, NULL);
   for (int i = 0; i < 20; i++) run_again(self);

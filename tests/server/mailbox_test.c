@@ -1,6 +1,7 @@
 // The mailbox in shared memory.
 #include <pthread.h>
 #include <stdlib.h>
+#include <sys/socket.h>
 #include <unistd.h>
 
 #include "client/session/session.h"
@@ -72,7 +73,7 @@ START_TEST(wrong_counts_end_only_that_connection) {
   td_mailbox mailbox = {0};
   int peer = greet_with_mailbox(&mailbox);
   *(_i ? &mailbox.out->taken : &mailbox.out->state) = UINT64_MAX - 99;
-  send_request(peer, 7, NEW_CALL(unregister), NO_BYTES);
+  send(peer, "", 1, MSG_NOSIGNAL);  // The server may have looked already, and hung up.
   ASSERT_FAILS(receive(peer, 0, NULL), TD_INVALID_ARGUMENT, "malformed frame");
   expect_end(peer);
   td_mailbox_destroy(&mailbox);
