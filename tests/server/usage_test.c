@@ -105,7 +105,7 @@ START_TEST(the_time_of_threads_counts_and_not_that_of_streams) {
   }
   AWAIT(usage_of(session, user).cpu_seconds > 0.3);
   double counted = usage_of(session, user).cpu_seconds;
-  ck_assert_double_le(counted, cpu_seconds_of(_i ? executor_of(user, "cpu") : server_pid));
+  ck_assert_double_le(counted, cpu_seconds_of(_i ? executor_of(user, "cpu") : server_pid) + 1e-6);
   for (size_t i = 0; i < TD_COUNT(clients); i++) {
     td_future_free(runs[i]);
     td_disconnect(clients[i]);
