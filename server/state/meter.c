@@ -54,7 +54,8 @@ static bool read_time(const td_service *service, td_user *user, int64_t servers_
 }
 
 bool td_meters_read(td_service *service, double seconds) {
-  int64_t cpu_ns = td_cpu_time_ns(CLOCK_PROCESS_CPUTIME_ID) - td_cpu_time_ns(CLOCK_THREAD_CPUTIME_ID);
+  // The loop counts too, since it does the short runs.
+  int64_t cpu_ns = td_cpu_time_ns(CLOCK_PROCESS_CPUTIME_ID);
   bool is_running = false;
   for (td_user *user = service->users; user; user = user->hh.next) {
     for (size_t on_gpus = 0; on_gpus < TD_COUNT(user->last_held); on_gpus++) {

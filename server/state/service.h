@@ -33,7 +33,7 @@ typedef struct td_service {
   td_tokens tokens;
   td_config config;
   struct td_ledger *ledger;
-  int64_t metered_cpu_ns;  // Of the threads other than the loop's.
+  int64_t metered_cpu_ns;  // Of this process.
   uint64_t id;             // As DeviceList.server_id.
   uint64_t start_time;
   td_counters counters;

@@ -113,6 +113,19 @@ START_TEST(the_time_of_threads_counts_and_not_that_of_streams) {
 }
 END_TEST
 
+// The event loop does them itself.
+START_TEST(brief_runs_count_too) {
+  start_team_server(NULL);
+  const char *user = td_arena_printf(&arena, "%s", getpwuid(geteuid())->pw_name);
+  td_handle program = compile(session, CPU, scale_program(4, 1, "x")), value = upload_ramp(session, CPU, 4);
+  ASSERT_OK(td_wait(session, program, NULL));
+  double counted = usage_of(session, user).cpu_seconds, used = cpu_seconds_of(server_pid);
+  for (int i = 0; i < 2000; i++) ASSERT_OK(td_execute(session, program, TD_HANDLES(value), NULL, NULL, NULL));
+  used = cpu_seconds_of(server_pid) - used;
+  ck_assert_double_ge(usage_of(session, user).cpu_seconds - counted, used / 2);
+}
+END_TEST
+
 START_TEST(usage_is_saved_when_a_run_does_not_stop) {
   start_team_server(FLAGS("--drain-timeout", "0", "--no-data-dir"));
   td_session *alice = open_as("alice");
@@ -210,6 +223,7 @@ Suite *td_test_suite(void) {
   tcase_add_test(tests, usage_is_counted_for_each_user_and_outlives_restarts);
   tcase_add_test(tests, a_run_counts_while_it_computes_and_memory_while_it_is_held);
   tcase_add_loop_test(tests, the_time_of_threads_counts_and_not_that_of_streams, 0, 2);
+  tcase_add_test(tests, brief_runs_count_too);
   tcase_add_test(tests, usage_is_saved_when_a_run_does_not_stop);
   tcase_add_test(tests, a_period_takes_its_days_and_old_files_go);
   tcase_add_loop_test(tests, a_bad_file_is_named_and_left, 0, TD_COUNT(bad_days));
