@@ -1,7 +1,7 @@
 child_sources = files('child/file_rules.c', 'child/link.c', 'child/parent.c', 'child/sandbox.c')
 device_sources = child_sources + files('device.c', 'plan.c', 'child/child.c',
   'cpu/code_pages.c', 'cpu/cpu.c', 'cpu/loader.c', 'cpu/routines.c',
-  'cpu/library/fft.c', 'cpu/library/routine.c', 'cpu/library/table.c',
+  'cpu/library/fft.c', 'cpu/library/routine.c', 'cpu/routine_table.c',
   'cuda/cuda.c',
   'executor/arrays.c', 'executor/executor.c', 'executor/process.c', 'executor/runs.c',
   'fair/arbiter.c', 'fair/queue.c',
@@ -10,12 +10,14 @@ device_sources = child_sources + files('device.c', 'plan.c', 'child/child.c',
   'remote/buffers.c', 'remote/images.c', 'remote/pinned.c', 'remote/programs.c', 'remote/proxy.c', 'remote/remote.c',
   'remote/streams.c', 'remote/transfers.c')
 subdir('cpu/fft')
+subdir('cpu/algebra')
 device_dependencies = [core, llvm, threads, libraries['libseccomp'], libraries['libuv']]
 
 devices = declare_dependency(
   link_with: static_library('devices', device_sources, link_whole: fft_kernels,
     # Generated code lacks the signature that clang's sanitizer reads before each function.
     c_args: cc.get_supported_arguments('-fno-sanitize=function'), dependencies: device_dependencies),
+  link_args: lapack_hooks,
   dependencies: device_dependencies)
 
 cuda_worker_sources = child_sources + files('device.c', 'plan.c')

@@ -1,9 +1,9 @@
-// Hermitian eigenproblems by Jacobi rotations. A sweep has n rounds, and round s rotates at once every pair of indices
-// whose sum is s modulo n. It always works in 64 bits: an entry goes through many more roundings than in LAPACK.
+// Hermitian eigenproblems by Jacobi rotations. It always works in 64 bits: an entry goes through many more roundings
+// than in LAPACK.
 #include <float.h>
 #include <math.h>
 
-#include "compiler/expand/matrices.h"
+#include "compiler/expand/rotations.h"
 #include "core/hlo/custom_calls.h"
 
 enum { MOST_SWEEPS = 100 };
@@ -16,27 +16,8 @@ enum { GOES_ON, IS_OPEN, OFF, DIAGONAL, BASIS, GIVEN_DIAGONAL, STATE_COUNT };
 // An entry with a smaller square, beside a largest one of about 1, is not rotated away.
 static const double LEAST_SQUARE = DBL_MIN / DBL_EPSILON;
 
-// Entry i along the dimension is entry order[i] of `x`.
-static hlo_value take(td_rewriter *r, hlo_value x, int64_t dimension, hlo_value order) {
-  int64_t *sizes = TD_COPY(r->arena, int64_t, x->shape->dims, COLUMNS + 1);
-  sizes[dimension] = 1;
-  td_ints along = td_ints_copy(r->arena, TD_INTS(dimension));
-  td_ints others = td_ints_copy(r->arena, TD_INTS(0, ROWS + COLUMNS - dimension));
-  const td_attributes *attributes = TD_ATTRIBUTES(r, .slice_sizes = {COLUMNS + 1, sizes},
-                                                  .index_dims = {others, along, along, .index_vector_dim = 1});
-  return td_emit_plain(r, TD_OP_GATHER, attributes, TD_VALUES(x, order));
-}
-
 static hlo_value as_row(td_rewriter *r, hlo_value column) {
   return td_emit_reshape(r, column, TD_INTS(column->shape->dims[0], 1, column->shape->dims[ROWS]));
-}
-
-static hlo_value for_each_row(td_rewriter *r, hlo_value list, hlo_value model) {
-  return td_emit_broadcast(r, list, td_dims_of(model), TD_INTS(ROWS));
-}
-
-static hlo_value compare_number(td_rewriter *r, td_direction direction, hlo_value x, double number) {
-  return td_emit_compare(r, direction, x, td_emit_number(r, x->shape->type, number));
 }
 
 // A column with the entry that joins each row to its partner. Both read the same one, so they agree exactly.
@@ -45,50 +26,35 @@ static hlo_value joining_entries(td_rewriter *r, hlo_value off, hlo_value self, 
   hlo_value row = td_emit_binary(r, TD_OP_MINIMUM, self, partner),
             column = td_emit_binary(r, TD_OP_MAXIMUM, self, partner);
   hlo_value place = td_emit_binary(r, TD_OP_ADD, td_emit_with_number(r, TD_OP_MULTIPLY, row, (double)n), column);
-  hlo_value upper = take(r, td_emit_reshape(r, off, TD_INTS(off->shape->dims[0], n * n, 1)), ROWS, place);
-  hlo_value is_first = for_each_row(r, td_emit_compare(r, TD_DIR_LT, self, partner), upper);
+  hlo_value upper = mat_take(r, td_emit_reshape(r, off, TD_INTS(off->shape->dims[0], n * n, 1)), ROWS, place);
+  hlo_value is_first = mat_for_each_row(r, td_emit_compare(r, TD_DIR_LT, self, partner), upper);
   return td_emit_select(r, is_first, upper, mat_conjugate(r, upper));
-}
-
-static hlo_value mix(td_rewriter *r, hlo_value x, int64_t dimension, hlo_value partner, hlo_value cosine,
-                     hlo_value sine) {
-  hlo_value other =
-      td_emit_binary(r, TD_OP_MULTIPLY, take(r, x, dimension, partner), mat_stretch(r, sine, td_dims_of(x)));
-  return td_emit_binary(r, TD_OP_ADD, mat_by_real(r, TD_OP_MULTIPLY, x, cosine), other);
 }
 
 // An index that is its own partner has a joining entry of 0, so it stays as it is.
 static void rotate(td_rewriter *r, hlo_value round, hlo_value *state, const void *context) {
   (void)context;
   hlo_value off = state[OFF], diagonal = state[DIAGONAL];
-  int64_t n = off->shape->dims[ROWS];
-  hlo_value self = td_emit_iota(r, TD_S64, TD_INTS(n), 0), partner = td_emit_binary(r, TD_OP_SUBTRACT, round, self);
-  partner = td_emit_select(r, compare_number(r, TD_DIR_LT, partner, 0),
-                           td_emit_with_number(r, TD_OP_ADD, partner, (double)n), partner);
+  mat_pairs pairs = mat_pair_up(r, round, off->shape->dims[ROWS]);
+  hlo_value self = pairs.self, partner = pairs.partner;
 
   hlo_value entry = joining_entries(r, off, self, partner), square = mat_squared_size(r, entry);
-  hlo_value half = td_emit_binary(r, TD_OP_SUBTRACT, diagonal, take(r, diagonal, ROWS, partner));
+  hlo_value half = td_emit_binary(r, TD_OP_SUBTRACT, diagonal, mat_take(r, diagonal, ROWS, partner));
   half = td_emit_with_number(r, TD_OP_MULTIPLY, half, 0.5);
-  hlo_value radius = td_emit_unary(r, TD_OP_SQRT, td_emit_binary(r, TD_OP_ADD, mat_squared_size(r, half), square));
-  hlo_value is_first = for_each_row(r, td_emit_compare(r, TD_DIR_LT, self, partner), half);
-  hlo_value rises = td_emit_select(r, mat_is_zero(r, half), is_first, compare_number(r, TD_DIR_GT, half, 0));
-  hlo_value divisor =
-      td_emit_binary(r, TD_OP_ADD, half, td_emit_select(r, rises, radius, td_emit_unary(r, TD_OP_NEGATE, radius)));
-  hlo_value turns = td_emit_binary(r, TD_OP_AND, compare_number(r, TD_DIR_GT, square, LEAST_SQUARE),
+  hlo_value is_first = mat_for_each_row(r, td_emit_compare(r, TD_DIR_LT, self, partner), half);
+  hlo_value turns = td_emit_binary(r, TD_OP_AND, mat_compare(r, TD_DIR_GT, square, LEAST_SQUARE),
                                    mat_stretch(r, state[IS_OPEN], td_dims_of(square)));
-  hlo_value tangent = mat_zero_unless(r, turns, mat_by_real(r, TD_OP_DIVIDE, entry, divisor));
-  hlo_value secant = td_emit_unary(r, TD_OP_SQRT, td_emit_with_number(r, TD_OP_ADD, mat_squared_size(r, tangent), 1));
-  hlo_value cosine = td_emit_binary(r, TD_OP_DIVIDE, td_emit_number(r, TD_F64, 1), secant);
-  hlo_value sine = mat_by_real(r, TD_OP_MULTIPLY, tangent, cosine);
+  mat_rotation rotation = mat_find_rotation(r, entry, half, is_first, turns);
+  hlo_value cosine = rotation.cosine, sine = rotation.sine;
 
-  hlo_value shift = mat_zero_unless(r, turns, td_emit_binary(r, TD_OP_DIVIDE, square, divisor));
+  hlo_value shift = mat_zero_unless(r, turns, td_emit_binary(r, TD_OP_DIVIDE, square, rotation.divisor));
   state[DIAGONAL] = td_emit_binary(r, TD_OP_ADD, diagonal, shift);
-  state[BASIS] = mix(r, state[BASIS], ROWS, partner, cosine, sine);
-  off = mix(r, mix(r, off, ROWS, partner, cosine, sine), COLUMNS, partner, as_row(r, cosine),
-            mat_conjugate(r, as_row(r, sine)));
+  state[BASIS] = mat_rotate(r, state[BASIS], ROWS, partner, cosine, sine);
+  off = mat_rotate(r, mat_rotate(r, off, ROWS, partner, cosine, sine), COLUMNS, partner, as_row(r, cosine),
+                   mat_conjugate(r, as_row(r, sine)));
   hlo_value is_apart =
-      td_emit_binary(r, TD_OP_AND, mat_place_is(r, off, COLUMNS, TD_DIR_NE, for_each_row(r, self, off)),
-                     mat_place_is(r, off, COLUMNS, TD_DIR_NE, for_each_row(r, partner, off)));
+      td_emit_binary(r, TD_OP_AND, mat_place_is(r, off, COLUMNS, TD_DIR_NE, mat_for_each_row(r, self, off)),
+                     mat_place_is(r, off, COLUMNS, TD_DIR_NE, mat_for_each_row(r, partner, off)));
   state[OFF] = mat_zero_unless(r, is_apart, off);
 }
 
@@ -102,7 +68,7 @@ static void test_convergence(td_rewriter *r, hlo_value *state, double tolerance)
   hlo_value unit = mat_by_real(r, TD_OP_MULTIPLY, mat_stretch(r, size, td_dims_of(state[OFF])), as_row(r, size));
   hlo_value weight = td_emit_binary(r, TD_OP_DIVIDE, mat_squared_size(r, state[OFF]), unit);
   weight = mat_total(r, TD_OP_ADD, weight, TD_INTS(ROWS, COLUMNS));
-  state[IS_OPEN] = compare_number(r, TD_DIR_GT, weight, tolerance * tolerance);
+  state[IS_OPEN] = mat_compare(r, TD_DIR_GT, weight, tolerance * tolerance);
   state[GOES_ON] = td_emit_reduce(r, TD_OP_OR, state[IS_OPEN], td_emit_bits(r, TD_PRED, 0), TD_INTS(0, ROWS, COLUMNS));
 }
 
@@ -110,31 +76,6 @@ static void sweep(td_rewriter *r, hlo_value number, hlo_value *state, const void
   (void)number;
   td_emit_loop(r, state[OFF]->shape->dims[ROWS], 1, GIVEN_DIAGONAL, state, rotate, NULL);
   test_convergence(r, state, *(const double *)tolerance);
-}
-
-// The power of two at or below it, but no subnormal one, so that scaling is exact.
-static hlo_value round_to_power(td_rewriter *r, hlo_value x) {
-  hlo_value bits = td_emit_bitcast_convert(r, td_emit_with_number(r, TD_OP_MAXIMUM, x, DBL_MIN), TD_U64);
-  hlo_value exponent = td_emit_binary(r, TD_OP_AND, bits, td_emit_bits(r, TD_U64, ~td_low_bits(DBL_MANT_DIG - 1)));
-  return td_emit_bitcast_convert(r, exponent, TD_F64);
-}
-
-static void sort_by_value(td_rewriter *r, hlo_value *values, hlo_value *vectors) {
-  td_rewriter before = td_rewrite_callee(r, "before");
-  for (size_t i = 0; i < 4; i++) td_emit_scalar_parameter(&before, i < 2 ? TD_F64 : TD_S32);
-  hlo_value *pair = before.computation->parameters.items;
-  before.computation->root = td_emit_compare(&before, TD_DIR_LT, pair[0], pair[1]);
-  const td_attributes *along = TD_ATTRIBUTES(r, .dimensions = td_ints_copy(r->arena, TD_INTS(ROWS)), .is_stable = true);
-  hlo_value places = td_emit_iota(r, TD_S32, td_dims_of(*values), ROWS);
-  hlo_value sorted = td_emit_calling(r, TD_OP_SORT, along, before.computation, TD_VALUES(*values, places));
-  *values = td_emit_element(r, sorted, 0);
-  *vectors = mat_take_rows(r, *vectors, td_emit_element(r, sorted, 1));
-}
-
-static hlo_value nan_unless(td_rewriter *r, hlo_value wanted, hlo_value x) {
-  hlo_value nan = td_emit_number(r, TD_F64, NAN);
-  if (x->shape->type == TD_C128) nan = td_emit_binary(r, TD_OP_COMPLEX, nan, nan);
-  return td_emit_select(r, mat_stretch(r, wanted, td_dims_of(x)), x, nan);
 }
 
 hlo_value td_expand_eigh(td_rewriter *r, td_instruction *instruction) {
@@ -153,7 +94,8 @@ hlo_value td_expand_eigh(td_rewriter *r, td_instruction *instruction) {
                                      mat_total(r, TD_OP_MAXIMUM, td_emit_unary(r, TD_OP_ABS, diagonal), TD_INTS(ROWS)));
   hlo_value is_finite = td_emit_unary(r, TD_OP_IS_FINITE, largest);
   // The scale is a product of two, of which the second is 1 unless the whole matrix is subnormal.
-  hlo_value scale = round_to_power(r, largest), rest = round_to_power(r, mat_by_real(r, TD_OP_DIVIDE, largest, scale));
+  hlo_value scale = mat_round_to_power(r, largest),
+            rest = mat_round_to_power(r, mat_by_real(r, TD_OP_DIVIDE, largest, scale));
   triangle = mat_by_real(r, TD_OP_DIVIDE, mat_by_real(r, TD_OP_DIVIDE, triangle, scale), rest);
 
   hlo_value state[STATE_COUNT];
@@ -166,10 +108,10 @@ hlo_value td_expand_eigh(td_rewriter *r, td_instruction *instruction) {
   td_emit_loop_while(r, MOST_SWEEPS, STATE_COUNT, state, sweep, &tolerance);
 
   hlo_value values = state[DIAGONAL], vectors = state[BASIS];
-  if (options.sorted) sort_by_value(r, &values, &vectors);
+  if (options.sorted) vectors = mat_take_rows(r, vectors, mat_sort(r, &values, TD_DIR_LT));
   values = mat_by_real(r, TD_OP_MULTIPLY, mat_by_real(r, TD_OP_MULTIPLY, values, rest), scale);
-  vectors = nan_unless(r, is_finite, mat_normalize_rows(r, mat_conjugate(r, vectors)));
-  values = td_emit_reshape(r, nan_unless(r, is_finite, values), td_shape_dims(wanted));
+  vectors = mat_nan_unless(r, is_finite, mat_normalize_rows(r, mat_conjugate(r, vectors)));
+  values = td_emit_reshape(r, mat_nan_unless(r, is_finite, values), td_shape_dims(wanted));
   vectors = mat_as_result(r, mat_transpose_if(r, true, vectors), given);
   return td_emit_tuple(r, TD_VALUES(vectors, td_emit_convert(r, values, wanted->type)));
 }

@@ -110,6 +110,24 @@ hlo_value mat_is_zero(td_rewriter *r, hlo_value x) {
   return td_emit_compare(r, TD_DIR_EQ, x, td_emit_bits(r, x->shape->type, 0));
 }
 
+hlo_value mat_compare(td_rewriter *r, td_direction direction, hlo_value x, double number) {
+  return td_emit_compare(r, direction, x, td_emit_number(r, x->shape->type, number));
+}
+
+hlo_value mat_nan_unless(td_rewriter *r, hlo_value wanted, hlo_value x) {
+  hlo_value real = mat_real_part(r, x), nan = td_emit_number(r, real->shape->type, NAN);
+  if (real != x) nan = td_emit_binary(r, TD_OP_COMPLEX, nan, nan);
+  return td_emit_select(r, mat_stretch(r, wanted, td_dims_of(x)), x, nan);
+}
+
+hlo_value mat_round_to_power(td_rewriter *r, hlo_value x) {
+  const td_type_info *type = td_type_of(x->shape->type);
+  td_type code = td_type_with(TD_CLASS_UNSIGNED, type->bits);
+  hlo_value bits = td_emit_bitcast_convert(r, td_emit_with_number(r, TD_OP_MAXIMUM, x, ldexp(1, 1 - type->bias)), code);
+  hlo_value mask = td_emit_bits(r, code, td_low_bits(type->bits) & ~td_low_bits(type->mantissa_bits));
+  return td_emit_bitcast_convert(r, td_emit_binary(r, TD_OP_AND, bits, mask), x->shape->type);
+}
+
 hlo_value mat_identity(td_rewriter *r, td_type type, td_ints dims) {
   hlo_value rows = td_emit_iota(r, TD_S64, dims, ROWS);
   return td_emit_convert(r, mat_place_is(r, rows, COLUMNS, TD_DIR_EQ, rows), type);

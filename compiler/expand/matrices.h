@@ -35,6 +35,11 @@ hlo_value mat_safe_scale(td_rewriter *r, hlo_value size);
 // The larger of the sizes of a number's parts. Unlike `abs`, it cannot overflow.
 hlo_value mat_larger_part(td_rewriter *r, hlo_value x);
 hlo_value mat_is_zero(td_rewriter *r, hlo_value x);
+hlo_value mat_compare(td_rewriter *r, td_direction direction, hlo_value x, double number);
+// `wanted` is stretched to fit.
+hlo_value mat_nan_unless(td_rewriter *r, hlo_value wanted, hlo_value x);
+// The power of two at or below it, but no subnormal one, so that scaling is exact.
+hlo_value mat_round_to_power(td_rewriter *r, hlo_value x);
 hlo_value mat_identity(td_rewriter *r, td_type type, td_ints dims);
 // As in XLA, a Cholesky factor whose diagonal is not all positive becomes NaN throughout.
 hlo_value mat_spoil_failures(td_rewriter *r, hlo_value l);

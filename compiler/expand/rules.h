@@ -15,8 +15,10 @@ hlo_value td_expand_rng(td_rewriter *r, td_instruction *instruction);
 hlo_value td_expand_rng_bit_generator(td_rewriter *r, td_instruction *instruction);
 hlo_value td_expand_scan(td_rewriter *r, td_instruction *scan);
 hlo_value td_expand_select_and_scatter(td_rewriter *r, td_instruction *instruction);
+hlo_value td_expand_svd(td_rewriter *r, td_instruction *instruction);
 hlo_value td_expand_topk(td_rewriter *r, td_instruction *instruction);
 hlo_value td_expand_triangular_solve(td_rewriter *r, td_instruction *instruction);
+hlo_value td_expand_tridiagonal_solve(td_rewriter *r, td_instruction *instruction);
 
 // As an fft with these attributes that is not empty, but an inverse one is not divided by its length.
 hlo_value td_emit_unscaled_fft(td_rewriter *r, hlo_value operand, const td_attributes *attributes);

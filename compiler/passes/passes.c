@@ -40,6 +40,8 @@ static td_status recompute(td_module *module, const td_target *target) {
 const td_pass td_hlo_passes[] = {
     {"bitcast", td_resolve_bitcasts, false},  // First, since no other pass keeps layouts.
     {"inline", td_inline_calls, false},
+    {"svd", td_expand_svds, true, 1U << TD_TARGET_CUDA},
+    {"lapack", NULL, false, 1U << TD_TARGET_CPU, td_use_needed_routines},
     {"routines", NULL, true, 1U << TD_TARGET_CPU | 1U << TD_TARGET_CUDA, td_use_routines},
     {"expand", td_expand_ops, false},
     {"scalarize", td_scalarize, false},

@@ -137,7 +137,9 @@ hlo_value td_route_householder_product(td_rewriter *r, td_instruction *instructi
 hlo_value td_route_eigh(td_rewriter *r, td_instruction *instruction, const td_target *target) {
   hlo_value given = instruction->operands[0];
   td_eigh_options options = td_eigh_options_of(instruction->attributes);
-  if (shorter_side(given) <= MOST_JACOBI_ROWS || !options.sorted) return NULL;
+  if (shorter_side(given) <= MOST_JACOBI_ROWS || !options.sorted ||
+      td_custom_call_has(instruction->attributes, TD_BY_ROTATIONS))
+    return NULL;
   hlo_value a = keep_triangle(r, options.lower ? by_columns(r, given) : mat_conjugate(r, mat_from(r, given)));
   td_routine_draft d = td_begin_routine(r, KIND(EIGH), has_ordinary_scale(r, a, TD_INTS(ROWS, COLUMNS)), 1, &a);
   d.routine->flops = flops(4, a, shorter_side(a));

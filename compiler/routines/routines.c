@@ -17,20 +17,30 @@ static td_routine_rule *find_gpu_rule(const td_instruction *instruction) {
 }
 
 static td_routine_rule *find_cpu_rule(const td_instruction *instruction) {
-  if (instruction->opcode == TD_OP_FFT) return td_route_cpu_fft;
-  return NULL;
+  return instruction->opcode == TD_OP_FFT ? td_route_cpu_fft : td_route_to_lapack;
+}
+
+static hlo_value apply(td_rewriter *r, td_instruction *instruction, td_routine_rule *rule) {
+  if (!rule || r->depth) return NULL;  // A routine's computation has the op again.
+  for (size_t i = 0; i < instruction->operand_count; i++) {
+    if (!td_shape_is_array(instruction->operands[i]->shape) || !td_count_of(instruction->operands[i])) return NULL;
+  }
+  return rule(r, instruction, r->pass->context);
 }
 
 static hlo_value route(td_rewriter *r, td_instruction *instruction) {
-  if (r->depth) return NULL;  // A routine's computation has the op again.
   const td_target *target = r->pass->context;
-  td_routine_rule *rule = target->kind == TD_TARGET_CPU ? find_cpu_rule(instruction) : find_gpu_rule(instruction);
-  for (size_t i = 0; rule && i < instruction->operand_count; i++) {
-    if (!td_count_of(instruction->operands[i])) return NULL;
-  }
-  return rule ? rule(r, instruction, target) : NULL;
+  return apply(r, instruction, target->kind == TD_TARGET_CPU ? find_cpu_rule(instruction) : find_gpu_rule(instruction));
 }
 
 td_status td_use_routines(td_module *module, const td_target *target) {
   return td_rewrite_module(module, route, (void *)target);
+}
+
+static hlo_value route_needed(td_rewriter *r, td_instruction *instruction) {
+  return apply(r, instruction, td_route_unexpandable);
+}
+
+td_status td_use_needed_routines(td_module *module, const td_target *target) {
+  return td_rewrite_module(module, route_needed, (void *)target);
 }

@@ -8,3 +8,5 @@
 td_status td_use_routines(td_module *module, const td_target *target);
 // Of attention whose scores nothing else reads. It leaves those behind as dead code.
 td_status td_route_attention(td_module *module, const td_target *target);
+// For the CPU: only those that no expansion could stand in for.
+TD_MUST_USE td_status td_use_needed_routines(td_module *module, const td_target *target);

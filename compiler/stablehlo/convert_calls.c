@@ -259,7 +259,9 @@ static const struct {
 
 // As XLA prints it. Of a dictionary, only the settings that library calls have are kept.
 static const char *spell_config(const shlo_step *s, const char *target) {
-  static const char *const keys[] = {"diag", "lower", "side", "trans_x", "transposed", "uplo"};
+  static const char *const keys[] = {"compute_left", "compute_right", "diag",       "high", "left",
+                                     "low",          "lower",         "mode",       "side", "sort",
+                                     "trans_x",      "transpose",     "transposed", "uplo"};
   const mlir_entry *config = shlo_property_named(s, "backend_config");
   if (mlir_is(config, VHLO_STRING) && *mlir_string(config)) return mlir_string(config);
   config = backend_config(s);

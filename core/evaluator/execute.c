@@ -24,6 +24,10 @@ static td_status collective_permute(const td_eval_step *step) {
   return step->attributes->source_target_pairs.count ? td_eval_reshape(step) : NULL;
 }
 
+static td_status refuse(const td_eval_step *step) {
+  return td_refuse_cpu_call(step->attributes);
+}
+
 typedef struct method {
   td_eval_op *fill;  // NULL if the op makes no array of its own.
   td_eval_scratch *scratch_bytes;
@@ -71,12 +75,16 @@ static const method ops[TD_OPCODE_COUNT] = {
 };
 
 static method method_of(const td_instruction *instruction) {
-  switch (td_custom_call_of(instruction->attributes)) {
+  td_custom_call kind = td_custom_call_of(instruction->attributes);
+  if (td_is_only_for_cpu(kind) || kind == TD_CUSTOM_ROUTINE) return (method){refuse};
+  switch (kind) {
   case TD_CUSTOM_ALLOCATE: return (method){leave_zeros};
   case TD_CUSTOM_LU: return (method){td_eval_lu, td_eval_matrix_scratch};
   case TD_CUSTOM_QR: return (method){td_eval_qr, td_eval_matrix_scratch};
   case TD_CUSTOM_HOUSEHOLDER_PRODUCT: return (method){td_eval_householder_product, td_eval_two_matrix_scratch};
   case TD_CUSTOM_EIGH: return (method){td_eval_eigh, td_eval_two_matrix_scratch};
+  case TD_CUSTOM_SVD: return (method){td_eval_svd, td_eval_svd_scratch};
+  case TD_CUSTOM_TRIDIAGONAL_SOLVE: return (method){td_eval_tridiagonal_solve, td_eval_tridiagonal_scratch};
   default: return td_op_is(instruction->opcode, TD_IS_ELEMENTWISE) ? (method){elementwise} : ops[instruction->opcode];
   }
 }

@@ -44,7 +44,7 @@ typedef td_status td_eval_op(const td_eval_step *step);
 td_eval_op td_eval_batch_norm_grad, td_eval_batch_norm_inference, td_eval_batch_norm_training;
 td_eval_op td_eval_convolution, td_eval_dot, td_eval_ragged_dot;
 td_eval_op td_eval_fft, td_eval_cholesky, td_eval_lu, td_eval_triangular_solve;
-td_eval_op td_eval_qr, td_eval_householder_product, td_eval_eigh;
+td_eval_op td_eval_qr, td_eval_householder_product, td_eval_eigh, td_eval_svd, td_eval_tridiagonal_solve;
 td_eval_op td_eval_dynamic_slice, td_eval_dynamic_update_slice, td_eval_gather, td_eval_scatter;
 td_eval_op td_eval_bitcast, td_eval_broadcast, td_eval_concatenate, td_eval_iota, td_eval_pad, td_eval_reshape;
 td_eval_op td_eval_reverse, td_eval_slice, td_eval_transpose;
@@ -58,7 +58,7 @@ TD_MUST_USE td_status td_eval_fill(const td_eval_step *step, const td_eval_value
 typedef size_t td_eval_scratch(const td_instruction *instruction);
 td_eval_scratch td_eval_contraction_scratch, td_eval_fft_scratch, td_eval_matrix_scratch, td_eval_scan_scratch,
     td_eval_sort_scratch;
-td_eval_scratch td_eval_two_matrix_scratch;
+td_eval_scratch td_eval_two_matrix_scratch, td_eval_svd_scratch, td_eval_tridiagonal_scratch;
 
 // ---- Callees on scalars ----
 

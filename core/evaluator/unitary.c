@@ -1,4 +1,5 @@
-// QR by Householder reflections, and Hermitian eigenproblems by Jacobi rotations, one matrix at a time.
+// QR by Householder reflections, and Hermitian eigenproblems and singular values by Jacobi rotations, one matrix at a
+// time.
 #include <float.h>
 #include <math.h>
 
@@ -132,11 +133,15 @@ static void rotate_pair(td_eval_number *x, td_eval_number *y, long double cosine
   *y = cosine * *y - conjl(sine) * old;
 }
 
-// Clears entry (p, q) by the smaller of the two angles that do.
+// Of the smaller of the two angles that clear `entry`. `half` is half of the difference of its two diagonal entries.
+static td_eval_number tangent_for(td_eval_number entry, long double half) {
+  long double radius = sqrtl(half * half + squared_size(entry));
+  return entry / (half < 0 ? half - radius : half + radius);
+}
+
+// Clears entry (p, q).
 static void rotate(const matrix *a, const matrix *vectors, int64_t p, int64_t q) {
-  td_eval_number entry = AT(a, p, q);
-  long double half = creall(AT(a, p, p) - AT(a, q, q)) / 2, radius = sqrtl(half * half + squared_size(entry));
-  td_eval_number tangent = entry / (half < 0 ? half - radius : half + radius);
+  td_eval_number tangent = tangent_for(AT(a, p, q), creall(AT(a, p, p) - AT(a, q, q)) / 2);
   long double cosine = 1 / sqrtl(1 + squared_size(tangent));
   for (int64_t k = 0; k < a->rows; k++) rotate_pair(&AT(a, p, k), &AT(a, q, k), cosine, cosine * tangent);
   for (int64_t k = 0; k < a->rows; k++) {
@@ -194,6 +199,98 @@ td_status td_eval_eigh(const td_eval_step *step) {
         td_eval_set_number(step->out[0], (number * n + i) * n + place, is_finite ? entry : nan);
       }
     }
+  }
+  return NULL;
+}
+
+// ---- Svd ----
+
+size_t td_eval_svd_scratch(const td_instruction *instruction) {
+  const td_shape *results = instruction->shape->elements, *a = instruction->operands[0]->shape;
+  size_t m = (size_t)a->dims[a->rank - 2], n = (size_t)a->dims[a->rank - 1];
+  size_t vectors = m * (size_t)results[1].dims[a->rank - 1] + (size_t)results[2].dims[a->rank - 2] * n;
+  return (2 * m * n + vectors + TD_MIN(m, n)) * sizeof(td_eval_number);
+}
+
+static matrix new_sized(const td_eval_step *step, int64_t rows, int64_t columns) {
+  return (matrix){step, rows, columns, TD_NEW(step->arena, td_eval_number, (size_t)(rows * columns))};
+}
+
+static td_eval_number overlap(const matrix *a, int64_t p, int64_t q) {
+  td_eval_number sum = 0;
+  for (int64_t i = 0; i < a->rows; i++) sum += conjl(AT(a, i, p)) * AT(a, i, q);
+  return sum;
+}
+
+static void mix_columns(const matrix *a, int64_t p, int64_t q, long double cosine, td_eval_number sine) {
+  for (int64_t i = 0; i < a->rows; i++) rotate_pair(&AT(a, i, p), &AT(a, i, q), cosine, sine);
+}
+
+// Rotates the columns of both, until those of `a` are orthogonal and the longer ones come first.
+static td_status orthogonalize(const matrix *a, const matrix *v) {
+  bool has_turned = true;
+  for (int sweep = 0; sweep < MOST_SWEEPS && has_turned; sweep++) {
+    has_turned = false;
+    for (int64_t pair = 0; pair < a->columns * a->columns; pair++) {
+      int64_t p = pair / a->columns, q = pair % a->columns;
+      if (p >= q) continue;
+      TD_TRY(td_eval_spend(a->step->run, 5 * a->rows));
+      long double first = creall(overlap(a, p, p)), second = creall(overlap(a, q, q));
+      td_eval_number entry = overlap(a, p, q);
+      bool turns = cabsl(entry) > DBL_EPSILON / 16 * sqrtl(first) * sqrtl(second) && fminl(first, second) > 0x1p-4400L;
+      if (!turns && first >= second) continue;
+      td_eval_number tangent = turns ? tangent_for(entry, (first - second) / 2) : 0;
+      long double cosine = 1 / sqrtl(1 + squared_size(tangent));
+      for (const matrix *each = a; each; each = each == a ? v : NULL) {
+        mix_columns(each, p, q, cosine, cosine * conjl(tangent));
+        if (first < second) mix_columns(each, p, q, 0, 1);
+      }
+      has_turned = true;
+    }
+  }
+  return NULL;
+}
+
+// The directions of the columns of `a`, and new ones for those that are zero or missing. It overwrites `a`.
+static td_status complete_basis(const matrix *a, const matrix *u, td_eval_number *taus) {
+  for (int64_t k = 0; k < a->columns; k++) TD_TRY(reflect(a, k, conjl(taus[k] = make_reflector(a, k)), a, k + 1));
+  set_identity(u);
+  for (int64_t k = 0; k < TD_MIN(a->columns, u->columns); k++) AT(u, k, k) = creall(AT(a, k, k)) < 0 ? -1 : 1;
+  for (int64_t k = a->columns; k-- > 0;) TD_TRY(reflect(a, k, taus[k], u, 0));
+  return NULL;
+}
+
+static void store_factor(const matrix *a, bool as_adjoint, bool is_finite, td_eval_value *to, int64_t number) {
+  for (int64_t i = 0; to->count && i < size_of(a); i++) {
+    td_eval_number entry = as_adjoint ? conjl(AT(a, i % a->rows, i / a->rows)) : a->entries[i];
+    td_eval_set_number(to, number * size_of(a) + i, is_finite ? entry : __builtin_complex((double)NAN, (double)NAN));
+  }
+}
+
+// A wide matrix is decomposed as its adjoint.
+td_status td_eval_svd(const td_eval_step *step) {
+  const td_shape *shape = step->in[0]->shape;
+  size_t rank = shape->rank;
+  int64_t m = shape->dims[rank - 2], n = shape->dims[rank - 1], k = TD_MIN(m, n);
+  bool is_wide = m < n;
+  matrix a = new_sized(step, TD_MAX(m, n), k), v = new_sized(step, k, k);
+  matrix u = new_sized(step, a.rows, step->out[1 + is_wide]->shape->dims[rank - 1 - is_wide]);
+  td_eval_number *taus = TD_NEW(step->arena, td_eval_number, (size_t)k);
+  int64_t count = k ? step->out[0]->count / k : step->out[1 + is_wide]->count / size_of(&u);
+  for (int64_t number = 0; number < count; number++) {
+    TD_TRY(td_eval_spend(step->run, size_of(&a) + size_of(&u)));
+    for (int64_t i = 0; i < size_of(&a); i++) {
+      td_eval_number entry = td_eval_get_number(step->in[0], number * size_of(&a) + i);
+      *(is_wide ? &AT(&a, i % n, i / n) : &a.entries[i]) = is_wide ? conjl(entry) : entry;
+    }
+    set_identity(&v);
+    bool is_finite = has_finite_entries(&a);
+    if (is_finite) TD_TRY(orthogonalize(&a, &v));
+    for (int64_t j = 0; j < k; j++)
+      td_eval_set_number(step->out[0], number * k + j, is_finite ? sqrtl(creall(overlap(&a, j, j))) : NAN);
+    TD_TRY(complete_basis(&a, &u, taus));
+    store_factor(&u, is_wide, is_finite, step->out[1 + is_wide], number);
+    store_factor(&v, !is_wide, is_finite, step->out[2 - is_wide], number);
   }
   return NULL;
 }

@@ -2,9 +2,10 @@
 
 #include <string.h>
 
-static const struct {
+static const struct known_call {
   const char *target;
   td_custom_call kind;
+  unsigned options;
 } known[] = {
     {"AllocateBuffer", TD_CUSTOM_ALLOCATE},
     {"CreateBuffer", TD_CUSTOM_ALLOCATE},
@@ -12,6 +13,21 @@ static const struct {
     {"LuDecomposition", TD_CUSTOM_LU},
     {"ProductOfElementaryHouseholderReflectors", TD_CUSTOM_HOUSEHOLDER_PRODUCT},
     {"Qr", TD_CUSTOM_QR},
+    {"JacobiEigh", TD_CUSTOM_EIGH, TD_BY_ROTATIONS},
+    {"Svd", TD_CUSTOM_SVD},
+    {"JacobiSvd", TD_CUSTOM_SVD, TD_BY_ROTATIONS},
+    {"Eig", TD_CUSTOM_EIG},
+    {"Schur", TD_CUSTOM_SCHUR},
+    {"Hessenberg", TD_CUSTOM_HESSENBERG},
+    {"TridiagonalFromLower", TD_CUSTOM_TRIDIAGONAL, TD_READS_LOWER},
+    {"TridiagonalFromUpper", TD_CUSTOM_TRIDIAGONAL},
+    {"PivotedQr", TD_CUSTOM_PIVOTED_QR},
+    {"ReflectFromLeft", TD_CUSTOM_APPLY_REFLECTORS, TD_FROM_THE_LEFT},
+    {"ReflectFromRight", TD_CUSTOM_APPLY_REFLECTORS},
+    {"ReflectBackFromLeft", TD_CUSTOM_APPLY_REFLECTORS, TD_FROM_THE_LEFT | TD_TRANSPOSES},
+    {"ReflectBackFromRight", TD_CUSTOM_APPLY_REFLECTORS, TD_TRANSPOSES},
+    {"TridiagonalSolve", TD_CUSTOM_TRIDIAGONAL_SOLVE},
+    {"PerturbedTridiagonalSolve", TD_CUSTOM_TRIDIAGONAL_SOLVE, TD_LIFTS_PIVOTS},
     {"LayoutConstraint", TD_CUSTOM_ANNOTATION},
     {"MoveToDevice", TD_CUSTOM_ANNOTATION},
     {"MoveToHost", TD_CUSTOM_ANNOTATION},
@@ -27,12 +43,31 @@ static const struct {
     {"xla.sdy.PropagationBarrier", TD_CUSTOM_ANNOTATION},
 };
 
-td_custom_call td_custom_call_of(const td_attributes *attributes) {
-  if (attributes->custom_call_target && attributes->routine) return TD_CUSTOM_ROUTINE;
+static struct known_call find_call(const td_attributes *attributes) {
+  if (attributes->custom_call_target && attributes->routine) return (struct known_call){.kind = TD_CUSTOM_ROUTINE};
   for (size_t i = 0; attributes->custom_call_target && i < TD_COUNT(known); i++) {
-    if (strcmp(attributes->custom_call_target, known[i].target) == 0) return known[i].kind;
+    if (strcmp(attributes->custom_call_target, known[i].target) == 0) return known[i];
   }
-  return TD_CUSTOM_UNKNOWN;
+  return (struct known_call){.kind = TD_CUSTOM_UNKNOWN};
+}
+
+td_custom_call td_custom_call_of(const td_attributes *attributes) {
+  return find_call(attributes).kind;
+}
+
+bool td_custom_call_has(const td_attributes *attributes, td_custom_option option) {
+  return find_call(attributes).options & option;
+}
+
+const char *td_custom_target(td_custom_call kind, unsigned options) {
+  const struct known_call *call = known;
+  while (call->kind != kind || call->options != options) call++;
+  return call->target;
+}
+
+td_status td_refuse_cpu_call(const td_attributes *attributes) {
+  return td_error(TD_UNIMPLEMENTED, "%s needs LAPACK, which only the cpu device has, for sides of under 2^31",
+                  attributes->custom_call_target);
 }
 
 // By `lower`, then `sorted`. XLA's limit of sweeps and its tolerance follow, but results here are always as exact as

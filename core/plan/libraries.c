@@ -14,6 +14,15 @@ static const struct {
     KIND(FFT) = {"Fourier transform", TD_CUFFT},
     KIND(INVERSE_FFT) = {"inverse Fourier transform", TD_CUFFT},
     KIND(ATTENTION) = {"attention", TD_CUDNN},
+    // Only the CPU has these.
+    KIND(SVD) = {"singular value decomposition"},
+    KIND(EIG) = {"general eigendecomposition"},
+    KIND(SCHUR) = {"Schur decomposition"},
+    KIND(HESSENBERG) = {"reduction to Hessenberg form"},
+    KIND(TRIDIAGONAL) = {"reduction to tridiagonal form"},
+    KIND(PIVOTED_QR) = {"QR decomposition with pivoting"},
+    KIND(APPLY_REFLECTORS) = {"product with reflectors"},
+    KIND(TRIDIAGONAL_SOLVE) = {"tridiagonal solve"},
 };
 
 td_gpu_library_id td_gpu_library_of(const Td__LibraryCall *call) {

@@ -32,6 +32,7 @@ extern const td_shape_rule td_movement_rules[TD_OPCODE_COUNT], td_indexing_rules
     td_reduction_rules[TD_OPCODE_COUNT], td_algebra_rules[TD_OPCODE_COUNT], td_control_rules[TD_OPCODE_COUNT];
 td_status td_infer_elementwise(td_inference *in);
 td_status td_infer_custom_call(td_inference *in);
+td_status td_infer_decomposition(td_inference *in);
 
 static inline const td_shape *td_operand(const td_inference *in, size_t index) {
   return in->instruction->operands[index]->shape;

@@ -6,8 +6,8 @@
 
 #include "core/base/clock.h"
 #include "core/base/limits.h"
-#include "devices/cpu/library/table.h"
 #include "devices/cpu/loader.h"
+#include "devices/cpu/routine_table.h"
 #include "devices/host/host.h"
 #include "devices/plan.h"
 

@@ -8,6 +8,7 @@
 #include <unistd.h>
 
 #include "devices/child/sandbox.h"
+#include "devices/cpu/algebra/hooks.h"
 #include "devices/cpu/cpu.h"
 #include "devices/executor/arrays.h"
 #include "devices/executor/runs.h"
@@ -26,6 +27,8 @@ static td_status start(const char *kind, size_t threads) {
                                .allotment = &td_remote_page_in(shared, TD_HOST_RING_BYTES)->allotment};
   TD_TRY((strcmp(kind, "cpu") == 0 ? td_cpu_device_create : td_interpreter_device_create)(&options, &executor_device));
   TD_TRY(executor_open_arrays(shared));
+  // It cannot be loaded later. If it is missing, only the programs that need it fail.
+  if (strcmp(kind, "cpu") == 0) td_status_free(td_load_lapack());
   return td_enter_sandbox();
 }
 

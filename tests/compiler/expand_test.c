@@ -317,6 +317,43 @@ START_TEST(diagonalizes_by_rotations) {
 }
 END_TEST
 
+// The vectors are multiplied together, as their phases are open.
+START_TEST(finds_singular_values) {
+  td_arena arena = {0};
+  const char *type = factorings[_i].type;
+  int m = 4 + 3 * (_i % 3), n = 7, k = TD_MIN(m, n);
+  const char *u = td_arena_printf(&arena, "%s[%d,%d]", type, m, k),
+             *vh = td_arena_printf(&arena, "%s[%d,%d]", type, k, n);
+  const char *a = td_arena_printf(&arena, "%s[%d,%d]", type, m, n),
+             *s = td_arena_printf(&arena, "%s[%d]", factorings[_i].real, k);
+  char *text = td_arena_printf(
+      &arena,
+      ENTRY("a = %s parameter(0)\n f = (%s, %s, %s) custom-call(a), custom_call_target=\"Svd\"\n"
+            "s = %s get-tuple-element(f), index=0\n u = %s get-tuple-element(f), index=1\n"
+            "vh = %s get-tuple-element(f), index=2\n"
+            "p = %s dot(u, vh), lhs_contracting_dims={1}, rhs_contracting_dims={0}\n r = (%s, %s) tuple(s, p)"),
+      a, s, u, vh, s, u, vh, a, s, a);
+  check_rewrite(&(rewrite_case){text, "+while", factorings[_i].tolerance});
+  td_arena_free(&arena);
+}
+END_TEST
+
+#define TRIDIAGONAL(type, rows, target)                                                                        \
+  ENTRY("l = " type "[3," rows "] parameter(0)\n d = " type "[3," rows "] parameter(1)\n u = " type "[3," rows \
+        "] parameter(2)\n b = " type "[3," rows ",2] parameter(3)\n x = " type "[3," rows                      \
+        ",2] custom-call(l, d, u, b), custom_call_target=\"" target "\"")
+
+static const rewrite_case tridiagonal_systems[] = {
+    {TRIDIAGONAL("f64", "9", "TridiagonalSolve"), "+while", 1e-12},
+    {TRIDIAGONAL("f32", "1", "TridiagonalSolve"), "+divide", 1e-6},
+    {TRIDIAGONAL("c64", "6", "PerturbedTridiagonalSolve"), "+while", 1e-4},
+};
+
+START_TEST(solves_tridiagonal_systems) {
+  check_rewrite(&tridiagonal_systems[_i]);
+}
+END_TEST
+
 // Only the vectors are compared, as their digits do not depend on the scale.
 #define VECTORS(type, scale, second, call)                                                                 \
   ENTRY("x = " type "[6,6] parameter(0)\n k = " type "[] constant(" scale ")\n s = " type                  \
@@ -379,6 +416,8 @@ Suite *td_test_suite(void) {
   tcase_add_loop_test(ops, factors_by_reflections, 0, TD_COUNT(factorings));
   tcase_add_test(ops, multiplies_any_reflectors);
   tcase_add_loop_test(ops, diagonalizes_by_rotations, 0, TD_COUNT(factorings));
+  tcase_add_loop_test(ops, finds_singular_values, 0, TD_COUNT(factorings));
+  tcase_add_loop_test(ops, solves_tridiagonal_systems, 0, TD_COUNT(tridiagonal_systems));
   tcase_add_loop_test(ops, factors_at_the_ends_of_the_range, 0, TD_COUNT(extremes));
   tcase_add_loop_test(ops, transforms_signals, 0, TD_COUNT(transforms));
   suite_add_tcase(suite, ops);

@@ -62,18 +62,13 @@ def compare(got: Any, want: Any, place: str) -> None:
 
 
 def platforms_of(name: str) -> list[str]:
-    if name.startswith("cuda/"):
-        return ["cuda"]
-    return ["tpu"] if name == "linalg/tridiagonal" else ["cpu", "tpu"]  # LAPACK's gtsv is not supported.
+    return ["cuda"] if name.startswith("cuda/") else ["cpu"] if name.startswith("cpu/") else ["cpu", "tpu"]
 
 
 def check(runner: Runner, name: str) -> None:
     if name in FUNCTIONS:
         for platform in platforms_of(name):
             runner.check_results(FUNCTIONS[name], platform)
-    elif name == "refused/lapack":
-        runner.check_refusal(lambda x, p, i: jax.numpy.linalg.eigvals(x.T @ x), "cpu", "run the function from JAX")
-        runner.check_refusal(FUNCTIONS["linalg/tridiagonal"], "cpu", 'lowering_platforms=("tensord",)')
     else:
         function, cause = REFUSED[name.removeprefix("refused/")]
         runner.check_refusal(function, "tpu", cause)
@@ -84,7 +79,7 @@ def main() -> int:
         print(__doc__, file=sys.stderr)
         return 2
     jax.config.update("jax_platforms", "cpu")
-    names = [*FUNCTIONS, "refused/lapack", *(f"refused/{name}" for name in REFUSED)]
+    names = [*FUNCTIONS, *(f"refused/{name}" for name in REFUSED)]
     names = [name for name in names if any(fnmatch(name, glob) for glob in sys.argv[2:] or ["*"])]
     failed = 0
     with tempfile.TemporaryDirectory() as folder:

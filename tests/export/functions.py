@@ -81,6 +81,13 @@ FUNCTIONS: dict[str, Function] = {
         [abs(factor) for factor in (*jnp.linalg.qr(x[:, :5]), *jnp.linalg.eigh(definite(x)))],
         jnp.linalg.svd(x, compute_uv=False),
     ),
+    "cpu/lapack": lambda x, p, i: (
+        jnp.sort(abs(jnp.linalg.eigvals(x))),
+        jnp.sort(jnp.diag(jsp.linalg.schur(definite(x))[0])),
+        jsp.linalg.hessenberg(p),
+        lax.linalg.tridiagonal(definite(x)),
+        jsp.linalg.qr(x, pivoting=True),
+    ),
     "linalg/update": lambda x, p, i: lax.linalg.cholesky_update(jnp.linalg.cholesky(definite(x)).T, p[0]),
     "linalg/tridiagonal": lambda x, p, i: lax.linalg.tridiagonal_solve(
         p[0].at[0].set(0), p[1] + 4, p[2].at[-1].set(0), x

@@ -7,6 +7,8 @@ import jax.numpy as jnp
 import jax.scipy.linalg
 import numpy as np
 import pytest
+import scipy.linalg
+from exports import run_saved
 from jax import lax
 
 
@@ -14,6 +16,12 @@ from jax import lax
 def wide_types():
     with jax.enable_x64(True), np.errstate(all="ignore"):
         yield
+
+
+# With the interpreter among its devices, JAX calls LAPACK in the client. A saved program calls the server's.
+in_client_and_server = pytest.mark.parametrize(
+    "run", [lambda function, x: function(x), run_saved], ids=["client", "server"]
+)
 
 
 def complex_of(real, imag, dtype):
@@ -113,34 +121,50 @@ def test_graded_matrices_keep_their_small_values():
     np.testing.assert_allclose(jnp.linalg.svdvals(np.stack([columns, columns.T])), [sizes] * 2, rtol=1e-6)
 
 
+def test_jacobis_method_keeps_them_at_any_size():
+    sizes = np.random.default_rng(0).permutation(np.logspace(-18, 18, 32))
+    rows = np.float32(sizes[:, None] * scipy.linalg.hadamard(32) / 32**0.5)
+    values = lax.linalg.svd(rows, compute_uv=False, algorithm=lax.linalg.SvdAlgorithm.JACOBI)
+    np.testing.assert_allclose(values, np.sort(sizes)[::-1], rtol=1e-6)
+    square = np.float32(np.sqrt(np.outer(sizes, sizes)) * (np.eye(32) + 0.5))
+    _, values = lax.linalg.eigh(square, implementation=lax.linalg.EighImplementation.JACOBI)
+    np.testing.assert_allclose(np.prod(np.float64(values)), 17, rtol=1e-4)
+
+
 @pytest.mark.parametrize(("dtype", "shape", "pivoting"), [("f4", (40, 33), False), ("c16", (4, 6), True)])
-def test_qr_at_any_scale(dtype, shape, pivoting):
+@in_client_and_server
+def test_qr_at_any_scale(dtype, shape, pivoting, run):
     batch = Batch(dtype, *shape)
-    q, r, *order = map(np.asarray, lax.linalg.qr(batch.given, pivoting=pivoting))
+    q, r, *order = map(np.asarray, run(lambda a: lax.linalg.qr(a, pivoting=pivoting), batch.given))
     want = np.take_along_axis(batch.unit, order[0][:, None], -1) if pivoting else batch.unit
     batch.assert_close(q @ batch.unscaled(r), want)
     batch.assert_orthonormal(q)
 
 
-def test_qr_of_columns_at_both_ends_of_the_range():
+@pytest.mark.parametrize("more_rows", [0, 100])
+def test_qr_of_columns_at_both_ends_of_the_range(more_rows):
     least = 2.0**-149
-    q, r = jnp.linalg.qr(np.float32([[3, 3e38, least], [4, 0, least], [0, 0, 0], [0, 0, least]]))
-    np.testing.assert_allclose(q, [[-0.6, -0.8, 0], [-0.8, 0.6, 0], [0, 0, 0], [0, 0, np.sign(q[3, 2])]], atol=1e-6)
+    q, r = jnp.linalg.qr(
+        np.float32([[3, 3e38, least], [4, 0, least], [0, 0, 0], [0, 0, least]] + [[0] * 3] * more_rows)
+    )
+    np.testing.assert_allclose(q[:4], [[-0.6, -0.8, 0], [-0.8, 0.6, 0], [0, 0, 0], [0, 0, np.sign(q[3, 2])]], atol=1e-6)
     np.testing.assert_allclose(r[:2, :2], [[-5, -1.8e38], [0, -2.4e38]], rtol=1e-6)
 
 
-def test_lapack_in_the_client_sees_subnormals():
+@in_client_and_server
+def test_lapack_sees_subnormals(run):
     batch = Batch("c8", 5, 5)
-    w, v = map(np.asarray, jnp.linalg.eig(batch.given))
+    w, v = map(np.asarray, run(jnp.linalg.eig, batch.given))
     batch.assert_close(batch.unit @ v, v * batch.unscaled(w)[:, None])
-    for form, q in (lax.linalg.schur(batch.given), jax.scipy.linalg.hessenberg(batch.given, calc_q=True)):
+    for form, q in run(lambda a: (lax.linalg.schur(a), jax.scipy.linalg.hessenberg(a, calc_q=True)), batch.given):
         batch.assert_close(np.asarray(q) @ batch.unscaled(form) @ adjoint(q), batch.unit)
 
 
 @pytest.mark.parametrize("lower", [True, False])
-def test_tridiagonal_scales_all_but_its_reflectors(lower):
+@in_client_and_server
+def test_tridiagonal_scales_all_but_its_reflectors(lower, run):
     batch = Batch("f4", 5, 5, hermitian=True)
-    packed, diagonal, beside, taus = lax.linalg.tridiagonal(batch.given, lower=lower)
+    packed, diagonal, beside, taus = run(lambda a: lax.linalg.tridiagonal(a, lower=lower), batch.given)
     with jax.default_device(jax.devices("cpu")[0]):
         want = lax.linalg.tridiagonal(batch.unit, lower=lower)
     reflects = np.tri(5, k=-2) if lower else np.tri(5, k=-2).T

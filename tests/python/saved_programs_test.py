@@ -63,13 +63,17 @@ def test_the_nearest_platform_is_chosen_and_unused_arguments_are_taken(run, plat
 
 def test_a_platform_whose_code_is_not_supported_is_passed_over(run):
     def function(x):
-        return lax.linalg.tridiagonal_solve(jnp.zeros(2), -jnp.ones(2), jnp.zeros(2), x[:, None])[:, 0]
+        return lax.linalg.symmetric_product(x[:, None], -jnp.eye(2), alpha=0.0, beta=1.0) @ x
 
-    both = exported(function, ["cpu", "tpu"], X)
+    unchecked = [export.DisabledSafetyCheck.custom_call("cusolver_syrk_ffi")]
+    both, alone = (
+        export.export(jax.jit(function), platforms=names, disabled_checks=unchecked)(X)
+        for names in (["cuda", "tpu"], ["cuda"])
+    )
     for program in (both.serialize(), both.mlir_module_serialized):
         assert run(program, X)[0].tolist() == [-1, -2]
-    with pytest.raises(RuntimeError, match="UNIMPLEMENTED.*lapack_sgtsv_ffi"):
-        run(exported(function, ["cpu"], X).serialize(), X)
+    with pytest.raises(RuntimeError, match="UNIMPLEMENTED.*cusolver_syrk_ffi"):
+        run(alone.serialize(), X)
 
 
 def test_what_cannot_run_is_explained(run):

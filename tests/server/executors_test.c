@@ -41,6 +41,26 @@ START_TEST(only_guests_get_a_process_and_it_is_confined) {
   for (size_t i = 0; i < TD_COUNT(all); i++) td_disconnect(all[i]);
 }
 
+// The matrix has a ramp on its diagonal, and next to nothing beside it.
+START_TEST(lapack_works_in_the_sandbox) {
+  start_team_server(NULL);
+  td_session *alice = open_as("alice");
+  td_handle
+      result = 0,
+      program = compile(
+          alice, CPU,
+          "HloModule m\nENTRY f {\n i = f32[200,200] iota(), iota_dimension=0\n j = f32[200,200] iota(), "
+          "iota_dimension=1\n"
+          "on = pred[200,200] compare(i, j), direction=EQ\n c = f32[] constant(0.001)\n"
+          "small = f32[200,200] broadcast(c), dimensions={}\n a = f32[200,200] select(on, i, small)\n"
+          "e = (f32[200,200], f32[200]) custom-call(a), custom_call_target=\"Eigh\", backend_config=\"1,1,100,1e-6\"\n"
+          "w = f32[200] get-tuple-element(e), index=1\n r = f32[200] round-nearest-even(w)\n n = s32[200] "
+          "convert(r)\n}\n");
+  ASSERT_OK(td_execute(alice, program, (td_handles){0}, NULL, &result, NULL));
+  expect_ramp(alice, result, 200, 1);
+  td_disconnect(alice);
+}
+
 START_TEST(shared_weights_are_mapped_once_and_read_only) {
   enum { SIZE = 3 << 20 };
   start_team_server(NULL);
@@ -337,6 +357,7 @@ Suite *td_test_suite(void) {
   Suite *suite = suite_create("executors");
   TCase *tests = add_case(suite, "executors");
   tcase_add_loop_test(tests, only_guests_get_a_process_and_it_is_confined, 0, DEVICE_COUNT);
+  tcase_add_test(tests, lapack_works_in_the_sandbox);
   tcase_add_test(tests, shared_weights_are_mapped_once_and_read_only);
   tcase_add_loop_test(tests, what_is_no_longer_shared_is_in_no_image_that_others_get, 0, 8);
   tcase_add_loop_test(tests, a_kill_or_a_crash_costs_one_users_unpublished_work, 0, 2);

@@ -1,7 +1,6 @@
 """Teaches JAX what it knows only of the platforms that it lists by name: donation, callbacks and some linear algebra."""
 
 from collections.abc import Callable, Sequence
-from functools import partial
 from typing import Any
 
 import jax
@@ -11,7 +10,7 @@ from jax._src import callback, checkify, debugging
 from jax._src.callback import _aval_to_xla_shape, _emit_tpu_python_callback
 from jax._src.core import Primitive
 from jax._src.interpreters import mlir
-from jax._src.lax import lax, linalg
+from jax._src.lax import lax
 
 from tensord import _callbacks, _compiling, _complex, _linalg
 
@@ -100,9 +99,7 @@ def register(platform: str) -> None:
     rules = mlir._platform_specific_lowerings
     for primitive in (debugging.debug_callback_p, debugging.debug_print_p, checkify.check_p):
         mlir.register_lowering(primitive, rules["cpu"][primitive].rule, platform, cacheable=False)
-    for primitive in (linalg.eig_p, linalg.geqp3_p, linalg.hessenberg_p, linalg.schur_p, linalg.tridiagonal_p):
-        mlir.register_lowering(primitive, partial(_compute_in_client, primitive), platform, cacheable=False)
     _borrow_spsolve(platform)
     mlir.register_lowering(lax.dce_sink_p, lambda *_, **__: [], platform)  # It has neither a result nor an effect.
     _complex.register(platform)
-    _linalg.register(platform)
+    _linalg.register(platform, _compute_in_client)

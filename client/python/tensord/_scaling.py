@@ -16,11 +16,9 @@ Context = mlir.LoweringRuleContext
 # The results that grow with the matrix, by position.
 GROWING = {
     linalg.eig_p: (0,),
-    linalg.eigh_p: (1,),
     linalg.geqp3_p: (0,),
     linalg.hessenberg_p: (0,),
     linalg.schur_p: (0,),
-    linalg.svd_p: (0,),
     linalg.tridiagonal_p: (0, 1, 2),
 }
 # Where the first result also holds reflectors, which do not grow: from this many places off the diagonal.

@@ -15,9 +15,7 @@ package_sources = files(
   '_server.py',
   '_sharing.py',
   '_stopping.py',
-  '_svd.py',
   '_trees.py',
-  '_tridiagonal.py',
   'py.typed',
 )
 foreach source : package_sources

@@ -7,8 +7,8 @@
 
 #include "core/base/limits.h"
 #include "core/base/nibbles.h"
-#include "devices/cpu/library/table.h"
 #include "devices/cpu/loader.h"
+#include "devices/cpu/routine_table.h"
 #include "devices/plan.h"
 #include "tests/fuzz/differential/fuzzer.h"
 
