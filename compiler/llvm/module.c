@@ -4,6 +4,7 @@
 #include <pthread.h>
 #include <string.h>
 
+#include "core/base/cores.h"
 #include "core/base/message.h"
 
 enum {
@@ -20,6 +21,7 @@ typedef struct file {
   size_t cost;
   bool is_optimized, has_thread;
   pthread_t thread;
+  int makers_core;
   LLVMMemoryBufferRef bytes;
   td_status status;
 } file;
@@ -180,12 +182,20 @@ static void *compile_file(void *context) {
   return NULL;
 }
 
+static void *compile_file_apart(void *context) {
+  td_leave_core(((file *)context)->makers_core);
+  return compile_file(context);
+}
+
 static void compile_files(ll_job *j) {
   pthread_attr_t attributes;
   pthread_attr_init(&attributes);
   pthread_attr_setstacksize(&attributes, STACK_BYTES);
-  for (file *other = j->files + 1; other < j->files + j->file_count; other++)
-    other->has_thread = pthread_create(&other->thread, &attributes, compile_file, other) == 0;
+  for (file *other = j->files + 1; other < j->files + j->file_count; other++) {
+    other->makers_core = sched_getcpu();
+    other->has_thread = pthread_create(&other->thread, &attributes, compile_file_apart, other) == 0;
+    sched_yield();  // If it starts on this core, it must run to leave it.
+  }
   pthread_attr_destroy(&attributes);
   for (file *each = j->files; each < j->files + j->file_count; each++) {
     if (each->has_thread) {

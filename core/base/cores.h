@@ -13,3 +13,12 @@ static inline void td_leave_cores(const cpu_set_t *taken) {
     sched_setaffinity(0, sizeof allowed, &allowed);
   }
 }
+
+// The same for one core, if the thread is on it.
+static inline void td_leave_core(int core) {
+  if (sched_getcpu() != core) return;
+  cpu_set_t taken;
+  CPU_ZERO(&taken);
+  CPU_SET(core, &taken);
+  td_leave_cores(&taken);
+}

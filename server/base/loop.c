@@ -52,10 +52,7 @@ static void offer_core(td_loop *loop, uint64_t now) {
   loop->taken_yields = td_was_yield_taken(&loop->quickest_yield_ns, ns) ? loop->taken_yields + 1 : 0;
   if (loop->taken_yields < SHARED_YIELDS || ns > TD_SPIN_NS || now < loop->next_move_time) return;
   loop->next_move_time = now + MOVE_INTERVAL_NS;
-  cpu_set_t own;
-  CPU_ZERO(&own);
-  CPU_SET(sched_getcpu(), &own);
-  td_leave_cores(&own);
+  td_leave_core(sched_getcpu());
 }
 
 static void before_wait(uv_prepare_t *handle) {
