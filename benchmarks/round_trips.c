@@ -149,6 +149,77 @@ static bool measure_transfers(td_session *session, const char *baseline, double 
   return is_met;
 }
 
+// ---- Over sizes ----
+
+typedef struct trip {
+  td_session *session;
+  td_literal sent, got;
+} trip;
+
+static void copy_twice(const trip *self) {
+  size_t bytes = (size_t)self->sent.shape.dims[0];
+  memcpy(array + ARRAY_BYTES / 2, self->sent.leaves[0], bytes);
+  memcpy(self->got.leaves[0], array + ARRAY_BYTES / 2, bytes);
+}
+
+static void go_up_and_down(const trip *self) {
+  td_handle value = 0;
+  must(td_upload(self->session, 0, self->sent, &value, NULL));
+  must(td_download_into(self->session, value, self->got, NULL));
+  td_release(self->session, value);
+}
+
+static void go_through_feeds(const trip *self) {
+  td_future *put = NULL;
+  td_literal *entry = NULL;
+  must(td_infeed_put(self->session, (td_feed_queue){0}, self->sent, &put));
+  must(td_outfeed_take(self->session, (td_feed_queue){0}, &entry, NULL));
+  must(td_future_wait(put));
+  td_future_free(put);
+  td_literal_free(entry);
+}
+
+static double median_us(void (*go)(const trip *self), const trip *way) {
+  size_t count = 0;
+  for (double end = td_monotonic_seconds() + 0.1; count < TRIPS && (count < TRIES || td_monotonic_seconds() < end);) {
+    double start = td_monotonic_seconds();
+    go(way);
+    samples[count++] = td_monotonic_seconds() - start;
+  }
+  return percentile(samples, count, 0.5) * 1e6;
+}
+
+static td_future *start_echo(td_session *session, int64_t bytes) {
+  char text[1024];
+  (void)snprintf(text, sizeof text,
+                 "HloModule echo\n"
+                 "always { t = token[] parameter(0)\n ROOT yes = pred[] constant(true) }\n"
+                 "echo { t = token[] parameter(0)\n entry = (u8[%1$lld], token[]) infeed(t)\n"
+                 " data = u8[%1$lld] get-tuple-element(entry), index=0\n"
+                 " u = token[] get-tuple-element(entry), index=1\n"
+                 " ROOT v = token[] outfeed(data, u), outfeed_shape=u8[%1$lld] }\n"
+                 "ENTRY main { t = token[] after-all()\n ROOT w = token[] while(t), condition=always, body=echo }\n",
+                 (long long)bytes);
+  td_future *run = NULL;
+  must(td_execute(session, compile_text(session, text), TD_NO_HANDLES, NULL, NULL, &run));
+  return run;
+}
+
+static void measure_sizes(void) {
+  printf("\nAn array there and back, median us\n%10s%18s%18s%14s\n", "bytes", "upload, download", "infeed, outfeed",
+         "two memcpy");
+  for (int64_t bytes = 40; bytes < ARRAY_BYTES / 2; bytes *= 10) {
+    td_shape shape = TD_SHAPE(TD_U8, bytes);
+    trip way = {connect_locally(), TD_LITERAL(shape, array), TD_LITERAL(shape, array + ARRAY_BYTES)};
+    double moved = median_us(go_up_and_down, &way);
+    td_future *run = start_echo(way.session, bytes);
+    double fed = median_us(go_through_feeds, &way);
+    td_future_free(run);
+    td_disconnect(way.session);
+    printf("%10lld%18.1f%18.1f%14.1f\n", (long long)bytes, moved, fed, median_us(copy_twice, &way));
+  }
+}
+
 int main(void) {
   // The source and then the destination, in huge pages as the server's arrays are.
   array = mmap(NULL, 2 * ARRAY_BYTES, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
@@ -167,6 +238,7 @@ int main(void) {
   if (guest) is_met &= measure_transfers(connect_as_guest(), "the same ring, and then another user's rates", ring, 66);
   double tcp = bare_tcp_rate();
   is_met &= measure_transfers(connect_by_tcp(), "128 MiB through a bare TCP socket on loopback", tcp, 80);
+  measure_sizes();
   stop_server();
   return !is_met;
 }

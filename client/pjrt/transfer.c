@@ -5,7 +5,9 @@
 #include "client/pjrt/buffer.h"
 #include "client/pjrt/calls.h"
 #include "client/pjrt/types.h"
+#include "core/base/limits.h"
 #include "core/base/nibbles.h"
+#include "core/base/strided.h"
 
 // ---- To the server ----
 
@@ -17,37 +19,27 @@ static bool is_dense(const td_shape *shape, pjrt_ints strides) {
   return true;
 }
 
-// Strides may be in any order, zero or negative. Returns the end of what it wrote.
-static char *gather(char *to, const char *from, size_t rank, const int64_t *dims, const int64_t *strides,
-                    size_t width) {
-  if (rank > 1) {
-    for (int64_t i = 0; i < *dims; i++) to = gather(to, from + i * *strides, rank - 1, dims + 1, strides + 1, width);
-    return to;
+static void gather(td_literal *dense, const void *from, const int64_t *strides) {
+  const td_shape *shape = &dense->shape;
+  td_copy_axis axes[TD_MAX_RANK];
+  int64_t stride = (int64_t)td_type_size(shape->type);
+  for (size_t i = shape->rank; i-- > 0; stride *= shape->dims[i]) {
+    axes[shape->rank - 1 - i] = (td_copy_axis){shape->dims[i], stride, strides[i]};
   }
-  if (*strides == (int64_t)width) return mempcpy(to, from, (size_t)*dims * width);
-#define GATHER(WIDTH) \
-  for (int64_t i = 0; i < *dims; i++) memcpy(to + i * (WIDTH), from + i * *strides, WIDTH)
-  switch (width) {
-  case 1: GATHER(1); break;
-  case 2: GATHER(2); break;
-  case 4: GATHER(4); break;
-  case 8: GATHER(8); break;
-  default: GATHER(16);
-  }
-  return to + (size_t)*dims * width;
+  td_copy_strided(dense->leaves[0], from, axes, shape->rank, td_type_size(shape->type));
 }
 
 static td_status send_data(const pjrt_upload_args *args, const pjrt_buffer *buffer, td_handle *handle) {
   const td_shape *shape = &buffer->shape;
   size_t bytes = td_shape_bytes(shape);
-  char *dense = NULL;
+  td_literal *dense = NULL;
   if (bytes && !is_dense(shape, args->byte_strides)) {
-    if (!(dense = malloc(bytes))) return td_out_of_memory();
-    gather(dense, args->data, shape->rank, shape->dims, args->byte_strides.items, td_type_size(shape->type));
+    TD_TRY(td_literal_new(*shape, &dense));
+    gather(dense, args->data, args->byte_strides.items);
   }
-  td_literal literal = TD_LITERAL(*shape, dense ? dense : args->data);
+  td_literal literal = dense ? *dense : TD_LITERAL(*shape, args->data);
   td_status status = td_upload(args->client->session, buffer->memory->number, literal, handle, NULL);
-  free(dense);
+  td_literal_free(dense);
   args->client->uploaded_since_run += bytes;
   return status;
 }

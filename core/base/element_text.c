@@ -1,4 +1,5 @@
 // One element on its own, with every digit that it needs.
+#include <float.h>
 #include <inttypes.h>
 #include <math.h>
 #include <stdlib.h>
@@ -13,6 +14,10 @@ static td_element_text format_float(td_type type, uint64_t code) {
   code = td_float_encode(type, value);
   // With fewer digits than its whole part has, a number would get an exponent.
   int digits = fabs(value) >= 10 && fabs(value) < 1e8 ? (int)log10(fabs(value)) + 1 : 1;
+  // A normal number that needs fewer digits than its type always keeps comes out the same with them all.
+  if (type != TD_F16 && fabs(value) < 1e8 && fabs(value) >= (type == TD_F64 ? DBL_MIN : FLT_MIN)) {
+    digits = TD_MAX(digits, type == TD_F64 ? DBL_DIG : FLT_DIG);
+  }
   td_element_text element;
   do {
     (void)snprintf(element.text, sizeof element.text, "%.*g", digits, value);

@@ -2,11 +2,10 @@
 
 #include <stdlib.h>
 #include <string.h>
+#include <sys/mman.h>
 
 #include "core/base/limits.h"
-
-// A square of this many elements on a side stays in the first-level cache while it is transposed.
-enum { TILE = 32 };
+#include "core/base/strided.h"
 
 static size_t nth_fastest(const td_shape *array, size_t n) {
   return array->minor_to_major ? (size_t)array->minor_to_major[n] : array->rank - 1 - n;
@@ -31,72 +30,35 @@ bool td_shape_is_row_major(const td_shape *array) {
   return true;
 }
 
-// One dimension of a copy, with strides in bytes.
-typedef struct copy_axis {
-  int64_t size, to, from;
-} copy_axis;
-
-// Inlined for each element size, which turns memcpy into one move.
-__attribute__((always_inline)) static inline void copy_plane(char *to, const char *from, copy_axis outer,
-                                                             copy_axis inner, size_t element_bytes) {
-  for (int64_t top = 0; top < outer.size; top += TILE) {
-    for (int64_t left = 0; left < inner.size; left += TILE) {
-      for (int64_t i = top; i < TD_MIN(top + TILE, outer.size); i++) {
-        for (int64_t j = left; j < TD_MIN(left + TILE, inner.size); j++) {
-          memcpy(to + i * outer.to + j * inner.to, from + i * outer.from + j * inner.from, element_bytes);
-        }
-      }
-    }
-  }
-}
-
-static void copy_axes(char *to, const char *from, const copy_axis *axes, size_t count, size_t element_bytes) {
-  if (count > 2) {
-    const copy_axis *last = &axes[count - 1];
-    for (int64_t i = 0; i < last->size; i++) {
-      copy_axes(to + i * last->to, from + i * last->from, axes, count - 1, element_bytes);
-    }
-    return;
-  }
-  switch (element_bytes) {
-  case 1: copy_plane(to, from, axes[1], axes[0], 1); break;
-  case 2: copy_plane(to, from, axes[1], axes[0], 2); break;
-  case 4: copy_plane(to, from, axes[1], axes[0], 4); break;
-  case 8: copy_plane(to, from, axes[1], axes[0], 8); break;
-  default: copy_plane(to, from, axes[1], axes[0], element_bytes);
-  }
-}
-
 void td_relayout(const td_shape *to_shape, void *to, const td_shape *from_shape, const void *from) {
   if (td_shape_bytes(to_shape) == 0) return;
   int64_t to_strides[TD_MAX_RANK], from_strides[TD_MAX_RANK];
   td_shape_strides(to_shape, to_strides);
   td_shape_strides(from_shape, from_strides);
   int64_t element_bytes = (int64_t)td_type_size(to_shape->type);
-  copy_axis axes[TD_MAX_RANK];
-  size_t count = 0;
-  bool same = true;
+  td_copy_axis axes[TD_MAX_RANK];
   for (size_t n = 0; n < to_shape->rank; n++) {
     size_t d = nth_fastest(to_shape, n);
-    if (to_shape->dims[d] == 1) continue;
-    copy_axis axis = {to_shape->dims[d], to_strides[d] * element_bytes, from_strides[d] * element_bytes};
-    same = same && axis.to == axis.from;
-    // The first two axes are the fastest of each side.
-    size_t place = count > 1 && from_strides[d] == 1 ? 1 : count;
-    if (place != count) axes[count] = axes[place];
-    axes[place] = axis;
-    count++;
+    axes[n] = (td_copy_axis){to_shape->dims[d], to_strides[d] * element_bytes, from_strides[d] * element_bytes};
   }
-  if (same) {
-    memcpy(to, from, td_shape_bytes(to_shape));
-  } else {
-    copy_axes(to, from, axes, count, (size_t)element_bytes);
+  td_copy_strided(to, from, axes, to_shape->rank, (size_t)element_bytes);
+}
+
+// The faults of small pages take several times as long as filling them.
+static void *allocate_array(td_arena *arena, const td_shape *array) {
+  enum { HUGE_PAGE_BYTES = 2 << 20 };
+  size_t bytes = td_shape_bytes(array);
+  char *data = td_arena_alloc(arena, 1, bytes);
+  if (bytes >= 2 * HUGE_PAGE_BYTES) {
+    size_t before = -(uintptr_t)data % HUGE_PAGE_BYTES;
+    madvise(data + before, (bytes - before) / HUGE_PAGE_BYTES * HUGE_PAGE_BYTES, MADV_HUGEPAGE);
   }
+  return data;
 }
 
 const void *td_row_major(td_arena *arena, const td_shape *array, const void *data) {
   if (td_shape_is_row_major(array)) return data;
-  void *copy = td_arena_alloc(arena, 1, td_shape_bytes(array));
+  void *copy = allocate_array(arena, array);
   td_shape row_major = td_without_layout(array);
   td_relayout(&row_major, copy, array, data);
   return copy;
@@ -129,7 +91,7 @@ typedef struct owned_literal {
 
 static void allocate_leaves(td_arena *arena, const td_shape *shape, void ***leaf) {
   for (size_t i = 0; i < shape->tuple_size; i++) allocate_leaves(arena, &shape->elements[i], leaf);
-  if (shape->type != TD_TUPLE) *(*leaf)++ = td_arena_alloc(arena, 1, td_shape_bytes(shape));
+  if (shape->type != TD_TUPLE) *(*leaf)++ = allocate_array(arena, shape);
 }
 
 static td_status allocate_parts(void *context) {

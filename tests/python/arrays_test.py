@@ -63,6 +63,16 @@ def test_an_array_may_have_any_strides(view: str, dtype: type) -> None:
         assert_array_equal(jax.device_put(values), values, strict=True)
 
 
+@pytest.mark.parametrize("dtype", [np.int8, np.int32])
+def test_any_order_of_long_and_short_dimensions_arrives_whole(dtype: type) -> None:
+    rng = np.random.default_rng(0)
+    for _ in range(100):
+        whole = rng.integers(100, size=rng.permutation([1, 2, 3, 70, 131])[: rng.integers(1, 6)]).astype(dtype)
+        steps = tuple(slice(None, None, rng.choice([1, 1, 1, -1, 2])) for _ in whole.shape)
+        values = whole[steps].transpose(rng.permutation(whole.ndim))
+        assert_array_equal(jax.device_put(values), values, strict=True)
+
+
 def test_copies_pass_through_every_device() -> None:
     values = np.random.default_rng(0).standard_normal((700, 1001), np.float32)
     array = jax.device_put(values)

@@ -10,6 +10,9 @@
 // The archive's comment is this. The members' comments, each of which is limited in length, make up the manifest.
 static const char manifest_mark[] = "tensord manifest";
 
+// The default would move an array in pieces of 4 or 8 KiB.
+enum { BUFFER_BYTES = 256 << 10 };
+
 // ---- Reading ----
 
 static td_status take_error(zip_error_t *error) {
@@ -62,6 +65,8 @@ td_status ctl_open_npz_member(zip_t *archive, const ctl_tensor *tensor, FILE **f
   zip_file_t *member = zip_fopen_index(archive, tensor->offset, 0);
   if (!member) return take_error(zip_get_error(archive));
   *file = fopencookie(member, "r", (cookie_io_functions_t){.read = read_member, .close = close_member});
+  static char buffer[BUFFER_BYTES];
+  if (*file) (void)setvbuf(*file, buffer, _IOFBF, sizeof buffer);
   if (!*file) zip_fclose(member);
   return *file ? NULL : td_out_of_memory();
 }
@@ -155,6 +160,7 @@ td_status ctl_write_npz(td_arena *arena, td_session *session, ctl_tensors tensor
   TD_REQUIRE(strlen(manifest) <= tensors.count * UINT16_MAX,
              "an .npz has no room for this tree and metadata beside %zu arrays: name a .safetensors file",
              tensors.count);
+  (void)setvbuf(file, td_arena_alloc(arena, 1, BUFFER_BYTES), _IOFBF, BUFFER_BYTES);
   writer self = {session, file};
   member *members = TD_NEW(arena, member, tensors.count);
   const char **names = TD_NEW(arena, const char *, tensors.count);
