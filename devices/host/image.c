@@ -107,7 +107,8 @@ static bool take_seal_turn(td_task *task, td_thread *thread) {
   draft_header *header = (draft_header *)task;
   draft_header draft = *header;
   unmap((char *)(header + 1), draft.bytes);
-  bool is_sealed = fcntl(draft.file, F_ADD_SEALS, F_SEAL_WRITE | F_SEAL_SHRINK | F_SEAL_GROW | F_SEAL_SEAL) == 0;
+  // F_SEAL_WRITE would fail while a child that has not yet called exec still has the mapping.
+  bool is_sealed = fcntl(draft.file, F_ADD_SEALS, F_SEAL_FUTURE_WRITE | F_SEAL_SHRINK | F_SEAL_GROW | F_SEAL_SEAL) == 0;
   td_status status = is_sealed ? NULL : fail("seal");
   if (status) close(draft.file);
   if (!status) ((td_seal *)draft.command)->image = (td_image){draft.file, draft.bytes};

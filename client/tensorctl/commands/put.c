@@ -16,13 +16,6 @@ static td_status assemble(ctl_job *job, const td_shape *tree, const ctl_tensor *
   return td_construct_tuple(job->session, job->device, (td_handles){tree->tuple_size, elements}, made);
 }
 
-static td_status warn_unless_stored(ctl_job *job) {
-  if (!job->report) TD_TRY(td_get_server_report(job->session, &job->report));
-  const char *fault = job->report->store_fault;
-  if (fault) fprintf(stderr, "tensorctl: %s\n", td_plain_text(&job->arena, fault));
-  return NULL;
-}
-
 td_status ctl_put(ctl_job *job) {
   const ctl_options *options = job->options;
   td_strings files;
@@ -40,6 +33,5 @@ td_status ctl_put(ctl_job *job) {
   TD_TRY(assemble(job, &manifest->tree, &(const ctl_tensor *){manifest->tensors.items}, &value));
   td_publish_options how = {options->shared, options->replace, manifest->names, manifest->metadata,
                             options->memory_only};
-  TD_TRY(td_publish(job->session, options->subject, value, &how));
-  return options->memory_only ? NULL : warn_unless_stored(job);
+  return td_publish(job->session, options->subject, value, &how);
 }
