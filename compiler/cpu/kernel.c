@@ -39,6 +39,9 @@ static cpu_schedule schedule_stage(const td_target *target, const kir_stage *sta
   if (stage->sort && stage->sort->positions) return cpu_schedule_sort(target, stage);
   if (stage->sort) return stage->sort->key ? cpu_schedule_radix_sort(stage) : cpu_schedule_merge_sort(target, stage);
   if (stage->is_ordered && is_alone) return cpu_schedule_ordered(target, stage);
+  stage = cpu_join_moved_pairs(stage);
+  cpu_schedule copy = cpu_schedule_copy(target, stage);
+  if (copy.stage) return copy;
   if (cpu_should_transpose(stage)) return cpu_schedule_transpose(target, stage);
   return (should_block(stage) ? cpu_schedule_product : cpu_schedule_nest)(target, stage, is_alone);
 }

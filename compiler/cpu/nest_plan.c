@@ -165,7 +165,7 @@ static int register_count(const kir_stage *stage) {
 }
 
 static void widen(const td_target *target, const kir_stage *stage, choice *c) {
-  if (c->worst_access >= 2 * LL_MAX_DENSE_STRIDE) {
+  if (c->worst_access >= 2 * LL_MAX_MASKED_STRIDE) {
     c->lanes = TD_MIN(c->lanes, target->vector_bytes / 4);
     return;
   }
@@ -201,6 +201,7 @@ cpu_nest cpu_plan_nest(const td_target *target, const kir_stage *stage, bool is_
   // What counts in so small a stage is how soon a store reaches the next load. That takes a few cycles between scalars,
   // and several times as long if either is masked or they differ in width.
   if (kir_scalar_op_count(stage) <= MOST_SCALAR_OPS) return cpu_plan_scalars(stage);
+  stage = kir_split_last_loop(stage, target->vector_bytes / 8);
   int lanes = native_lanes(target, stage);
   choice parallel, reduction;
   choose_vector_loops(stage, lanes, &parallel, &reduction);

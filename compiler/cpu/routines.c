@@ -146,8 +146,11 @@ static void emit_transpose(ll_function *f, const void *detail, const ll_value *p
   const square *q = detail;
   ll_value from = p[0], from_stride = p[1], to = p[2], to_stride = p[3], columns = p[4];
   ll_value *rows = TD_NEW(f->arena, ll_value, (size_t)q->lanes);
-  ll_region squares = ll_begin_loop(f, ll_index(f, 0), &to, 1);
-  from = ll_address(f, q->type, from, squares.counter);
+  ll_value last = LL_CALL(f, "llvm.smax", ll_offset(f, columns, -q->lanes), ll_index(f, 0));
+  ll_region squares = ll_begin_loop(f, ll_index(f, 0), NULL, 0);
+  ll_value column = ll_min(f, squares.counter, last);
+  from = ll_address(f, q->type, from, column);
+  to = ll_address(f, q->type, to, LLVMBuildMul(f->builder, column, to_stride, ""));
   for (int i = 0; i < q->lanes; i++, from = ll_address(f, q->type, from, from_stride))
     rows[i] = ll_load(f, q->type, q->lanes, from, NULL);
   ll_transpose(f, rows);

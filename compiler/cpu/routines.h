@@ -49,6 +49,6 @@ void cpu_call_find_least(ll_function *f, ll_value words, ll_value count, ll_valu
 // From two such numbers: whether a factor, or a sum of products, may be subnormal.
 ll_value cpu_may_underflow(ll_function *f, ll_value least_a, ll_value least_b);
 
-// to[column, row] = from[row, column], for `lanes` rows and for at least `columns` columns, in whole vectors.
+// to[column, row] = from[row, column], for `lanes` rows and for `columns` columns, or `lanes` if that is more.
 void cpu_call_transpose(ll_function *f, td_type type, int lanes, ll_value from, int64_t from_stride, ll_value to,
                         int64_t to_stride, ll_value columns);

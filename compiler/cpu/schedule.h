@@ -36,6 +36,10 @@ cpu_schedule cpu_schedule_scalars(const kir_stage *stage);
 cpu_schedule cpu_schedule_ordered(const td_target *target, const kir_stage *stage);
 // product.c: register and cache blocking, for a stage that kir_is_matrix_product accepts.
 cpu_schedule cpu_schedule_product(const td_target *target, const kir_stage *stage, bool is_alone);
+// copy.c: a stage that only moves long runs or transposes. For any other, `stage` is NULL.
+cpu_schedule cpu_schedule_copy(const td_target *target, const kir_stage *stage);
+// A stage that only moves c64 moves them as one u64 each. Any other is returned as it is.
+const kir_stage *cpu_join_moved_pairs(const kir_stage *stage);
 // transpose.c
 bool cpu_should_transpose(const kir_stage *stage);
 cpu_schedule cpu_schedule_transpose(const td_target *target, const kir_stage *stage);

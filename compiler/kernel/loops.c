@@ -31,23 +31,44 @@ static kir_stage *join_loops(kir_stage *stage) {
   return kir_finish_rewrite(&r);
 }
 
+static kir_stage *split_loop(const kir_stage *stage, size_t loop, int64_t period) {
+  kir_loop old = stage->loops[loop];
+  kir_rewriter r = kir_begin_rewrite(stage, NULL);
+  kir_keep_loops(&r, 0, loop);
+  kir_node *outer = kir_add_loop(r.to, old.kind, kir_ceil_div(old.extent, period));
+  r.counters[loop] = kir_scale_add(outer, period, kir_add_loop(r.to, old.kind, period));
+  kir_keep_loops(&r, loop + 1, stage->loop_count);
+  r.exists = kir_in_range(r.counters[loop], old.extent);
+  return kir_finish_rewrite(&r);
+}
+
+// After how many points of the loop a division repeats itself. 1 for any other node.
+static int64_t period_of(const kir_node *node, size_t loop) {
+  if (node->kind != KIR_QUOTIENT && node->kind != KIR_MODULUS) return 1;
+  return node->value / kir_gcd(node->value, llabs(kir_factor(node->operands[0], loop)));
+}
+
 // NULL if no division can be helped.
 static kir_stage *split_for_division(const kir_stage *stage) {
   for (size_t n = 0; n < stage->live.count && stage->loop_count < KIR_FIRST_INNER_LOOP; n++) {
-    const kir_node *division = stage->live.items[n];
-    if (division->kind != KIR_QUOTIENT && division->kind != KIR_MODULUS) continue;
     for (size_t i = 0; i < stage->loop_count; i++) {
-      int64_t period = division->value / kir_gcd(division->value, llabs(kir_factor(division->operands[0], i)));
-      if (period == 1 || period >= stage->loops[i].extent || stage->loops[i].extent % period) continue;
-      kir_rewriter r = kir_begin_rewrite(stage, NULL);
-      kir_keep_loops(&r, 0, i);
-      kir_node *outer = kir_add_loop(r.to, stage->loops[i].kind, stage->loops[i].extent / period);
-      r.counters[i] = kir_scale_add(outer, period, kir_add_loop(r.to, stage->loops[i].kind, period));
-      kir_keep_loops(&r, i + 1, stage->loop_count);
-      return kir_finish_rewrite(&r);
+      int64_t period = period_of(stage->live.items[n], i), extent = stage->loops[i].extent;
+      if (period > 1 && period < extent && extent % period == 0) return split_loop(stage, i, period);
     }
   }
   return NULL;
+}
+
+const kir_stage *kir_split_last_loop(const kir_stage *stage, int64_t most_period) {
+  enum { LEAST_REPEATS = 8 };
+  size_t last = stage->loop_count - 1;
+  if (last >= KIR_FIRST_INNER_LOOP - 1 || stage->loops[last].kind != KIR_PARALLEL || stage->is_ordered) return stage;
+  for (size_t n = 0; n < stage->live.count; n++) {
+    int64_t period = period_of(stage->live.items[n], last);
+    if (period > 1 && period <= most_period && LEAST_REPEATS * period <= stage->loops[last].extent)
+      return split_loop(stage, last, period);
+  }
+  return stage;
 }
 
 // A reduction over one element is a single step.

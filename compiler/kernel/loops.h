@@ -5,6 +5,8 @@
 
 // Splits loops where that removes a division from an index, and joins those that always move together.
 kir_stage *kir_simplify_loops(kir_stage *stage);
+// Splits the last loop for a division by a small number, even if that does not divide its extent.
+const kir_stage *kir_split_last_loop(const kir_stage *stage, int64_t most_period);
 
 // Cuts the first loops into `part_count` equal runs, and puts each buffer's slab in its place. The count is the product
 // of the extents of some loops, and of a divisor of the next one's.

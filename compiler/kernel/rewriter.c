@@ -82,7 +82,9 @@ void kir_translate_stores(kir_rewriter *r) {
     kir_store store = r->from->stores.items[i];
     kir_node *index = translate_place(r, &store.buffer, store.value->type, store.index);
     kir_node *value = kir_translate(r, store.value);
-    kir_add_store(r->to, store.buffer, index, value, kir_translate(r, store.guard));
+    kir_node *guard = kir_translate(r, store.guard);
+    if (r->exists) guard = guard ? kir_and(guard, r->exists) : r->exists;
+    kir_add_store(r->to, store.buffer, index, value, guard);
   }
 }
 

@@ -9,7 +9,8 @@ typedef struct kir_rewriter {
   kir_node *counters[KIR_MAX_LOOPS];
   kir_node **done;  // By node id. Setting an entry replaces that node.
   int64_t first_accumulator;
-  kir_node *part;  // If set, each buffer that has a slab gives way to it.
+  kir_node *part;    // If set, each buffer that has a slab gives way to it.
+  kir_node *exists;  // If set, it guards each store.
 } kir_rewriter;
 
 // `to` may be NULL, for a new stage.

@@ -44,6 +44,7 @@ void kir_finish(kir_stage *stage) {
   if (stage->sort) {
     mark_live(stage, seen, stage->sort->row);
     mark_live(stage, seen, stage->sort->before);
+    mark_live(stage, seen, stage->sort->key);
   }
 }
 

@@ -108,3 +108,7 @@ void ll_end_loop(ll_function *f, ll_region *loop, int64_t step, ll_value end);
 void ll_end_loop_if(ll_function *f, ll_region *loop, ll_value next, ll_value condition);
 ll_region ll_begin_if(ll_function *f, ll_value condition, ll_value *carried, size_t count);
 void ll_end_if(ll_function *f, ll_region *block);
+
+static inline int ll_power_of_two_above(int64_t count) {
+  return count <= 1 ? 1 : 1 << (64 - __builtin_clzll((uint64_t)count - 1));
+}

@@ -6,7 +6,9 @@
 
 #define LL_NO_LOOP KIR_MAX_LOOPS
 // Up to this stride, an access takes every element in its span and picks some.
-#define LL_MAX_DENSE_STRIDE 4
+#define LL_MAX_DENSE_STRIDE 12
+// A mask that is only known at run time takes too long to spread over a longer span.
+#define LL_MAX_MASKED_STRIDE 4
 
 // A node is a vector if it varies with the vector loop, and a scalar if not.
 typedef struct ll_scope {

@@ -162,14 +162,15 @@ static ll_value spread(ll_scope *s, const span *run, ll_value lanes) {
 }
 
 // 0 if each lane needs an address of its own.
-static int span_stride(const ll_scope *s, const kir_node *index) {
+static int span_stride(const ll_scope *s, const kir_node *index, ll_value mask) {
   int stride = dense_stride(index, s->vector_loop);
+  if (abs(stride) > LL_MAX_MASKED_STRIDE && mask && !LLVMIsConstant(mask)) return 0;
   return s->folded_loops || (abs(stride) > 1 && !s->f->loads_spans) ? 0 : stride;
 }
 
 // Without its address.
 static span lay_out_span(ll_scope *s, int stride, ll_value mask) {
-  span run = {NULL, mask, s->lanes * (abs(stride) == 3 ? 4 : abs(stride)), stride < 0 ? -stride * (s->lanes - 1) : 0,
+  span run = {NULL, mask, s->lanes * ll_power_of_two_above(abs(stride)), stride < 0 ? -stride * (s->lanes - 1) : 0,
               stride};
   if (!mask && run.length > s->lanes) mask = LLVMConstAllOnes(ll_type(s->f, TD_PRED, s->lanes));
   if (mask && stride != 1) run.mask = spread(s, &run, ll_splat(s->f, mask, s->lanes));
@@ -177,7 +178,7 @@ static span lay_out_span(ll_scope *s, int stride, ll_value mask) {
 }
 
 static span find_span(ll_scope *s, const kir_buffer *buffer, td_type type, const kir_node *index, ll_value mask) {
-  int stride = span_stride(s, index);
+  int stride = span_stride(s, index, mask);
   if (!stride) return (span){ll_element_address(s, buffer, type, ll_emit(s, index)), mask, s->lanes, 0, 1};
   span run = lay_out_span(s, stride, mask);
   run.address = ll_element_address(s, buffer, type, ll_offset(s->f, scalar_terms(s, index), -run.first));
@@ -286,7 +287,8 @@ static ll_value load_by_words(ll_scope *s, const kir_node *load, int stride, ll_
 }
 
 static ll_value emit_packed_load(ll_scope *s, const kir_node *load, ll_value mask) {
-  int stride = varies(s, load->operands[0]) ? span_stride(s, load->operands[0]) : 0;
+  int stride = varies(s, load->operands[0]) ? span_stride(s, load->operands[0], mask) : 0;
+  if (abs(stride) > LL_MAX_MASKED_STRIDE) stride = 0;
   return stride % 2 ? load_by_words(s, load, stride, mask) : load_by_bytes(s, load, stride, mask);
 }
 
@@ -313,7 +315,7 @@ static ll_value emit_load(ll_scope *s, const kir_node *load) {
   if (s->folded_loops && ll_is_folded_span(s, index)) return ll_load_folded(s, load, scalar_terms(s, index));
   bool branches = has_uniform_guard(s, load);
   span run = find_span(s, load->buffer, load->type, index, branches ? NULL : mask);
-  if (load->count > 1 && span_stride(s, index)) {
+  if (load->count > 1 && span_stride(s, index, branches ? NULL : mask)) {
     ll_value first = ll_keep_near_buffer(s, load, ll_offset(s->f, scalar_terms(s, index), -run.first), run.length);
     run.address = ll_element_address(s, load->buffer, load->type, first);
   }

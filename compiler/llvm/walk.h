@@ -49,7 +49,3 @@ ll_value *ll_start_accumulators(ll_scope *s, int lanes);
 // `queue` starts with `lanes` vectors, and has room for as many more. Lane i of the result combines the lanes of vector
 // i.
 ll_value ll_fold_queue(ll_function *f, td_opcode combiner, td_type type, int lanes, ll_value queue);
-
-static inline int ll_power_of_two_above(int64_t count) {
-  return count <= 1 ? 1 : 1 << (64 - __builtin_clzll((uint64_t)count - 1));
-}

@@ -40,8 +40,8 @@ static void find_key(kir_sort *sort, const kir_node *after) {
   uint64_t second = KIR_BIT(before->stage->loop_count - 1);
   bool is_reversed = before->operands[0]->loops & second;
   kir_node *key = before->operands[is_reversed];
-  if ((key->loops & second) || !td_type_is(key->type, TD_CLASS_INTEGER)) return;
-  sort->key = key;
+  if ((key->loops & second) || td_type_is(key->type, TD_CLASS_FLOAT)) return;
+  sort->key = key->type == TD_PRED ? kir_convert(TD_U8, key) : key;
   sort->descends = (before->value == TD_DIR_GT) != is_reversed;
 }
 

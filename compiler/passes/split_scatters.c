@@ -7,6 +7,7 @@
 
 enum {
   MOST_BLOCKS = 8,
+  WIDE_ROW_BYTES = 2048,  // Threads share such rows in strips, with no copies.
   UPDATES_PER_COPIED_ELEMENT = 3,
   APART_BYTES = 128,  // Copies that share a line of the cache would slow each other's threads.
 };
@@ -68,6 +69,10 @@ static hlo_value split(td_rewriter *r, td_instruction *scatter) {
       td_ints_contain(dims->window_dims, 0) || !td_count_of(x))
     return NULL;
   if (TD_MAX(x->shape->rank, TD_MAX(indices->shape->rank, updates->shape->rank)) + 2 > TD_MAX_RANK) return NULL;
+  int64_t last = (int64_t)updates->shape->rank - 1;
+  if (td_ints_contain(dims->window_dims, last) &&
+      updates->shape->dims[last] * (int64_t)td_type_size(x->shape->type) >= WIDE_ROW_BYTES)
+    return NULL;
   int64_t length = updates->shape->dims[0], blocks = MOST_BLOCKS;
   int64_t least_block = td_cached_bytes(r->pass->context) / 32;
   while (blocks > length ||

@@ -3,9 +3,11 @@
 // Stages too small to share between threads are joined in the same way, as one part.
 #include <math.h>
 #include <stdlib.h>
+#include <string.h>
 
 #include "compiler/kernel/analysis.h"
 #include "compiler/kernel/cost.h"
+#include "compiler/kernel/key.h"
 #include "compiler/kernel/loops.h"
 #include "compiler/plan/draft.h"
 #include "core/base/limits.h"
@@ -249,11 +251,28 @@ static void choose_parts(const fuser *f, group *g) {
   }
 }
 
+static td_text key_of(td_arena *arena, const td_step *step) {
+  kir_kernel kernel = step->kernel;
+  td_text key = {0};
+  kir_list_buffers(arena, &kernel);
+  kir_add_kernel_key(arena, &key, &kernel);
+  return key;
+}
+
+// Whether the last step does what the first does. Groups that end just before such a step repeat with the layers of a
+// network, and so are compiled once.
+static bool begins_again(td_arena *arena, const group *g) {
+  enum { LEAST_STAGES = 3 };
+  if (g->steps.count <= LEAST_STAGES) return false;
+  td_text first = key_of(arena, g->steps.items[0]), last = key_of(arena, g->steps.items[g->steps.count - 1]);
+  return first.count == last.count && memcmp(first.items, last.items, first.count) == 0;
+}
+
 // Sets the parts of `both`. `old_gain` is that of the group that would grow.
 static bool is_worth_joining(const fuser *f, group *both, relation r, double old_gain) {
   if (both->steps.count > MAX_STAGES || both->touches.count > MAX_BUFFERS) return false;
   both->parts = 1;
-  if (is_small(both)) return r.is_dependent;
+  if (is_small(both)) return r.is_dependent && (f->is_gpu || !begins_again(f->draft->arena, both));
   if (!r.shares_rows || !works_by_rows(both)) return false;
   choose_parts(f, both);
   return both->gain > old_gain;

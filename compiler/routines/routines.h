@@ -10,3 +10,5 @@ td_status td_use_routines(td_module *module, const td_target *target);
 td_status td_route_attention(td_module *module, const td_target *target);
 // For the CPU: only those that no expansion could stand in for.
 TD_MUST_USE td_status td_use_needed_routines(td_module *module, const td_target *target);
+// For the CPU, late: concatenates of many arrays.
+TD_MUST_USE td_status td_route_concatenates(td_module *module, const td_target *target);

@@ -23,6 +23,7 @@ static const struct {
     KIND(PIVOTED_QR) = {"QR decomposition with pivoting"},
     KIND(APPLY_REFLECTORS) = {"product with reflectors"},
     KIND(TRIDIAGONAL_SOLVE) = {"tridiagonal solve"},
+    KIND(CONCATENATE) = {"concatenation"},
 };
 
 td_gpu_library_id td_gpu_library_of(const Td__LibraryCall *call) {

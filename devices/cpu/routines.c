@@ -5,19 +5,9 @@
 
 #include "core/base/arena.h"
 
-enum { MOST_RANKED = 48, DIGIT_BITS = 8, BUCKETS = 1 << DIGIT_BITS };
+enum { DIGIT_BITS = 8, BUCKETS = 1 << DIGIT_BITS };
 
 // ---- Short rows ----
-
-// Quadratic, but with no branch to mispredict and nothing to set up.
-static void sort_by_rank(const uint64_t *keys, uint32_t *positions, int64_t count) {
-  for (int64_t i = 0; i < count; i++) {
-    int64_t rank = 0;
-    for (int64_t j = 0; j < i; j++) rank += keys[j] <= keys[i];
-    for (int64_t j = i + 1; j < count; j++) rank += keys[j] < keys[i];
-    positions[rank] = (uint32_t)i;
-  }
-}
 
 typedef struct items {
   uint64_t *keys;
@@ -51,10 +41,6 @@ static void sort_by_digit(items from, items to, int64_t count, int shift) {
 
 // Writes the keys' positions in the order of a stable sort. `keys` has room for 3 * `count`, and is overwritten.
 static void sort_keys(uint64_t *keys, uint32_t *positions, int64_t count) {
-  if (count <= MOST_RANKED) {
-    sort_by_rank(keys, positions, count);
-    return;
-  }
   uint64_t varying = 0;
   for (int64_t i = 0; i < count; i++) {
     varying |= keys[i] ^ keys[0];

@@ -98,6 +98,14 @@ static const schedule_case cases[] = {
      REDUCER("sum", "s32", "s32[] add(x, y)"), STYLE_BITS},
     {SCATTER("f32", "50,5", "30003", "30003,5", "1", "max"), "i0<8 for i1<3750", 0,
      REDUCER("max", "f32", "f32[] maximum(x, y)"), STYLE_BITS},
+    // A scatter whose threads own pages.
+    {"a = s64[360000,3] parameter(0)\n k = u16[20000,1] parameter(1)\n u = s64[20000,3] parameter(2)\n"
+     "i = s32[20000,1] convert(k)\n r = s64[360000,3] scatter(a, i, u), update_window_dims={1}, "
+     "inserted_window_dims={0}, "
+     "scatter_dims_to_operand_dims={0}, index_vector_dim=1, to_apply=mix",
+     "zext i1", 0, REDUCER("mix", "s64", "s64[] subtract(y, x)"), STYLE_BITS},
+    // Zeros between the elements, with a period that does not divide the row.
+    {"a = f32[4,301] parameter(0)\n" ZERO "r = f32[7,904] pad(a, z), padding=0_0_1x1_2_2", "llvm.masked.store", 1},
     // A packed across its rows, and a large operand computed as it is packed.
     {DOT("f32", "f32", "30,128", "30,70", "128,70", COLUMNS_BY_COLUMNS), "maskload", 1},
     {"a = f32[3,300] parameter(0)\n w = s8[300,450] parameter(1)\n b = f32[300,450] convert(w)\n"
@@ -176,7 +184,17 @@ static const schedule_case cases[] = {
      "r = f32[3,70,275] add(t, b)",
      "@transpose_u32", 1},
     {"a = s8[37,90] parameter(0)\n r = s8[90,37] transpose(a), dimensions={1,0}", "@transpose_u8", 1},
-    {"a = f64[400,200] parameter(0)\n r = f64[200,400] transpose(a), dimensions={1,0}", "llvm.prefetch", 1},
+    {"a = f64[400,200] parameter(0)\n t = f64[200,400] transpose(a), dimensions={1,0}\n r = f64[200,400] abs(t)",
+     "llvm.prefetch", 1},
+    {"a = c64[3,7,301] parameter(0)\n r = c64[301,3,7] transpose(a), dimensions={2,0,1}", "@transpose_u64", 1},
+    // Long runs, long strides, and a join of many arguments.
+    {"a = f32[5,40001] parameter(0)\n r = f32[3,39000] slice(a), slice={[0:5:2], [7:39007]}", "memmove", 1},
+    {"a = s16[333,11] parameter(0)\n r = s16[333,1] slice(a), slice={[0:333], [9:10]}", "i32 11, i32 22", 1},
+    {"a = s8[900,3] parameter(0)\n b = s8[900,37] parameter(1)\n c = s8[900,1] parameter(2)\n d = s8[900,200] "
+     "parameter(3)\n"
+     "e = s8[900,57] concatenate(a, b, c, c, a, a, a, a, a), dimensions={1}\n"
+     "r = s8[900,505] concatenate(d, e, c, d, a, b, a, a, c), dimensions={1}",
+     "ROUTINE"},
     // Scans: along rows, backwards, and down columns.
     {"a = f32[3,203] parameter(0)\n" ZERO
      "r = f32[3,203] reduce-window(a, z), window={size=1x203 pad=0_0x202_0}, to_apply=add",
@@ -188,7 +206,9 @@ static const schedule_case cases[] = {
      "r = f32[40,21] reduce-window(a, z), window={size=40x1 pad=39_0x0_0}, to_apply=add",
      "stage scan", 1},
     // Sorts by key: by rank, by digits, and in rows too long for scratch.
-    {ARGSORT("f32", "3,40"), "@td_sort_keys", 2, ORDER("f32", "LT, type=TOTALORDER"), STYLE_SPECIAL},
+    {ARGSORT("u64", "5,61"), "icmp ult <16 x i64>", 2, ORDER("u64", "GT"), STYLE_SMALL},
+    {ARGSORT("pred", "1,32769"), "@td_move_by_digits", 2, ORDER("pred", "LT"), STYLE_BITS},
+    {ARGSORT("f32", "3,40"), "icmp ult <32 x i32>", 2, ORDER("f32", "LT, type=TOTALORDER"), STYLE_SPECIAL},
     {ARGSORT("s64", "2,501"), "@td_sort_keys", 2, ORDER("s64", "GT"), STYLE_BITS},
     {ARGSORT("s8", "2,33001"), "@td_move_by_digits", 2, ORDER("s8", "LT"), STYLE_BITS},
     {ARGSORT("f32", "1,32769"), "@td_move_by_digits", 2, ORDER("f32", "GT, type=TOTALORDER"), STYLE_SPECIAL},
@@ -239,6 +259,7 @@ static int count_occurrences(const char *text, const char *word) {
 static const char *agree_and_dump(program p, const char *cpu) {
   td_text dumps = {0};
   td_compile_options options = cpu_options(cpu);
+  options.target.cores = 2;
   options.dumped_pass_count = 3;
   options.dumped_passes = (const char *[]){"phases", "buffer-reuse", "llvm"};
   options.dump = keep_dump;

@@ -1,0 +1,6 @@
+// The concatenation of many arrays, as a routine.
+#pragma once
+
+#include "devices/cpu/library/routine.h"
+
+extern const td_cpu_routine td_concatenate_routine;
