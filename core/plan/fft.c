@@ -200,7 +200,7 @@ static int64_t convolution_length(const td_fft_plan *plan, int64_t length) {
 static void add_levels(td_arena *arena, td_fft_plan *plan, axis a, td_fft_action middle, int64_t filter,
                        int64_t filter_lines) {
   td_fft_sweeps *sweeps = middle == TD_FFT_CONVOLVE ? &plan->sweeps : &plan->setup;
-  int64_t factor = choose_factor(&(td_fft_plan){plan->problem, .chunk = 1}, (axis){1, a.length, 1});
+  int64_t factor = choose_factor(&(td_fft_plan){plan->problem, .chunk = 1}, (axis){filter_lines, a.length, 1});
   if (factor == a.length) {
     td_fft_sweep sweep = complex_sweep(middle, false, a);
     sweep.table = filter;

@@ -68,7 +68,9 @@ td_fft_pass td_fft_pass_of(const td_fft *fft, int64_t number) {
                       .first_entry = later < 0 ? 0 : later / count * fft->plan.chunk};
   const td_fft_sweep *sweep = &pass.sweep->plan;
   pass.unit_count = td_fft_unit_count(&fft->plan.problem, sweep, later < 0 ? 1 : entries_from(fft, pass.first_entry));
-  pass.tile_units = TD_MIN((int64_t)(TILE_CYCLES / sweep->cycles) + 1, pass.unit_count);
+  pass.tile_units = (int64_t)(TILE_CYCLES / sweep->cycles) + 1;
+  if (pass.sweep->pairs_groups) pass.tile_units = TD_ROUND_UP(pass.tile_units, 2);
+  pass.tile_units = TD_MIN(pass.tile_units, pass.unit_count);
   pass.tile_count = (pass.unit_count - 1) / pass.tile_units + 1;
   pass.tile_ns = (int64_t)(sweep->cycles * (double)pass.tile_units) / CYCLES_PER_NS + 1;
   return pass;

@@ -120,6 +120,15 @@ static void store_columns(const group *g, int64_t count, real factor, const poin
   }
 }
 
+// Whole groups, of which the second follows the first in one run.
+static void store_two_groups(const group *g, int64_t count, real factor, const point *first, const point *second) {
+  real *to = g->lines[0];
+  for (int64_t k = 0, step = g->step; k < count; k++) {
+    store_point(to + k * step, scale(first[k], factor));
+    store_point(to + k * step + 2 * LANES, scale(second[k], factor));
+  }
+}
+
 // ---- Either. Only rows have a step of less than 4, or may have no `places`, and then stay in order. ----
 
 static void load_group(const group *g, int64_t count, const uint16_t *places, point *block) {

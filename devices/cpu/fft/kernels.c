@@ -73,24 +73,38 @@ static void convolve(const fft_sweep *sweep, void *const *arrays, int64_t row, c
   store_group(to, sweep->length, 1, b.third);
 }
 
-static void run_group(const fft_sweep *sweep, void *const *arrays, const int64_t *index, int count, blocks b) {
+static void transform_complex(const fft_sweep *sweep, const group *from, const int64_t *index, blocks b) {
+  const td_fft_sweep *plan = &sweep->plan;
+  load_group(from, sweep->length, sweep->places, b.main);
+  if (plan->twiddle == TD_FFT_TWIDDLE_BEFORE) twiddle(sweep, index[plan->twiddled], sweep->places, b.main);
+  transform_block(sweep, b.main, b.other);
+  if (plan->twiddle == TD_FFT_TWIDDLE_AFTER) twiddle(sweep, index[plan->twiddled], NULL, b.main);
+}
+
+// Returns how many groups it did: a second one too if it may, and that pays.
+static int run_group(const fft_sweep *sweep, void *const *arrays, const int64_t *index, int count, bool may_pair, blocks b) {
   const td_fft_sweep *plan = &sweep->plan;
   group from, to;
   find_group(plan, &plan->from, arrays, index, count, &from);
   find_group(plan, &plan->to, arrays, index, count, &to);
   if (plan->from.form != plan->to.form) {
     (plan->is_inverse ? transform_to_reals : transform_reals)(sweep, &from, &to, b);
-    return;
+    return 1;
   }
-  load_group(&from, sweep->length, sweep->places, b.main);
-  if (plan->twiddle == TD_FFT_TWIDDLE_BEFORE) twiddle(sweep, index[plan->twiddled], sweep->places, b.main);
-  transform_block(sweep, b.main, b.other);
-  if (plan->twiddle == TD_FFT_TWIDDLE_AFTER) twiddle(sweep, index[plan->twiddled], NULL, b.main);
+  transform_complex(sweep, &from, index, b);
+  if (may_pair && sweep->pairs_groups && index[2] + 2 * LANES <= plan->lines[2]) {
+    const int64_t next[] = {index[0], index[1], index[2] + LANES};
+    find_group(plan, &plan->from, arrays, next, count, &from);
+    transform_complex(sweep, &from, next, (blocks){b.other});
+    store_two_groups(&to, sweep->length, (real)plan->scale, b.main, b.other);
+    return 2;
+  }
   if (plan->action == TD_FFT_CONVOLVE) {
     convolve(sweep, arrays, index[0], &to, b);
   } else {
     store_group(&to, sweep->length, (real)plan->scale, b.main);
   }
+  return 1;
 }
 
 static void run_groups(const fft_sweep *sweep, void *const *arrays, int64_t entries, int64_t first, int64_t end,
@@ -100,10 +114,11 @@ static void run_groups(const fft_sweep *sweep, void *const *arrays, int64_t entr
   int64_t room = sweep->passes.length + FFT_MAX_LANES;
   int64_t span = sweep->plan.twiddle ? (lines[2] + GROUP_LINES - 1) / GROUP_LINES * GROUP_LINES : lines[2];
   int64_t total = entries * lines[0] * lines[1] * span;
-  for (int64_t line = first * GROUP_LINES; line < end * GROUP_LINES; line += LANES) {
+  for (int64_t line = first * GROUP_LINES; line < end * GROUP_LINES;) {
     int64_t index[] = {line / span / lines[1], line / span % lines[1], line % span};
     int64_t count = TD_MIN(sweep->plan.twiddle ? lines[2] - index[2] : total - line, LANES);
-    if (count > 0) run_group(sweep, arrays, index, (int)count, (blocks){scratch, scratch + room, scratch + 2 * room});
+    blocks b = {scratch, scratch + room, scratch + 2 * room};
+    line += LANES * (count > 0 ? run_group(sweep, arrays, index, (int)count, line + LANES < end * GROUP_LINES, b) : 1);
   }
 }
 
@@ -173,11 +188,14 @@ INLINE point read_lanes(const td_fft_sweep *plan, const real *from, int64_t firs
   if (form == TD_FFT_HALF_LINE && first && 2 * (first + LANES) < plan->length) return load_point(from + 2 * first);
   if (form == TD_FFT_HALF_LINE && is_inside && 2 * first > plan->length)
     return conjugate(reverse(load_point(from + 2 * (plan->length - first - (LANES - 1)))));
-  if (first >= plan->length && form != TD_FFT_MIRRORED_LINE) return (point){0};
+  if (form == TD_FFT_MIRRORED_LINE && is_inside) return conjugate(load_point(from + 2 * first));
+  if (form == TD_FFT_MIRRORED_LINE && plan->padded - first < plan->length)
+    return conjugate(reverse(load_point(from + 2 * (plan->padded - first - (LANES - 1)))));
+  if (first >= plan->length && first + LANES <= plan->padded - plan->length) return (point){0};
   real numbers[2 * LANES] = {0}, sign = 0;
   for (int64_t lane = 0; lane < LANES; lane++) {
     int64_t k = first + lane;
-    if (!find_point(plan, form, &k, &sign) || k < 0) continue;
+    if (!find_point(plan, form, &k, &sign) ) continue;
     numbers[2 * lane] = from[k * plan->from.step];
     if (form != TD_FFT_REAL_LINE && (k || form != TD_FFT_HALF_LINE))
       numbers[2 * lane + 1] = sign * from[k * plan->from.step + 1];
@@ -198,7 +216,18 @@ INLINE void write_lanes(const td_fft_view *view, real *to, int64_t count, point 
 }
 
 static void copy_piece(td_fft_sweep plan, const real *filters, const real *from, real *to, int64_t first, int64_t end) {
-  for (int64_t k = first; k < end; k += LANES) {
+  int64_t k = first;
+  if (plan.has_chirp && plan.from.form == plan.to.form && plan.from.step == plan.to.step) {
+    for (; k + LANES <= TD_MIN(end, plan.length); k += LANES) {
+      point z = multiply(load_point(from + 2 * k), load_point(filters + plan.table + 2 * k));
+      store_point(to + 2 * k, scale(z, (real)plan.scale));
+    }
+  }
+  if (k >= plan.length && plan.from.form != TD_FFT_MIRRORED_LINE) {
+    memset(to + 2 * k, 0, (size_t)(end - k) * 2 * sizeof *to);
+    return;
+  }
+  for (; k < end; k += LANES) {
     point z = read_lanes(&plan, from, k);
     if (plan.has_chirp && k < plan.length) {
       const real *chirp = filters + plan.table + 2 * k;

@@ -113,6 +113,7 @@ static void prepare_block(fft_tables *t, fft_sweep *sweep) {
   sweep->length = (int)td_fft_block_length(plan);
   sweep->passes = make_passes(t, plan->padded ? (int)plan->padded : sweep->length);
   sweep->places = sweep->passes.places[plan->is_inverse];
+  sweep->pairs_groups = !plan->padded && plan->to.strides[2] == 2 && plan->to.step % (t->is_double ? 256 : 512) == 0;
   if (plan->padded) add_convolution(t, sweep);
   if (sweep->length < plan->length) {
     void *twiddles = new_table(t, sweep->length / 2 + 1);

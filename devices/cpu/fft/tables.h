@@ -44,6 +44,9 @@ typedef struct fft_sweep {
   fft_passes passes;           // Of that length, or of the padded one.
   const void *chirp, *filter;  // If it is padded.
   const void *pair_twiddles;   // Of a real signal that is transformed in pairs.
+  // Columns whose points are a large power of two apart fall in few sets of the cache. Stores to them go twice as fast
+  // if they cover two groups.
+  bool pairs_groups;
   fft_roots roots;
   // For each point k, the real and then the imaginary parts of root(k * lane) - 1. An untangling has only k = 1.
   const void *lane_twiddles;
