@@ -34,9 +34,59 @@ static const char *const intrinsics[TD_OPCODE_COUNT][3] = {
     [TD_OP_POPCNT] = {NULL, "llvm.ctpop", "llvm.ctpop"},
 };
 
+static ll_value convert(ll_function *f, td_type to, td_type from, ll_value a) {
+  if (kir_is_narrow_float(to) || kir_is_narrow_float(from)) return f->convert_narrow(f, to, from, a);
+  LLVMTypeRef type = ll_type(f, to, ll_lanes(a));
+  LLVMOpcode cast = LLVMGetCastOpcode(a, kind_of(from) == SIGNED, type, kind_of(to) == SIGNED);
+  return LLVMBuildCast(f->builder, cast, a, type, "");
+}
+
+// ---- A CPU has no vector instruction that divides integers, so it divides floats ----
+
+// The reciprocal is a little too small, and so is each estimate. The second leaves the quotient 1 short at most.
+static ll_value divide_u64(ll_function *f, ll_value a, ll_value b) {
+  LLVMBuilderRef builder = f->builder;
+  ll_value divisor = convert(f, TD_F64, TD_U64, b), quotient = LLVMConstNull(LLVMTypeOf(a));
+  ll_value reciprocal = LLVMBuildFDiv(builder, ll_real_like(f, divisor, 1 - 0x1p-50), divisor, "");
+  for (int step = 0; step < 2; step++) {
+    ll_value part = convert(f, TD_U64, TD_F64, LLVMBuildFMul(builder, convert(f, TD_F64, TD_U64, a), reciprocal, ""));
+    quotient = LLVMBuildAdd(builder, quotient, part, "");
+    a = LLVMBuildSub(builder, a, LLVMBuildMul(builder, part, b, ""), "");
+  }
+  return LLVMBuildAdd(builder, quotient, convert(f, TD_U64, TD_PRED, LLVMBuildICmp(builder, LLVMIntUGE, a, b, "")), "");
+}
+
+static ll_value divide_by_floats(ll_function *f, td_type type, ll_value a, ll_value b) {
+  LLVMBuilderRef builder = f->builder;
+  if (type == TD_U64) return divide_u64(f, a, b);
+  if (type == TD_S64) {
+    ll_value is_never_poison = LLVMConstNull(ll_type(f, TD_PRED, 1)), zero = LLVMConstNull(LLVMTypeOf(a));
+    ll_value size = divide_u64(f, LL_CALL(f, "llvm.abs", a, is_never_poison), LL_CALL(f, "llvm.abs", b, is_never_poison));
+    ll_value is_negative = LLVMBuildICmp(builder, LLVMIntSLT, LLVMBuildXor(builder, a, b, ""), zero, "");
+    return LLVMBuildSelect(builder, is_negative, LLVMBuildNeg(builder, size, ""), size, "");
+  }
+  // With more digits than the integers have, no quotient rounds to the next whole number.
+  td_type real = td_type_size(type) < 4 ? TD_F32 : TD_F64;
+  return convert(f, type, real, LLVMBuildFDiv(builder, convert(f, real, type, a), convert(f, real, type, b), ""));
+}
+
+// LLVM multiplies by a constant's inverse, but only a lane at a time in 64 bits. Their conversions need AVX-512.
+static bool divides_by_floats(const ll_function *f, td_type type, ll_value b) {
+  if (f->target->kind != TD_TARGET_CPU || kind_of(type) == REAL || ll_lanes(b) < 4) return false;
+  if (td_type_size(type) < 8 || !f->target->has_avx512) return td_type_size(type) < 8 && !LLVMIsConstant(b);
+  ll_value first = LLVMIsConstant(b) ? LLVMGetAggregateElement(b, 0) : NULL;
+  return !first || !LLVMIsAConstantInt(first) || __builtin_popcountll(LLVMConstIntGetZExtValue(first)) > 1;
+}
+
+// ---- Ops ----
+
 ll_value ll_binary(ll_function *f, td_opcode opcode, td_type type, ll_value a, ll_value b) {
   if (kir_is_narrow_float(type)) return f->narrow_arithmetic(f, opcode, type, a, b);
   if (opcode == TD_OP_DIVIDE && type == TD_F32 && f->divide) return f->divide(f, a, b);
+  if ((opcode == TD_OP_DIVIDE || opcode == TD_OP_REMAINDER) && divides_by_floats(f, type, b)) {
+    ll_value quotient = divide_by_floats(f, type, a, b);
+    return opcode == TD_OP_DIVIDE ? quotient : LLVMBuildSub(f->builder, a, LLVMBuildMul(f->builder, quotient, b, ""), "");
+  }
   number_kind kind = kind_of(type);
   bool is_extreme = kind == REAL && (opcode == TD_OP_MAXIMUM || opcode == TD_OP_MINIMUM);
   if (is_extreme && f->extreme && !LLVMIsConstant(a) && !LLVMIsConstant(b)) return f->extreme(f, opcode, type, a, b);
@@ -56,13 +106,6 @@ static ll_value compare(ll_function *f, td_direction direction, td_type type, ll
   };
   if (kind_of(type) == REAL) return LLVMBuildFCmp(f->builder, real[direction], a, b, "");
   return LLVMBuildICmp(f->builder, integer[kind_of(type)][direction], a, b, "");
-}
-
-static ll_value convert(ll_function *f, td_type to, td_type from, ll_value a) {
-  if (kir_is_narrow_float(to) || kir_is_narrow_float(from)) return f->convert_narrow(f, to, from, a);
-  LLVMTypeRef type = ll_type(f, to, ll_lanes(a));
-  LLVMOpcode cast = LLVMGetCastOpcode(a, kind_of(from) == SIGNED, type, kind_of(to) == SIGNED);
-  return LLVMBuildCast(f->builder, cast, a, type, "");
 }
 
 static ll_value multiply_high(ll_function *f, td_type type, ll_value a, ll_value b) {
