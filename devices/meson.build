@@ -9,12 +9,19 @@ device_sources = child_sources + files('device.c', 'plan.c', 'child/child.c',
   'interpreter/interpreter.c', 'interpreter/staging.c',
   'remote/buffers.c', 'remote/images.c', 'remote/pinned.c', 'remote/programs.c', 'remote/proxy.c', 'remote/remote.c',
   'remote/streams.c', 'remote/transfers.c')
+# Code in vectors is compiled for each width, in bytes.
+vector_widths = {'16': []}
+if host_machine.cpu_family() == 'x86_64'
+  vector_widths += {'32': ['-mavx2', '-mfma'], '64': ['-mavx512f', '-mavx512dq', '-mfma']}
+endif
+vector_libraries = []
 subdir('cpu/fft')
+subdir('cpu/math')
 subdir('cpu/algebra')
 device_dependencies = [core, llvm, threads, libraries['libseccomp'], libraries['libuv']]
 
 devices = declare_dependency(
-  link_with: static_library('devices', device_sources, link_whole: fft_kernels,
+  link_with: static_library('devices', device_sources, link_whole: vector_libraries,
     # Generated code lacks the signature that clang's sanitizer reads before each function.
     c_args: cc.get_supported_arguments('-fno-sanitize=function'), dependencies: device_dependencies),
   link_args: lapack_hooks,

@@ -1,4 +1,5 @@
-// exp, log, tanh and their relatives are polynomials in line. The other functions call libmvec, or libm by the lane.
+// exp, log, tanh and their relatives are polynomials in line. The other functions call the device's own
+// (devices/cpu/math/), libmvec, or libm by the lane.
 #include "compiler/cpu/math.h"
 
 #include <math.h>
@@ -152,25 +153,36 @@ static ll_value logarithm_plus_one(math *m, ll_value x) {
   return BUILD(m, Select, holds(m, sum, LLVMRealOEQ, 1), x, logarithm(m, BASE_E, sum, BUILD(m, FDiv, lost, sum)));
 }
 
+static bool is_in_device(td_opcode opcode) {
+  return opcode == TD_OP_LGAMMA || opcode == TD_OP_DIGAMMA || opcode == TD_OP_REMAINDER;
+}
+
+static const char *symbol_of(ll_function *f, td_opcode opcode, td_type type, int lanes) {
+  const char *name = td_arena_printf(f->arena, "%s%s", ll_math_name(opcode), type == TD_F32 ? "f" : "");
+  int bytes = f->target->vector_bytes;
+  if (lanes == 1) return name;
+  if (is_in_device(opcode)) return td_arena_printf(f->arena, "td_%s_%d", name, bytes);
+  return td_arena_printf(f->arena, "_ZGV%cN%d%s_%s", bytes == 64 ? 'e' : bytes == 32 ? 'd' : 'b', lanes,
+                         td_op_of(opcode)->arity == 2 ? "vv" : "v", name);
+}
+
 // Halves a vector, or repeats its lanes, until it has the width that the library takes.
-static ll_value call_library(ll_function *f, const char *name, td_type type, size_t count, ll_value *arguments) {
-  const td_target *target = f->target;
-  int lanes = ll_lanes(arguments[0]), width = target->is_x86 ? target->vector_bytes / (int)td_type_size(type) : 1;
-  if (lanes == 1)
-    return ll_call_by_name(f, td_arena_printf(f->arena, "%s%s", name, type == TD_F32 ? "f" : ""), count, arguments);
+static ll_value call_library(ll_function *f, td_opcode opcode, td_type type, ll_value *arguments) {
+  size_t count = (size_t)td_op_of(opcode)->arity;
+  int lanes = ll_lanes(arguments[0]), width = f->target->vector_bytes / (int)td_type_size(type);
+  if (!is_in_device(opcode) && (lanes == 1 || !f->target->is_x86)) width = 1;
   int *picks = TD_NEW(f->arena, int, (size_t)TD_MAX(lanes, width));
   for (int i = 0; i < TD_MAX(lanes, width); i++) picks[i] = i % lanes;
   ll_value pieces[2] = {0}, halves[2] = {0};
   if (lanes <= width) {
-    for (size_t i = 0; i < count; i++) pieces[i] = ll_shuffle(f, arguments[i], arguments[i], width, picks);
-    char isa = target->vector_bytes == 64 ? 'e' : target->vector_bytes == 32 ? 'd' : 'b';
-    const char *symbol = td_arena_printf(f->arena, "_ZGV%cN%d%s_%s%s", isa, width, count == 2 ? "vv" : "v", name,
-                                         type == TD_F32 ? "f" : "");
-    return ll_pick_lanes(f, ll_call_by_name(f, symbol, count, pieces), lanes, 0, 1);
+    for (size_t i = 0; i < count; i++)
+      pieces[i] = lanes == 1 ? ll_splat(f, arguments[i], width) : ll_shuffle(f, arguments[i], arguments[i], width, picks);
+    ll_value result = ll_call_by_name(f, symbol_of(f, opcode, type, width), count, pieces);
+    return lanes == width ? result : ll_pick_lanes(f, result, lanes, 0, 1);
   }
   for (int half = 0; half < 2; half++) {
     for (size_t i = 0; i < count; i++) pieces[i] = ll_pick_lanes(f, arguments[i], lanes / 2, half * lanes / 2, 1);
-    halves[half] = call_library(f, name, type, count, pieces);
+    halves[half] = call_library(f, opcode, type, pieces);
   }
   if (lanes > 2) return ll_shuffle(f, halves[0], halves[1], lanes, picks);
   return LLVMBuildInsertElement(f->builder, ll_splat(f, halves[0], 2), halves[1], ll_index(f, 1), "");
@@ -188,8 +200,7 @@ ll_value cpu_math(ll_function *f, td_opcode opcode, td_type type, ll_value *oper
   case TD_OP_LOG2: return logarithm(&m, BASE_2, operands[0], NULL);
   case TD_OP_LOG1P: return logarithm_plus_one(&m, operands[0]);
   case TD_OP_TANH: return hyperbolic_tangent(&m, operands[0]);
-  case TD_OP_REMAINDER: return LLVMBuildFRem(f->builder, operands[0], operands[1], "");
-  default: return call_library(f, ll_math_name(opcode), type, (size_t)td_op_of(opcode)->arity, operands);
+  default: return call_library(f, opcode, type, operands);
   }
 }
 

@@ -4,6 +4,7 @@
 #include <llvm-c/Linker.h>
 #include <string.h>
 
+#include "compiler/cuda/digamma.h"
 #include "compiler/cuda/sine.h"
 
 // Built into the program, so that a compile worker needs no toolkit and opens no file.
@@ -15,6 +16,12 @@ extern const char td_libdevice_end[] __attribute__((visibility("hidden")));
 static ll_value apply_to_scalars(ll_function *f, td_opcode opcode, td_type type, ll_value *operands) {
   if (type == TD_F32 && (opcode == TD_OP_SIN || opcode == TD_OP_COS))
     return gpu_sine(f, operands[0], opcode == TD_OP_COS);
+  if (type == TD_F32 && (opcode == TD_OP_LGAMMA || opcode == TD_OP_DIGAMMA)) {
+    // They cancel near their roots.
+    ll_value wide = LLVMBuildFPExt(f->builder, operands[0], ll_type(f, TD_F64, 1), "");
+    return LLVMBuildFPTrunc(f->builder, apply_to_scalars(f, opcode, TD_F64, &wide), ll_type(f, TD_F32, 1), "");
+  }
+  if (opcode == TD_OP_DIGAMMA) return gpu_digamma(f, operands[0]);
   const char *name = td_arena_printf(f->arena, "__nv_%s%s", ll_math_name(opcode), type == TD_F32 ? "f" : "");
   return ll_call_by_name(f, name, (size_t)td_op_of(opcode)->arity, operands);
 }

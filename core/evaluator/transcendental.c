@@ -1,6 +1,7 @@
 // The functions that cannot be exact, with more digits than any element type has.
 #include <math.h>
 
+#include "core/base/digamma.h"
 #include "core/evaluator/element.h"
 
 static long double rsqrt_real(long double x) {
@@ -9,6 +10,11 @@ static long double rsqrt_real(long double x) {
 
 static long double logistic_real(long double x) {
   return 1 / (1 + expl(-x));
+}
+
+static long double lgamma_real(long double x) {
+  int sign = 0;
+  return lgammal_r(x, &sign);
 }
 
 // Unlike a complex division, this keeps the sign of a zero.
@@ -73,10 +79,12 @@ static const struct {
     [TD_OP_CBRT] = {cbrtl, cbrt_complex},
     [TD_OP_COS] = {cosl, ccosl},
     [TD_OP_COSH] = {coshl, ccoshl},
+    [TD_OP_DIGAMMA] = {td_digamma},
     [TD_OP_ERF] = {erfl},
     [TD_OP_EXP] = {expl, cexpl},
     [TD_OP_EXP2] = {exp2l, exp2_complex},
     [TD_OP_EXPM1] = {expm1l, expm1_complex},
+    [TD_OP_LGAMMA] = {lgamma_real},
     [TD_OP_LOG] = {logl, clogl},
     [TD_OP_LOG1P] = {log1pl, log1p_complex},
     [TD_OP_LOG2] = {log2l, log2_complex},

@@ -4,7 +4,6 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "core/formats/gamma.h"
 #include "core/hlo/custom_calls.h"
 
 typedef td_instruction *value;
@@ -284,19 +283,14 @@ static value top_k(td_replacer r, const char *config) {
   return td_replacer_emit(r, TD_OP_TOPK, r.original->shape, &attributes, 1, r.original->operands);
 }
 
-static bool maps_floats(td_replacer r) {
-  return td_type_is(r.original->shape->type, TD_CLASS_FLOAT) &&
-         td_shape_equal(r.original->shape, r.original->operands[0]->shape);
-}
-
 static value log_gamma(td_replacer r, const char *config) {
   (void)config;
-  return maps_floats(r) ? td_replace_lgamma(r, r.original->operands[0]) : NULL;
+  return td_replacer_emit(r, TD_OP_LGAMMA, r.original->shape, NULL, 1, r.original->operands);
 }
 
 static value digamma(td_replacer r, const char *config) {
   (void)config;
-  return maps_floats(r) ? td_replace_digamma(r, r.original->operands[0]) : NULL;
+  return td_replacer_emit(r, TD_OP_DIGAMMA, r.original->shape, NULL, 1, r.original->operands);
 }
 
 static const struct library_call {

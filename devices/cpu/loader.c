@@ -13,6 +13,7 @@
 
 #include "core/base/arena.h"
 #include "devices/cpu/code_pages.h"
+#include "devices/cpu/math/functions.h"
 #include "devices/cpu/routines.h"
 
 // Symbol names that are no longer used stay in memory until a sweep of all names.
@@ -178,12 +179,30 @@ static void take_address(LLVMErrorRef error, LLVMOrcCSymbolMapPairs found, size_
 }
 
 static td_status define_own_functions(td_loader *loader, LLVMOrcJITDylibRef library) {
-  for (size_t i = 0; i < td_routine_count; i++) {
-    LLVMOrcCSymbolMapPair symbol = {LLVMOrcLLJITMangleAndIntern(loader->jit, td_routines[i].name),
-                                    {(uintptr_t)td_routines[i].address, {LLVMJITSymbolGenericFlagsCallable}}};
-    TD_TRY(take_error(LLVMOrcJITDylibDefine(library, LLVMOrcAbsoluteSymbols(&symbol, 1))));
+  const struct {
+    const td_routine *items;
+    size_t count;
+  } lists[] = {
+      {td_routines, td_routine_count},
+      {td_math_functions_16, TD_MATH_FUNCTION_COUNT},
+#if defined(__x86_64__)
+      {td_math_functions_32, TD_MATH_FUNCTION_COUNT},
+      {td_math_functions_64, TD_MATH_FUNCTION_COUNT},
+#endif
+  };
+  size_t count = 0;
+  for (size_t i = 0; i < TD_COUNT(lists); i++) count += lists[i].count;
+  LLVMOrcCSymbolMapPair *symbols = calloc(count, sizeof *symbols), *next = symbols;
+  if (!symbols) return td_out_of_memory();
+  for (size_t i = 0; i < TD_COUNT(lists); i++) {
+    for (const td_routine *own = lists[i].items; own < lists[i].items + lists[i].count; own++) {
+      *next++ = (LLVMOrcCSymbolMapPair){LLVMOrcLLJITMangleAndIntern(loader->jit, own->name),
+                                        {(uintptr_t)own->address, {LLVMJITSymbolGenericFlagsCallable}}};
+    }
   }
-  return NULL;
+  td_status status = take_error(LLVMOrcJITDylibDefine(library, LLVMOrcAbsoluteSymbols(symbols, count)));
+  free(symbols);
+  return status;
 }
 
 static td_status link_plan(td_loader *loader, const Td__Plan *plan, LLVMOrcJITDylibRef library,

@@ -103,3 +103,4 @@ def register(platform: str) -> None:
     mlir.register_lowering(lax.dce_sink_p, lambda *_, **__: [], platform)  # It has neither a result nor an effect.
     _complex.register(platform)
     _linalg.register(platform, _compute_in_client)
+    _special.register(platform)

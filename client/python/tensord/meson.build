@@ -14,6 +14,7 @@ package_sources = files(
   '_scaling.py',
   '_server.py',
   '_sharing.py',
+  '_special.py',
   '_stopping.py',
   '_trees.py',
   'py.typed',

@@ -19,7 +19,7 @@ struct td_fft {
 
 static const fft_kernels *choose_kernels(bool is_double, int vector_bytes) {
 #if defined(__x86_64__)
-  if (vector_bytes >= 64 && __builtin_cpu_supports("avx512f"))
+  if (vector_bytes >= 64 && __builtin_cpu_supports("avx512dq"))
     return is_double ? &fft_kernels_f64_64 : &fft_kernels_f32_64;
   if (vector_bytes >= 32 && __builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma"))
     return is_double ? &fft_kernels_f64_32 : &fft_kernels_f32_32;

@@ -198,6 +198,11 @@ static bool bound_elementwise(const td_instruction *instruction, datum *const *o
   if (shows_nan_bits(instruction, operands, result)) return false;
   if (is_complex(operands[0])) return bound_complex(instruction, operands, result);
   result->relative_error = own_error(opcode, operands, result);
+  if (opcode == TD_OP_LGAMMA || opcode == TD_OP_DIGAMMA) {
+    // On a GPU they cancel near their roots.
+    if (result->shape->type == TD_F64) result->relative_error = result->absolute_error = error_of(TD_F64, ALGORITHM_ERROR);
+    return are_exact(count, operands);
+  }
   if (are_exact(count, operands)) return true;
   // Corners tell nothing of an op that can differ between them.
   bool seeks_equality = opcode == TD_OP_COMPARE && instruction->attributes->direction <= TD_DIR_NE;
