@@ -78,6 +78,10 @@ static kir_node *product_or_zero(kir_node *x, kir_node *y) {
   return kir_select(kir_and(is_zero(y), CALL(NOT, is_finite(x))), y, kir_mul(x, y));
 }
 
+static kir_node *sum_of_squares(pair z) {
+  return kir_add(kir_mul(z.re, z.re), kir_mul(z.im, z.im));
+}
+
 static kir_node *larger_part(pair z) {
   return kir_max(kir_abs(z.re), kir_abs(z.im));
 }
@@ -111,9 +115,23 @@ static pair conjugate(pair z) {
   return (pair){z.re, kir_negate(z.im)};
 }
 
-// Smith's method, with C's rules for zeros and infinities.
+static pair converted(td_type type, pair z) {
+  return (pair){kir_convert(type, z.re), kir_convert(type, z.im)};
+}
+
+// C's rules for zeros and infinities: the quotient is that of the new operands, times the factor that this returns.
+static kir_node *tame_quotient(pair *a, pair *b) {
+  kir_node *one = kir_like(a->re, 1), *is_huge = has_infinity(*a), *is_by_huge = has_infinity(*b), *is_by_zero = is_origin(*b);
+  kir_node *factor = kir_select(kir_or(is_huge, is_by_zero), kir_like(one, INFINITY), one);
+  *a = choose(is_huge, direction_of_infinity(*a), *a);
+  *b = choose(is_by_huge, direction_of_infinity(*b), *b);
+  b->re = kir_select(is_by_zero, kir_copy_sign(one, b->re), b->re);
+  return kir_select(is_by_huge, times(factor, 0), factor);
+}
+
+// Smith's method.
 static pair divide(pair a, pair b) {
-  kir_node *a_scale = rescaling(a, 0x1p60), *b_scale = rescaling(b, 0x1p60);
+  kir_node *factor = tame_quotient(&a, &b), *a_scale = rescaling(a, 0x1p60), *b_scale = rescaling(b, 0x1p60);
   pair n = scale(a, a_scale), d = scale(b, b_scale);
   kir_node *is_steep = kir_compare(kir_abs(d.re), TD_DIR_LT, kir_abs(d.im));
   n = choose(is_steep, over_i(n), n);
@@ -121,14 +139,8 @@ static pair divide(pair a, pair b) {
   kir_node *ratio = kir_div(d.im, d.re), *divisor = kir_add(d.re, kir_mul(d.im, ratio));
   pair result = {kir_div(kir_add(n.re, kir_mul(n.im, ratio)), divisor),
                  kir_div(kir_sub(n.im, kir_mul(n.re, ratio)), divisor)};
-  result = scale(result, kir_div(b_scale, a_scale));
-
-  kir_node *infinity = kir_like(ratio, INFINITY);
-  pair special = choose(has_infinity(a), scale(multiply(direction_of_infinity(a), conjugate(b)), infinity), result);
-  special =
-      choose(has_infinity(b), scale(multiply(a, conjugate(direction_of_infinity(b))), kir_like(ratio, 0)), special);
-  special = choose(is_origin(b), scale(a, kir_copy_sign(infinity, b.re)), special);
-  return choose(kir_and(kir_is_nan(result.re), kir_is_nan(result.im)), special, result);
+  kir_node *unscaling = kir_mul(b_scale, rescaling(a, 0x1p-60));
+  return scale(result, kir_select(kir_is(factor, TD_DIR_EQ, 1), unscaling, factor));
 }
 
 static pair square_root(pair z) {
@@ -237,16 +249,21 @@ static pair hyperbolic_cosine(pair z) {
                 kir_select(kir_and(is_zero(z.re), kir_is_nan(im)), z.re, im)};
 }
 
-static pair hyperbolic_tangent(pair z) {
-  kir_node *sinh = CALL(SINH, z.re), *sin = CALL(SIN, z.im), *cos = CALL(COS, z.im);
-  kir_node *divisor = kir_add(kir_mul(sinh, sinh), kir_mul(cos, cos));
-  pair near = {kir_div(kir_mul(sinh, CALL(COSH, z.re)), divisor), kir_div(kir_mul(sin, cos), divisor)};
-  pair far = {kir_copy_sign(kir_like(sin, 1), z.re),
-              product_or_zero(times(kir_mul(sin, cos), 4), CALL(EXP, times(kir_abs(z.re), -2)))};
-  far.im = kir_select(is_finite(z.im), far.im, signed_zero(z.im));
-  kir_node *has_limit = kir_or(is_infinite(z.re), is_finite(z.im));
-  pair result = choose(kir_and(kir_is(kir_abs(z.re), TD_DIR_GT, 20), has_limit), far, near);
-  return (pair){kir_select(is_zero(z.re), z.re, result.re), kir_select(is_zero(z.im), z.im, result.im)};
+// With E = expm1(2 |x|), it is (E (E + 2) + 4 (E + 1) sin y cos y i) / (E^2 + 4 (E + 1) cos^2 y) but for a sign.
+static pair hyperbolic_tangent(pair z, bool is_c64) {
+  kir_node *size = kir_abs(z.re), *is_high = kir_is(size, TD_DIR_GT, is_c64 ? 60 : 20);
+  kir_node *y = kir_select(kir_and(is_infinite(z.re), CALL(NOT, is_finite(z.im))), signed_zero(z.im), z.im);
+  kir_node *less = CALL(EXPM1, times(kir_select(is_high, kir_like(size, 60), size), 2));
+  kir_node *sin = CALL(SIN, y), *cos = CALL(COS, y), *shared = kir_mul(times(plus(less, 1), 4), cos);
+  kir_node *divisor = kir_add(kir_mul(less, less), kir_mul(shared, cos));
+  pair result = {kir_mul(less, plus(less, 2)), kir_mul(shared, sin)};
+  if (is_c64) {
+    result = scale(result, kir_div(kir_like(size, 1), divisor));
+  } else {
+    pair far = {kir_select(is_finite(y), kir_like(y, 1), sin), kir_mul(times(kir_mul(sin, cos), 4), CALL(EXP, times(size, -2)))};
+    result = choose(is_high, far, (pair){kir_div(result.re, divisor), kir_div(result.im, divisor)});
+  }
+  return (pair){kir_select(is_zero(z.re), z.re, kir_copy_sign(result.re, z.re)), kir_select(is_zero(z.im), z.im, result.im)};
 }
 
 static pair one_minus(pair z) {
@@ -301,7 +318,7 @@ static pair area_tangent(pair z) {
   near.im = kir_select(kir_and(is_pole, kir_is(y, TD_DIR_NE, 0)), kir_copy_sign(kir_like(y, M_PI_4), y), near.im);
 
   pair small = scale(z, kir_like(x, 0x1p-600));
-  kir_node *squares = kir_add(kir_mul(small.re, small.re), kir_mul(small.im, small.im));
+  kir_node *squares = sum_of_squares(small);
   pair far = {kir_select(has_infinity(z), kir_like(x, 0), times(kir_div(small.re, squares), 0x1p-600)),
               kir_select(kir_is_nan(y), y, kir_copy_sign(kir_like(y, M_PI_2), y))};
   pair result = choose(is_far(z), far, near);
@@ -325,7 +342,7 @@ static pair cube_root(pair z) {
   return (pair){kir_mul(length, CALL(COS, angle)), product_or_zero(length, CALL(SIN, angle))};
 }
 
-static pair function(td_opcode opcode, pair z, pair w) {
+static pair function(td_opcode opcode, pair z, pair w, bool is_c64) {
   switch (opcode) {
   case TD_OP_ACOS: return arc_cosine(z);
   case TD_OP_ACOSH: return area_cosine(z);
@@ -350,20 +367,62 @@ static pair function(td_opcode opcode, pair z, pair w) {
   case TD_OP_SIN: return over_i(hyperbolic_sine(times_i(z)));
   case TD_OP_SINH: return hyperbolic_sine(z);
   case TD_OP_SQRT: return square_root(z);
-  case TD_OP_TAN: return over_i(hyperbolic_tangent(times_i(z)));
-  case TD_OP_TANH: return hyperbolic_tangent(z);
+  case TD_OP_TAN: return over_i(hyperbolic_tangent(times_i(z), is_c64));
+  case TD_OP_TANH: return hyperbolic_tangent(z, is_c64);
   default: z.re->stage->unsupported = td_op_of(opcode)->name; return z;
   }
 }
+
+// ---- c64, where f64 has the range and the digits for plainer formulas ----
+
+static kir_node *c64_magnitude(pair z) {
+  kir_node *finite = kir_convert(TD_F32, CALL(SQRT, sum_of_squares(converted(TD_F64, z))));
+  return kir_select(has_infinity(z), kir_like(z.re, INFINITY), finite);
+}
+
+static pair c64_sign(pair z) {
+  pair wide = converted(TD_F64, z);
+  kir_node *inverse = kir_div(kir_like(wide.re, 1), CALL(SQRT, sum_of_squares(wide)));
+  return choose(is_origin(z), z, converted(TD_F32, scale(wide, inverse)));
+}
+
+// The divisor's larger part is made positive, so that zeros get the signs that Smith's method gives them.
+static pair c64_divide(pair a, pair b) {
+  kir_node *factor = tame_quotient(&a, &b);
+  kir_node *larger = kir_select(kir_compare(kir_abs(b.re), TD_DIR_LT, kir_abs(b.im)), b.im, b.re);
+  kir_node *sign = kir_copy_sign(kir_like(larger, 1), larger);
+  pair divisor = converted(TD_F64, scale(b, sign));
+  kir_node *inverse = kir_div(kir_convert(TD_F64, kir_mul(factor, sign)), sum_of_squares(divisor));
+  return converted(TD_F32, scale(multiply(converted(TD_F64, a), conjugate(divisor)), inverse));
+}
+
+// From one exponential, and the sine and cosine of half the angle.
+static pair c64_exponential_minus_one(pair z) {
+  kir_node *is_lost = kir_and(kir_is(z.re, TD_DIR_EQ, -INFINITY), CALL(NOT, is_finite(z.im)));
+  kir_node *x = kir_convert(TD_F64, kir_select(kir_is(z.re, TD_DIR_GT, 200), kir_like(z.re, 200), z.re));
+  kir_node *half = times(kir_convert(TD_F64, kir_select(is_lost, signed_zero(z.im), z.im)), 0.5);
+  kir_node *whole = CALL(EXP, x), *sine = CALL(SIN, half), *twice = times(sine, 2), *dip = kir_mul(twice, sine);
+  kir_node *less = kir_select(kir_is(kir_abs(x), TD_DIR_LT, 0x1p-18), kir_mul(x, plus(times(x, 0.5), 1)), plus(whole, -1));
+  pair result = {kir_sub(kir_mul(less, plus(kir_negate(dip), 1)), dip), kir_mul(whole, kir_mul(twice, CALL(COS, half)))};
+  result = converted(TD_F32, result);
+  return (pair){infinite_if_aimless(z.re, z.im, result.re), kir_select(is_zero(z.im), z.im, result.im)};
+}
+
+static pair c64_function(td_opcode opcode, pair z, pair w) {
+  switch (opcode) {
+  case TD_OP_DIVIDE: return c64_divide(z, w);
+  case TD_OP_EXPM1: return c64_exponential_minus_one(z);
+  case TD_OP_SIGN: return c64_sign(z);
+  default: return converted(TD_F32, function(opcode, converted(TD_F64, z), converted(TD_F64, w), true));
+  }
+}
+
+// ---- The ops ----
 
 // By real part, then by imaginary part.
 static kir_node *compare(pair a, td_direction direction, pair b) {
   return kir_select(kir_compare(a.re, TD_DIR_EQ, b.re), kir_compare(a.im, direction, b.im),
                     kir_compare(a.re, direction, b.re));
-}
-
-static pair converted(td_type type, pair z) {
-  return (pair){kir_convert(type, z.re), kir_convert(type, z.im)};
 }
 
 static pair pair_of(td_element element) {
@@ -384,7 +443,7 @@ td_element td_lower_complex(const td_instruction *instruction, const td_element 
   switch (instruction->opcode) {
   case TD_OP_REAL: return (td_element){part, z.re};
   case TD_OP_IMAG: return (td_element){part, z.im};
-  case TD_OP_ABS: return td_element_close(part, magnitude(converted(TD_F64, z)));
+  case TD_OP_ABS: return (td_element){part, type == TD_C64 ? c64_magnitude(z) : magnitude(z)};
   case TD_OP_COMPARE: return (td_element){TD_PRED, compare(z, instruction->attributes->direction, w)};
   case TD_OP_MAXIMUM: return element_of(type, choose(compare(z, TD_DIR_GE, w), z, w));
   case TD_OP_MINIMUM: return element_of(type, choose(compare(z, TD_DIR_LE, w), z, w));
@@ -393,6 +452,6 @@ td_element td_lower_complex(const td_instruction *instruction, const td_element 
   case TD_OP_SUBTRACT: return element_of(type, (pair){kir_sub(z.re, w.re), kir_sub(z.im, w.im)});
   case TD_OP_MULTIPLY: return element_of(type, multiply(z, w));
   default:
-    return element_of(type, converted(part, function(instruction->opcode, converted(TD_F64, z), converted(TD_F64, w))));
+    return element_of(type, type == TD_C64 ? c64_function(instruction->opcode, z, w) : function(instruction->opcode, z, w, false));
   }
 }

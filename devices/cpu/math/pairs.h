@@ -1,7 +1,7 @@
 // Numbers with more digits than a double: the sum of two. Without `is_precise`, only the first is used.
 #pragma once
 
-#include "devices/cpu/math/polynomials.h"
+#include "core/base/polynomials.h"
 #include "devices/cpu/math/vectors.h"
 
 typedef struct pair {
