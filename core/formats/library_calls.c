@@ -4,6 +4,7 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "core/formats/sparse_product.h"
 #include "core/hlo/custom_calls.h"
 
 typedef td_instruction *value;
@@ -321,6 +322,7 @@ static const struct library_call {
     {{"tridiagonal_solve_perturbed_ffi"}, 4, 0, false, perturbed_solve},
     {{"cpu_lgamma_ffi", "cu_lgamma_ffi"}, 1, 0, false, log_gamma},
     {{"cpu_digamma_ffi", "cu_digamma_ffi"}, 1, 0, false, digamma},
+    {{"cpu_csr_sparse_dense_ffi"}, 4, 0, false, td_replace_sparse_product},
     {{"TopK"}, 1, 2, false, top_k},
 };
 

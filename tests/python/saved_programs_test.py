@@ -11,6 +11,7 @@ import numpy as np
 import pytest
 from commands import tensorctl
 from jax import export, lax
+from jax.experimental import sparse
 from numpy.testing import assert_allclose
 
 
@@ -143,6 +144,20 @@ def test_calls_for_lgamma_and_digamma(run, dtype):
     tolerance = 1e-7 if dtype == np.float32 else 2e-14
     for got, want in zip(run(saved, x), wanted, strict=True):
         assert_allclose(got, want, rtol=tolerance, atol=tolerance)
+
+
+@pytest.mark.parametrize("shape", [(9,), (9, 4)])
+def test_the_call_for_a_sparse_product(run, shape):
+    dense, other = matrices(np.float32, 7, 9), matrices(np.float32, *shape)
+    dense[dense < 0.3] = dense[0] = dense[3:5] = 0
+    matrix = sparse.BCSR.fromdense(dense, nse=40)
+    parts = [np.array(part) for part in (matrix.data, matrix.indices, matrix.indptr)]
+    parts[0][parts[2][-1] :] = np.nan  # These belong to no row.
+    product = jax.jit(lambda *arrays: sparse.BCSR(arrays[:3], shape=dense.shape) @ arrays[3])
+    allowed = [export.DisabledSafetyCheck.custom_call("cpu_csr_sparse_dense_ffi")]
+    saved = export.export(product, platforms=["cpu"], disabled_checks=allowed)(*parts, other)
+    assert "cpu_csr_sparse_dense_ffi" in saved.mlir_module()
+    assert_allclose(run(saved.serialize(), *parts, other)[0], dense @ other, atol=1e-6)
 
 
 def test_xlas_dumps_are_read(run, tmp_path):

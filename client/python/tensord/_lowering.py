@@ -12,7 +12,7 @@ from jax._src.core import Primitive
 from jax._src.interpreters import mlir
 from jax._src.lax import lax
 
-from tensord import _callbacks, _compiling, _complex, _linalg
+from tensord import _callbacks, _compiling, _complex, _linalg, _special
 
 Context = mlir.LoweringRuleContext
 

@@ -10,7 +10,7 @@ from jax._src.interpreters import mlir
 
 def _lower(primitive: Primitive, ctx: mlir.LoweringRuleContext, x: Any) -> Any:
     """A GPU keeps the formulas, which are more accurate beside the roots than its ops."""
-    backend: Any = ctx.module_context.get_backend(optional=True)
+    backend: Any = ctx.module_context.backend  # An export has none.
     has_only_cpus = backend is not None and all(device.device_kind != "cuda" for device in backend.devices())
     rules = mlir._platform_specific_lowerings["cpu"] if has_only_cpus else mlir._lowerings
     return rules[primitive].rule(ctx, x)

@@ -57,19 +57,13 @@ INLINE pair positive_lgamma(bool is_precise, doubles x) {
   return choose_pair(is_large, far, near);
 }
 
-// lgamma(x) = -log|x sin(pi x) / pi| - lgamma(-x), which cancels near the roots.
-INLINE doubles log_gamma(bool is_precise, doubles given) {
-  lanes usual = is_moderate(given), is_negative = below(given, 0);
-  doubles x = choose(usual, magnitude(given), splat(1));
-  pair result = positive_lgamma(is_precise, x);
-  if (bits_of(is_negative)) {
-    doubles d = magnitude(x - nearest_whole(x));
-    pair sine = scale(is_precise, POLYNOMIAL(is_precise, sinc, 3, scale(is_precise, exactly(d), d)), d);
-    pair reflected = negate(add(is_precise, logarithm(is_precise, scale(is_precise, sine, x)), result));
-    result = choose_pair(is_negative, reflected, result);
-    usual &= ~is_negative | (above(d, 0) & above(magnitude(result.high), 0x1p-6));
-  }
-  return mended(rounded(is_precise, result) + 0, usual, slow_lgamma, given, given);
+// lgamma(-x) = -log|x sin(pi x) / pi| - lgamma(x), which cancels near the roots.
+INLINE pair reflect_lgamma(bool is_precise, doubles x, pair at_x, lanes *usual) {
+  doubles d = magnitude(x - nearest_whole(x));
+  pair sine = scale(is_precise, POLYNOMIAL(is_precise, sinc, 3, scale(is_precise, exactly(d), d)), d);
+  pair result = negate(add(is_precise, logarithm(is_precise, scale(is_precise, sine, x)), at_x));
+  *usual = above(d, 0) & above(magnitude(result.high), 0x1p-6);
+  return result;
 }
 
 // ---- digamma ----
@@ -80,7 +74,8 @@ static double slow_digamma(double x, double unused) {
 }
 
 // The asymptotic series for a large x. The recurrence moves any other between 1 and 2.
-INLINE pair positive_digamma(bool is_precise, doubles x, pair inverse) {
+INLINE pair positive_digamma(bool is_precise, doubles x) {
+  pair inverse = divide(is_precise, exactly(splat(1)), exactly(x));
   lanes is_large = above(x, 7), is_small = below(x, 1);
   doubles one = splat(1), moderate = choose(is_large, one, x), whole = nearest_whole(moderate - 0.5);
   whole = choose(is_small, splat(0), choose(below(whole, 1), one, whole));
@@ -104,19 +99,51 @@ INLINE pair positive_digamma(bool is_precise, doubles x, pair inverse) {
 }
 
 // digamma(-x) = digamma(x) + 1 / x + pi cot(pi x), which cancels near the roots.
-INLINE doubles digamma_of(bool is_precise, doubles given) {
-  lanes usual = is_moderate(given), is_negative = below(given, 0);
-  doubles x = choose(usual, magnitude(given), splat(1));
-  pair one = exactly(splat(1)), inverse = divide(is_precise, one, exactly(x));
-  pair result = positive_digamma(is_precise, x, inverse);
-  if (bits_of(is_negative)) {
-    doubles d = x - nearest_whole(x);
-    pair rest = scale(is_precise, POLYNOMIAL(is_precise, cotangent, 5, scale(is_precise, exactly(d), d)), d);
-    pair cotangent = add_smaller(is_precise, divide(is_precise, one, exactly(d)), rest);
-    result = choose_pair(is_negative, add(is_precise, add(is_precise, result, inverse), cotangent), result);
-    usual &= ~is_negative | (above(magnitude(d), 0) & above(magnitude(result.high), 0x1p-7));
+INLINE pair reflect_digamma(bool is_precise, doubles x, pair at_x, lanes *usual) {
+  doubles d = x - nearest_whole(x);
+  pair one = exactly(splat(1)), square = scale(is_precise, exactly(d), d);
+  pair rest = scale(is_precise, POLYNOMIAL(is_precise, cotangent, 5, square), d);
+  pair cotangent = add_smaller(is_precise, divide(is_precise, one, exactly(d)), rest);
+  pair result = add(is_precise, add(is_precise, at_x, divide(is_precise, one, exactly(x))), cotangent);
+  *usual = above(magnitude(d), 0) & above(magnitude(result.high), 0x1p-7);
+  return result;
+}
+
+// ---- Both ----
+
+// Does one vector precisely, or two side by side. `usual` gets the lanes whose results are right.
+INLINE void gamma_function(bool is_lgamma, bool is_precise, const doubles *given, doubles *results, lanes *usual) {
+  int count = is_precise ? 1 : 2;
+  doubles x[2];
+  pair at_x[2];
+  UNROLLED for (int i = 0; i < count; i++) {
+    usual[i] = is_moderate(given[i]);
+    x[i] = choose(usual[i], magnitude(given[i]), splat(1));
+    at_x[i] = is_lgamma ? positive_lgamma(is_precise, x[i]) : positive_digamma(is_precise, x[i]);
+    results[i] = rounded(is_precise, at_x[i]) + 0;
   }
-  return mended(rounded(is_precise, result), usual, slow_digamma, given, given);
+  if (!bits_of(below(given[0], 0) | below(given[count - 1], 0))) return;
+  UNROLLED for (int i = 0; i < count; i++) {
+    lanes is_negative = below(given[i], 0), is_clear;
+    pair reflected = is_lgamma ? reflect_lgamma(is_precise, x[i], at_x[i], &is_clear) : reflect_digamma(is_precise, x[i], at_x[i], &is_clear);
+    results[i] = choose(is_negative, rounded(is_precise, reflected), results[i]);
+    usual[i] &= ~is_negative | is_clear;
+  }
+}
+
+INLINE doubles gamma_of_doubles(bool is_lgamma, doubles x) {
+  doubles results;
+  lanes usual;
+  gamma_function(is_lgamma, true, &x, &results, &usual);
+  return mended(results, usual, is_lgamma ? slow_lgamma : slow_digamma, x, x);
+}
+
+INLINE floats gamma_of_floats(bool is_lgamma, floats x, doubles (*precise)(doubles)) {
+  doubles halves[] = {low_half(x), high_half(x)}, results[2];
+  lanes usual[2];
+  gamma_function(is_lgamma, false, halves, results, usual);
+  if (__builtin_expect(bits_of(usual[0] & usual[1]) == EVERY_LANE, 1)) return join_halves(results[0], results[1]);
+  return join_halves(choose(usual[0], results[0], precise(halves[0])), choose(usual[1], results[1], precise(halves[1])));
 }
 
 // ---- fmod ----
@@ -133,20 +160,20 @@ INLINE doubles remainder_of(doubles x, doubles y) {
 
 // ---- What kernels call ----
 
-static doubles lgamma_doubles(doubles x) {
-  return log_gamma(true, x);
+static __attribute__((noinline)) doubles lgamma_doubles(doubles x) {
+  return gamma_of_doubles(true, x);
 }
 
 static floats lgamma_floats(floats x) {
-  return join_halves(log_gamma(false, low_half(x)), log_gamma(false, high_half(x)));
+  return gamma_of_floats(true, x, lgamma_doubles);
 }
 
-static doubles digamma_doubles(doubles x) {
-  return digamma_of(true, x);
+static __attribute__((noinline)) doubles digamma_doubles(doubles x) {
+  return gamma_of_doubles(false, x);
 }
 
 static floats digamma_floats(floats x) {
-  return join_halves(digamma_of(false, low_half(x)), digamma_of(false, high_half(x)));
+  return gamma_of_floats(false, x, digamma_doubles);
 }
 
 static doubles fmod_doubles(doubles x, doubles y) {
