@@ -9,7 +9,7 @@
 
 typedef struct precision {
   td_type real, word;
-  int exp_degree;   // Where the series' error falls below a tenth of the last place.
+  int exp_degree;              // Where the series' error falls below a tenth of the last place.
   double ln2_high, ln2_low;    // The first has so few bits that its product with any exponent is exact.
   double exp_least, exp_most;  // Just past where exp becomes 0 and infinity.
   double saturation;           // Where exp(-x) no longer shows beside 1.
@@ -146,7 +146,8 @@ static reduced_log reduce_log_by_avx512(math *m, ll_value x) {
   ll_value mantissa = by_avx512(m, "getmant", x, LLVMConstInt(ll_type(m->f, TD_S32, 1), FROM_1_TO_2_OR_NAN, false));
   ll_value n = by_avx512(m, "getexp", x, NULL), is_high = holds(m, mantissa, LLVMRealOGE, M_SQRT2);
   mantissa = BUILD(m, Select, is_high, BUILD(m, FMul, mantissa, real(m, 0.5)), mantissa);
-  return (reduced_log){BUILD(m, Select, is_high, BUILD(m, FAdd, n, real(m, 1)), n), BUILD(m, FSub, mantissa, real(m, 1))};
+  return (reduced_log){BUILD(m, Select, is_high, BUILD(m, FAdd, n, real(m, 1)), n),
+                       BUILD(m, FSub, mantissa, real(m, 1))};
 }
 
 static reduced_log reduce_log(math *m, ll_value x) {
@@ -165,7 +166,8 @@ static reduced_log reduce_log(math *m, ll_value x) {
 // log(1 + t) = 2 atanh(s) for s = t / (2 + t). `extra` may be NULL.
 static ll_value logarithm(math *m, base b, ll_value x, ll_value extra) {
   reduced_log parts = fills_avx512(m) ? reduce_log_by_avx512(m, x) : reduce_log(m, x);
-  ll_value n = parts.n, t = parts.t, s = BUILD(m, FDiv, t, BUILD(m, FAdd, t, real(m, 2))), square = BUILD(m, FMul, s, s);
+  ll_value n = parts.n, t = parts.t, s = BUILD(m, FDiv, t, BUILD(m, FAdd, t, real(m, 2))),
+           square = BUILD(m, FMul, s, s);
   ll_value series = m->p == &single ? POLYNOMIAL(m, atanh_f32, square) : POLYNOMIAL(m, atanh_f64, square);
   ll_value low = b == BASE_2 ? real(m, 0) : BUILD(m, FMul, n, real(m, m->p->ln2_low));
   if (extra) low = BUILD(m, FAdd, low, extra);
@@ -221,7 +223,8 @@ static ll_value call_library(ll_function *f, const char *name, td_type type, siz
   ll_value pieces[2] = {0}, halves[2] = {0};
   if (lanes <= width) {
     for (size_t i = 0; i < count; i++)
-      pieces[i] = lanes == 1 ? ll_splat(f, arguments[i], width) : ll_shuffle(f, arguments[i], arguments[i], width, picks);
+      pieces[i] =
+          lanes == 1 ? ll_splat(f, arguments[i], width) : ll_shuffle(f, arguments[i], arguments[i], width, picks);
     ll_value result = ll_call_by_name(f, symbol_of(f, name, type, count, width), count, pieces);
     return lanes == width ? result : ll_pick_lanes(f, result, lanes, 0, 1);
   }

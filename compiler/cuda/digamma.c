@@ -1,5 +1,5 @@
-// libdevice has no digamma. This reflects an argument below 1/2, raises a small one by the recurrence, and ends with the
-// asymptotic series.
+// libdevice has no digamma. This reflects an argument below 1/2, raises a small one by the recurrence, and ends with
+// the asymptotic series.
 #include "compiler/cuda/digamma.h"
 
 #include <math.h>

@@ -61,7 +61,8 @@ static ll_value divide_by_floats(ll_function *f, td_type type, ll_value a, ll_va
   if (type == TD_U64) return divide_u64(f, a, b);
   if (type == TD_S64) {
     ll_value is_never_poison = LLVMConstNull(ll_type(f, TD_PRED, 1)), zero = LLVMConstNull(LLVMTypeOf(a));
-    ll_value size = divide_u64(f, LL_CALL(f, "llvm.abs", a, is_never_poison), LL_CALL(f, "llvm.abs", b, is_never_poison));
+    ll_value size =
+        divide_u64(f, LL_CALL(f, "llvm.abs", a, is_never_poison), LL_CALL(f, "llvm.abs", b, is_never_poison));
     ll_value is_negative = LLVMBuildICmp(builder, LLVMIntSLT, LLVMBuildXor(builder, a, b, ""), zero, "");
     return LLVMBuildSelect(builder, is_negative, LLVMBuildNeg(builder, size, ""), size, "");
   }
@@ -85,7 +86,8 @@ ll_value ll_binary(ll_function *f, td_opcode opcode, td_type type, ll_value a, l
   if (opcode == TD_OP_DIVIDE && type == TD_F32 && f->divide) return f->divide(f, a, b);
   if ((opcode == TD_OP_DIVIDE || opcode == TD_OP_REMAINDER) && divides_by_floats(f, type, b)) {
     ll_value quotient = divide_by_floats(f, type, a, b);
-    return opcode == TD_OP_DIVIDE ? quotient : LLVMBuildSub(f->builder, a, LLVMBuildMul(f->builder, quotient, b, ""), "");
+    return opcode == TD_OP_DIVIDE ? quotient
+                                  : LLVMBuildSub(f->builder, a, LLVMBuildMul(f->builder, quotient, b, ""), "");
   }
   number_kind kind = kind_of(type);
   bool is_extreme = kind == REAL && (opcode == TD_OP_MAXIMUM || opcode == TD_OP_MINIMUM);

@@ -121,7 +121,8 @@ static pair converted(td_type type, pair z) {
 
 // C's rules for zeros and infinities: the quotient is that of the new operands, times the factor that this returns.
 static kir_node *tame_quotient(pair *a, pair *b) {
-  kir_node *one = kir_like(a->re, 1), *is_huge = has_infinity(*a), *is_by_huge = has_infinity(*b), *is_by_zero = is_origin(*b);
+  kir_node *one = kir_like(a->re, 1), *is_huge = has_infinity(*a), *is_by_huge = has_infinity(*b),
+           *is_by_zero = is_origin(*b);
   kir_node *factor = kir_select(kir_or(is_huge, is_by_zero), kir_like(one, INFINITY), one);
   *a = choose(is_huge, direction_of_infinity(*a), *a);
   *b = choose(is_by_huge, direction_of_infinity(*b), *b);
@@ -260,10 +261,12 @@ static pair hyperbolic_tangent(pair z, bool is_c64) {
   if (is_c64) {
     result = scale(result, kir_div(kir_like(size, 1), divisor));
   } else {
-    pair far = {kir_select(is_finite(y), kir_like(y, 1), sin), kir_mul(times(kir_mul(sin, cos), 4), CALL(EXP, times(size, -2)))};
+    pair far = {kir_select(is_finite(y), kir_like(y, 1), sin),
+                kir_mul(times(kir_mul(sin, cos), 4), CALL(EXP, times(size, -2)))};
     result = choose(is_high, far, (pair){kir_div(result.re, divisor), kir_div(result.im, divisor)});
   }
-  return (pair){kir_select(is_zero(z.re), z.re, kir_copy_sign(result.re, z.re)), kir_select(is_zero(z.im), z.im, result.im)};
+  return (pair){kir_select(is_zero(z.re), z.re, kir_copy_sign(result.re, z.re)),
+                kir_select(is_zero(z.im), z.im, result.im)};
 }
 
 static pair one_minus(pair z) {
@@ -402,8 +405,10 @@ static pair c64_exponential_minus_one(pair z) {
   kir_node *x = kir_convert(TD_F64, kir_select(kir_is(z.re, TD_DIR_GT, 200), kir_like(z.re, 200), z.re));
   kir_node *half = times(kir_convert(TD_F64, kir_select(is_lost, signed_zero(z.im), z.im)), 0.5);
   kir_node *whole = CALL(EXP, x), *sine = CALL(SIN, half), *twice = times(sine, 2), *dip = kir_mul(twice, sine);
-  kir_node *less = kir_select(kir_is(kir_abs(x), TD_DIR_LT, 0x1p-18), kir_mul(x, plus(times(x, 0.5), 1)), plus(whole, -1));
-  pair result = {kir_sub(kir_mul(less, plus(kir_negate(dip), 1)), dip), kir_mul(whole, kir_mul(twice, CALL(COS, half)))};
+  kir_node *less =
+      kir_select(kir_is(kir_abs(x), TD_DIR_LT, 0x1p-18), kir_mul(x, plus(times(x, 0.5), 1)), plus(whole, -1));
+  pair result = {kir_sub(kir_mul(less, plus(kir_negate(dip), 1)), dip),
+                 kir_mul(whole, kir_mul(twice, CALL(COS, half)))};
   result = converted(TD_F32, result);
   return (pair){infinite_if_aimless(z.re, z.im, result.re), kir_select(is_zero(z.im), z.im, result.im)};
 }
@@ -452,6 +457,7 @@ td_element td_lower_complex(const td_instruction *instruction, const td_element 
   case TD_OP_SUBTRACT: return element_of(type, (pair){kir_sub(z.re, w.re), kir_sub(z.im, w.im)});
   case TD_OP_MULTIPLY: return element_of(type, multiply(z, w));
   default:
-    return element_of(type, type == TD_C64 ? c64_function(instruction->opcode, z, w) : function(instruction->opcode, z, w, false));
+    return element_of(
+        type, type == TD_C64 ? c64_function(instruction->opcode, z, w) : function(instruction->opcode, z, w, false));
   }
 }

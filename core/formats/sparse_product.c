@@ -38,14 +38,16 @@ static value find_rows(td_replacer r, value starts, const td_shape *entries) {
   const td_shape *list = td_array_shape(td_replacer_arena(r), entries->type, 1, &row_count);
   value ends = td_replacer_emit(r, TD_OP_SLICE, list, &later, TD_OPERANDS(starts));
   value marks = sum_into_rows(r, entries, ends, td_replacer_fill(r, list, 1));
-  td_attributes running = {.window = {td_shape_dims(entries), one, td_replacer_series(r, 1, count - 1, 0), zero, one, one, zero}};
+  td_attributes running = {
+      .window = {td_shape_dims(entries), one, td_replacer_series(r, 1, count - 1, 0), zero, one, one, zero}};
   value start = td_replacer_fill(r, scalar(r, entries->type), 0);
   return by_sums(r, td_replacer_emit(r, TD_OP_REDUCE_WINDOW, entries, &running, TD_OPERANDS(marks, start)));
 }
 
 td_instruction *td_replace_sparse_product(td_replacer r, const char *config) {
   (void)config;
-  value *operands = r.original->operands, entries = operands[0], starts = operands[1], columns = operands[2], dense = operands[3];
+  value *operands = r.original->operands, entries = operands[0], starts = operands[1], columns = operands[2],
+        dense = operands[3];
   const td_shape *result = r.original->shape;
   if (entries->shape->rank != 1 || starts->shape->rank != 1 || columns->shape->rank != 1 || result->rank < 1 ||
       result->rank > 2 || dense->shape->rank != result->rank || starts->shape->dims[0] - 1 != result->dims[0] ||

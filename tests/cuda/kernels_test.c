@@ -324,11 +324,12 @@ END_TEST
 START_TEST(gamma_functions_agree_with_the_interpreter) {
   start_on_gpu(NULL);
   expect_as_interpreted(
-      module_of("i = f64[200] iota(), iota_dimension=0 c = f64[] constant(-25) shift = f64[200] broadcast(c), dimensions={}\n"
-                "q = f64[] constant(0.25) step = f64[200] broadcast(q), dimensions={} x = f64[200] fma(i, step, shift)\n"
-                "p = f64[200] parameter(0) z = f64[200] subtract(p, p) y = f64[200] add(x, z) n = f32[200] convert(y)\n"
-                "a = f64[200] lgamma(y) b = f64[200] digamma(y) d = f32[200] lgamma(n) e = f32[200] digamma(n)\n"
-                "ROOT t = (f64[200], f64[200], f32[200], f32[200]) tuple(a, b, d, e)"),
+      module_of(
+          "i = f64[200] iota(), iota_dimension=0 c = f64[] constant(-25) shift = f64[200] broadcast(c), dimensions={}\n"
+          "q = f64[] constant(0.25) step = f64[200] broadcast(q), dimensions={} x = f64[200] fma(i, step, shift)\n"
+          "p = f64[200] parameter(0) z = f64[200] subtract(p, p) y = f64[200] add(x, z) n = f32[200] convert(y)\n"
+          "a = f64[200] lgamma(y) b = f64[200] digamma(y) d = f32[200] lgamma(n) e = f32[200] digamma(n)\n"
+          "ROOT t = (f64[200], f64[200], f32[200], f32[200]) tuple(a, b, d, e)"),
       1e-14);
 }
 END_TEST

@@ -10,17 +10,17 @@
 enum { COUNT = 1 << 14 };
 
 // Calls a function on whole arrays.
-#define DEFINE_CALLER(bytes, features)                                                                   \
+#define DEFINE_CALLER(bytes, features)                                                                             \
   __attribute__((target(features))) static void call_##bytes(const td_routine *own, bool is_binary, const char *x, \
-                                                             const char *y, char *results, size_t size) { \
-    typedef double vector __attribute__((vector_size(bytes)));                                           \
-    for (size_t at = 0; at < size; at += (bytes)) {                                                      \
-      vector a, b;                                                                                       \
-      memcpy(&a, x + at, bytes);                                                                         \
-      memcpy(&b, y + at, bytes);                                                                         \
-      a = is_binary ? ((vector(*)(vector, vector))own->address)(a, b) : ((vector(*)(vector))own->address)(a); \
-      memcpy(results + at, &a, bytes);                                                                   \
-    }                                                                                                    \
+                                                             const char *y, char *results, size_t size) {          \
+    typedef double vector __attribute__((vector_size(bytes)));                                                     \
+    for (size_t at = 0; at < size; at += (bytes)) {                                                                \
+      vector a, b;                                                                                                 \
+      memcpy(&a, x + at, bytes);                                                                                   \
+      memcpy(&b, y + at, bytes);                                                                                   \
+      a = is_binary ? ((vector(*)(vector, vector))own->address)(a, b) : ((vector(*)(vector))own->address)(a);      \
+      memcpy(results + at, &a, bytes);                                                                             \
+    }                                                                                                              \
   }
 DEFINE_CALLER(16, "sse2")
 DEFINE_CALLER(32, "avx2")
@@ -50,7 +50,8 @@ static const struct function {
 
 static double sample(unsigned short *seed, bool is_float) {
   static const double special[] = {0, 1, 2, INFINITY, NAN, 0x1p-1074, 0x1p-149, 0x1p51, 0x1p52, 0x1.fffffffffffffp1023};
-  static const double roots[] = {1, 2, 1.4616321449683622, -0.5040830082644554, -2.4570247382208006, -3.143580888349980};
+  static const double roots[] = {
+      1, 2, 1.4616321449683622, -0.5040830082644554, -2.4570247382208006, -3.143580888349980};
   double sign = nrand48(seed) % 2 ? -1 : 1, unit = erand48(seed) + erand48(seed) * 0x1p-48;
   switch (nrand48(seed) % 8) {
   case 0: return sign * special[(size_t)nrand48(seed) % TD_COUNT(special)];
@@ -98,7 +99,10 @@ START_TEST(functions_are_accurate) {
   for (int width = 0; width < 3 && has_width[width]; width++) {
     const td_routine *own = &lists[width][_i];
     ck_assert(strncmp(own->name, function->name, strlen(function->name)) == 0);
-    (width == 0 ? call_16 : width == 1 ? call_32 : call_64)(own, function->is_binary, operands[0].bytes, operands[1].bytes, results.bytes, COUNT * (is_float ? sizeof(float) : sizeof(double)));
+    (width == 0   ? call_16
+     : width == 1 ? call_32
+                  : call_64)(own, function->is_binary, operands[0].bytes, operands[1].bytes, results.bytes,
+                             COUNT * (is_float ? sizeof(float) : sizeof(double)));
     size_t place = 0;
     double worst = 0;
     for (size_t i = 0; i < COUNT && !isnan(worst); i++) {
@@ -114,8 +118,11 @@ START_TEST(functions_are_accurate) {
 
 START_TEST(digamma_is_right_beside_its_roots) {
   // The doubles nearest to two roots, and a usual place. The values are mpmath's.
-  static const double cases[][2] = {{1.4616321449683622, -9.241265521729427e-17}, {-2.6107208684441447, -1.0720275936410002e-15}, {-40.25, 6.84907358253225}};
-  for (size_t i = 0; i < TD_COUNT(cases); i++) ck_assert_double_le(error_of(cases[i][1], td_digamma(cases[i][0]), false), 1);
+  static const double cases[][2] = {{1.4616321449683622, -9.241265521729427e-17},
+                                    {-2.6107208684441447, -1.0720275936410002e-15},
+                                    {-40.25, 6.84907358253225}};
+  for (size_t i = 0; i < TD_COUNT(cases); i++)
+    ck_assert_double_le(error_of(cases[i][1], td_digamma(cases[i][0]), false), 1);
 }
 
 Suite *td_test_suite(void) {

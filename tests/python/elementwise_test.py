@@ -27,7 +27,9 @@ def test_integer_division_is_exact(dtype):
         return np.array([number % 2**limits.bits for number in numbers], "u8").astype(dtype)
 
     edges = [sign * 2**bit + step for bit in range(limits.bits + 1) for sign in (1, -1) for step in (-1, 0, 1)]
-    drawn = generator.integers(limits.min, limits.max, (2, 3000), dtype) >> generator.integers(0, limits.bits, (2, 3000), dtype)
+    drawn = generator.integers(limits.min, limits.max, (2, 3000), dtype) >> generator.integers(
+        0, limits.bits, (2, 3000), dtype
+    )
     pairs = [*itertools.product(edges[::2], edges), *zip(*drawn.tolist())]
     # Multiples of the divisor and their neighbours, where an estimate is most easily wrong.
     pairs += [(truncated_quotient(a, b) * b + step, b) for a, b in zip(*drawn.tolist()) for step in (-1, 0, 1)]

@@ -82,7 +82,8 @@ static void transform_complex(const fft_sweep *sweep, const group *from, const i
 }
 
 // Returns how many groups it did: a second one too if it may, and that pays.
-static int run_group(const fft_sweep *sweep, void *const *arrays, const int64_t *index, int count, bool may_pair, blocks b) {
+static int run_group(const fft_sweep *sweep, void *const *arrays, const int64_t *index, int count, bool may_pair,
+                     blocks b) {
   const td_fft_sweep *plan = &sweep->plan;
   group from, to;
   find_group(plan, &plan->from, arrays, index, count, &from);
@@ -195,7 +196,7 @@ INLINE point read_lanes(const td_fft_sweep *plan, const real *from, int64_t firs
   real numbers[2 * LANES] = {0}, sign = 0;
   for (int64_t lane = 0; lane < LANES; lane++) {
     int64_t k = first + lane;
-    if (!find_point(plan, form, &k, &sign) ) continue;
+    if (!find_point(plan, form, &k, &sign)) continue;
     numbers[2 * lane] = from[k * plan->from.step];
     if (form != TD_FFT_REAL_LINE && (k || form != TD_FFT_HALF_LINE))
       numbers[2 * lane + 1] = sign * from[k * plan->from.step + 1];

@@ -12,7 +12,8 @@ enum { EVERY_LANE = (1 << LANES) - 1 };
 
 typedef double slow_function(double x, double y);
 
-static __attribute__((noinline)) doubles mend(doubles results, unsigned usual, slow_function *slow, doubles x, doubles y) {
+static __attribute__((noinline)) doubles mend(doubles results, unsigned usual, slow_function *slow, doubles x,
+                                              doubles y) {
   for (int i = 0; i < LANES; i++) {
     if (!(usual >> i & 1)) results[i] = slow(x[i], y[i]);
   }
@@ -42,11 +43,11 @@ INLINE pair positive_lgamma(bool is_precise, doubles x) {
   lanes is_large = above(x, 6.5), is_small = below(x, 1.5);
   doubles one = splat(1), inverse = 1 / x;
   pair factors = exactly(choose(is_small | is_large, x, one));
-  factors = choose_pair(~above(x, 0.5), multiply(is_precise, add_smaller(is_precise, exactly(one), exactly(x)), exactly(x)),
-                        factors);
+  factors = choose_pair(~above(x, 0.5),
+                        multiply(is_precise, add_smaller(is_precise, exactly(one), exactly(x)), exactly(x)), factors);
   doubles moderate = choose(is_large, one, x), t = moderate - nearest_whole(moderate);
-  UNROLLED for (int i = 1; i <= 4; i++)
-    factors = scale(is_precise, factors, choose(above(moderate - t, i + 1.5), x - i, one));
+  UNROLLED for (int i = 1; i <= 4; i++) factors =
+      scale(is_precise, factors, choose(above(moderate - t, i + 1.5), x - i, one));
   pair log = logarithm(is_precise, factors);
   pair near = scale(is_precise, POLYNOMIAL(is_precise, lgamma, 3, exactly(t)), t);
   near = add(is_precise, near, choose_pair(is_small, negate(log), log));
@@ -125,7 +126,8 @@ INLINE void gamma_function(bool is_lgamma, bool is_precise, const doubles *given
   if (!bits_of(below(given[0], 0) | below(given[count - 1], 0))) return;
   UNROLLED for (int i = 0; i < count; i++) {
     lanes is_negative = below(given[i], 0), is_clear;
-    pair reflected = is_lgamma ? reflect_lgamma(is_precise, x[i], at_x[i], &is_clear) : reflect_digamma(is_precise, x[i], at_x[i], &is_clear);
+    pair reflected = is_lgamma ? reflect_lgamma(is_precise, x[i], at_x[i], &is_clear)
+                               : reflect_digamma(is_precise, x[i], at_x[i], &is_clear);
     results[i] = choose(is_negative, rounded(is_precise, reflected), results[i]);
     usual[i] &= ~is_negative | is_clear;
   }
@@ -143,7 +145,8 @@ INLINE floats gamma_of_floats(bool is_lgamma, floats x, doubles (*precise)(doubl
   lanes usual[2];
   gamma_function(is_lgamma, false, halves, results, usual);
   if (__builtin_expect(bits_of(usual[0] & usual[1]) == EVERY_LANE, 1)) return join_halves(results[0], results[1]);
-  return join_halves(choose(usual[0], results[0], precise(halves[0])), choose(usual[1], results[1], precise(halves[1])));
+  return join_halves(choose(usual[0], results[0], precise(halves[0])),
+                     choose(usual[1], results[1], precise(halves[1])));
 }
 
 // ---- fmod ----
@@ -186,6 +189,8 @@ static floats fmod_floats(floats x, floats y) {
 
 #define SPELL(name) SPELL_NOW(name)
 #define SPELL_NOW(name) #name
-#define BOTH(name) \
-  {SPELL(WITH_WIDTH(td_##name)), (void (*)(void))name##_doubles}, {SPELL(WITH_WIDTH(td_##name##f)), (void (*)(void))name##_floats}
+#define BOTH(name)                                                  \
+  {SPELL(WITH_WIDTH(td_##name)), (void (*)(void))name##_doubles}, { \
+    SPELL(WITH_WIDTH(td_##name##f)), (void (*)(void))name##_floats  \
+  }
 const td_routine WITH_WIDTH(td_math_functions)[] = {BOTH(lgamma), BOTH(digamma), BOTH(fmod)};

@@ -60,11 +60,12 @@ INLINE pair divide(bool is_precise, pair a, pair b) {
 INLINE pair polynomial(const coefficient *terms, int count, int precise_count, pair x) {
   // Even and odd powers make two chains, which the CPU can overlap.
   doubles square = x.high * x.high, sums[2] = {splat(terms[count - 1].high), splat(terms[count - 2].high)};
-  UNROLLED for (int i = 2; i < count - precise_count; i++)
-    sums[i % 2] = multiply_add(sums[i % 2], square, splat(terms[count - 1 - i].high));
+  UNROLLED for (int i = 2; i < count - precise_count; i++) sums[i % 2] =
+      multiply_add(sums[i % 2], square, splat(terms[count - 1 - i].high));
   int odd = (count - precise_count) % 2;
   pair sum = exactly(multiply_add(sums[odd], x.high, sums[!odd]));
-  UNROLLED for (int i = precise_count - 1; i >= 0; i--) sum = add_smaller(true, constant(terms[i]), multiply(true, sum, x));
+  UNROLLED for (int i = precise_count - 1; i >= 0; i--) sum =
+      add_smaller(true, constant(terms[i]), multiply(true, sum, x));
   return sum;
 }
 

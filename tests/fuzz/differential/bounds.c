@@ -200,7 +200,8 @@ static bool bound_elementwise(const td_instruction *instruction, datum *const *o
   result->relative_error = own_error(opcode, operands, result);
   if (opcode == TD_OP_LGAMMA || opcode == TD_OP_DIGAMMA) {
     // On a GPU they cancel near their roots.
-    if (result->shape->type == TD_F64) result->relative_error = result->absolute_error = error_of(TD_F64, ALGORITHM_ERROR);
+    if (result->shape->type == TD_F64)
+      result->relative_error = result->absolute_error = error_of(TD_F64, ALGORITHM_ERROR);
     return are_exact(count, operands);
   }
   if (are_exact(count, operands)) return true;
