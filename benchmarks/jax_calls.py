@@ -9,6 +9,7 @@ turns at every case. A figure is the median over the rounds. `first` is the case
 import argparse
 import fnmatch
 import os
+import pickle
 import statistics
 import subprocess
 import sys
@@ -72,6 +73,15 @@ on_array("eager/asarray", (100,), lambda x: np.asarray(x + x))
 on_array("eager/device_get", (100,), lambda x: jax.device_get([x + x for _ in range(20)]), 20)
 on_array("eager/grad", (100,), jax.grad(lambda x: jnp.tanh(x * x).sum()))
 on_array("eager/tree_map", (100,), lambda x: jax.tree.map(lambda a: a - 0.1 * a, [x] * 200), 200)
+on_array("eager/stack", (100,), lambda x: jnp.stack([x] * 30))
+on_array("eager/tolist", (100,), lambda x: (x + x).tolist())
+on_array("eager/print", (10,), lambda x: str(x + x))
+on_array("eager/pickle", (100,), lambda x: pickle.dumps(x + x))
+on_array("eager/vmap", (10, 10), jax.vmap(lambda x: jnp.dot(x, x) / 2))
+on_array("eager/allclose", (100,), lambda x: bool(jnp.allclose(x, x + 1)))
+on_array("eager/to_cpu", (100,), lambda x: jax.device_put(x + x, jax.devices("cpu")[0]))
+on_array("eager/cond", (), lambda x: jax.lax.cond(x > 0, jnp.sin, jnp.cos, x))
+case("eager/put_tree", 100)(lambda: partial(jax.device_put, list(numbers(100, 10))))
 case("eager/device_put")(lambda: partial(jax.device_put, numbers(100)))
 case("eager/array")(lambda: partial(jnp.array, [1.0, 2.0, 3.0]))
 case("eager/zeros")(lambda: partial(jnp.zeros, 100))
@@ -107,6 +117,7 @@ def noting(note: Callable[..., None], x: jax.Array) -> jax.Array:
 in_loop("callback/pure", lambda x: jax.pure_callback(np.negative, x, x))
 in_loop("callback/pure_three", lambda x: sum(jax.pure_callback(lambda *all: all, (x, x, x), x, x + 1, x + 2)) / 3)  # type: ignore[arg-type, return-value]
 in_loop("callback/pure_400k", lambda x: jax.pure_callback(np.negative, x, x), 100_000)
+on_array("callback/in_a_call", (10,), jax.jit(lambda x: jax.pure_callback(np.negative, x, x)))
 in_loop("callback/io", lambda x: io_callback(np.negative, x, x, ordered=True))
 in_loop("callback/debug", partial(noting, partial(jax.debug.callback, lambda _: None)))
 in_loop("callback/print", partial(noting, lambda x: jax.debug.print("{}", x[0])))

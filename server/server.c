@@ -165,6 +165,13 @@ static void do_chores(uv_timer_t *timer) {
   }
 }
 
+static bool is_work_out(const td_service *service) {
+  for (size_t i = 0; i < service->device_count; i++) {
+    if (service->hardware[i].arbiter.busy) return true;
+  }
+  return service->compiler && !td_compiler_is_idle(service->compiler);
+}
+
 static bool turn(td_loop *loop) {
   server *self = (server *)loop;
   td_service *service = &self->service;
@@ -184,6 +191,7 @@ static bool turn(td_loop *loop) {
   has_worked |= td_connections_flush(&self->connections);
   if (has_worked) td_ledger_wake(&self->ledger);
   if (self->phase == STOPPING) go_on_stopping(self);
+  loop->is_work_out = is_work_out(service);
   return has_worked || service->arrays.has_moved || service->woken || service->finished;
 }
 

@@ -118,10 +118,13 @@ static td_status hand_to_callback(channel *operand) {
   if (status) {
     td_literal_free(entry);
   } else {
-    device_of(operand->run)->client->operands_handed++;
-    device_of(operand->run)->client->activity++;
+    pjrt_client *client = device_of(operand->run)->client;
+    client->operands_handed++;
+    client->activity++;
+    client->callbacks_running++;
     pjrt_error_maker maker = pjrt_make_error;
     status = pjrt_status_from(operand->call.send(&chunk, &maker, chunk.size, true, operand->call.user));
+    client->callbacks_running--;
   }
   pthread_rwlock_unlock(&calling);
   return status;

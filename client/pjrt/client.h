@@ -33,7 +33,8 @@ struct pjrt_client {
   _Atomic uint64_t uploaded_since_run;
   _Atomic uint64_t operands_handed;  // To callbacks.
   _Atomic uint64_t activity;         // Counts those, and the outcomes followed.
-  atomic_size_t hosted;              // Runs whose callbacks are being served, or are yet to be.
+  atomic_size_t callbacks_running;
+  atomic_size_t hosted;  // Runs whose callbacks are being served, or are yet to be.
 
   pthread_mutex_t hosted_order;  // Held while a run that calls back is dispatched.
   pthread_mutex_t lock;

@@ -114,7 +114,7 @@ void *pjrt_follow_outcomes(void *context) {
 
 // Needs the lock.
 static void begin_awaiting(pjrt_client *client) {
-  if (!client->awaited++) pthread_cond_signal(&client->wake_follower);
+  if (!client->awaited++ && !client->hosted) pthread_cond_signal(&client->wake_follower);
 }
 
 // Needs the lock.
@@ -160,10 +160,17 @@ static void read_answer(pjrt_outcome *outcome, double seconds) {
   }
 }
 
+// A host thread reads for all between its callbacks, and another reader would slow it.
+static double most_reading_seconds(const pjrt_client *client) {
+  return !client->hosted ? INFINITY : client->callbacks_running ? 300e-6 : 0;
+}
+
 void pjrt_outcome_listen(pjrt_outcome *outcome, pjrt_listener *listener, bool is_urgent) {
-  // A host thread reads while it serves a run, and is not to be kept waiting by another reader.
-  if (is_urgent && pjrt_reads_until && !outcome->client->hosted)
-    read_answer(outcome, pjrt_reads_until - td_monotonic_seconds());
+  if (is_urgent && pjrt_reads_until) {
+    read_answer(outcome, fmin(pjrt_reads_until - td_monotonic_seconds(), most_reading_seconds(outcome->client)));
+    // An upload is asked about only now. Waiting for each of many would cost a round trip each.
+    if (!outcome->ledger) pjrt_reads_until = 0;
+  }
   pthread_mutex_lock(&outcome->client->lock);
   bool is_ready = outcome->is_ready;
   if (!is_ready) LL_PREPEND(outcome->listeners, listener);

@@ -6,7 +6,7 @@
 #include "client/session/socket.h"
 #include "core/base/spin.h"
 
-enum { MOST_SLEEPS = 63 };
+enum { MOST_SLEEPS = 63, SURELY_TAKEN_NS = 5000 };
 // How soon a blocked writer takes over the reading from a thread that has left.
 static const double takeover_seconds = 2e-3;
 
@@ -31,6 +31,12 @@ static bool is_readable(const td_session *session) {
   return td_mailbox_waiting(&session->mailbox) || td_socket_is_ready(session->socket, POLLIN, 0);
 }
 
+// Whether another thread ran during a sched_yield that took so long. `*quickest_ns` is 0 at first.
+static bool was_yield_taken(int64_t *quickest_ns, int64_t ns) {
+  if (!*quickest_ns || ns < *quickest_ns) *quickest_ns = ns;
+  return ns > 4 * *quickest_ns || ns > SURELY_TAKEN_NS;
+}
+
 // Polling saves a wake-up if the answer is quick and the core would be idle. If another thread wants the core, polling
 // takes half of it, whatever it offers. So the more often that happens, the more waits go without.
 static bool poll_for_answer(td_session *session) {
@@ -43,7 +49,7 @@ static bool poll_for_answer(td_session *session) {
   if (readable) return true;
   for (int64_t now = td_now_ns(), end = now + TD_SPIN_NS; !readable && !is_shared && now < end; now = td_now_ns()) {
     sched_yield();
-    is_shared = td_was_yield_taken(&polling->quickest_yield_ns, td_now_ns() - now);
+    is_shared = was_yield_taken(&polling->quickest_yield_ns, td_now_ns() - now);
     readable = is_readable(session);
   }
   if (is_shared) polling->sleeps_left = polling->next_sleeps / 2;

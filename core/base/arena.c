@@ -5,7 +5,8 @@
 #include <stdlib.h>
 #include <string.h>
 
-enum { ALIGNMENT = 16, FIRST_BLOCK_BYTES = 1024, LARGEST_BLOCK_BYTES = 1 << 20 };
+// With its header, the first block is the largest that malloc keeps at hand for each thread.
+enum { ALIGNMENT = 16, FIRST_BLOCK_BYTES = 1008, LARGEST_BLOCK_BYTES = 1 << 20 };
 
 #ifdef __SANITIZE_ADDRESS__
 enum { RED_ZONE_BYTES = 16 };
@@ -38,8 +39,11 @@ static _Noreturn void give_up(td_arena *arena) {
 
 static char *add_block(td_arena *arena, size_t bytes) {
   if (arena->limit && arena->bytes + bytes > arena->limit) give_up(arena);
-  struct td_arena_block *block = calloc(1, sizeof *block + bytes);
+  // calloc does not use what malloc keeps at hand.
+  bool is_small = bytes <= FIRST_BLOCK_BYTES;
+  struct td_arena_block *block = is_small ? malloc(sizeof *block + bytes) : calloc(1, sizeof *block + bytes);
   if (!block) give_up(arena);
+  if (is_small) memset(block->bytes, 0, bytes);
   block->next = arena->blocks;
   arena->blocks = block;
   arena->bytes += bytes;

@@ -22,13 +22,6 @@ static inline bool td_spin_on(td_spin *spin) {
   return td_now_ns() < spin->end;
 }
 
-// Whether another thread ran during a sched_yield that took so long. `*quickest_ns` is 0 at first.
-static inline bool td_was_yield_taken(int64_t *quickest_ns, int64_t ns) {
-  enum { SURELY_TAKEN_NS = 5000 };
-  if (!*quickest_ns || ns < *quickest_ns) *quickest_ns = ns;
-  return ns > 4 * *quickest_ns || ns > SURELY_TAKEN_NS;
-}
-
 // As poll without a timeout.
 static inline int td_spin_and_poll(struct pollfd *file) {
   td_spin spin = {TD_SPIN_NS};

@@ -10,9 +10,11 @@ enum {
   LEAST_CROWDED_NS = 1000000,
   MOST_CROWDED_NS = 128000000,
   AT_ONCE_NS = 5000000,
-  // After so many offers in a row that were taken, most likely by a client, the loop tries another core.
-  SHARED_YIELDS = 16,
-  MOVE_INTERVAL_NS = 5000000,
+  // The loop tries another core if others took much of its own over so long. That doubles while it does not help.
+  LEAST_WINDOW_NS = 1000000,
+  MOST_WINDOW_NS = 256000000,
+  // Python takes about this long between two of the slower eager ops.
+  IDLE_SPIN_NS = 3 * TD_SPIN_NS,
   REST_MS = 2000,
 };
 
@@ -45,23 +47,28 @@ static void note_crowding(td_loop *loop, uint64_t since) {
   loop->crowded_until = uv_hrtime() + loop->crowded_ns;
 }
 
-static void offer_core(td_loop *loop, uint64_t now) {
-  sched_yield();
-  int64_t ns = (int64_t)(uv_hrtime() - now);
-  if (ns > CROWDED_YIELD_NS) note_crowding(loop, now);
-  loop->taken_yields = td_was_yield_taken(&loop->quickest_yield_ns, ns) ? loop->taken_yields + 1 : 0;
-  if (loop->taken_yields < SHARED_YIELDS || ns > TD_SPIN_NS || now < loop->next_move_time) return;
-  loop->next_move_time = now + MOVE_INTERVAL_NS;
-  td_leave_core(sched_getcpu());
+static void check_core(td_loop *loop) {
+  if (loop->awake_ns < loop->window_ns) return;
+  struct timespec time;
+  clock_gettime(CLOCK_THREAD_CPUTIME_ID, &time);
+  uint64_t running_time = (uint64_t)time.tv_sec * 1000000000 + (uint64_t)time.tv_nsec;
+  bool is_shared = running_time - loop->running_time < loop->awake_ns / 3 * 2;
+  if (is_shared) td_leave_core(sched_getcpu());
+  loop->window_ns = is_shared ? TD_MIN(2 * loop->window_ns, MOST_WINDOW_NS) : LEAST_WINDOW_NS;
+  loop->running_time = running_time;
+  loop->awake_ns = 0;
 }
 
 static void before_wait(uv_prepare_t *handle) {
   td_loop *loop = TD_CONTAINER(handle, td_loop, before_wait);
   if (loop->is_asleep) loop->is_asleep = false;
+  check_core(loop);
   bool has_worked = loop->turn(loop);
   uint64_t now = uv_hrtime();
+  if (loop->last_turn_time) loop->awake_ns += now - loop->last_turn_time;
+  loop->last_turn_time = now;
   if (has_worked) {
-    loop->poll_until = now + TD_SPIN_NS;
+    loop->poll_until = now + (loop->is_work_out ? TD_SPIN_NS : IDLE_SPIN_NS);
     loop->has_worked_since_rest = true;
     if (!uv_is_active((uv_handle_t *)&loop->rest_timer)) {
       uv_timer_start(&loop->rest_timer, on_rest_timer, REST_MS, REST_MS);
@@ -72,11 +79,15 @@ static void before_wait(uv_prepare_t *handle) {
     loop->is_asleep = true;
     if (!loop->completions.newest && loop->may_sleep(loop)) {
       uv_idle_stop(&loop->poller);
+      loop->last_turn_time = 0;
       return;
     }
   }
   // Polling takes only the time that compute threads and clients leave over.
-  if (!has_worked && now >= loop->crowded_until) offer_core(loop, now);
+  if (!has_worked && now >= loop->crowded_until) {
+    sched_yield();
+    if (uv_hrtime() - now > CROWDED_YIELD_NS) note_crowding(loop, now);
+  }
   uv_idle_start(&loop->poller, keep_polling);
 }
 
@@ -84,6 +95,7 @@ td_status td_loop_init(td_loop *loop) {
   TD_TRY(td_uv_status(uv_loop_init(&loop->uv), TD_RESOURCE_EXHAUSTED, "cannot start the event loop"));
   TD_TRY(td_uv_status(uv_async_init(&loop->uv, &loop->waker, NULL), TD_RESOURCE_EXHAUSTED, "cannot start the loop"));
   loop->completions.notify = notify;
+  loop->window_ns = LEAST_WINDOW_NS;
   uv_idle_init(&loop->uv, &loop->poller);
   uv_timer_init(&loop->uv, &loop->rest_timer);
   uv_prepare_init(&loop->uv, &loop->before_wait);

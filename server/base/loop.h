@@ -14,13 +14,15 @@ typedef struct td_loop {
   bool (*may_sleep)(struct td_loop *loop);
   // Called once when there has been nothing to do for a while.
   void (*rest)(struct td_loop *loop);
+  bool is_work_out;  // Set by `turn`: a run or a compile may need the core.
 
   uv_prepare_t before_wait;
   uv_idle_t poller;
   uv_async_t waker;
   uv_timer_t rest_timer;
-  uint64_t poll_until, crowded_until, crowded_ns, next_move_time, taken_yields;
-  int64_t quickest_yield_ns;
+  uint64_t poll_until, crowded_until, crowded_ns;
+  // To tell whether it has a core to itself. The first is 0 after a sleep, and the last is on the thread's own clock.
+  uint64_t last_turn_time, awake_ns, window_ns, running_time;
   bool has_worked_since_rest;
   atomic_bool is_asleep;
 } td_loop;
