@@ -106,7 +106,12 @@ static bool may_be_short(const cpu_program *program, const Td__Plan *plan) {
   for (size_t i = 0; i < plan->n_kernels; i++) {
     if (program->kernels[i].tiles.tile_ns > TD_CALLER_TURN_NS) return false;
   }
-  return !plan->n_routines;
+  // A routine's tiles are not known here. The clock vouches for them only if every run has the same steps.
+  for (size_t i = 0; plan->n_routines && i < plan->n_steps; i++) {
+    Td__Step__Kind kind = plan->steps[i]->kind;
+    if (kind == TD__STEP__KIND__BRANCH || kind == TD__STEP__KIND__SWITCH || kind == TD__STEP__KIND__FEED) return false;
+  }
+  return true;
 }
 
 static td_run_length length(const td_program *program) {
