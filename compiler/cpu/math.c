@@ -105,8 +105,10 @@ static ll_value by_avx512(math *m, const char *instruction, ll_value x, ll_value
   }
   ll_value every_lane = LLVMConstAllOnes(LLVMIntTypeInContext(f->context, (unsigned)lanes));
   ll_value arguments[] = {x, y ? y : x, x, every_lane, LLVMConstInt(ll_type(f, TD_S32, 1), AS_THE_MODE_ROUNDS, false)};
-  const char *name = td_arena_printf(f->arena, "llvm.x86.avx512.mask.%s.p%c.512", instruction, lanes == 16 ? 's' : 'd');
-  return ll_intrinsic(f, name, 0, NULL, TD_COUNT(arguments) - !y, arguments + !y);
+  bool has_mode = strcmp(instruction, "rsqrt14") != 0;
+  const char *name = td_arena_printf(f->arena, "llvm.x86.avx512.%s%s.p%c.512", has_mode ? "mask." : "", instruction,
+                                     lanes == 16 ? 's' : 'd');
+  return ll_intrinsic(f, name, 0, NULL, TD_COUNT(arguments) - !y - !has_mode, arguments + !y);
 }
 
 static ll_value exponential(math *m, base b, ll_value x) {
@@ -196,9 +198,25 @@ static ll_value error_function_f32(math *m, ll_value x) {
   ll_value size = LL_CALL(m->f, "llvm.fabs", x);
   ll_value near = multiply_add(m, POLYNOMIAL(m, erf_f32, BUILD(m, FMul, x, x)), size, size);
   ll_value beyond = BUILD(m, FSub, clamp(m, size, -INFINITY, 4), real(m, 1));
-  reduced_exp e = reduce_exp(m, BASE_2, POLYNOMIAL(m, large_erf_f32, beyond));
-  ll_value scale = power_of_two(m, e.n), far = BUILD(m, FSub, real(m, 1), multiply_add(m, e.rest, scale, scale));
+  ll_value root = POLYNOMIAL(m, large_erf_f32, beyond), square = BUILD(m, FMul, root, root);
+  ll_value far = multiply_add(m, BUILD(m, FNeg, square), square, real(m, 1));
   return LL_CALL(m->f, "llvm.copysign", BUILD(m, Select, holds(m, size, LLVMRealOGE, 1), far, near), x);
+}
+
+// A root and a division of f64 take long. With e = 1 - x y^2 for an estimate y, it is y (1 - e)^(-1/2).
+static ll_value reciprocal_root_f64(math *m, ll_value x) {
+  enum { REGISTER_LANES = 8 };
+  static const coefficient series[] = {{1.0 / 2}, {3.0 / 8}, {5.0 / 16}, {35.0 / 128}};
+  ll_function *f = m->f;
+  if (!f->target->has_avx512) return BUILD(m, FDiv, real(m, 1), LL_CALL(f, "llvm.sqrt", x));
+  ll_value whole = m->lanes == 1               ? ll_splat(f, x, REGISTER_LANES)
+                   : m->lanes < REGISTER_LANES ? ll_join_lanes(f, x, x, REGISTER_LANES)
+                                               : x;
+  ll_value y = ll_pick_lanes(f, by_avx512(m, "rsqrt14", whole, NULL), m->lanes, 0, 1), minus_y = BUILD(m, FNeg, y);
+  ll_value root = BUILD(m, FMul, x, y), lost = LL_CALL(f, "llvm.fma", x, y, BUILD(m, FNeg, root));
+  ll_value e = multiply_add(m, lost, minus_y, LL_CALL(f, "llvm.fma", root, minus_y, real(m, 1)));
+  ll_value refined = multiply_add(m, BUILD(m, FMul, y, e), POLYNOMIAL(m, series, e), y);
+  return BUILD(m, Select, holds(m, e, LLVMRealORD, 0), refined, y);
 }
 
 static bool is_in_device(const char *name) {
@@ -250,6 +268,7 @@ ll_value cpu_math(ll_function *f, td_opcode opcode, td_type type, ll_value *oper
   case TD_OP_LOG: return logarithm(&m, BASE_E, operands[0], NULL);
   case TD_OP_LOG2: return logarithm(&m, BASE_2, operands[0], NULL);
   case TD_OP_LOG1P: return logarithm_plus_one(&m, operands[0]);
+  case TD_OP_RSQRT: return reciprocal_root_f64(&m, operands[0]);
   case TD_OP_TANH: return hyperbolic_tangent(&m, operands[0]);
   default: return call_library(f, ll_math_name(opcode), type, (size_t)td_op_of(opcode)->arity, operands);
   }

@@ -21,6 +21,8 @@ static ll_value apply_to_scalars(ll_function *f, td_opcode opcode, td_type type,
     ll_value wide = LLVMBuildFPExt(f->builder, operands[0], ll_type(f, TD_F64, 1), "");
     return LLVMBuildFPTrunc(f->builder, apply_to_scalars(f, opcode, TD_F64, &wide), ll_type(f, TD_F32, 1), "");
   }
+  if (opcode == TD_OP_RSQRT)
+    return LLVMBuildFDiv(f->builder, ll_real_like(f, operands[0], 1), LL_CALL(f, "llvm.sqrt", operands[0]), "");
   if (opcode == TD_OP_DIGAMMA) return gpu_digamma(f, operands[0]);
   const char *name = td_arena_printf(f->arena, "__nv_%s%s", ll_math_name(opcode), type == TD_F32 ? "f" : "");
   return ll_call_by_name(f, name, (size_t)td_op_of(opcode)->arity, operands);

@@ -101,7 +101,9 @@ static td_element lower_float(td_opcode opcode, const td_attributes *attributes,
   case TD_OP_COMPLEX: return (td_element){type == TD_F64 ? TD_C128 : TD_C64, a, operands[1].value};
   case TD_OP_SIGN:
     return td_element_close(type, kir_select(kir_is(kir_abs(a), TD_DIR_GT, 0), kir_copy_sign(kir_like(a, 1), a), a));
-  case TD_OP_RSQRT: return td_element_close(type, kir_div(kir_like(a, 1), kir_unary(TD_OP_SQRT, a)));
+  case TD_OP_RSQRT:
+    if (type == TD_F64) return (td_element){type, kir_unary(opcode, a)};
+    return td_element_close(type, kir_div(kir_like(a, 1), kir_unary(TD_OP_SQRT, a)));
   case TD_OP_FMA: return multiply_add(operands);
   case TD_OP_LOGISTIC: return td_element_close(type, logistic(a));
   case TD_OP_REDUCE_PRECISION:

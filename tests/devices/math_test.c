@@ -9,22 +9,29 @@
 
 enum { COUNT = 1 << 14 };
 
+typedef void caller(const td_routine *own, bool is_binary, const void *x, const void *y, void *results);
+
 // Calls a function on whole arrays.
-#define DEFINE_CALLER(bytes, features)                                                                             \
-  __attribute__((target(features))) static void call_##bytes(const td_routine *own, bool is_binary, const char *x, \
-                                                             const char *y, char *results, size_t size) {          \
-    typedef double vector __attribute__((vector_size(bytes)));                                                     \
-    for (size_t at = 0; at < size; at += (bytes)) {                                                                \
-      vector a, b;                                                                                                 \
-      memcpy(&a, x + at, bytes);                                                                                   \
-      memcpy(&b, y + at, bytes);                                                                                   \
-      a = is_binary ? ((vector(*)(vector, vector))own->address)(a, b) : ((vector(*)(vector))own->address)(a);      \
-      memcpy(results + at, &a, bytes);                                                                             \
-    }                                                                                                              \
+#define DEFINE_CALLER(type, bytes, features)                                                                         \
+  __attribute__((target(features))) static void call_##type##_##bytes(const td_routine *own, bool is_binary,         \
+                                                                      const void *x, const void *y, void *results) { \
+    typedef type vector __attribute__((vector_size(bytes)));                                                         \
+    for (size_t at = 0; at < COUNT * sizeof(type); at += (bytes)) {                                                  \
+      vector a, b;                                                                                                   \
+      memcpy(&a, (const char *)x + at, bytes);                                                                       \
+      memcpy(&b, (const char *)y + at, bytes);                                                                       \
+      a = is_binary ? ((vector(*)(vector, vector))own->address)(a, b) : ((vector(*)(vector))own->address)(a);        \
+      memcpy((char *)results + at, &a, bytes);                                                                       \
+    }                                                                                                                \
   }
-DEFINE_CALLER(16, "sse2")
-DEFINE_CALLER(32, "avx2")
-DEFINE_CALLER(64, "avx512f")
+DEFINE_CALLER(double, 16, "sse2")
+DEFINE_CALLER(float, 16, "sse2")
+DEFINE_CALLER(double, 32, "avx2")
+DEFINE_CALLER(float, 32, "avx2")
+DEFINE_CALLER(double, 64, "avx512f")
+DEFINE_CALLER(float, 64, "avx512f")
+static caller *const callers[][2] = {
+    {call_double_16, call_float_16}, {call_double_32, call_float_32}, {call_double_64, call_float_64}};
 
 static long double lgamma_of(long double x, long double unused) {
   (void)unused;
@@ -74,7 +81,6 @@ static double error_of(double got, long double wanted, bool is_float) {
 typedef union numbers {
   double doubles[COUNT];
   float floats[COUNT];
-  char bytes[COUNT * sizeof(double)];
 } numbers;
 
 static double number_at(const numbers *array, size_t i, bool is_float) {
@@ -99,10 +105,7 @@ START_TEST(functions_are_accurate) {
   for (int width = 0; width < 3 && has_width[width]; width++) {
     const td_routine *own = &lists[width][_i];
     ck_assert(strncmp(own->name, function->name, strlen(function->name)) == 0);
-    (width == 0   ? call_16
-     : width == 1 ? call_32
-                  : call_64)(own, function->is_binary, operands[0].bytes, operands[1].bytes, results.bytes,
-                             COUNT * (is_float ? sizeof(float) : sizeof(double)));
+    callers[width][is_float](own, function->is_binary, &operands[0], &operands[1], &results);
     size_t place = 0;
     double worst = 0;
     for (size_t i = 0; i < COUNT && !isnan(worst); i++) {

@@ -9,6 +9,7 @@ typedef struct group {
   real *lines[LANES];
   int count;
   int64_t step;
+  bool is_one_run;  // All lanes are neighbouring columns.
 } group;
 
 INLINE void find_group(const td_fft_sweep *plan, const td_fft_view *view, void *const *arrays, const int64_t *index,
@@ -18,6 +19,13 @@ INLINE void find_group(const td_fft_sweep *plan, const td_fft_view *view, void *
   int64_t middle = index[1], inner = index[2];
   g->count = count;
   g->step = view->step;
+  bool is_flat = plan->lines[1] * plan->lines[2] == 1;
+  g->is_one_run = count == LANES && inner + LANES <= plan->lines[2] && strides[2] == 2;
+  if (count == LANES && (is_flat || inner + LANES <= plan->lines[2])) {
+    real *line = outer + middle * strides[1] + inner * strides[2];
+    UNROLLED for (int lane = 0; lane < LANES; lane++) g->lines[lane] = line + lane * strides[is_flat ? 0 : 2];
+    return;
+  }
   for (int lane = 0; lane < LANES; lane++) {
     g->lines[lane] = outer + middle * strides[1] + inner * strides[2];
     if (lane + 1 >= count || ++inner < plan->lines[2]) continue;
@@ -83,14 +91,14 @@ static int find_runs(const group *g, run *runs) {
 }
 
 static void load_columns(const group *g, int64_t count, const uint16_t *places, point *block) {
-  run runs[LANES] = {0};
-  int run_count = find_runs(g, runs);
   int64_t step = g->step;
-  if (runs[0].bits == low_bits(2 * LANES)) {
-    const real *from = runs[0].start;
+  if (g->is_one_run) {
+    const real *from = g->lines[0];
     for (int64_t k = 0; k < count; k++) block[places[k]] = load_point(from + k * step);
     return;
   }
+  run runs[LANES];
+  int run_count = find_runs(g, runs);
   for (int64_t k = 0; k < count; k++) {
     vector low = {0}, high = {0};
     for (const run *r = runs; r < runs + run_count; r++) {
@@ -102,14 +110,14 @@ static void load_columns(const group *g, int64_t count, const uint16_t *places, 
 }
 
 static void store_columns(const group *g, int64_t count, real factor, const point *block) {
-  run runs[LANES] = {0};
-  int run_count = find_runs(g, runs);
   int64_t step = g->step;
-  if (runs[0].bits == low_bits(2 * LANES)) {
-    real *to = runs[0].start;
+  if (g->is_one_run) {
+    real *to = g->lines[0];
     for (int64_t k = 0; k < count; k++) store_point(to + k * step, scale(block[k], factor));
     return;
   }
+  run runs[LANES];
+  int run_count = find_runs(g, runs);
   for (int64_t k = 0; k < count; k++) {
     vector pair[2];
     zip(scale(block[k], factor), pair);

@@ -37,25 +37,37 @@ static double slow_lgamma(double x, double unused) {
   return (double)lgammal_r(x, &sign);
 }
 
-// Stirling's series for a large x. The recurrence moves any other to within 1/2 of 2.
-INLINE pair positive_lgamma(bool is_precise, doubles x) {
+// Stirling's series, for an x over 6.5.
+INLINE pair large_lgamma(bool is_precise, doubles x, pair log, doubles inverse) {
   const coefficient offset = {0x1.acfe390c97d69p-2, 0x1.3494bc9001442p-56};  // (log(2 pi) - 1) / 2
-  lanes is_large = above(x, 6.5), is_small = below(x, 1.5);
-  doubles one = splat(1), inverse = 1 / x;
-  pair factors = exactly(choose(is_small | is_large, x, one));
-  factors = choose_pair(~above(x, 0.5),
-                        multiply(is_precise, add_smaller(is_precise, exactly(one), exactly(x)), exactly(x)), factors);
-  doubles moderate = choose(is_large, one, x), t = moderate - nearest_whole(moderate);
-  UNROLLED for (int i = 1; i <= 4; i++) factors =
-      scale(is_precise, factors, choose(above(moderate - t, i + 1.5), x - i, one));
-  pair log = logarithm(is_precise, factors);
-  pair near = scale(is_precise, POLYNOMIAL(is_precise, lgamma, 3, exactly(t)), t);
-  near = add(is_precise, near, choose_pair(is_small, negate(log), log));
   doubles series = POLYNOMIAL(is_precise, large_lgamma, 0, exactly(inverse * inverse)).high * inverse;
-  pair far = multiply(is_precise, add_smaller(is_precise, log, exactly(-one)),
-                      add_smaller(is_precise, exactly(x), exactly(splat(-0.5))));
-  far = add_smaller(is_precise, far, add_smaller(is_precise, constant(offset), exactly(series)));
-  return choose_pair(is_large, far, near);
+  pair product = multiply(is_precise, add_smaller(is_precise, log, exactly(splat(-1))),
+                          add_smaller(is_precise, exactly(x), exactly(splat(-0.5))));
+  return add_smaller(is_precise, product, add_smaller(is_precise, constant(offset), exactly(series)));
+}
+
+// The recurrence moves x to within 1/2 of 2.
+INLINE pair precise_lgamma(doubles x) {
+  lanes is_large = above(x, 6.5), is_small = below(x, 1.5);
+  doubles one = splat(1), moderate = choose(is_large, one, x), whole = nearest_whole(moderate), t = moderate - whole;
+  pair factors = choose_pair(above(x, 0.5), exactly(choose(is_small | is_large, x, one)),
+                             scale(true, add_smaller(true, exactly(one), exactly(x)), x));
+  UNROLLED for (int i = 1; i <= 4; i++) factors = scale(true, factors, choose(above(whole, i + 1), x - i, one));
+  pair log = logarithm(true, factors), near = scale(true, polynomial(TERMS(lgamma_f64), 3, exactly(t)), t);
+  near = add(true, near, choose_pair(is_small, negate(log), log));
+  return choose_pair(is_large, large_lgamma(true, x, log, 1 / x), near);
+}
+
+// A quotient of polynomials spans the recurrence's whole range, so the logarithm need not wait for any product.
+INLINE pair positive_lgamma(bool is_precise, doubles x) {
+  if (is_precise) return precise_lgamma(x);
+  lanes is_large = above(x, 6.5), is_small = below(x, 1);
+  pair y = exactly(choose(is_small, x + 1, x)), log = logarithm(false, exactly(x));
+  doubles numerator = polynomial(TERMS(lgamma_numerator), 0, y).high * ((x - 1) * choose(is_small, x, x - 2));
+  doubles quotient =
+      choose(is_large, splat(1), numerator) / choose(is_large, x, polynomial(TERMS(lgamma_denominator), 0, y).high);
+  return choose_pair(is_large, large_lgamma(false, x, log, quotient),
+                     exactly(choose(is_small, quotient - log.high, quotient)));
 }
 
 // lgamma(-x) = -log|x sin(pi x) / pi| - lgamma(x), which cancels near the roots.
