@@ -23,13 +23,6 @@ def _mend_sqrt(z: Array, root: Array) -> Array:
     return lax.complex(real, jnp.copysign(imag, z.imag))
 
 
-def _mend_exp(z: Array, power: Array) -> Array:
-    is_aimless = jnp.isinf(z.real) & ~jnp.isfinite(z.imag)
-    real = jnp.where(is_aimless, jnp.maximum(z.real, 0), power.real)
-    imag = jnp.where(is_aimless & (z.real < 0), 0, power.imag)
-    return lax.complex(real, jnp.where(z.imag == 0, z.imag, imag))
-
-
 def _mend_log(z: Array, logarithm: Array) -> Array:
     return lax.complex(jnp.where(jnp.isinf(z), jnp.inf, logarithm.real), logarithm.imag)
 
@@ -58,6 +51,17 @@ def _lower_mended(primitive: Primitive, mend: Callable[..., Array], ctx: Context
 def _times(size: Array, wave: Array) -> Array:
     """A zero stays zero beside an infinite size."""
     return jnp.where(wave == 0, wave, size * wave)
+
+
+def _exponential(z: Array, **_: Any) -> Array:
+    # There e^x may overflow where its product with a sine does not, so it is the square of e^(x/2).
+    is_high = z.real > math.log(jnp.finfo(z.dtype).max) - 1
+    size = lax.exp(jnp.where(is_high, z.real / 2, z.real))
+    rest = jnp.where(is_high, size, 1)
+    real, imag = size * lax.cos(z.imag) * rest, size * lax.sin(z.imag) * rest
+    is_aimless = jnp.isinf(z.real) & ~jnp.isfinite(z.imag)
+    imag = jnp.where(is_aimless & (z.real < 0), 0, imag)
+    return lax.complex(jnp.where(is_aimless, size, real), jnp.where(z.imag == 0, z.imag, imag))
 
 
 def _sine_or_cosine(z: Array, *, is_sine: bool, **_: Any) -> Array:
@@ -89,12 +93,12 @@ def _lower(primitive: Primitive, complex_rule: Callable[..., Any], ctx: Context,
 def register(platform: str) -> None:
     mends = {
         lax.sqrt_p: _mend_sqrt,
-        lax.exp_p: _mend_exp,
         lax.log_p: _mend_log,
         lax.log1p_p: _mend_log1p,
         lax.atan_p: _mend_atan,
     }
     rules: dict[Primitive, Callable[..., Any]] = {p: partial(_lower_mended, p, mend) for p, mend in mends.items()}
+    rules[lax.exp_p] = mlir.lower_fun(_exponential, multiple_results=False)
     rules[lax.sin_p] = mlir.lower_fun(partial(_sine_or_cosine, is_sine=True), multiple_results=False)
     rules[lax.cos_p] = mlir.lower_fun(partial(_sine_or_cosine, is_sine=False), multiple_results=False)
     for primitive, rule in rules.items():

@@ -59,13 +59,35 @@ INLINE void load_rows(const group *g, int64_t count, int parts, const uint16_t *
   }
 }
 
+// Real numbers [at, at + LANES) of each row.
+INLINE void take_square(const point *block, int64_t at, int parts, real factor, vector *rows) {
+  const point *z = block + at / parts;
+  UNROLLED for (int i = 0; i < LANES; i++) rows[i] = (i % parts ? z[i / parts].im : z[i / parts].re) * factor;
+  transpose(rows);
+}
+
+// Rows that are whole pages apart share their sets of the cache, so each gets a longer run at a time. Returns how many
+// real numbers are done.
+static int64_t store_paged_rows(const group *g, int64_t count, real factor, const point *block) {
+  enum { RUN = 4 };
+  int64_t at = 0;
+  for (; at + RUN * LANES <= 2 * count; at += RUN * LANES) {
+    vector squares[RUN][LANES];
+    for (int j = 0; j < RUN; j++) take_square(block, at + j * LANES, 2, factor, squares[j]);
+    for (int i = 0; i < LANES; i++) {
+      UNROLLED for (int j = 0; j < RUN; j++) store(g->lines[i] + at + j * LANES, squares[j][i]);
+    }
+  }
+  return at;
+}
+
 // The last lanes go first, as they may repeat a line.
 INLINE void store_rows(const group *g, int64_t count, int parts, real factor, const point *block) {
-  for (int64_t at = 0; at < count * parts; at += LANES) {
+  enum { PAGE_REALS = 4096 / sizeof(real) };
+  bool is_paged = parts == 2 && g->count == LANES && (g->lines[1] - g->lines[0]) % PAGE_REALS == 0;
+  for (int64_t at = is_paged ? store_paged_rows(g, count, factor, block) : 0; at < count * parts; at += LANES) {
     vector v[LANES];
-    const point *z = block + at / parts;
-    UNROLLED for (int i = 0; i < LANES; i++) v[i] = (i % parts ? z[i / parts].im : z[i / parts].re) * factor;
-    transpose(v);
+    take_square(block, at, parts, factor, v);
     if (at + LANES <= count * parts) {
       UNROLLED for (int i = LANES - 1; i >= 0; i--) store(g->lines[i] + at, v[i]);
     } else {
