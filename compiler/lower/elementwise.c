@@ -91,6 +91,15 @@ static td_element multiply_add(const td_element *operands) {
   return td_element_convert(type, (td_element){TD_F64, kir_select(is_lost, kir_mul(sum, nudge), sum)});
 }
 
+// By a power of two from 1 up, each step of the plain formula is exact.
+static kir_node *float_remainder(kir_node *a, kir_node *b) {
+  int exponent = 0;
+  double divisor = b->kind == KIR_CONSTANT ? fabs(td_float_decode(b->type, (uint64_t)b->value)) : 0;
+  if (frexp(divisor, &exponent) != 0.5 || exponent < 1) return kir_binary(TD_OP_REMAINDER, a, b);
+  kir_node *size = kir_abs(a), *whole = kir_unary(TD_OP_FLOOR, kir_mul(size, kir_like(a, 1 / divisor)));
+  return kir_copy_sign(kir_sub(size, kir_mul(whole, kir_like(a, divisor))), a);
+}
+
 static td_element lower_float(td_opcode opcode, const td_attributes *attributes, const td_element *operands) {
   td_type type = operands[0].type;
   kir_node *a = td_element_open(operands[0]);
@@ -104,6 +113,7 @@ static td_element lower_float(td_opcode opcode, const td_attributes *attributes,
   case TD_OP_RSQRT:
     if (type == TD_F64) return (td_element){type, kir_unary(opcode, a)};
     return td_element_close(type, kir_div(kir_like(a, 1), kir_unary(TD_OP_SQRT, a)));
+  case TD_OP_REMAINDER: return td_element_close(type, float_remainder(a, td_element_open(operands[1])));
   case TD_OP_FMA: return multiply_add(operands);
   case TD_OP_LOGISTIC: return td_element_close(type, logistic(a));
   case TD_OP_REDUCE_PRECISION:

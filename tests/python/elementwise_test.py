@@ -42,6 +42,18 @@ def test_integer_division_is_exact(dtype):
         np.testing.assert_array_equal(remainder, a - wanted * by)
 
 
+@pytest.mark.parametrize("dtype", ["f2", "f4", "f8"])
+def test_remainders_by_constants_are_exact(dtype):
+    limits = np.finfo(dtype)
+    sizes = [0, limits.smallest_subnormal, 0.75, 2, 7.5, 1001.25, 1 / limits.eps + 1, limits.max, np.inf, np.nan]
+    x = np.array([*sizes, *np.negative(sizes)], dtype)
+    divisors = np.array([1, -2, 0.5, 3, 2.0 ** (limits.maxexp - 1), 0, np.inf], dtype)
+    for got, divisor in zip(jax.jit(lambda x: [lax.rem(x, divisor) for divisor in divisors])(x), divisors):
+        wanted = np.fmod(x, divisor)
+        np.testing.assert_array_equal(got, wanted)
+        assert (np.signbit(got) == np.signbit(wanted))[~np.isnan(wanted)].all()
+
+
 @pytest.mark.parametrize("dtype", ["c8", "c16"])
 def test_complex_division_follows_c(dtype):
     limits = np.finfo(dtype)

@@ -9,6 +9,7 @@ from functools import partial
 from typing import Any
 
 import jax.numpy as jnp
+import numpy as np
 from jax import Array, lax
 from jax._src.core import Primitive
 from jax._src.interpreters import mlir
@@ -55,7 +56,7 @@ def _times(size: Array, wave: Array) -> Array:
 
 def _exponential(z: Array, **_: Any) -> Array:
     # There e^x may overflow where its product with a sine does not, so it is the square of e^(x/2).
-    is_high = z.real > math.log(jnp.finfo(z.dtype).max) - 1
+    is_high = z.real > math.log(np.finfo(z.dtype).max) - 1
     size = lax.exp(jnp.where(is_high, z.real / 2, z.real))
     rest = jnp.where(is_high, size, 1)
     real, imag = size * lax.cos(z.imag) * rest, size * lax.sin(z.imag) * rest

@@ -71,12 +71,10 @@ INLINE pair positive_lgamma(bool is_precise, doubles x) {
 }
 
 // lgamma(-x) = -log|x sin(pi x) / pi| - lgamma(x), which cancels near the roots.
-INLINE pair reflect_lgamma(bool is_precise, doubles x, pair at_x, lanes *usual) {
+INLINE pair reflect_lgamma(bool is_precise, doubles x, pair at_x) {
   doubles d = magnitude(x - nearest_whole(x));
   pair sine = scale(is_precise, POLYNOMIAL(is_precise, sinc, 3, scale(is_precise, exactly(d), d)), d);
-  pair result = negate(add(is_precise, logarithm(is_precise, scale(is_precise, sine, x)), at_x));
-  *usual = above(d, 0) & above(magnitude(result.high), 0x1p-6);
-  return result;
+  return negate(add(is_precise, logarithm(is_precise, scale(is_precise, sine, x)), at_x));
 }
 
 // ---- digamma ----
@@ -112,20 +110,20 @@ INLINE pair positive_digamma(bool is_precise, doubles x) {
 }
 
 // digamma(-x) = digamma(x) + 1 / x + pi cot(pi x), which cancels near the roots.
-INLINE pair reflect_digamma(bool is_precise, doubles x, pair at_x, lanes *usual) {
+INLINE pair reflect_digamma(bool is_precise, doubles x, pair at_x) {
   doubles d = x - nearest_whole(x);
   pair one = exactly(splat(1)), square = scale(is_precise, exactly(d), d);
   pair rest = scale(is_precise, POLYNOMIAL(is_precise, cotangent, 5, square), d);
   pair cotangent = add_smaller(is_precise, divide(is_precise, one, exactly(d)), rest);
-  pair result = add(is_precise, add(is_precise, at_x, divide(is_precise, one, exactly(x))), cotangent);
-  *usual = above(magnitude(d), 0) & above(magnitude(result.high), 0x1p-7);
-  return result;
+  return add(is_precise, add(is_precise, at_x, divide(is_precise, one, exactly(x))), cotangent);
 }
 
 // ---- Both ----
 
-// Does one vector precisely, or two side by side. `usual` gets the lanes whose results are right.
-INLINE void gamma_function(bool is_lgamma, bool is_precise, const doubles *given, doubles *results, lanes *usual) {
+// Does one vector precisely, or two side by side. `usual` gets the lanes whose results are right. A reflection that
+// leaves less than `least` has lost too many digits.
+INLINE void gamma_function(bool is_lgamma, bool is_precise, double least, const doubles *given, doubles *results,
+                           lanes *usual) {
   int count = is_precise ? 1 : 2;
   doubles x[2];
   pair at_x[2];
@@ -137,28 +135,38 @@ INLINE void gamma_function(bool is_lgamma, bool is_precise, const doubles *given
   }
   if (!bits_of(below(given[0], 0) | below(given[count - 1], 0))) return;
   UNROLLED for (int i = 0; i < count; i++) {
-    lanes is_negative = below(given[i], 0), is_clear;
-    pair reflected = is_lgamma ? reflect_lgamma(is_precise, x[i], at_x[i], &is_clear)
-                               : reflect_digamma(is_precise, x[i], at_x[i], &is_clear);
-    results[i] = choose(is_negative, rounded(is_precise, reflected), results[i]);
-    usual[i] &= ~is_negative | is_clear;
+    lanes is_negative = below(given[i], 0), is_between_poles = above(magnitude(x[i] - nearest_whole(x[i])), 0);
+    doubles reflected = rounded(
+        is_precise, is_lgamma ? reflect_lgamma(is_precise, x[i], at_x[i]) : reflect_digamma(is_precise, x[i], at_x[i]));
+    results[i] = choose(is_negative, reflected, results[i]);
+    usual[i] &= ~is_negative | (is_between_poles & above(magnitude(reflected), least));
   }
 }
 
-INLINE doubles gamma_of_doubles(bool is_lgamma, doubles x) {
+INLINE double usual_least(bool is_lgamma) {
+  return is_lgamma ? 0x1p-6 : 0x1p-7;
+}
+
+static __attribute__((noinline)) doubles precise_gamma(bool is_lgamma, double least, doubles x) {
   doubles results;
   lanes usual;
-  gamma_function(is_lgamma, true, &x, &results, &usual);
+  if (is_lgamma) {
+    gamma_function(true, true, least, &x, &results, &usual);
+  } else {
+    gamma_function(false, true, least, &x, &results, &usual);
+  }
   return mended(results, usual, is_lgamma ? slow_lgamma : slow_digamma, x, x);
 }
 
-INLINE floats gamma_of_floats(bool is_lgamma, floats x, doubles (*precise)(doubles)) {
+INLINE floats gamma_of_floats(bool is_lgamma, floats x) {
   doubles halves[] = {low_half(x), high_half(x)}, results[2];
   lanes usual[2];
-  gamma_function(is_lgamma, false, halves, results, usual);
-  if (__builtin_expect(bits_of(usual[0] & usual[1]) == EVERY_LANE, 1)) return join_halves(results[0], results[1]);
-  return join_halves(choose(usual[0], results[0], precise(halves[0])),
-                     choose(usual[1], results[1], precise(halves[1])));
+  gamma_function(is_lgamma, false, usual_least(is_lgamma), halves, results, usual);
+  UNROLLED for (int i = 0; i < 2; i++) {
+    if (__builtin_expect(bits_of(usual[i]) != EVERY_LANE, 0))
+      results[i] = choose(usual[i], results[i], precise_gamma(is_lgamma, 0x1p-28, halves[i]));
+  }
+  return join_halves(results[0], results[1]);
 }
 
 // ---- fmod ----
@@ -175,20 +183,20 @@ INLINE doubles remainder_of(doubles x, doubles y) {
 
 // ---- What kernels call ----
 
-static __attribute__((noinline)) doubles lgamma_doubles(doubles x) {
-  return gamma_of_doubles(true, x);
+static doubles lgamma_doubles(doubles x) {
+  return precise_gamma(true, usual_least(true), x);
 }
 
 static floats lgamma_floats(floats x) {
-  return gamma_of_floats(true, x, lgamma_doubles);
+  return gamma_of_floats(true, x);
 }
 
-static __attribute__((noinline)) doubles digamma_doubles(doubles x) {
-  return gamma_of_doubles(false, x);
+static doubles digamma_doubles(doubles x) {
+  return precise_gamma(false, usual_least(false), x);
 }
 
 static floats digamma_floats(floats x) {
-  return gamma_of_floats(false, x, digamma_doubles);
+  return gamma_of_floats(false, x);
 }
 
 static doubles fmod_doubles(doubles x, doubles y) {
