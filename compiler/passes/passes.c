@@ -71,6 +71,7 @@ const td_pass td_hlo_passes[] = {
     {"dce", td_remove_dead_code, true},
     {"cse", td_merge_duplicates, true},
     // No merging may follow these.
+    {"eigenvalues", td_drop_unused_eigenvectors, true, 1U << TD_TARGET_CPU},
     {"barriers", td_narrow_barriers, true},
     {"order", .is_optimization = true, .run_for = td_order_for_memory},
     {"recompute", .is_optimization = true, .run_for = recompute},

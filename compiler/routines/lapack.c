@@ -1,8 +1,9 @@
-// Linear algebra as routines for the CPU (devices/cpu/algebra). Each takes and gives just what its op does.
+// Linear algebra as routines for the CPU (devices/cpu/algebra).
 #include <math.h>
 
 #include "compiler/expand/matrices.h"
 #include "compiler/routines/rules.h"
+#include "compiler/routines/triangles.h"
 #include "core/base/limits.h"
 #include "core/hlo/custom_calls.h"
 
@@ -16,6 +17,8 @@ enum {
   // Up to these a matrix is one tile. A longer one runs in a lane, where it can pause and share its work.
   LONGEST_LONE_TILE_NS = 15000,
   LONGEST_TILE_NS = 1000000,
+  MOST_ROTATED_ROWS = 24,
+  ROTATED_GROUP = 8,
 };
 
 // What one matrix needs.
@@ -33,7 +36,8 @@ typedef struct sizes {
 
 static needs svd_needs(sizes s) {
   double longer = fmax(s.m, s.n), k = fmin(s.m, s.n), vectors = s.results[1] + s.results[2];
-  double squares = !vectors ? 0 : s.is_complex ? 5 : 2 * longer > 3 * k ? 4 : 3;
+  // LAPACK needs more if it begins with a QR. A real V is made in its result.
+  double squares = !vectors ? 0 : s.is_complex ? 5 * longer < 8 * k ? 2.6 : 4 : 2 * longer < 3 * k ? 2 : 3;
   double blocks = (3 * k + (vectors > (longer + k) * k ? longer : 0)) * fmin(BLOCK, k);
   return (needs){8 * longer * k * k + vectors * 8 * k + 2000 * k * k,
                  s.m * s.n + vectors + squares * k * k + blocks + 32 * k + 2 * longer};
@@ -96,6 +100,40 @@ static int64_t plan_lanes(td_routine_draft *d, needs each, td_type type, int64_t
   return options->lanes * work_bytes;
 }
 
+// One matrix takes rotations as long as a group does, so they beat LAPACK up to a size that grows with the batch.
+static bool suits_rotations(const td_instruction *op, Td__LibraryRoutine__Kind kind) {
+  const td_shape *a = op->operands[0]->shape;
+  if ((kind != KIND(EIGH) && kind != KIND(SVD)) || td_type_is(a->type, TD_CLASS_COMPLEX)) return false;
+  int64_t m = a->dims[a->rank - 2], n = a->dims[a->rank - 1];
+  int64_t batch = td_count_of(op->operands[0]) / (m * n), most = TD_MIN(6 + 5 * batch / 2, MOST_ROTATED_ROWS);
+  return TD_MAX(m, n) <= (td_custom_call_has(op->attributes, TD_BY_ROTATIONS) ? MOST_ROTATED_ROWS : most);
+}
+
+// The routine leaves zeros in the other triangle of a failed factor, where HLO has NaN.
+static hlo_value spoil_other_triangle(td_rewriter *r, hlo_value factor, bool is_lower) {
+  size_t rank = factor->shape->rank;
+  td_ints dims = td_dims_of(factor), batch = {rank - 2, dims.items};
+  hlo_value first = td_emit_range(r, td_emit_range(r, factor, rank - 2, 0, 1), rank - 1, 0, 1);
+  first = td_emit_reshape(r, first, batch);
+  hlo_value rest = mat_zero_unless(r, td_emit_compare(r, TD_DIR_NE, first, first), first);
+  rest = td_emit_broadcast(r, rest, dims, (td_ints){batch.count, td_sequence(r->arena, batch.count)});
+  hlo_value column = td_emit_iota(r, TD_S64, dims, (int64_t)rank - 1);
+  return td_emit_select(r, mat_place_is(r, factor, (int64_t)rank - 2, is_lower ? TD_DIR_GE : TD_DIR_LE, column), factor,
+                        rest);
+}
+
+// JAX clears that triangle again, which leaves just what the routine gave.
+static hlo_value skip_spoiling(hlo_value x) {
+  hlo_value spoiled = td_find_lower_triangle(x);
+  if (!spoiled || spoiled->opcode != TD_OP_SELECT || !td_is_lower_mask(spoiled->operands[0])) return NULL;
+  hlo_value factor = spoiled->operands[1], element = factor->opcode == TD_OP_RESHAPE ? factor->operands[0] : factor;
+  if (element->opcode != TD_OP_GET_TUPLE_ELEMENT || !element->operands[0]->attributes->routine) return NULL;
+  const Td__LibraryRoutine *call = element->operands[0]->attributes->routine->message->call->routine;
+  int64_t n = call->operands[0]->dimensions[call->operands[0]->n_dimensions - 1];
+  bool is_whole = td_ints_equal((td_ints){2, x->shape->dims + x->shape->rank - 2}, TD_INTS(n, n));
+  return call->kind == KIND(CHOLESKY) && call->lower && is_whole ? factor : NULL;
+}
+
 // NULL if it is too large for LAPACK, which counts in 32 bits.
 static hlo_value route(td_rewriter *r, td_instruction *op, const td_target *target, Td__LibraryRoutine__Kind kind) {
   const td_shape *first = op->operands[0]->shape;
@@ -115,18 +153,24 @@ static hlo_value route(td_rewriter *r, td_instruction *op, const td_target *targ
       INT32_MAX - FIXED_ENTRIES)
     return NULL;
 
+  hlo_value halved = kind == KIND(CHOLESKY) || kind == KIND(EIGH) ? td_find_symmetrized(op->operands[0]) : NULL;
   for (size_t i = 0; i < op->operand_count; i++) {
     const td_shape *shape = flat_shape(r->arena, op->operands[i]->shape, batch_rank, batch);
-    operands[i] = td_emit_reshape(r, td_emit_convert(r, op->operands[i], shape->type), td_shape_dims(shape));
+    operands[i] =
+        td_emit_reshape(r, td_emit_convert(r, halved ? halved : op->operands[i], shape->type), td_shape_dims(shape));
   }
   td_routine_draft d = td_begin_routine(r, kind, NULL, op->operand_count, operands);
   set_options(d.options, op);
   d.routine->flops = 2 * (double)batch * s.m * s.n * fmin(s.m, s.n);
-  int64_t workspace_bytes = plan_lanes(&d, each, operands[0]->shape->type, batch, target);
+  d.options->symmetrizes = halved != NULL;
+  d.options->by_rotations = suits_rotations(op, kind);
+  if (d.options->by_rotations) d.options->matrix_ns = s.m * s.n * (50 + 8 * fmin(s.m, s.n));
+  int64_t workspace_bytes = d.options->by_rotations ? 0 : plan_lanes(&d, each, operands[0]->shape->type, batch, target);
   hlo_value call = td_end_cpu_routine(r, &d, target, count, flat, workspace_bytes);
   for (size_t i = 0; i < count; i++)
     results[i] =
         td_emit_convert(r, td_emit_reshape(r, td_emit_element(r, call, i), td_shape_dims(wanted[i])), wanted[i]->type);
+  if (kind == KIND(CHOLESKY)) return spoil_other_triangle(r, results[0], d.options->lower);
   return op->shape->type == TD_TUPLE ? td_emit_tuple(r, count, results) : results[0];
 }
 
@@ -144,8 +188,8 @@ static const choice choices[] = {
     {TD_CUSTOM_UNKNOWN, TD_OP_CHOLESKY, KIND(CHOLESKY), 8},
     {TD_CUSTOM_UNKNOWN, TD_OP_TRIANGULAR_SOLVE, KIND(TRIANGULAR_SOLVE), 12},
     {TD_CUSTOM_LU, TD_OP_CUSTOM_CALL, KIND(LU), 8},
-    {TD_CUSTOM_QR, TD_OP_CUSTOM_CALL, KIND(QR), 16},
-    {TD_CUSTOM_HOUSEHOLDER_PRODUCT, TD_OP_CUSTOM_CALL, KIND(HOUSEHOLDER_PRODUCT), 16},
+    {TD_CUSTOM_QR, TD_OP_CUSTOM_CALL, KIND(QR), 8},
+    {TD_CUSTOM_HOUSEHOLDER_PRODUCT, TD_OP_CUSTOM_CALL, KIND(HOUSEHOLDER_PRODUCT), 8},
     {TD_CUSTOM_EIGH, TD_OP_CUSTOM_CALL, KIND(EIGH), 8},
     {TD_CUSTOM_SVD, TD_OP_CUSTOM_CALL, KIND(SVD), 8},
     {TD_CUSTOM_EIG, TD_OP_CUSTOM_CALL, KIND(EIG)},
@@ -166,8 +210,10 @@ static const choice *find_choice(const td_instruction *op) {
 
 hlo_value td_route_to_lapack(td_rewriter *r, td_instruction *instruction, const td_target *target) {
   const choice *chosen = find_choice(instruction);
-  if (!chosen || td_custom_call_has(instruction->attributes, TD_BY_ROTATIONS)) return NULL;
+  if (!chosen) return skip_spoiling(instruction);
   if (chosen->kind == KIND(EIGH) && !td_eigh_options_of(instruction->attributes).sorted) return NULL;
+  if (suits_rotations(instruction, chosen->kind)) return route(r, instruction, target, chosen->kind);
+  if (td_custom_call_has(instruction->attributes, TD_BY_ROTATIONS)) return NULL;
   const td_shape *a = instruction->operands[chosen->kind == KIND(TRIDIAGONAL_SOLVE) ? 3 : 0]->shape;
   int64_t most = chosen->most_generated;
   if (most && TD_MAX(a->dims[a->rank - 2], a->dims[a->rank - 1]) <= most) return NULL;

@@ -12,3 +12,5 @@ td_status td_route_attention(td_module *module, const td_target *target);
 TD_MUST_USE td_status td_use_needed_routines(td_module *module, const td_target *target);
 // For the CPU, late: concatenates of many arrays.
 TD_MUST_USE td_status td_route_concatenates(td_module *module, const td_target *target);
+// For the CPU, after the last merging of equal instructions.
+TD_MUST_USE td_status td_drop_unused_eigenvectors(td_module *module);

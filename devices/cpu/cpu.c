@@ -87,6 +87,11 @@ static td_status prepare_routine(td_arena *arena, const Td__LibraryCall *call, r
   return prepared->code->prepare(arena, call->routine, &prepared->prepared);
 }
 
+static int64_t routine_ns(const routine *called) {
+  return (int64_t)fmin(called->code->whole_ns ? called->code->whole_ns(called->prepared) : INFINITY,
+                       TD_LONGEST_TILE_NS);
+}
+
 static bool may_be_brief(const cpu_program *program) {
   int64_t ns = 0;
   for (size_t i = 0; i < program->plan.step_count && ns <= BRIEF_NS; i++) {
@@ -95,6 +100,8 @@ static bool may_be_brief(const cpu_program *program) {
       ns += 1 + (int64_t)(step->slices[0].bytes / (COPY_TILE_BYTES / COPY_TILE_NS));
     } else if (step->kind == TD__STEP__KIND__KERNEL && program->kernels[step->index].inline_ns) {
       ns += program->kernels[step->index].inline_ns;
+    } else if (step->kind == TD__STEP__KIND__ROUTINE) {
+      ns += routine_ns(&program->routines[step->index]);
     } else {
       return false;
     }
@@ -106,8 +113,13 @@ static bool may_be_short(const cpu_program *program, const Td__Plan *plan) {
   for (size_t i = 0; i < plan->n_kernels; i++) {
     if (program->kernels[i].tiles.tile_ns > TD_CALLER_TURN_NS) return false;
   }
-  // A routine's tiles are not known here. The clock vouches for them only if every run has the same steps.
-  for (size_t i = 0; plan->n_routines && i < plan->n_steps; i++) {
+  bool has_unknown_cost = false;
+  for (size_t i = 0; i < plan->n_routines; i++) {
+    has_unknown_cost |= !program->routines[i].code->whole_ns;
+    if (program->routines[i].code->whole_ns && routine_ns(&program->routines[i]) > TD_CALLER_TURN_NS) return false;
+  }
+  // The clock vouches for a routine without an estimate only if every run has the same steps.
+  for (size_t i = 0; has_unknown_cost && i < plan->n_steps; i++) {
     Td__Step__Kind kind = plan->steps[i]->kind;
     if (kind == TD__STEP__KIND__BRANCH || kind == TD__STEP__KIND__SWITCH || kind == TD__STEP__KIND__FEED) return false;
   }

@@ -7,7 +7,7 @@ import pytest
 from exports import run_saved
 from jax import lax
 
-CASES = [("f4", (3, 19)), ("c8", (2, 70)), ("f8", (1, 150)), ("c16", (1, 37))]
+CASES = [("f4", (2, 19)), ("f4", (1, 90)), ("c8", (2, 70)), ("f8", (1, 150)), ("c16", (1, 37))]
 cases = pytest.mark.parametrize(("dtype", "sizes"), CASES)
 
 
@@ -210,3 +210,46 @@ def test_a_neighbour_and_a_cancel_do_not_wait_for_lapack(python, tmp_path):
         "HloModule m\nENTRY f {\n x = f32[999999] iota(), iota_dimension=0\n y = f32[999999] sine(x)\n}\n"
     )
     assert python(script, PROGRAM=str(program), TENSORD_DEVICES="cpu").split() == ["False", "()"]
+
+
+def hard_spectra(n):
+    steps = np.arange(n)
+    clusters = 1 + steps // (n // 3) + 1e-6 * steps
+    return np.stack(
+        [0 * steps, 1 + 0 * steps, steps == 0, steps % 2, 0.5**steps, 1 + 0.5**steps, clusters, steps, 1e-30 * steps]
+    )
+
+
+@pytest.mark.parametrize(("dtype", "m", "n"), [("f4", 3, 3), ("f8", 24, 11), ("f4", 6, 7), ("f4", 120, 120)])
+def test_repeated_and_clustered_values(dtype, m, n):
+    """A batch of the small ones is rotated, in one whole group and a part of one."""
+    k = min(m, n)
+    left, _, right = np.linalg.svd(normal("f8", m, n), full_matrices=False)
+    spectra = hard_spectra(k)
+    unit = np.maximum(spectra.max(1), 1e-35)[:, None]
+    u, s, vh = map(np.asarray, jnp.linalg.svd((left * spectra[:, None] @ right).astype(dtype)))
+    v, w = map(np.asarray, lax.linalg.eigh((right.T * spectra[:, None] @ right).astype(dtype)))
+    s, w, spectra = (s / unit).astype(dtype), (w / unit).astype(dtype), spectra / unit
+    assert_close(u[..., :k] * s[:, None] @ vh[:, :k], left * spectra[:, None] @ right)
+    assert_close(v * w[:, None] @ v.mT, right.T * spectra[:, None] @ right)
+    assert (np.diff(s) <= 0).all() and (np.diff(w) >= 0).all() and (v[:, 0] >= 0).all()
+    for q in (u, vh, v):
+        assert_orthonormal(q)
+
+
+@pytest.mark.parametrize("n", [5, 150])
+def test_symmetrizing_reads_both_triangles(n):
+    a = normal("f4", 2, n, n) + n * np.eye(n, dtype="f4")
+    mean = (a + a.mT) / 2
+    assert_close(np.asarray(jnp.linalg.cholesky(a)), np.linalg.cholesky(mean))
+    for uplo in "LU":
+        assert_close(np.asarray(jnp.linalg.eigvalsh(a, uplo))[:, None], np.linalg.eigvalsh(mean)[:, None])
+
+
+@pytest.mark.parametrize("dtype", ["f4", "c16"])
+@pytest.mark.parametrize(
+    "function", [jnp.linalg.svd, jnp.linalg.qr, lax.linalg.lu, lambda a: lax.linalg.eigh(a, symmetrize_input=False)[1]]
+)
+def test_working_memory_is_at_most_twice_the_arrays(function, dtype):
+    memory = jax.jit(function).lower(jax.ShapeDtypeStruct((1000, 1000), dtype)).compile().memory_analysis()
+    assert 0 < memory.temp_size_in_bytes <= 2 * (memory.argument_size_in_bytes + memory.output_size_in_bytes)

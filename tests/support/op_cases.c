@@ -94,6 +94,7 @@ static const char *const bodies[] = {
     SQUARE "r = f32[$Q,$Q] triangular-solve(x, x), left_side=true, lower=true, transpose_a=NO_TRANSPOSE",
     SQUARE "r = (f32[$Q,$Q], s32[$Q], s32[$Q]) custom-call(x), custom_call_target=\"LuDecomposition\"",
     SQUARE "r = (f32[$Q,$Q], f32[$Q]) custom-call(x), custom_call_target=\"Qr\"",
+    SQUARE "r = (f32[$Q], f32[$Q,0], f32[0,$Q]) custom-call(x), custom_call_target=\"Svd\"",
     SQUARE "r = (f32[$Q,$Q], f32[$Q]) custom-call(x), custom_call_target=\"Eigh\", backend_config=\"1,1,100,1e-6\"",
     "x = c64[$S] parameter(0)\n r = c64[$S] fft(x), fft_type=FFT, fft_length={$C}",
     X "r = f32[$S] rng(z, z), distribution=rng_normal",

@@ -31,7 +31,7 @@ typedef struct batch {
   td_solver *solve;
   td_problem model;  // Without addresses.
   size_t operand_count, result_count, lane_count, work_bytes;
-  int64_t count;
+  int64_t count, group;  // Of matrices: all, and how many make one problem.
   double matrix_ns;
 } batch;
 
@@ -52,17 +52,23 @@ static td_status prepare(td_arena *arena, const Td__LibraryRoutine *call, const 
                    call->unit_diagonal,
                    call->transposes,
                    call->conjugates,
-                   call->lifts_pivots},
+                   call->lifts_pivots,
+                   call->symmetrizes},
                   call->n_operands,
                   call->n_results,
                   call->lanes,
                   call->matrix_work_bytes,
                   call->operands[0]->dimensions[0],
+                  call->by_rotations ? TD_ROTATED_GROUP : 1,
                   call->matrix_ns};
   for (size_t i = 0; i < call->n_operands; i++) made->model.in[i] = describe(call->operands[i]);
   for (size_t i = 0; i < call->n_results; i++) made->model.out[i] = describe(call->results[i]);
   *prepared = made;
-  return td_load_lapack();
+  if (!call->by_rotations) return td_load_lapack();
+  made->solve = call->kind == TD__LIBRARY_ROUTINE__KIND__SVD ? TD_OF_BEST_LEVEL(td_rotate_to_svd)
+                                                             : TD_OF_BEST_LEVEL(td_rotate_to_eigh);
+  bool fits = !call->lanes && TD_MAX(made->model.in[0].rows, made->model.in[0].columns) <= TD_MOST_ROTATED_ROWS;
+  return fits ? NULL : td_error(TD_INTERNAL, "a routine's matrices are too large for rotations");
 }
 
 static void solve_one(const batch *b, void *const *slices, int64_t number, char *work) {
@@ -72,6 +78,7 @@ static void solve_one(const batch *b, void *const *slices, int64_t number, char 
     int64_t bytes = a->rows * a->columns * a->entry_bytes;
     a->data = bytes ? (char *)slices[i] + number * bytes : work;
   }
+  problem.count = TD_MIN(b->group, b->count - number);
   problem.work = work;
   problem.work_end = work + b->work_bytes - SLACK_BYTES;
   b->solve(&problem);
@@ -94,7 +101,7 @@ typedef struct progress {
 static void solve_short_ones(const void *context, int64_t first_tile, int64_t end_tile, void *scratch) {
   const progress *whole = context;
   for (int64_t number = first_tile; number < end_tile; number++)
-    solve_one(whole->batch, whole->slices, number, scratch);
+    solve_one(whole->batch, whole->slices, number * whole->batch->group, scratch);
 }
 
 static void solve_in_lane(void *context) {
@@ -127,9 +134,19 @@ static td_status start_lanes(const batch *b, td_routine_run *run) {
   return NULL;
 }
 
+static int64_t tile_count(const batch *b) {
+  return (b->count - 1) / b->group + 1;
+}
+
+static double whole_ns(const void *prepared) {
+  const batch *b = prepared;
+  return (double)tile_count(b) * b->matrix_ns;
+}
+
 static bool advance(const void *prepared, td_routine_run *run) {
   const batch *b = prepared;
-  if (!b->lane_count) return td_run_pass(run, solve_short_ones, &(progress){b, run->slices}, b->count, b->matrix_ns);
+  if (!b->lane_count)
+    return td_run_pass(run, solve_short_ones, &(progress){b, run->slices}, tile_count(b), b->matrix_ns);
   if (!run->own && (run->failure = start_lanes(b, run))) return false;
   const progress *whole = run->own;
   if (b->lane_count == 1) return td_resume_lane(&whole->lanes->base);
@@ -149,4 +166,4 @@ static void release(void *own) {
   free(whole);
 }
 
-const td_cpu_routine td_algebra_routine = {prepare, advance, release};
+const td_cpu_routine td_algebra_routine = {prepare, advance, release, whole_ns};

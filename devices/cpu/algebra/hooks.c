@@ -1,17 +1,20 @@
 // LAPACK spends its time in the BLAS and a few helpers, which it calls by name. The program exports these functions of
 // the same names (see meson.build), so the dynamic linker sends the calls here. In a lane they pause, and cut long work
-// into tiles.
+// into tiles. A few replace a slow loop.
 #include "devices/cpu/algebra/hooks.h"
 
 #include <ctype.h>
+#include <math.h>
 #include <pthread.h>
 #include <string.h>
 
 #include "devices/cpu/algebra/openblas.h"
 #include "devices/cpu/algebra/product.h"
+#include "devices/cpu/algebra/secular.h"
 
-// Shorter calls are not cut. A helper is taken to stand for this much work around it.
-enum { LONGEST_CALL_NS = 20000, HELPER_NS = 500, LONGEST_SYMV_NS = 500000, SYMV_PANEL = 128 };
+// Shorter calls are not cut. The cut forms of symv and ger are slower, so those are only cut to pause.
+// A helper is taken to stand for this much work around it.
+enum { LONGEST_CALL_NS = 20000, HELPER_NS = 500, LONGEST_LEVEL_2_NS = 500000, SYMV_PANEL = 128 };
 
 static bool is(const char *option, char letter) {
   return toupper(*option) == letter;
@@ -62,17 +65,21 @@ static void gemv(td_type type, GEMV_PARAMETERS) {
                             column_vector(type, y, rows, *incy), alpha, beta, .has_slack = true});
 }
 
+// For real numbers, the library's product is faster than its own version.
 #define GER_PARAMETERS                                                                                           \
   const int *m, const int *n, const void *alpha, const void *x, const int *incx, const void *y, const int *incy, \
       void *a, const int *lda
 #define GER_ARGUMENTS m, n, alpha, x, incx, y, incy, a, lda
 static void ger(td_type type, GER_PARAMETERS) {
-  if (*incx < 1 || *incy < 1 || !must_cut(td_product_ns(type, *m, *n, 1), LONGEST_SYMV_NS)) {
+  if (*incx > 0 && *incy > 0 && must_cut(td_product_ns(type, *m, *n, 1), LONGEST_LEVEL_2_NS)) {
+    td_multiply(&(td_product){column_vector(type, x, *m, *incx), td_adjoint(column_vector(type, y, *n, *incy)),
+                              td_by_columns(type, a, *m, *n, *lda), alpha, td_small_number(type, 1)});
+  } else if (*incx == 1 && *incy > 0 && !td_is_complex(type)) {
+    TD_LAPACK(gemm, type, "N", *incy == 1 ? "T" : "N", m, n, TD_INT(1), alpha, x, lda, y,
+              *incy == 1 ? TD_INT(TD_MAX(*n, 1)) : incy, td_small_number(type, 1), a, lda);
+  } else {
     TD_LAPACK(ger, type, GER_ARGUMENTS);
-    return;
   }
-  td_multiply(&(td_product){column_vector(type, x, *m, *incx), td_adjoint(column_vector(type, y, *n, *incy)),
-                            td_by_columns(type, a, *m, *n, *lda), alpha, td_small_number(type, 1)});
 }
 
 // Each panel of the triangle is used twice while it is in the cache. The first takes care of beta.
@@ -81,7 +88,7 @@ static void ger(td_type type, GER_PARAMETERS) {
       const void *beta, void *y, const int *incy
 #define SYMV_ARGUMENTS uplo, n, alpha, a, lda, x, incx, beta, y, incy
 static void symv(td_type type, SYMV_PARAMETERS) {
-  if (*incx != 1 || *incy != 1 || !must_cut(td_product_ns(type, *n, 1, *n / 2), LONGEST_SYMV_NS)) {
+  if (*incx != 1 || *incy != 1 || !must_cut(td_product_ns(type, *n, 1, *n / 2), LONGEST_LEVEL_2_NS)) {
     TD_LAPACK(symv, type, SYMV_ARGUMENTS);
     return;
   }
@@ -186,8 +193,11 @@ HOOKS(syr2k, her2k, SYR2K)
 HOOKS(larfb, larfb, LARFB)
 
 static struct {
-  float (*slamch)(const char *, size_t), (*slapy2)(const float *, const float *);
+  float (*slamch)(const char *, size_t);
   double (*dlamch)(const char *, size_t), (*dlapy2)(const double *, const double *);
+  float (*slange)(const char *, const int *, const int *, const float *, const int *, float *, size_t);
+  float (*slansy)(const char *, const char *, const int *, const float *, const int *, float *, size_t, size_t);
+  td_fortran_function *slaed4, *slasd4;
   int (*ilaenv)(const int *, const char *, const char *, const int *, const int *, const int *, const int *, size_t,
                 size_t);
   void *(*allocate)(int);
@@ -195,24 +205,72 @@ static struct {
 } own;
 
 // The iterations that find eigenvalues and singular values call no BLAS, but one of these in each round.
-#define PAUSING_HOOKS(real, letter)                                \
-  EXPORT(real, letter##lamch_, const char *query, size_t length) { \
-    td_pause_point(HELPER_NS);                                     \
-    return own.letter##lamch(query, length);                       \
-  }                                                                \
-  EXPORT(real, letter##lapy2_, const real *x, const real *y) {     \
-    td_pause_point(HELPER_NS);                                     \
-    return own.letter##lapy2(x, y);                                \
-  }
-PAUSING_HOOKS(float, s)
-PAUSING_HOOKS(double, d)
+EXPORT(float, slamch_, const char *query, size_t length) {
+  td_pause_point(HELPER_NS);
+  return own.slamch(query, length);
+}
 
-// LAPACK's place for tuning. By its own choice, it does the last 128 columns without blocks.
+EXPORT(double, dlamch_, const char *query, size_t length) {
+  td_pause_point(HELPER_NS);
+  return own.dlamch(query, length);
+}
+
+EXPORT(float, slapy2_, const float *x, const float *y) {
+  td_pause_point(HELPER_NS);
+  return (float)sqrt((double)*x * *x + (double)*y * *y);
+}
+
+EXPORT(double, dlapy2_, const double *x, const double *y) {
+  td_pause_point(HELPER_NS);
+  return own.dlapy2(x, y);
+}
+
+EXPORT(void, slaed4_, const int *n, const int *i, const float *d, const float *z, float *delta, const float *rho,
+       float *root, int *info) {
+  td_pause_point(*n);
+  *info = 0;
+  if (!TD_OF_BEST_LEVEL(td_solve_secular)(*n, *i - 1, d, z, *rho, root, delta, NULL))
+    own.slaed4(n, i, d, z, delta, rho, root, info);
+}
+
+EXPORT(void, slasd4_, const int *n, const int *i, const float *d, const float *z, float *delta, const float *rho,
+       float *root, float *sums, int *info) {
+  td_pause_point(*n);
+  *info = 0;
+  if (!TD_OF_BEST_LEVEL(td_solve_secular)(*n, *i - 1, d, z, *rho, root, delta, sums))
+    own.slasd4(n, i, d, z, delta, rho, root, sums, info);
+}
+
+// LAPACK finds the largest entry with two calls for each one.
+EXPORT(float, slange_, const char *norm, const int *m, const int *n, const float *a, const int *lda, float *work,
+       size_t length) {
+  if (!is(norm, 'M')) return own.slange(norm, m, n, a, lda, work, length);
+  return (float)td_largest_part(td_by_columns(TD_F32, a, *m, *n, *lda), TD_WHOLE);
+}
+
+EXPORT(float, slansy_, const char *norm, const char *uplo, const int *n, const float *a, const int *lda, float *work,
+       size_t length, size_t uplo_length) {
+  if (!is(norm, 'M')) return own.slansy(norm, uplo, n, a, lda, work, length, uplo_length);
+  return (float)td_largest_part(td_by_columns(TD_F32, a, *n, *n, *lda), is(uplo, 'L') ? TD_LOWER : TD_UPPER);
+}
+
+// LAPACK's place for tuning. Its own answers leave much to loops that are not vectorized, or run on one thread.
 EXPORT(int, ilaenv_, const int *question, const char *name, const char *options, const int *n1, const int *n2,
        const int *n3, const int *n4, size_t name_length, size_t options_length) {
-  enum { CROSSOVER = 3, UNBLOCKED_COLUMNS = 32 };
+  enum {
+    BLOCK = 1,
+    CROSSOVER = 3,
+    LEAF = 9,
+    UNBLOCKED_COLUMNS = 32,
+    LEAF_ROWS = 14,
+    SMALL_SIDE = 700,
+    SMALL_BLOCK = 16
+  };
   int answer = own.ilaenv(question, name, options, n1, n2, n3, n4, name_length, options_length);
-  return *question == CROSSOVER ? TD_MIN(answer, UNBLOCKED_COLUMNS) : answer;
+  if (*question == BLOCK && name_length == 6 && TD_MIN(*n1, *n2) <= SMALL_SIDE &&
+      (memcmp(name + 1, "GEQRF", 5) == 0 || memcmp(name + 3, "GQR", 3) == 0))
+    return SMALL_BLOCK;
+  return *question == CROSSOVER ? TD_MIN(answer, UNBLOCKED_COLUMNS) : *question == LEAF ? LEAF_ROWS : answer;
 }
 
 // The BLAS takes a buffer from one table for each call. Some builds do not lock that, and the buffers would wander
@@ -243,7 +301,10 @@ static void connect(void) {
 #define FIND(field, name) own.field = (__typeof__(own.field))td_openblas_symbol(name)
   FIND(slamch, "slamch_");
   FIND(dlamch, "dlamch_");
-  FIND(slapy2, "slapy2_");
+  FIND(slange, "slange_");
+  FIND(slansy, "slansy_");
+  FIND(slaed4, "slaed4_");
+  FIND(slasd4, "slasd4_");
   FIND(dlapy2, "dlapy2_");
   FIND(ilaenv, "ilaenv_");
   FIND(allocate, "blas_memory_alloc");

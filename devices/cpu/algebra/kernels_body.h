@@ -7,21 +7,24 @@
 #include "core/base/arena.h"
 #include "devices/cpu/algebra/kernels.h"
 
-#define FOR_EACH_CPU __attribute__((target_clones("avx512f", "avx2", "default")))
-#define INLINE __attribute__((always_inline)) static inline
-
 typedef real vector __attribute__((vector_size(64), aligned(sizeof(real)), may_alias));
 enum { LANES = sizeof(vector) / sizeof(real), STRIP_VECTORS = TD_STRIP_BYTES / sizeof(vector) };
 
+#ifdef __AVX512F__
+enum { HAS_WHOLE_VECTORS = true };
+#else
+enum { HAS_WHOLE_VECTORS = false };
+#endif
+
 // Sizes compare as their bits do, which vectorizes. A NaN is above infinity.
-INLINE bits bits_of_size(real x) {
+TD_INLINE bits bits_of_size(real x) {
   bits code = 0;
   x = fabs(x);
   memcpy(&code, &x, sizeof code);
   return code;
 }
 
-FOR_EACH_CPU static double largest(const void *reals, int64_t count) {
+static double largest(const void *reals, int64_t count) {
   bits most = 0;
   for (int64_t i = 0; i < count; i++) most = TD_MAX(most, bits_of_size(((const real *)reals)[i]));
   real size = 0;
@@ -29,7 +32,12 @@ FOR_EACH_CPU static double largest(const void *reals, int64_t count) {
   return size;
 }
 
-INLINE void transpose_square(real *to, int64_t to_stride, const real *from, int64_t from_stride) {
+static void average(void *to, const void *other, int64_t count) {
+  real *restrict own = to;
+  for (int64_t i = 0; i < count; i++) own[i] = (own[i] + ((const real *)other)[i]) / 2;
+}
+
+TD_INLINE void transpose_square(real *to, int64_t to_stride, const real *from, int64_t from_stride) {
   vector rows[LANES], next[LANES];
 #pragma GCC unroll 16
   for (int i = 0; i < LANES; i++) rows[i] = *(const vector *)(from + i * from_stride);
@@ -48,11 +56,11 @@ INLINE void transpose_square(real *to, int64_t to_stride, const real *from, int6
 }
 
 // The last square of a row or column overlaps the one before it.
-FOR_EACH_CPU static void transpose(void *to, int64_t to_stride, const void *from, int64_t from_stride, int64_t rows,
-                                   int64_t columns) {
+static void transpose(void *to, int64_t to_stride, const void *from, int64_t from_stride, int64_t rows,
+                      int64_t columns) {
   real *target = to;
   const real *source = from;
-  if (rows < LANES || columns < LANES || !__builtin_cpu_supports("avx512f")) {
+  if (rows < LANES || columns < LANES || !HAS_WHOLE_VECTORS) {
     for (int64_t first = 0; first < rows; first += LANES) {
       for (int64_t j = 0; j < columns; j++) {
         for (int64_t i = first; i < TD_MIN(first + LANES, rows); i++)
@@ -74,7 +82,7 @@ typedef struct divisor {
   real size, re, im;
 } divisor;
 
-INLINE divisor split_divisor(real re, real im) {
+TD_INLINE divisor split_divisor(real re, real im) {
   real size = fmax(fabs(re), fabs(im));
   if (size == 0 || isinf(size)) return (divisor){size, 1, 0};
   re /= size;
@@ -82,8 +90,8 @@ INLINE divisor split_divisor(real re, real im) {
   return (divisor){size, re / (re * re + im * im), -im / (re * re + im * im)};
 }
 
-INLINE void substitute_vectors(const real *l, int64_t row_stride, int64_t column_stride, int64_t rows, bool is_complex,
-                               bool conjugates, bool has_unit_diagonal, vector *b, int count) {
+TD_INLINE void substitute_vectors(const real *l, int64_t row_stride, int64_t column_stride, int64_t rows,
+                                  bool is_complex, bool conjugates, bool has_unit_diagonal, vector *b, int count) {
   int64_t next = row_stride < 0 ? -STRIP_VECTORS : STRIP_VECTORS;
   vector signs = {0};
   for (int lane = 0; lane < LANES; lane++) signs[lane] = lane % 2 == conjugates ? -1 : 1;
@@ -107,8 +115,8 @@ INLINE void substitute_vectors(const real *l, int64_t row_stride, int64_t column
   }
 }
 
-FOR_EACH_CPU static void substitute(const void *l, int64_t row_stride, int64_t column_stride, int64_t rows,
-                                    bool is_complex, bool conjugates, bool has_unit_diagonal, void *b, size_t bytes) {
+static void substitute(const void *l, int64_t row_stride, int64_t column_stride, int64_t rows, bool is_complex,
+                       bool conjugates, bool has_unit_diagonal, void *b, size_t bytes) {
   if (!is_complex && bytes > 2 * sizeof(vector)) {
     substitute_vectors(l, row_stride, column_stride, rows, false, false, has_unit_diagonal, b, STRIP_VECTORS);
     return;
@@ -119,12 +127,12 @@ FOR_EACH_CPU static void substitute(const void *l, int64_t row_stride, int64_t c
 }
 
 // LAPACK's measure, but a NaN counts as infinite.
-INLINE bits pivot_size(const real *column, int64_t row, bool is_complex) {
+TD_INLINE bits pivot_size(const real *column, int64_t row, bool is_complex) {
   bits size = bits_of_size(is_complex ? fabs(column[2 * row]) + fabs(column[2 * row + 1]) : column[row]);
   return TD_MIN(size, bits_of_size(INFINITY));
 }
 
-INLINE int64_t find_pivot(const real *column, int64_t first, int64_t rows, bool is_complex) {
+TD_INLINE int64_t find_pivot(const real *column, int64_t first, int64_t rows, bool is_complex) {
   bits most = 0;
   for (int64_t i = first; i < rows; i++) most = TD_MAX(most, pivot_size(column, i, is_complex));
   bits place = (bits)rows;
@@ -135,7 +143,7 @@ INLINE int64_t find_pivot(const real *column, int64_t first, int64_t rows, bool 
   return place;
 }
 
-INLINE void divide_column(real *column, int64_t step, int64_t rows, bool is_complex) {
+TD_INLINE void divide_column(real *column, int64_t step, int64_t rows, bool is_complex) {
   divisor by = is_complex ? split_divisor(column[2 * step], column[2 * step + 1]) : (divisor){column[step]};
   if (by.size == 0) return;
   for (int64_t i = step + 1; i < rows && !is_complex; i++) column[i] /= by.size;
@@ -146,8 +154,8 @@ INLINE void divide_column(real *column, int64_t step, int64_t rows, bool is_comp
   }
 }
 
-INLINE void subtract_multiple(real *restrict to, const real *restrict column, int64_t step, int64_t rows,
-                              bool is_complex) {
+TD_INLINE void subtract_multiple(real *restrict to, const real *restrict column, int64_t step, int64_t rows,
+                                 bool is_complex) {
   real re = to[step << is_complex], im = is_complex ? to[2 * step + 1] : 0;
   for (int64_t i = step + 1; i < rows && !is_complex; i++) to[i] -= column[i] * re;
   for (int64_t i = step + 1; i < rows && is_complex; i++) {
@@ -156,8 +164,8 @@ INLINE void subtract_multiple(real *restrict to, const real *restrict column, in
   }
 }
 
-INLINE int64_t eliminate_as(real *panel, int64_t column_stride, int64_t rows, int64_t columns, int64_t step,
-                            bool is_complex) {
+TD_INLINE int64_t eliminate_as(real *panel, int64_t column_stride, int64_t rows, int64_t columns, int64_t step,
+                               bool is_complex) {
   real *column = panel + step * column_stride;
   int64_t pivot = find_pivot(column, step, rows, is_complex);
   for (real *each = panel; pivot != step && each < panel + columns * column_stride; each += column_stride) {
@@ -173,10 +181,10 @@ INLINE int64_t eliminate_as(real *panel, int64_t column_stride, int64_t rows, in
   return pivot;
 }
 
-FOR_EACH_CPU static int64_t eliminate(void *panel, int64_t column_stride, int64_t rows, int64_t columns, int64_t step,
-                                      bool is_complex) {
+static int64_t eliminate(void *panel, int64_t column_stride, int64_t rows, int64_t columns, int64_t step,
+                         bool is_complex) {
   return is_complex ? eliminate_as(panel, column_stride, rows, columns, step, true)
                     : eliminate_as(panel, column_stride, rows, columns, step, false);
 }
 
-const td_algebra_kernels KERNELS = {largest, transpose, substitute, eliminate};
+const td_algebra_kernels TD_OF_THIS_LEVEL(KERNELS) = {largest, average, transpose, substitute, eliminate};

@@ -3,7 +3,7 @@
 #include <math.h>
 #include <string.h>
 
-enum { TILE_BYTES = 64 << 10, TILE_NS = 3000, TRANSPOSED_ROWS = 64 };
+enum { TILE_BYTES = 64 << 10, TILE_NS = 3000, TRANSPOSED_ROWS = 64, SYMMETRIZED_SIDE = 128 };
 
 // Here every matrix is first turned so that it lies by rows.
 typedef struct copy {
@@ -49,18 +49,23 @@ static void transpose(td_matrix to, td_matrix from) {
   }
 }
 
+// Clears the entries of `row` that `line` does not have.
+static void clear_around(td_matrix line, td_matrix row) {
+  if (line.columns == row.columns) return;
+  char *first = line.columns ? line.data : row.data, *last = first + line.columns * line.entry_bytes;
+  memset(row.data, 0, (size_t)(first - row.data));
+  memset(last, 0, (size_t)(row.data + row.columns * row.entry_bytes - last));
+}
+
 static void copy_tile(const void *context, td_rectangle tile) {
   const copy *job = context;
   td_matrix to = td_block(job->to, tile.row, tile.column, tile.rows, tile.columns);
   if (!job->from.is_by_rows) transpose(to, td_block(job->from, tile.row, tile.column, tile.rows, tile.columns));
   for (int64_t i = 0; job->from.is_by_rows && i < tile.rows; i++) {
     td_matrix line = part_of_row(job->to, job->part, tile, tile.row + i);
-    char *start = td_entry(to, i, 0), *end = start + tile.columns * to.entry_bytes;
-    char *first = line.columns ? line.data : start, *last = first + line.columns * to.entry_bytes;
-    memcpy(first, part_of_row(job->from, job->part, tile, tile.row + i).data, (size_t)(last - first));
-    if (!job->clears_rest) continue;
-    memset(start, 0, (size_t)(first - start));
-    memset(last, 0, (size_t)(end - last));
+    memcpy(line.data, part_of_row(job->from, job->part, tile, tile.row + i).data,
+           (size_t)line.columns * to.entry_bytes);
+    if (job->clears_rest) clear_around(line, td_block(to, i, 0, 1, tile.columns));
   }
 }
 
@@ -73,6 +78,26 @@ void td_copy_matrix(td_matrix to, td_matrix from) {
 void td_copy_triangle(td_matrix to, td_matrix from, td_matrix_part part, bool clears_rest) {
   copy job = copy_by_rows(to, from, part, clears_rest);
   run_over(job.to, 1, copy_tile, &job);
+}
+
+static void symmetrize_tile(const void *context, td_rectangle tile) {
+  const copy *job = context;
+  td_matrix to = td_block(job->to, tile.row, tile.column, tile.rows, tile.columns);
+  if (job->part == TD_LOWER ? tile.column <= tile.row : tile.column >= tile.row)
+    transpose(to, td_block(td_transposed(job->from), tile.row, tile.column, tile.rows, tile.columns));
+  for (int64_t i = 0; i < tile.rows; i++) {
+    td_matrix line = part_of_row(job->to, job->part, tile, tile.row + i);
+    if (line.columns)
+      td_kernels_for(to.type)->average(line.data, part_of_row(job->from, job->part, tile, tile.row + i).data,
+                                       line.columns);
+    clear_around(line, td_block(to, i, 0, 1, tile.columns));
+  }
+}
+
+void td_symmetrize(td_matrix to, td_matrix a, td_matrix_part part) {
+  copy job = copy_by_rows(to, a, part, true);
+  job.from = a;
+  td_run_grid((td_grid){a.rows, a.rows, SYMMETRIZED_SIDE, SYMMETRIZED_SIDE, TILE_NS}, symmetrize_tile, &job);
 }
 
 typedef struct scaling {
@@ -92,8 +117,8 @@ static void scale_tile(const void *context, td_rectangle tile) {
   }
 }
 
-void td_fill_with_nan(td_matrix a) {
-  scaling job = {a.is_by_rows ? a : td_transposed(a), .spoils = true};
+void td_fill_with_nan(td_matrix a, td_matrix_part part) {
+  scaling job = {a.is_by_rows ? a : td_transposed(a), a.is_by_rows ? part : td_transposed_part(part), .spoils = true};
   run_over(job.a, 1, scale_tile, &job);
 }
 

@@ -25,7 +25,7 @@ static inline td_type td_real_type(td_type type) {
   return type == TD_C64 ? TD_F32 : type == TD_C128 ? TD_F64 : type;
 }
 static inline const td_algebra_kernels *td_kernels_for(td_type type) {
-  return td_real_type(type) == TD_F32 ? &td_single_kernels : &td_double_kernels;
+  return td_real_type(type) == TD_F32 ? TD_OF_BEST_LEVEL(td_single_kernels) : TD_OF_BEST_LEVEL(td_double_kernels);
 }
 
 // As LAPACK has it. The type may be s32 too.
@@ -74,7 +74,9 @@ static inline void td_set_real(td_type type, void *reals, int64_t index, double 
 void td_copy_matrix(td_matrix to, td_matrix from);
 // Leaves the other triangle as it is, or clears it. Both matrices lie the same way.
 void td_copy_triangle(td_matrix to, td_matrix from, td_matrix_part part, bool clears_rest);
-void td_fill_with_nan(td_matrix a);
+// Sets a triangle to that of (A + A^T) / 2, and clears the other. A is real, and lies by rows.
+void td_symmetrize(td_matrix to, td_matrix a, td_matrix_part part);
+void td_fill_with_nan(td_matrix a, td_matrix_part part);
 // Of the real and imaginary parts. It is NaN if one is.
 double td_largest_part(td_matrix a, td_matrix_part part);
 // The same for a triangle, whose diagonal it first makes real.

@@ -5,23 +5,21 @@
 #include <stdio.h>
 #include <stdlib.h>
 
+#include "devices/cpu/algebra/levels.h"
+
 static const char letters[] = "sdcz";
 static void *library;
 static td_fortran_function *functions[TD_LAPACK_COUNT][4];
 static char failure[256];
 
 // The library reads its settings only from the environment, which is safe to change only before there are threads.
-// Its builds with threads must start none. It picks kernels by the CPU's model, and so old ones for a model that is
-// newer than itself.
+// What a private server inherits there was meant for its program's NumPy. A build with threads must start none. Left to
+// itself, the library may pick old kernels for a model of CPU that it does not know.
 __attribute__((constructor)) static void configure(void) {
   setenv("OPENBLAS_NUM_THREADS", "1", true);
   setenv("OMP_NUM_THREADS", "1", true);
   __builtin_cpu_init();
-  if (__builtin_cpu_supports("avx512vl") && __builtin_cpu_supports("avx512bw") && __builtin_cpu_supports("avx512dq")) {
-    setenv("OPENBLAS_CORETYPE", "SkylakeX", false);
-  } else if (__builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma")) {
-    setenv("OPENBLAS_CORETYPE", "Haswell", false);
-  }
+  if (TD_HAS_AVX512 || TD_HAS_AVX2) setenv("OPENBLAS_CORETYPE", TD_HAS_AVX512 ? "SkylakeX" : "Haswell", true);
 }
 
 void *td_openblas_symbol(const char *name) {

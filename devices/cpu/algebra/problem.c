@@ -30,6 +30,6 @@ int td_safe_exponent(td_type type, double largest) {
 
 void td_spoil_results(const td_problem *p) {
   for (size_t i = 0; i < TD_MOST_ARRAYS; i++) {
-    if (p->out[i].type != TD_S32 && p->out[i].rows && p->out[i].columns) td_fill_with_nan(p->out[i]);
+    if (p->out[i].type != TD_S32 && p->out[i].rows && p->out[i].columns) td_fill_with_nan(p->out[i], TD_WHOLE);
   }
 }

@@ -3,11 +3,12 @@
 
 #include "devices/cpu/algebra/matrix.h"
 
-enum { TD_MOST_ARRAYS = 4 };
+enum { TD_MOST_ARRAYS = 4, TD_MOST_ROTATED_ROWS = 24, TD_ROTATED_GROUP = 8 };
 
 typedef struct td_problem {
   td_matrix in[TD_MOST_ARRAYS], out[TD_MOST_ARRAYS];  // By rows. A list is one row.
-  bool left_side, lower, unit_diagonal, transposes, conjugates, lifts_pivots;
+  bool left_side, lower, unit_diagonal, transposes, conjugates, lifts_pivots, symmetrizes;
+  int64_t count;  // 1, but for rotations, which take so many matrices that follow each other.
   // What is left of the workspace. compiler/routines/lapack.c makes it large enough.
   char *work, *work_end;
 } td_problem;
@@ -33,3 +34,5 @@ td_solver td_solve_qr, td_solve_pivoted_qr, td_multiply_reflectors, td_apply_ref
     td_reduce_to_tridiagonal;
 td_solver td_solve_eigh, td_solve_svd, td_solve_eig, td_solve_schur;
 td_solver td_solve_tridiagonal;
+// These work in a thread's scratch.
+td_solver TD_OF_ALL_LEVELS(td_rotate_to_eigh), TD_OF_ALL_LEVELS(td_rotate_to_svd);

@@ -13,13 +13,16 @@ void td_solve_qr(td_problem *p) {
   td_matrix a = td_take_copy(p, p->in[0]);
   int32_t *exponents = (int32_t *)td_take_matrix(p, TD_S32, a.columns, 1).data;
   for (int64_t j = 0; j < a.columns; j++) {
-    exponents[j] = td_safe_exponent(a.type, td_largest_part(column_of(a, j, a.rows), TD_WHOLE));
-    td_scale_matrix(column_of(a, j, a.rows), TD_WHOLE, exponents[j]);
+    exponents[j] =
+        td_safe_exponent(a.type, td_kernels_for(a.type)->largest(td_entry(a, 0, j), a.rows << td_is_complex(a.type)));
+    td_pause_point(a.rows / 8);
+    if (exponents[j]) td_scale_matrix(column_of(a, j, a.rows), TD_WHOLE, exponents[j]);
   }
   TD_LAPACK(geqrf, a.type, TD_INT(a.rows), TD_INT(a.columns), TD_ARRAY(a), p->out[1].data, TD_WORK(p, a.type),
             TD_INT(0));
-  for (int64_t j = 0; j < a.columns; j++)
-    td_scale_matrix(column_of(a, j, TD_MIN(j + 1, a.rows)), TD_WHOLE, -exponents[j]);
+  for (int64_t j = 0; j < a.columns; j++) {
+    if (exponents[j]) td_scale_matrix(column_of(a, j, TD_MIN(j + 1, a.rows)), TD_WHOLE, -exponents[j]);
+  }
   td_copy_matrix(p->out[0], a);
 }
 

@@ -34,8 +34,10 @@ static void make_first_entry_positive(td_type type, void *vector, int64_t count)
 }
 
 void td_solve_eigh(td_problem *p) {
-  td_matrix a = td_take_copy(p, p->in[0]), vectors = p->out[0], values = p->out[1];
-  int64_t n = a.rows;
+  int64_t n = p->in[0].rows;
+  td_matrix a = p->symmetrizes ? td_take_matrix(p, p->in[0].type, n, n) : td_take_copy(p, p->in[0]);
+  td_matrix vectors = p->out[0], values = p->out[1];
+  if (p->symmetrizes) td_symmetrize(a, p->in[0], p->lower ? TD_LOWER : TD_UPPER);
   int exponent = 0, info = 0;
   if (!scale_for_safety(p, a, p->lower ? TD_LOWER : TD_UPPER, &exponent)) return;
   td_matrix integers = td_take_matrix(p, TD_S32, 5 * n + 3, 1);
@@ -66,7 +68,10 @@ void td_solve_svd(td_problem *p) {
   int64_t m = a.rows, n = a.columns;
   int exponent = 0, info = 0;
   if (!scale_for_safety(p, a, TD_WHOLE, &exponent)) return;
-  td_matrix u = td_take_matrix(p, a.type, m, left.columns), vh = td_take_matrix(p, a.type, right.rows, n);
+  td_matrix u = td_take_matrix(p, a.type, m, left.columns);
+  bool is_in_place =
+      right.rows && !td_is_complex(a.type);  // For complex numbers, the BLAS may read past an array's end.
+  td_matrix vh = is_in_place ? td_by_columns(a.type, right.data, n, n, n) : td_take_matrix(p, a.type, right.rows, n);
   void *integers = td_take_matrix(p, TD_S32, 8, n).data, *last[] = {integers, &info, NULL};
   if (td_is_complex(a.type)) {
     int64_t count = n * (!left.columns ? 7 : TD_MAX(5 * n + 7, m < 2 * n ? 2 * m + 2 * n + 1 : 0));
@@ -82,7 +87,8 @@ void td_solve_svd(td_problem *p) {
             last[1], last[2]);
   td_scale_matrix(values, TD_WHOLE, -exponent);
   td_copy_matrix(left, u);
-  td_copy_matrix(right, vh);
+  if (is_in_place) td_copy_matrix(td_block(a, 0, 0, n, n), vh);
+  td_copy_matrix(right, is_in_place ? td_block(a, 0, 0, n, n) : vh);
   if (info) td_spoil_results(p);
 }
 

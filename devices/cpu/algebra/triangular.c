@@ -99,8 +99,13 @@ static bool factor_definite(td_matrix l) {
 }
 
 void td_solve_cholesky(td_problem *p) {
-  td_copy_triangle(p->out[0], p->in[0], p->lower ? TD_LOWER : TD_UPPER, true);
-  if (!factor_definite(p->lower ? p->out[0] : td_transposed(p->out[0]))) td_spoil_results(p);
+  td_matrix_part part = p->lower ? TD_LOWER : TD_UPPER;
+  if (p->symmetrizes) {
+    td_symmetrize(p->out[0], p->in[0], part);
+  } else {
+    td_copy_triangle(p->out[0], p->in[0], part, true);
+  }
+  if (!factor_definite(p->lower ? p->out[0] : td_transposed(p->out[0]))) td_fill_with_nan(p->out[0], part);
 }
 
 typedef struct elimination {

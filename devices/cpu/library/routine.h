@@ -23,6 +23,8 @@ typedef struct td_cpu_routine {
   bool (*advance)(const void *prepared, td_routine_run *run);
   // Frees `own`, if it is set when the step or the run ends.
   void (*release)(void *own);
+  // An estimate for one thread, which may be NULL. A run of short steps is not handed to another thread.
+  double (*whole_ns)(const void *prepared);
 } td_cpu_routine;
 
 // `scratch` has TD_MAX_KERNEL_SCRATCH_BYTES, aligned to 64, and is private to the thread.
