@@ -172,6 +172,19 @@ START_TEST(a_nan_stays_in_its_entry) {
   td_arena_free(&arena);
 }
 
+START_TEST(a_large_transform_first_touches_its_pages) {
+  td_fft_problem p = {.is_double = true, .is_real = true, .is_inverse = true, 1, 2, {2048, 2048}};
+  ck_assert(td_fft_pass_of(td_prepare_fft(&arena, &p, 64), 0).touches_pages);
+  array x = new_array(&p, false);
+  memset(x.bytes, 0, x.size);
+  set_part(&x, 0, 2048 * 2048);
+  array y = transform(&p, &x, 64, false);
+  int64_t ones = 0;
+  for (int64_t i = 0; i < y.count; i++) ones += part_of(&y, i) == 1;
+  ck_assert_int_eq(ones, y.count);
+  td_arena_free(&arena);
+}
+
 // Only the plans and tables are made, so the sizes can be any.
 START_TEST(tiles_tables_and_workspace_stay_small) {
   static const struct shape large[] = {{1, {1 << 30}},      {1, {999999937}},        {1000000, {400}},
@@ -197,6 +210,7 @@ Suite *td_test_suite(void) {
   tcase_set_timeout(tests, 120);
   tcase_add_loop_test(tests, transforms_are_accurate_in_any_order_of_tiles, 0, TD_COUNT(shapes));
   tcase_add_loop_test(tests, a_nan_stays_in_its_entry, 0, 8);
+  tcase_add_test(tests, a_large_transform_first_touches_its_pages);
   tcase_add_loop_test(tests, tiles_tables_and_workspace_stay_small, 0, 8);
   suite_add_tcase(suite, tests);
   return suite;

@@ -48,7 +48,7 @@ def test_remainders_by_constants_are_exact(dtype):
     sizes = [0, limits.smallest_subnormal, 0.75, 2, 7.5, 1001.25, 1 / limits.eps + 1, limits.max, np.inf, np.nan]
     x = np.array([*sizes, *np.negative(sizes)], dtype)
     divisors = np.array([1, -2, 0.5, 3, 2.0 ** (limits.maxexp - 1), 0, np.inf], dtype)
-    for got, divisor in zip(jax.jit(lambda x: [lax.rem(x, divisor) for divisor in divisors])(x), divisors):
+    for got, divisor in zip(jax.jit(lambda x: [lax.rem(x, by) for by in divisors])(x), divisors):
         wanted = np.fmod(x, divisor)
         np.testing.assert_array_equal(got, wanted)
         assert (np.signbit(got) == np.signbit(wanted))[~np.isnan(wanted)].all()

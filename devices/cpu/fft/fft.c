@@ -3,7 +3,13 @@
 #include "core/base/limits.h"
 #include "devices/cpu/fft/tables.h"
 
-enum { CYCLES_PER_NS = 3, TILE_CYCLES = 12000 };
+enum {
+  CYCLES_PER_NS = 3,
+  TILE_CYCLES = 12000,
+  HUGE_PAGE_BYTES = 2 << 20,
+  HUGE_PAGE_NS = 100000,
+  LEAST_SPREAD_PAGES = 16
+};
 
 // Scratch memory has a chunk's work arrays, and then the kernels' two blocks, or three of at most half the length.
 _Static_assert(TD_FFT_MAX_LOCAL_BYTES + 2 * TD_FFT_GROUP_BYTES * (2 * TD_FFT_MAX_BLOCK + 3 * FFT_MAX_LANES) <=
@@ -15,6 +21,9 @@ struct td_fft {
   const fft_kernels *kernels;
   fft_sweep *setup, *sweeps;
   int64_t chunk_count;
+  // A tile of columns writes all over its array, and would wait long for the system to clear so many new pages. If a
+  // chunk is that large, a first pass touches the pages of the result and the workspace.
+  int64_t result_pages, pages;
 };
 
 static const fft_kernels *choose_kernels(bool is_double, int vector_bytes) {
@@ -41,11 +50,16 @@ const td_fft *td_prepare_fft(td_arena *arena, const td_fft_problem *problem, int
   fft->setup = prepare_sweeps(&tables, fft->plan.setup);
   fft->sweeps = prepare_sweeps(&tables, fft->plan.sweeps);
   fft->chunk_count = (problem->batch - 1) / fft->plan.chunk + 1;
+  if (td_fft_array_bytes(&fft->plan, TD_FFT_RESULT) >= (int64_t)LEAST_SPREAD_PAGES * HUGE_PAGE_BYTES) {
+    fft->result_pages = problem->batch * fft->plan.sizes[TD_FFT_RESULT] * td_fft_real_bytes(problem) / HUGE_PAGE_BYTES;
+    fft->pages = fft->result_pages + td_fft_workspace_bytes(&fft->plan) / HUGE_PAGE_BYTES;
+  }
   return fft;
 }
 
 int64_t td_fft_pass_count(const td_fft *fft) {
-  return (int64_t)fft->plan.setup.count + (fft->plan.is_local ? 1 : fft->chunk_count * (int64_t)fft->plan.sweeps.count);
+  return (fft->pages > 0) + (int64_t)fft->plan.setup.count +
+         (fft->plan.is_local ? 1 : fft->chunk_count * (int64_t)fft->plan.sweeps.count);
 }
 
 static int64_t entries_from(const td_fft *fft, int64_t first) {
@@ -62,6 +76,7 @@ static td_fft_pass local_pass(const td_fft *fft) {
 }
 
 td_fft_pass td_fft_pass_of(const td_fft *fft, int64_t number) {
+  if (fft->pages && !number--) return (td_fft_pass){fft, fft->pages, HUGE_PAGE_NS, .touches_pages = true};
   int64_t later = number - (int64_t)fft->plan.setup.count, count = (int64_t)fft->plan.sweeps.count;
   if (later >= 0 && fft->plan.is_local) return local_pass(fft);
   td_fft_pass pass = {fft, .sweep = later < 0 ? &fft->setup[number] : &fft->sweeps[later % count],
@@ -90,6 +105,13 @@ void td_run_fft_tiles(const td_fft_pass *pass, const void *operand, void *result
                       int64_t end_tile, void *scratch) {
   const td_fft *fft = pass->fft;
   const td_fft_plan *plan = &fft->plan;
+  if (pass->touches_pages) {
+    for (int64_t page = first_tile; page < end_tile; page++) {
+      bool is_result = page < fft->result_pages;
+      ((char *)(is_result ? result : workspace))[(is_result ? page : page - fft->result_pages) * HUGE_PAGE_BYTES] = 0;
+    }
+    return;
+  }
   bool shares_work = !plan->is_local && plan->sizes[TD_FFT_WORK];
   char *work = shares_work ? (char *)workspace + td_fft_array_bytes(plan, TD_FFT_FILTERS) : scratch;
   void *arrays[TD_FFT_ARRAYS], *blocks = (char *)scratch + TD_FFT_MAX_LOCAL_BYTES;

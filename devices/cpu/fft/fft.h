@@ -17,6 +17,7 @@ typedef struct td_fft_pass {
   const struct fft_sweep *sweep;  // NULL if each tile does all sweeps of a chunk.
   int64_t first_entry;
   int64_t tile_units, unit_count;
+  bool touches_pages;  // It does nothing else.
 } td_fft_pass;
 
 td_fft_pass td_fft_pass_of(const td_fft *fft, int64_t number);
