@@ -284,19 +284,6 @@ static void release_buffer(void *buffer) {
   pthread_mutex_unlock(&buffers_mutex);
 }
 
-EXPORT(void *, blas_memory_alloc, int position) {
-  void *buffer = pthread_getspecific(kept_buffer);
-  if (buffer && pthread_setspecific(kept_buffer, NULL) == 0) return buffer;
-  pthread_mutex_lock(&buffers_mutex);
-  buffer = own.allocate(position);
-  pthread_mutex_unlock(&buffers_mutex);
-  return buffer;
-}
-
-EXPORT(void, blas_memory_free, void *buffer) {
-  if (pthread_getspecific(kept_buffer) || pthread_setspecific(kept_buffer, buffer) != 0) release_buffer(buffer);
-}
-
 static void connect(void) {
 #define FIND(field, name) own.field = (__typeof__(own.field))td_openblas_symbol(name)
   FIND(slamch, "slamch_");
@@ -312,9 +299,25 @@ static void connect(void) {
   pthread_key_create(&kept_buffer, release_buffer);
 }
 
+static pthread_once_t is_connected = PTHREAD_ONCE_INIT;
+
+// Some builds call this while they are still being loaded.
+EXPORT(void *, blas_memory_alloc, int position) {
+  pthread_once(&is_connected, connect);
+  void *buffer = pthread_getspecific(kept_buffer);
+  if (buffer && pthread_setspecific(kept_buffer, NULL) == 0) return buffer;
+  pthread_mutex_lock(&buffers_mutex);
+  buffer = own.allocate(position);
+  pthread_mutex_unlock(&buffers_mutex);
+  return buffer;
+}
+
+EXPORT(void, blas_memory_free, void *buffer) {
+  if (pthread_getspecific(kept_buffer) || pthread_setspecific(kept_buffer, buffer) != 0) release_buffer(buffer);
+}
+
 td_status td_load_lapack(void) {
-  static pthread_once_t once = PTHREAD_ONCE_INIT;
   TD_TRY(td_load_openblas());
-  pthread_once(&once, connect);
+  pthread_once(&is_connected, connect);
   return NULL;
 }

@@ -7,8 +7,7 @@
 
 #include "devices/cpu/algebra/levels.h"
 
-static const char letters[] = "sdcz";
-static void *library;
+static const char letters[] = "sdcz", file[] = "libopenblas.so.0";
 static td_fortran_function *functions[TD_LAPACK_COUNT][4];
 static char failure[256];
 
@@ -23,7 +22,7 @@ __attribute__((constructor)) static void configure(void) {
 }
 
 void *td_openblas_symbol(const char *name) {
-  return dlsym(library, name);
+  return dlsym(dlopen(file, RTLD_LAZY | RTLD_NOLOAD), name);
 }
 
 static bool find_functions(void) {
@@ -40,8 +39,7 @@ static bool find_functions(void) {
 }
 
 static void load(void) {
-  library = dlopen("libopenblas.so.0", RTLD_LAZY | RTLD_LOCAL);
-  if (!library || !find_functions()) snprintf(failure, sizeof failure, "%s", dlerror());
+  if (!dlopen(file, RTLD_LAZY | RTLD_LOCAL) || !find_functions()) snprintf(failure, sizeof failure, "%s", dlerror());
 }
 
 td_status td_load_openblas(void) {

@@ -19,7 +19,7 @@ TD_MUST_USE td_status td_load_openblas(void);
 // Fortran takes every argument by its address, so one call serves all four types.
 typedef void td_fortran_function(const void *first, ...);
 td_fortran_function *td_lapack_function(td_lapack_name name, td_type type);
-// The library's own function of this name, even if hooks.c has one.
+// The library's own function of this name, even if hooks.c has one. It works as soon as loading has begun.
 void *td_openblas_symbol(const char *name);
 
 // After the arguments come the lengths of the strings among them.
