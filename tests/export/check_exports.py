@@ -37,9 +37,9 @@ class Runner:
         command += ["--server", "private"]
         return subprocess.run([str(word) for word in command], capture_output=True, text=True, check=False)
 
-    def check_results(self, function: Function, platform: str) -> None:
+    def check_results(self, function: Function, platform: str, devices: tuple[str, str]) -> None:
         expected = jax.tree.leaves_with_path(jax.jit(function)(*arguments()))
-        for program, device in zip(self.export(function, platform), ("cpu", "interpreter")):
+        for program, device in zip(self.export(function, platform), devices):
             outcome = self.run(program, device)
             assert outcome.returncode == 0, outcome.stderr
             for number, (path, want) in enumerate(expected):
@@ -68,7 +68,9 @@ def platforms_of(name: str) -> list[str]:
 def check(runner: Runner, name: str) -> None:
     if name in FUNCTIONS:
         for platform in platforms_of(name):
-            runner.check_results(FUNCTIONS[name], platform)
+            runner.check_results(
+                FUNCTIONS[name], platform, ("cpu", "cpu" if name.startswith("cpu/") else "interpreter")
+            )
     else:
         function, cause = REFUSED[name.removeprefix("refused/")]
         runner.check_refusal(function, "tpu", cause)
