@@ -114,11 +114,23 @@ static int64_t even_side(int64_t extent, int64_t most, int64_t unit) {
   return TD_ROUND_UP(kir_ceil_div(extent, kir_ceil_div(extent, most)), unit);
 }
 
+static const kir_stage *reverse_loop(const kir_stage *stage, size_t loop) {
+  kir_rewriter r = kir_begin_rewrite(stage, NULL);
+  kir_keep_loops(&r, 0, stage->loop_count);
+  r.counters[loop] = kir_scale_offset(r.counters[loop], -1, stage->loops[loop].extent - 1);
+  return kir_finish_rewrite(&r);
+}
+
 cpu_schedule cpu_schedule_copy(const td_target *target, const kir_stage *stage) {
   const cpu_schedule none = {0};
   const kir_store *store = stage->stores.items;
   if (stage->stores.count != 1 || stage->accumulators.count || stage->is_ordered || !moved_load(store)) return none;
   plan p = {store->value, find_dense_loop(store->value->operands[0]), find_dense_loop(store->index)};
+  for (size_t loop = 0; p.read_loop == LL_NO_LOOP && loop < stage->loop_count; loop++) {
+    if (loop != p.write_loop && stage->loops[loop].kind == KIR_PARALLEL &&
+        kir_factor(p.load->operands[0], loop) == -1 && kir_is_linear(p.load->operands[0], loop))
+      return cpu_schedule_copy(target, reverse_loop(stage, loop));
+  }
   uint64_t sides = KIR_BIT(p.read_loop) | KIR_BIT(p.write_loop);
   if (p.read_loop == LL_NO_LOOP || p.write_loop == LL_NO_LOOP || !kir_is_linear_in(store->index, sides) ||
       !kir_is_linear_in(p.load->operands[0], sides))
@@ -130,6 +142,8 @@ cpu_schedule cpu_schedule_copy(const td_target *target, const kir_stage *stage) 
     p.write_side = even_side(writes, TILE_BYTES / size, 64);
   } else {
     reads = stage->loops[p.read_loop].extent;
+    // A nest interleaves a few planes in whole vectors.
+    if (writes < 2 * LEAST_LANES && kir_factor(store->index, p.read_loop) == writes) return none;
     for (p.lanes = TD_MIN(target->vector_bytes / (int)size, MOST_LANES); p.lanes > TD_MIN(reads, writes);) p.lanes /= 2;
     if (TD_MIN(reads, writes) <= LEAST_LANES || p.lanes < LEAST_LANES || kir_trip_count(stage, UINT64_MAX) < 1024)
       return none;

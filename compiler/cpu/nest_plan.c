@@ -132,6 +132,19 @@ static void try_folding(const kir_stage *stage, int lanes, choice *parallel, cho
   }
 }
 
+// With vectors along the loop before a short last one, each point of that would store a few lanes of the same lines.
+static bool should_unroll(const kir_stage *stage, const choice *parallel) {
+  enum { MOST_NODES = 200 };
+  size_t last = stage->loop_count - 1;
+  if (stage->accumulators.count || stage->is_ordered || stage->stores.count != 1 || parallel->folded_loops ||
+      parallel->loop + 1 != last)
+    return false;
+  const kir_node *index = stage->stores.items[0].index;
+  int64_t extent = stage->loops[last].extent;
+  return extent <= LL_MAX_DENSE_STRIDE && extent * (int64_t)stage->live.count <= MOST_NODES &&
+         kir_factor(index, last) == 1 && kir_factor(index, parallel->loop) == extent;
+}
+
 // Tiles that differ only in a short loop, and so use the same lines of memory, run one after another.
 static size_t count_neighbours(const kir_stage *stage, const ll_tiling *tiling) {
   kir_accesses accesses = kir_list_accesses(stage);
@@ -206,6 +219,7 @@ cpu_nest cpu_plan_nest(const td_target *target, const kir_stage *stage, bool is_
   choice parallel, reduction;
   choose_vector_loops(stage, lanes, &parallel, &reduction);
   try_folding(stage, lanes, &parallel, &reduction);
+  if (should_unroll(stage, &parallel)) return cpu_plan_nest(target, kir_unroll_last_loop(stage), is_alone);
   if (!parallel.folded_loops) widen(target, stage, reduction.lanes > 1 ? &reduction : &parallel);
   parallel.lanes = reduction.lanes > 1 ? TD_MIN(parallel.lanes, reduction.lanes) : parallel.lanes;
   double point_cost = kir_stage_cost(target, stage) /

@@ -19,7 +19,7 @@ static const kir_node *narrow_source(const kir_node *factor) {
   return from == TD_S8 || from == TD_U8 || from == TD_S16 ? factor->operands[0] : NULL;
 }
 
-enum { MOST_STEPS = 4 };
+enum { MOST_STEPS = 4, LEAST_UNEVEN_STEPS = 48 };
 
 // All as one unsigned integer, if they are neighbours in memory. Else NULL.
 static kir_node *load_together(kir_node *const *parts, int count) {
@@ -34,7 +34,12 @@ static kir_node *load_together(kir_node *const *parts, int count) {
 
 static kir_node *make_word(kir_rewriter *steps, int count, const kir_node *narrow) {
   kir_node *parts[MOST_STEPS];
-  for (int i = 0; i < count; i++) parts[i] = kir_translate(&steps[i], narrow);
+  for (int i = 0; i < count; i++) {
+    parts[i] = kir_translate(&steps[i], narrow);
+    size_t last = steps->from->loop_count - 1;
+    parts[i] = kir_select(kir_in_range(steps[i].counters[last], steps->from->loops[last].extent), parts[i],
+                          kir_like(parts[i], 0));
+  }
   kir_node *together = load_together(parts, count), *word = NULL;
   if (together && together->type == TD_U32) return together;
   for (int i = 0; i < count; i++) {
@@ -52,14 +57,19 @@ const kir_stage *cpu_gather_steps(const td_target *target, const kir_stage *stag
   bool has_instruction = type == TD_F32 ? target->has_bf16_dot : target->is_x86 && td_type_size(type) == 4;
   const kir_node *a = narrow_source(sum.term->operands[0]), *b = narrow_source(sum.term->operands[1]);
   int64_t extent = stage->loops[last].extent;
-  if (!has_instruction || !a || !b || extent % 2 || extent < 8 || kir_trip_count(stage, UINT64_MAX) < least_work)
+  if (!has_instruction || !a || !b || extent < (extent % 2 ? LEAST_UNEVEN_STEPS : 8) ||
+      kir_trip_count(stage, UINT64_MAX) < least_work)
     return stage;
 
-  int count = target->has_byte_dot && a->type == TD_S8 && b->type == TD_S8 && extent % 4 == 0 ? 4 : 2;
+  int count =
+      target->has_byte_dot && a->type == TD_S8 && b->type == TD_S8 && (extent % 4 == 0 || extent >= LEAST_UNEVEN_STEPS)
+          ? 4
+          : 2;
   kir_rewriter steps[MOST_STEPS] = {kir_begin_rewrite(stage, NULL)};
   kir_stage *gathered = steps->to;
   kir_keep_loops(steps, 0, last);
-  steps->counters[last] = kir_scale_offset(kir_add_loop(gathered, KIR_REDUCTION, extent / count), count, 0);
+  steps->counters[last] =
+      kir_scale_offset(kir_add_loop(gathered, KIR_REDUCTION, kir_ceil_div(extent, count)), count, 0);
   for (int step = 1; step < count; step++) {
     steps[step] = kir_begin_rewrite(stage, gathered);
     for (size_t i = 0; i <= last; i++)

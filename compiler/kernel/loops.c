@@ -145,6 +145,19 @@ kir_stage *kir_put_loops_first(kir_stage *stage, uint64_t loops) {
   return kir_finish_rewrite(&r);
 }
 
+kir_stage *kir_unroll_last_loop(const kir_stage *stage) {
+  size_t last = stage->loop_count - 1;
+  kir_rewriter whole = kir_begin_rewrite(stage, NULL);
+  kir_keep_loops(&whole, 0, last);
+  for (int64_t point = 0; point < stage->loops[last].extent; point++) {
+    kir_rewriter one = kir_begin_rewrite(stage, whole.to);
+    for (size_t i = 0; i <= last; i++) one.counters[i] = i < last ? whole.counters[i] : kir_index(whole.to, point);
+    kir_translate_stores(&one);
+  }
+  kir_finish(whole.to);
+  return whole.to;
+}
+
 kir_stage *kir_interleave_reduction(const kir_stage *stage, int ways) {
   size_t last = stage->loop_count - 1;
   kir_rewriter whole = kir_begin_rewrite(stage, NULL);

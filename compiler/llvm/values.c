@@ -327,10 +327,55 @@ static ll_value emit_load(ll_scope *s, const kir_node *load) {
   return ll_pick_lanes(s->f, loaded, s->lanes, run.first, run.stride);
 }
 
+// Whether the index is the first one's plus `distance`.
+static bool lies_after(const kir_node *first, const kir_node *index, int64_t distance) {
+  if (index->count != first->count || index->value != first->value + distance) return false;
+  for (size_t i = 0; i < index->count; i++) {
+    if (index->operands[i] != first->operands[i] || index->factors[i] != first->factors[i]) return false;
+  }
+  return true;
+}
+
+// How many stores from `first` on fill each other's gaps, as the parts of complex numbers do. 0 if gaps remain.
+static int count_interleaved(const ll_scope *s, const kir_store *first) {
+  int stride = s->lanes > 1 ? span_stride(s, first->index, s->mask) : 0;
+  if (stride < 2 || stride > TD_END(s->stage->stores) - first) return 0;
+  for (int i = 0; i < stride; i++) {
+    if (first[i].buffer != first->buffer || first[i].guard || first[i].value->type != first->value->type ||
+        !lies_after(first->index, first[i].index, i))
+      return 0;
+  }
+  return stride;
+}
+
+static void store_interleaved(ll_scope *s, const kir_store *first, int count) {
+  ll_function *f = s->f;
+  int length = count * s->lanes, padded = ll_power_of_two_above(count);
+  int *picks = TD_NEW(f->arena, int, (size_t)length);
+  ll_value parts[2 * LL_MAX_DENSE_STRIDE], mask = NULL;
+  for (int i = 0; i < padded; i++)
+    parts[i] = i < count ? ll_emit_lanes(s, first[i].value) : LLVMGetPoison(LLVMTypeOf(parts[0]));
+  for (; padded > 2; padded /= 2) {
+    for (int i = 0; i < padded; i += 2) parts[i / 2] = ll_join_lanes(f, parts[i], parts[i + 1], 2 * ll_lanes(parts[i]));
+  }
+  for (int i = 0; i < length; i++) picks[i] = i / count;
+  if (s->mask) mask = ll_shuffle(f, s->mask, s->mask, length, picks);
+  for (int i = 0; i < length; i++) picks[i] += i % count * s->lanes;
+  td_type type = first->value->type;
+  ll_store(f, type, ll_shuffle(f, parts[0], parts[1], length, picks),
+           ll_element_address(s, first->buffer, type, scalar_terms(s, first->index)), mask);
+}
+
 void ll_emit_stores(ll_scope *s) {
   const kir_store *stores = s->stage->stores.items;
   for (size_t i = 0; i < s->stage->stores.count; i++) ll_emit(s, stores[i].value);
   for (const kir_store *store = stores; store < stores + s->stage->stores.count; store++) {
+    int interleaved = count_interleaved(s, store);
+    if (interleaved) {
+      store_interleaved(s, store, interleaved);
+      store += interleaved - 1;
+      continue;
+    }
     td_type type = store->value->type;
     ll_value mask = access_mask(s, store->index, store->guard), value = emit_value_operand(s, store->value);
     if (s->folded_loops && ll_is_folded_span(s, store->index)) {

@@ -208,12 +208,8 @@ static bool is_index_of_elements(const td_instruction *user, size_t number) {
 
 // Whether it is such indices too, with a piece for each of their components.
 static bool joins_components(const td_instruction *x, const td_instruction *user) {
-  if (x->opcode != TD_OP_CONCATENATE || !user || user->operands[0] == x || !is_index_of_elements(user, 1)) return false;
-  int64_t d = x->attributes->dimensions.items[0];
-  for (size_t i = 0; i < x->operand_count; i++) {
-    if (x->operands[i]->shape->dims[d] != 1) return false;
-  }
-  return d == user->attributes->index_dims.index_vector_dim;
+  return td_has_thin_pieces(x) && user && is_index_of_elements(user, 1) && user->operands[0] != x &&
+         x->attributes->dimensions.items[0] == user->attributes->index_dims.index_vector_dim;
 }
 
 // A concatenate that is a piece of another writes its own pieces there. Any other reader must compute all pieces for

@@ -36,6 +36,18 @@ kir_stage *td_lower_piece(const td_stage_inputs *inputs, const td_instruction *p
   return l.stage;
 }
 
+kir_stage *td_lower_interleaved(const td_stage_inputs *inputs, const td_instruction *concatenate, kir_buffer *result) {
+  td_lowering l = td_begin_stage(inputs);
+  const td_shape *shape = concatenate->shape;
+  kir_node **place = td_loop_over(&l, concatenate->operands[0]->shape);
+  for (size_t i = 0; i < concatenate->operand_count; i++) {
+    td_element element = td_read(&l, concatenate->operands[i], place);
+    if (l.has_reduction) return NULL;
+    td_element_store(result, kir_scale_offset(td_flat_index(&l, shape, place), 1, (int64_t)i), element, NULL);
+  }
+  return l.stage;
+}
+
 kir_stage *td_lower_update(const td_stage_inputs *inputs, const td_instruction *update, kir_buffer *result) {
   td_lowering l = td_begin_stage(inputs);
   if (result->is_packed) return td_lower_packed_update(&l, update, result);

@@ -19,6 +19,8 @@ kir_stage *td_lower_whole(const td_stage_inputs *inputs, const td_instruction *i
 // A piece of a concatenate's result, which starts at the place `origin`.
 kir_stage *td_lower_piece(const td_stage_inputs *inputs, const td_instruction *piece, const td_shape *whole,
                           const int64_t *origin, kir_buffer *result);
+// All of a concatenate of thin pieces along the last dimension. NULL if a reduction is fused into it.
+kir_stage *td_lower_interleaved(const td_stage_inputs *inputs, const td_instruction *concatenate, kir_buffer *result);
 
 // The results of these two already hold the operands.
 kir_stage *td_lower_update(const td_stage_inputs *inputs, const td_instruction *update, kir_buffer *result);

@@ -74,6 +74,11 @@ static hlo_value simplify_transpose(td_rewriter *r, const td_instruction *transp
   if (x->opcode == TD_OP_TRANSPOSE)
     return td_emit_transpose(r, x->operands[0], td_pick(r->arena, inner.items, permutation));
   if (is_ascending(without_units(r, transpose, permutation))) return td_emit_reshape(r, x, td_dims_of(transpose));
+  if (td_has_thin_pieces(x) && permutation.items[permutation.count - 1] == inner.items[0]) {
+    hlo_value *pieces = TD_NEW(r->arena, hlo_value, x->operand_count);
+    for (size_t i = 0; i < x->operand_count; i++) pieces[i] = td_emit_transpose(r, x->operands[i], permutation);
+    return td_emit_concatenate(r, (int64_t)permutation.count - 1, x->operand_count, pieces);
+  }
   if (x->opcode != TD_OP_BROADCAST) return NULL;
   int64_t *moved = TD_NEW(r->arena, int64_t, inner.count);
   for (size_t i = 0; i < inner.count; i++) moved[i] = td_ints_find(permutation, inner.items[i]);

@@ -6,6 +6,7 @@
 #include "compiler/kernel/analysis.h"
 #include "compiler/kernel/loops.h"
 #include "compiler/plan/gpu_splits.h"
+#include "compiler/rewrite/match.h"
 #include "compiler/target/cost.h"
 
 td_step *td_add_copy(td_plan_draft *draft, kir_buffer *to, kir_buffer *from) {
@@ -138,6 +139,17 @@ static td_status add_pieces(td_plan_draft *draft, const td_stage_inputs *inputs,
   }
   origin[d] -= concatenate->shape->dims[d];
   return NULL;
+}
+
+static td_status add_concatenate(td_plan_draft *draft, const td_stage_inputs *inputs, const td_instruction *concatenate,
+                                 kir_buffer *result) {
+  enum { MOST_INTERLEAVED_NODES = 1000 };
+  const td_shape *shape = concatenate->shape;
+  bool interleaves = draft->target->kind == TD_TARGET_CPU && td_has_thin_pieces(concatenate) &&
+                     concatenate->attributes->dimensions.items[0] + 1 == (int64_t)shape->rank;
+  kir_stage *stage = interleaves ? td_lower_interleaved(inputs, concatenate, result) : NULL;
+  if (stage && stage->node_count <= MOST_INTERLEAVED_NODES) return add_stage(draft, stage, TD_WRITE);
+  return add_pieces(draft, inputs, concatenate, shape, TD_NEW(draft->arena, int64_t, shape->rank), result);
 }
 
 // The operand is copied and then updated. The copy goes away if nothing reads the operand afterwards.
@@ -277,9 +289,7 @@ td_status td_add_compute_steps(td_plan_draft *draft, const td_stage_inputs *inpu
                                kir_buffer **results) {
   if (!results[0]->bytes) return NULL;
   switch (instruction->opcode) {
-  case TD_OP_CONCATENATE:
-    return add_pieces(draft, inputs, instruction, instruction->shape,
-                      TD_NEW(draft->arena, int64_t, instruction->shape->rank), results[0]);
+  case TD_OP_CONCATENATE: return add_concatenate(draft, inputs, instruction, results[0]);
   case TD_OP_DYNAMIC_UPDATE_SLICE: return add_update(draft, inputs, instruction, results[0]);
   case TD_OP_SCATTER: return add_scatter(draft, inputs, instruction, results);
   case TD_OP_SORT: return add_sort(draft, inputs, instruction, results);

@@ -126,3 +126,12 @@ bool td_is_pointwise(const td_instruction *x) {
   return td_op_is(x->opcode, TD_IS_ELEMENTWISE) ||
          (x->opcode == TD_OP_BITCAST_CONVERT && x->shape->rank == x->operands[0]->shape->rank);
 }
+
+bool td_has_thin_pieces(const td_instruction *x) {
+  enum { MOST_PIECES = 8 };
+  if (x->opcode != TD_OP_CONCATENATE || x->operand_count > MOST_PIECES) return false;
+  for (size_t i = 0; i < x->operand_count; i++) {
+    if (x->operands[i]->shape->dims[x->attributes->dimensions.items[0]] != 1) return false;
+  }
+  return true;
+}

@@ -15,6 +15,9 @@ bool td_has_simple_reducer(const td_instruction *instruction);
 // Whether each element comes from the operands' elements at the same place.
 bool td_is_pointwise(const td_instruction *x);
 
+// Whether it is a concatenate of a few pieces that each have one place along its dimension, as a stack does.
+bool td_has_thin_pieces(const td_instruction *x);
+
 // By id: the one instruction that reads it, or NULL if there are several or none, or it is the root.
 const td_instruction **td_find_only_users(const td_computation *computation);
 

@@ -126,6 +126,8 @@ static const schedule_case cases[] = {
     {DOT("u8", "u32", "33,70", "45,70", "33,45", ROWS_BY_ROWS), "@multiply_u32_by2", 1, .kind = STYLE_BITS},
     {DOT("s16", "s32", "3,300", "300,99", "3,99", ROWS_BY_COLUMNS), "pmadd", 1, .kind = STYLE_BITS},
     {DOT("bf16", "f32", "23,600", "600,37", "23,37", ROWS_BY_COLUMNS), "@multiply_f32", 1},
+    {DOT("bf16", "f32", "43,157", "157,37", "43,37", ROWS_BY_COLUMNS), "@multiply_f32", 1},
+    {DOT("s8", "s32", "43,151", "37,151", "43,37", ROWS_BY_ROWS), "@multiply_s32_by2", 1, .kind = STYLE_BITS},
     {DOT("bf16", "f32", "70,33", "70,45", "33,45", COLUMNS_BY_COLUMNS), "@multiply_f32", 1},
     // Convolutions: padded first, and by phases, with even and odd sizes and a phase that meets no tap.
     {CONVOLUTION("2,9,11,5", "3,3,5,24", "2,9,11,24", "size=3x3 pad=1_1x1_1"), "@multiply_f32"},
@@ -187,6 +189,15 @@ static const schedule_case cases[] = {
     {"a = f64[400,200] parameter(0)\n t = f64[200,400] transpose(a), dimensions={1,0}\n r = f64[200,400] abs(t)",
      "llvm.prefetch", 1},
     {"a = c64[3,7,301] parameter(0)\n r = c64[301,3,7] transpose(a), dimensions={2,0,1}", "@transpose_u64", 1},
+    {"a = f32[37,90] parameter(0)\n v = f32[37,90] reverse(a), dimensions={1}\n r = f32[90,37] transpose(v), "
+     "dimensions={1,0}",
+     "@transpose_u32", 1},
+    // Planes that are interleaved in whole vectors.
+    {"a = f32[3,1001] parameter(0)\n r = f32[1001,3] transpose(a), dimensions={1,0}", "store <24 x float>", 1},
+    {"a = s16[1,999] parameter(0)\n b = s16[1,999] negate(a)\n c = s16[5,999] concatenate(a, b, b, a, b), "
+     "dimensions={0}\n"
+     "r = s16[999,5] transpose(c), dimensions={1,0}",
+     "store <40 x i16>", 1},
     // Long runs, long strides, and a join of many arguments.
     {"a = f32[5,40001] parameter(0)\n r = f32[3,39000] slice(a), slice={[0:5:2], [7:39007]}", "memmove", 1},
     {"a = s16[333,11] parameter(0)\n r = s16[333,1] slice(a), slice={[0:333], [9:10]}", "i32 11, i32 22", 1},
