@@ -3,6 +3,7 @@
 #include <stdlib.h>
 #include "compiler/cpu/part_prefetch.h"
 #include "compiler/cpu/shortcuts.h"
+#include "compiler/cpu/stream_prefetch.h"
 
 typedef struct nest_pass {
   const cpu_nest *nest;
@@ -47,9 +48,13 @@ static ll_value *reduce(ll_scope *s, const nest_pass *pass, void (*body)(ll_scop
   return walk.carried;
 }
 
-static void accumulate(ll_scope *s, const ll_walk *walk) {
-  const cpu_nest *n = walk->context;
+static void prefetch(ll_scope *s, const cpu_nest *n) {
   cpu_prefetch_rows(s, n->prefetches, &n->parallel, &n->reduction);
+  if (!n->prefetches.count) cpu_prefetch_streams(s);
+}
+
+static void accumulate(ll_scope *s, const ll_walk *walk) {
+  prefetch(s, walk->context);
   ll_accumulate(s, walk);
 }
 
@@ -69,6 +74,7 @@ static ll_value scan_lanes(ll_scope *s, const kir_accumulator *accumulator, ll_v
 static void scan_step(ll_scope *s, const ll_walk *walk) {
   const kir_accumulator *accumulator = s->stage->accumulators.items;
   td_type type = accumulator->term->type;
+  prefetch(s, walk->context);
   ll_value terms = ll_emit_lanes(s, accumulator->term), last = terms;
   if (walk->lanes > 1) {
     terms = scan_lanes(s, accumulator, terms);
@@ -132,7 +138,7 @@ static void emit_point(ll_scope *s, const ll_walk *outer) {
   } else if (s->stage->accumulators.count) {
     reduce_and_store(s, pass);
   } else {
-    cpu_prefetch_rows(s, pass->nest->prefetches, &pass->nest->parallel, &pass->nest->reduction);
+    prefetch(s, pass->nest);
     cpu_emit_stores_with_shortcut(s);
   }
 }

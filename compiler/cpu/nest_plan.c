@@ -133,15 +133,18 @@ static void try_folding(const kir_stage *stage, int lanes, choice *parallel, cho
 }
 
 // With vectors along the loop before a short last one, each point of that would store a few lanes of the same lines.
+// Writing it out also settles the tests of where in it a point is.
 static bool should_unroll(const kir_stage *stage, const choice *parallel) {
-  enum { MOST_NODES = 200 };
+  enum { MOST_NODES = 300 };
   size_t last = stage->loop_count - 1;
-  if (stage->accumulators.count || stage->is_ordered || stage->stores.count != 1 || parallel->folded_loops ||
-      parallel->loop + 1 != last)
+  if (stage->accumulators.count || stage->is_ordered || stage->stores.count != 1 || parallel->loop + 1 != last)
     return false;
   const kir_node *index = stage->stores.items[0].index;
   int64_t extent = stage->loops[last].extent;
-  return extent <= LL_MAX_DENSE_STRIDE && extent * (int64_t)stage->live.count <= MOST_NODES &&
+  bool gains = !parallel->folded_loops;
+  for (size_t i = 0; i < stage->live.count; i++)
+    gains |= stage->live.items[i]->kind == KIR_IN_RANGE && stage->live.items[i]->loops == KIR_BIT(last);
+  return gains && extent <= LL_MAX_DENSE_STRIDE && extent * (int64_t)stage->live.count <= MOST_NODES &&
          kir_factor(index, last) == 1 && kir_factor(index, parallel->loop) == extent;
 }
 
@@ -160,7 +163,7 @@ static size_t count_neighbours(const kir_stage *stage, const ll_tiling *tiling) 
 }
 
 // A reduction waits on its last step, and a long formula on itself. Several registers at a time keep the core busy.
-static int register_count(const kir_stage *stage) {
+static int register_count(const kir_stage *stage, bool is_along_sum) {
   bool reduces = kir_loops_of_kind(stage, KIR_REDUCTION);
   int size = 0;
   for (size_t i = 0; i < stage->live.count; i++)
@@ -169,21 +172,26 @@ static int register_count(const kir_stage *stage) {
   // More registers are more code, which only a long run pays for.
   if (!reduces) return size < 10 || size > 400 ? 1 : trips >= 1 << 18 ? 4 : size >= 24 && trips >= 1 << 15 ? 2 : 1;
   if (trips < 512 || stage->is_scan) return 1;
+  int halves = 1;  // Lanes are counted for 32 bits.
+  for (size_t i = 0; i < stage->accumulators.count; i++)
+    halves = TD_MAX(halves, (int)td_type_size(stage->accumulators.items[i].term->type) / 4);
   // A plain sum, as of a vector times a matrix, has registers to spare, and then reads memory in longer runs.
-  bool is_plain_sum = stage->accumulators.count == 1 && stage->accumulators.items[0].combiner == TD_OP_ADD && size <= 8;
+  bool is_plain_sum = !is_along_sum && stage->accumulators.count == 1 &&
+                      stage->accumulators.items[0].combiner == TD_OP_ADD && size <= 8;
   for (size_t i = 0; i < stage->live.count; i++) is_plain_sum &= stage->live.items[i]->kind != KIR_IN_RANGE;
   if (is_plain_sum && kir_trip_count(stage, kir_loops_of_kind(stage, KIR_REDUCTION)) >= 16 && trips >= 1 << 18)
-    return 8;
-  return size <= 24 ? 4 : size <= 48 ? 2 : 1;
+    return 8 / halves;
+  return size <= 24 ? 4 / halves : size <= 48 ? 2 / halves : 1;
 }
 
 static void widen(const td_target *target, const kir_stage *stage, choice *c) {
+  if (c->lanes == 1) return;
   if (c->worst_access >= 2 * LL_MAX_MASKED_STRIDE) {
     c->lanes = TD_MIN(c->lanes, target->vector_bytes / 4);
     return;
   }
-  for (int more = register_count(stage); c->lanes > 1 && more > 1 && 2 * c->lanes <= stage->loops[c->loop].extent;
-       more /= 2)
+  for (int more = register_count(stage, stage->loops[c->loop].kind == KIR_REDUCTION);
+       more > 1 && 2 * c->lanes <= stage->loops[c->loop].extent; more /= 2)
     c->lanes *= 2;
 }
 

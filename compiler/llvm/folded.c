@@ -101,18 +101,9 @@ ll_value ll_load_folded(ll_scope *s, const kir_node *load, ll_value first) {
   int lanes = span_lanes(s, &places), picks[MOST_LANES];
   first = ll_offset(f, first, places.least);
   ll_value mask = lanes == places.length ? NULL : ll_lanes_below(f, lanes, ll_index(f, places.length));
-  if (load->count > 1) {
-    // Clamped, so that they fit in the 32 bits of a lane.
-    ll_value ends[] = {LLVMBuildNeg(f->builder, first, ""),
-                       ll_scale_add(f, first, -1, ll_index(f, kir_element_count(load->buffer, load->type)))};
-    for (int i = 0; i < 2; i++) {
-      ll_value end = ll_min(f, LL_CALL(f, "llvm.smax", ends[i], ll_index(f, 0)), ll_index(f, places.length));
-      ends[i] = ll_lanes_below(f, lanes, end);
-    }
-    mask = LLVMBuildAnd(f->builder, LLVMBuildNot(f->builder, ends[0], ""), ends[1], "");
-    first = ll_keep_near_buffer(s, load, first, lanes);
-  }
-  ll_value span = ll_load(f, load->type, lanes, ll_element_address(s, load->buffer, load->type, first), mask);
+  ll_value span = load->count > 1
+                      ? ll_load_within_buffer(s, load, first, (int)places.length, lanes)
+                      : ll_load(f, load->type, lanes, ll_element_address(s, load->buffer, load->type, first), mask);
   for (int lane = 0; lane < s->lanes; lane++)
     picks[lane] = lane < places.count ? (int)(places.offsets[lane] - places.least) : lane;
   return ll_shuffle(f, span, span, s->lanes, picks);

@@ -49,9 +49,9 @@ void ll_emit_stores(ll_scope *s);
 ll_value ll_buffer(const ll_scope *s, const kir_buffer *buffer);
 // The address of an element, or of the byte that holds it.
 ll_value ll_element_address(const ll_scope *s, const kir_buffer *buffer, td_type type, ll_value index);
-// For a guarded load of `length` elements from `first`: an index that does as well, and is in the buffer if they all
-// lie outside it.
-ll_value ll_keep_near_buffer(ll_scope *s, const kir_node *load, ll_value first, int length);
+// For a guarded load: `length` elements from the index `first` on, with zeros outside the buffer and in any further
+// lanes.
+ll_value ll_load_within_buffer(ll_scope *s, const kir_node *load, ll_value first, int length, int lanes);
 
 // Where the scope's vector will be once `loop` is `distance` further on. NULL unless its lanes are neighbours, and
 // it moves evenly with the loop.

@@ -197,15 +197,31 @@ static ll_value with_alignment(const ll_scope *s, ll_value access, td_type type,
   return access;
 }
 
-// A CPU takes hundreds of cycles for a masked load from a page that is not mapped, even if no lane is set.
-ll_value ll_keep_near_buffer(ll_scope *s, const kir_node *load, ll_value first, int length) {
+// For a guarded load from `first` on. A CPU takes hundreds of cycles for a masked load from a page that is not mapped,
+// even if no lane is set. So one that lies wholly outside goes to the buffer's start.
+static ll_value address_near_buffer(ll_scope *s, const kir_node *load, ll_value first, int length) {
   enum { RARE_SHARE = 64 };
+  ll_function *f = s->f;
   const kir_node *index = load->operands[0];
   int64_t count = kir_element_count(load->buffer, load->type);
-  if (!s->f->loads_spans || TD_MAX(-index->min, index->max - count) <= count / RARE_SHARE) return first;
-  ll_value overlaps =
-      LLVMBuildICmp(s->f->builder, LLVMIntULT, ll_offset(s->f, first, length), ll_index(s->f, count + length), "");
-  return LLVMBuildSelect(s->f->builder, overlaps, first, ll_index(s->f, 0), "");
+  if (TD_MAX(-index->min, index->max - count) > count / RARE_SHARE) {
+    ll_value overlaps =
+        LLVMBuildICmp(f->builder, LLVMIntULT, ll_offset(f, first, length), ll_index(f, count + length), "");
+    first = LLVMBuildSelect(f->builder, overlaps, first, ll_index(f, 0), "");
+  }
+  return ll_element_address(s, load->buffer, load->type, first);
+}
+
+ll_value ll_load_within_buffer(ll_scope *s, const kir_node *load, ll_value first, int length, int lanes) {
+  ll_function *f = s->f;
+  // Clamped, so that they fit in the 32 bits of a lane.
+  ll_value ends[] = {LLVMBuildNeg(f->builder, first, ""),
+                     ll_scale_add(f, first, -1, ll_index(f, kir_element_count(load->buffer, load->type)))};
+  for (int i = 0; i < 2; i++)
+    ends[i] =
+        ll_lanes_below(f, lanes, ll_min(f, LL_CALL(f, "llvm.smax", ends[i], ll_index(f, 0)), ll_index(f, length)));
+  ll_value mask = LLVMBuildAnd(f->builder, LLVMBuildNot(f->builder, ends[0], ""), ends[1], "");
+  return ll_load(f, load->type, lanes, address_near_buffer(s, load, first, lanes), mask);
 }
 
 static ll_value access_mask(ll_scope *s, const kir_node *index, const kir_node *guard) {
@@ -313,12 +329,16 @@ static ll_value emit_load(ll_scope *s, const kir_node *load) {
     return ll_load(s->f, load->type, 1, ll_address(s->f, load->type, ll_buffer(s, load->buffer), ll_emit(s, index)),
                    mask);
   if (s->folded_loops && ll_is_folded_span(s, index)) return ll_load_folded(s, load, scalar_terms(s, index));
+  int guarded_stride = load->count > 1 && s->f->loads_spans ? span_stride(s, index, NULL) : 0;
+  if (guarded_stride && guarded_stride != 1) {
+    span all = lay_out_span(s, guarded_stride, NULL);
+    ll_value first = ll_offset(s->f, scalar_terms(s, index), -all.first);
+    return ll_pick_lanes(s->f, ll_load_within_buffer(s, load, first, all.length, all.length), s->lanes, all.first,
+                         all.stride);
+  }
   bool branches = has_uniform_guard(s, load);
   span run = find_span(s, load->buffer, load->type, index, branches ? NULL : mask);
-  if (load->count > 1 && span_stride(s, index, branches ? NULL : mask)) {
-    ll_value first = ll_keep_near_buffer(s, load, ll_offset(s->f, scalar_terms(s, index), -run.first), run.length);
-    run.address = ll_element_address(s, load->buffer, load->type, first);
-  }
+  if (guarded_stride) run.address = address_near_buffer(s, load, scalar_terms(s, index), run.length);
   if (!mask && run.stride > 1) load_gaps_too(s, load, &run);
   ll_value loaded = LLVMConstNull(ll_type(s->f, load->type, run.length));
   ll_region inside = branches ? ll_begin_if(s->f, ll_pick_lanes(s->f, mask, 1, 0, 1), &loaded, 1) : (ll_region){0};
