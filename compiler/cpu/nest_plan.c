@@ -162,26 +162,35 @@ static size_t count_neighbours(const kir_stage *stage, const ll_tiling *tiling) 
   return count;
 }
 
+// Lanes are counted for 32 bits, so a value of 64 fills two registers already.
+static bool has_wide_values(const kir_stage *stage) {
+  for (size_t i = 0; i < stage->live.count; i++) {
+    const kir_node *node = stage->live.items[i];
+    if (node->kind == KIR_APPLY && node->loops && td_type_size(node->type) == 8) return true;
+  }
+  for (size_t i = 0; i < stage->accumulators.count; i++) {
+    if (td_type_size(stage->accumulators.items[i].term->type) == 8) return true;
+  }
+  return false;
+}
+
 // A reduction waits on its last step, and a long formula on itself. Several registers at a time keep the core busy.
 static int register_count(const kir_stage *stage, bool is_along_sum) {
-  bool reduces = kir_loops_of_kind(stage, KIR_REDUCTION);
+  bool reduces = kir_loops_of_kind(stage, KIR_REDUCTION), is_wide = has_wide_values(stage);
   int size = 0;
   for (size_t i = 0; i < stage->live.count; i++)
     size += !reduces || is_in_step(stage, stage->live.items[i]) ? kir_op_count(stage->live.items[i]) : 0;
   double trips = kir_trip_count(stage, UINT64_MAX);
   // More registers are more code, which only a long run pays for.
-  if (!reduces) return size < 10 || size > 400 ? 1 : trips >= 1 << 18 ? 4 : size >= 24 && trips >= 1 << 15 ? 2 : 1;
+  if (!reduces && (size < 10 || size > (is_wide ? 60 : 400))) return 1;
+  if (!reduces) return trips >= 1 << 18 && !is_wide ? 4 : trips >= 1 << (size >= 24 ? 15 : 18) ? 2 : 1;
   if (trips < 512 || stage->is_scan) return 1;
-  int halves = 1;  // Lanes are counted for 32 bits.
-  for (size_t i = 0; i < stage->accumulators.count; i++)
-    halves = TD_MAX(halves, (int)td_type_size(stage->accumulators.items[i].term->type) / 4);
   // A plain sum, as of a vector times a matrix, has registers to spare, and then reads memory in longer runs.
   bool is_plain_sum = !is_along_sum && stage->accumulators.count == 1 &&
                       stage->accumulators.items[0].combiner == TD_OP_ADD && size <= 8;
   for (size_t i = 0; i < stage->live.count; i++) is_plain_sum &= stage->live.items[i]->kind != KIR_IN_RANGE;
-  if (is_plain_sum && kir_trip_count(stage, kir_loops_of_kind(stage, KIR_REDUCTION)) >= 16 && trips >= 1 << 18)
-    return 8 / halves;
-  return size <= 24 ? 4 / halves : size <= 48 ? 2 / halves : 1;
+  bool is_long = kir_trip_count(stage, kir_loops_of_kind(stage, KIR_REDUCTION)) >= 16 && trips >= 1 << 18;
+  return (is_plain_sum && is_long ? 8 : size <= 24 ? 4 : size <= 48 ? 2 : 1) >> is_wide;
 }
 
 static void widen(const td_target *target, const kir_stage *stage, choice *c) {

@@ -40,8 +40,9 @@ double td_instruction_cost(const td_target *target) {
 
 double td_op_cost(const td_target *target, td_opcode opcode, td_type type) {
   bool is_inexact = td_type_is(type, TD_CLASS_INEXACT);
-  if (opcode == TD_OP_REMAINDER && is_inexact) return 20;  // fmod is a call, with a loop over the exponent.
-  if ((opcode == TD_OP_REMAINDER || opcode == TD_OP_DIVIDE) && !is_inexact) return 2;
+  bool divides = opcode == TD_OP_REMAINDER || (opcode == TD_OP_DIVIDE && !is_inexact);
+  // On a GPU, fmod is a call with a loop over the exponent.
+  if (divides) return !is_gpu(target) ? 0.5 : is_inexact ? 20 : 2;
   return td_op_instructions(opcode, type) * td_instruction_cost(target);
 }
 
