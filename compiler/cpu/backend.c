@@ -29,7 +29,7 @@ static const char *choose_passes(td_steps kernels) {
            "unroll<O1;no-partial;no-runtime;no-peeling;full-unroll-max=0>,"
            "simplifycfg)";
   }
-  return "function(sroa,early-cse,instcombine<no-verify-fixpoint>,simplifycfg,loop-mssa(licm))";
+  return "function(early-cse,instcombine<no-verify-fixpoint>,simplifycfg,loop-mssa(licm))";
 }
 
 td_status td_generate_cpu_code(const td_code_request *request) {

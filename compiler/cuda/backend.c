@@ -23,7 +23,7 @@ td_status td_generate_cuda_code(const td_code_request *request) {
       .link = gpu_link_libdevice,
       .passes = "globaldce,default<O2>",
       .mend = gpu_mend,
-      .reduces_strength = true,
+      .runs_minor_passes = true,
       .file_type = LLVMAssemblyFile,
   };
   return ll_generate(&backend, request);

@@ -131,14 +131,31 @@ static td_status emit_functions(ll_job *j) {
 // LLVM has these only as settings of the whole process. The emitters' own order of instructions is as good as a
 // scheduler's on a core that runs them out of order, and ptxas schedules again. A load that is merged with its
 // neighbours must wait until the stores that it overlaps have reached the cache.
-static void set_llvm_options(const ll_backend *backend) {
-  const char *const options[] = {"tensord",
-                                 "-enable-misched=false",
-                                 "-disable-post-ra",
-                                 "-disable-copyprop",
-                                 "-combiner-store-merging=false",
-                                 "-disable-x86-domain-reassignment",
-                                 backend->reduces_strength ? "-disable-lsr=false" : "-disable-lsr"};
+static void set_llvm_options(td_arena *arena, const ll_backend *backend) {
+  static const char *const always[] = {
+      "tensord",           "-enable-misched=false",         "-disable-post-ra",
+      "-disable-copyprop", "-combiner-store-merging=false", "-disable-x86-domain-reassignment"};
+  // These find little to improve in a CPU's kernels. The first would take a third of LLVM's time.
+  static const char *const minor_passes[] = {"lsr",
+                                             "constant-hoisting",
+                                             "partial-libcall-inlining",
+                                             "mergeicmps",
+                                             "ssc",
+                                             "replace-with-vec-lib",
+                                             "cfi-fixup",
+                                             "early-ifcvt",
+                                             "x86-lea-opt",
+                                             "machine-cse",
+                                             "machine-sink",
+                                             "postra-machine-sink",
+                                             "postra-machine-licm",
+                                             "tail-duplicate",
+                                             "early-taildup"};
+  const char *options[TD_COUNT(always) + TD_COUNT(minor_passes)];
+  memcpy((void *)options, (const void *)always, sizeof always);
+  for (size_t i = 0; i < TD_COUNT(minor_passes); i++)
+    options[TD_COUNT(always) + i] =
+        td_arena_printf(arena, "-disable-%s=%d", minor_passes[i], !backend->runs_minor_passes);
   LLVMParseCommandLineOptions(TD_COUNT(options), options, NULL);
 }
 
@@ -209,7 +226,7 @@ static void compile_files(ll_job *j) {
 static td_status generate(void *context) {
   ll_job *j = context;
   TD_TRY(emit_functions(j));
-  set_llvm_options(j->backend);
+  set_llvm_options(j->request->arena, j->backend);
   if (is_dumped(j->request->options)) TD_TRY(dump(j, j->files));
   compile_files(j);
   Td__Plan *plan = j->request->plan;

@@ -23,7 +23,7 @@ typedef struct ll_backend {
   td_status (*link)(ll_function *f);  // May be NULL.
   const char *passes;
   void (*mend)(LLVMModuleRef module);  // After the passes. May be NULL.
-  bool reduces_strength;               // Of the index arithmetic in loops, which takes LLVM a third of its time.
+  bool runs_minor_passes;              // Of the code generator, such as the reduction of strength in loops.
   LLVMCodeGenFileType file_type;       // Assembly ends in a NUL.
   int most_files;                      // They are compiled at the same time. 0 means 1.
 } ll_backend;
