@@ -121,6 +121,21 @@ static void multiply_keeping_subnormals(const cpu_tile *t, cpu_multiplication m)
   ll_end_if(f, &rare);
 }
 
+static bool has_bias_row(const cpu_product *p) {
+  return cpu_is_biased(&p->registers) && !p->registers.has_spare_row;
+}
+
+// The tile's first rows do this for all of them.
+static void sum_bias(const cpu_tile *t, cpu_multiplication m) {
+  cpu_registers *bias = TD_COPY(t->f->arena, cpu_registers, &t->p->registers, 1);
+  bias->rows = 1;
+  bias->sums_bias = true;
+  ll_region first = ll_begin_if(t->f, LLVMBuildICmp(t->f->builder, LLVMIntEQ, t->row, t->first_row, ""), NULL, 0);
+  m.sums = tile_scratch_at(t, t->p->bias_offset, t->column);
+  cpu_call_multiply(t->f, bias, m);
+  ll_end_if(t->f, &first);
+}
+
 static void multiply_panel(const cpu_tile *t, const ll_scope *s) {
   ll_function *f = t->f;
   const cpu_product *p = t->p;
@@ -149,6 +164,7 @@ static void multiply_panel(const cpu_tile *t, const ll_scope *s) {
       .block = t->block,
       .wanted = t->wanted,
   };
+  if (has_bias_row(p)) sum_bias(t, m);
   if (cpu_may_flush(&p->registers)) {
     multiply_keeping_subnormals(t, m);
   } else {
@@ -166,6 +182,10 @@ static void finish_rows(const cpu_tile *t, const ll_scope *outer) {
   int lanes = p->registers.lanes;
   ll_scope vector = tile_column_scope(t, &s, vectors.counter, lanes, lanes);
   ll_value total = ll_load(f, p->registers.type, lanes, sums_address(t, rows.counter, vectors.counter), NULL);
+  if (has_bias_row(p)) {
+    ll_value bias = ll_load(f, p->registers.type, lanes, tile_scratch_at(t, p->bias_offset, vectors.counter), NULL);
+    total = ll_binary(f, TD_OP_SUBTRACT, p->registers.type, total, bias);
+  }
   ll_bind_accumulators(&vector, KIR_REDUCED, &total);
   ll_emit_stores(&vector);
   ll_end_loop(f, &vectors, lanes, tile_column_count(t));

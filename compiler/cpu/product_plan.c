@@ -50,9 +50,10 @@ int64_t cpu_step_stride(const cpu_product *p, const kir_node *index) {
 static double choose_registers(const td_target *target, cpu_product *p, bool is_inline) {
   int64_t rows = p->rows.tile_points, vectors = kir_ceil_div(p->columns, p->registers.lanes);
   double best = INFINITY;
+  p->registers.has_spare_row = is_inline && cpu_is_biased(&p->registers);
   for (int width = target->vector_registers / 8; width >= 1; width--) {
-    int spare = cpu_spare_rows(&p->registers);
-    int most = TD_MIN((target->vector_registers - width - 1 - spare) / width - spare,
+    int spare = p->registers.has_spare_row;
+    int most = TD_MIN((target->vector_registers - width - 1 - cpu_is_biased(&p->registers)) / width - spare,
                       is_inline ? MAX_INLINE_ROWS : MAX_REGISTER_ROWS);
     for (int height = most; height >= (is_inline ? rows : 1); height--) {
       // Two multiplications and two loads start each cycle, and a sum waits four for the one before.
@@ -139,7 +140,7 @@ static double choose_panels(const td_target *target, const kir_stage *stage, cpu
   bool may_flush = cpu_may_flush(&p->registers);
   bool is_inline = !may_flush && straight <= transposed &&
                    p->rows.tile_points <=
-                       TD_MIN(MAX_INLINE_ROWS, target->vector_registers / 2 - 2 - 2 * cpu_spare_rows(&p->registers));
+                       TD_MIN(MAX_INLINE_ROWS, target->vector_registers / 2 - 2 - 2 * cpu_is_biased(&p->registers));
   double each_step = choose_registers(target, p, is_inline);
   ll_cut_tiles(stage, &p->steps, is_inline ? INLINE_BLOCK_STEPS : BLOCK_STEPS, lanes);
   p->b_packing = is_inline ? CPU_INLINE : transposed < straight ? CPU_TRANSPOSED : CPU_PACKED;
@@ -253,7 +254,8 @@ static void lay_out_scratch(cpu_product *p) {
       TD_ROUND_UP(p->a_offset + (p->a_packing == CPU_IN_PLACE ? 0 : packed_row * cpu_across_lanes(p)), 64);
   p->least_offset = p->row_table_offset + p->tile_rows * (int64_t)sizeof(void *);
   p->wanted_offset = p->least_offset + (int64_t)sizeof(uint32_t[2]);
-  p->sums_offset = TD_ROUND_UP(p->wanted_offset + p->packed_steps * (int64_t)sizeof(void *), 64);
+  p->bias_offset = TD_ROUND_UP(p->wanted_offset + p->packed_steps * (int64_t)sizeof(void *), 64);
+  p->sums_offset = p->bias_offset + (cpu_is_biased(r) ? p->tile_columns * size : 0);
   p->scratch_bytes = p->sums_offset + (p->steps.tile_count > 1 ? p->tile_rows : r->rows) * p->tile_columns * size;
 }
 

@@ -30,7 +30,8 @@ typedef struct cpu_product {
   int64_t packed_steps;             // The room for a block of steps.
   const kir_node *streamed;         // A load in B that is too large for the cache, or NULL.
   // Bytes into scratch. Packed B comes first.
-  int64_t transposing_offset, a_offset, row_table_offset, least_offset, wanted_offset, sums_offset, scratch_bytes;
+  int64_t transposing_offset, a_offset, row_table_offset, least_offset, wanted_offset, bias_offset, sums_offset,
+      scratch_bytes;
 } cpu_product;
 
 static inline int64_t cpu_panel_width(const cpu_product *p) {

@@ -35,10 +35,10 @@ static ll_value add_pair_products(ll_function *f, const cpu_registers *r, ll_val
 
 void cpu_multiply_row(ll_function *f, const cpu_registers *r, int row, ll_value a, const ll_value *b,
                       ll_value *totals) {
-  if (row == 0 && cpu_spare_rows(r)) cpu_multiply_row(f, r, r->rows, LLVMConstNull(LLVMTypeOf(a)), b, totals);
+  if (row == 0 && r->has_spare_row) cpu_multiply_row(f, r, r->rows, LLVMConstNull(LLVMTypeOf(a)), b, totals);
   totals += row * r->vectors;
   a = ll_splat(f, a, r->lanes);
-  if (cpu_spare_rows(r)) a = LLVMBuildXor(f->builder, a, ll_integer_like(f, a, 0x80808080), "");
+  if (cpu_is_biased(r)) a = LLVMBuildXor(f->builder, a, ll_integer_like(f, a, 0x80808080), "");
   for (int v = 0; v < r->vectors; v++) {
     if (r->steps_per_word == 4) {
       const char *name = r->lanes == 16 ? "llvm.x86.avx512.vpdpbusd.512" : "llvm.x86.avx512.vpdpbusd.256";
@@ -56,7 +56,7 @@ void cpu_multiply_row(ll_function *f, const cpu_registers *r, int row, ll_value 
 void cpu_store_totals(ll_function *f, const cpu_registers *r, ll_value *totals, ll_value sums, ll_value stride,
                       ll_value block) {
   size_t count = (size_t)r->rows * (size_t)r->vectors;
-  for (size_t i = 0; i < count && cpu_spare_rows(r); i++)
+  for (size_t i = 0; i < count && r->has_spare_row; i++)
     totals[i] = ll_binary(f, TD_OP_SUBTRACT, r->type, totals[i], totals[count + i % (size_t)r->vectors]);
   ll_value *places = TD_NEW(f->arena, ll_value, count);
   for (size_t i = 0; i < count; i++) {
@@ -92,7 +92,8 @@ static void emit_multiply(ll_function *f, const void *detail, const ll_value *p)
   for (int v = 0; v < r->vectors; v++)
     b[v] = ll_load(f, factor, r->lanes, ll_address(f, factor, carried[count], ll_index(f, v * r->lanes)), NULL);
   for (int i = 0; i < r->rows; i++) {
-    ll_value a = ll_load(f, factor, 1, ll_address(f, factor, rows[i], offset), NULL);
+    ll_value a = r->sums_bias ? LLVMConstNull(ll_type(f, factor, 1))
+                              : ll_load(f, factor, 1, ll_address(f, factor, rows[i], offset), NULL);
     cpu_multiply_row(f, r, i, a, b, carried);
   }
   carried[count] = ll_address(f, factor, carried[count], m.b_stride);
@@ -102,7 +103,10 @@ static void emit_multiply(ll_function *f, const void *detail, const ll_value *p)
 
 void cpu_call_multiply(ll_function *f, const cpu_registers *r, cpu_multiplication m) {
   const char *name = td_arena_printf(f->arena, "multiply_%s_by%d%s_%dx%dx%d", td_type_name(r->type), r->steps_per_word,
-                                     r->unpacks ? "_unpacked" : "", r->rows, r->vectors, r->lanes);
+                                     r->unpacks     ? "_unpacked"
+                                     : r->sums_bias ? "_bias"
+                                                    : "",
+                                     r->rows, r->vectors, r->lanes);
   ll_call_routine(f, (ll_routine){name, "pipipipiip", r, emit_multiply},
                   (ll_value[]){m.rows, m.a_offset, m.offsets, m.step_count, m.b, m.b_stride, m.sums, m.sums_stride,
                                m.block, m.wanted});

@@ -9,7 +9,9 @@ typedef struct cpu_registers {
   // If more than 1, each factor is a u32 that holds so many: two bf16 for sums in f32; two s16 or four s8 for integers.
   int steps_per_word;
   int lanes, rows, vectors;
-  bool unpacks;  // Takes pairs of bf16 apart, and does not use their instruction.
+  bool unpacks;        // Takes pairs of bf16 apart, and does not use their instruction.
+  bool has_spare_row;  // One more row sums the bias, which is then taken off the others.
+  bool sums_bias;      // Does only that, and reads no A.
 } cpu_registers;
 
 static inline td_type cpu_factor_type(const cpu_registers *r) {
@@ -21,13 +23,13 @@ static inline bool cpu_may_flush(const cpu_registers *r) {
   return r->steps_per_word == 2 && r->type == TD_F32;
 }
 
-// The instruction for bytes takes one factor as unsigned. So A gets 128 added, and one more row sums what that adds.
-static inline int cpu_spare_rows(const cpu_registers *r) {
+// The instruction for bytes takes one factor as unsigned. So A gets 128 added, which gives each column a bias.
+static inline bool cpu_is_biased(const cpu_registers *r) {
   return r->steps_per_word == 4;
 }
 
 static inline size_t cpu_total_count(const cpu_registers *r) {
-  return (size_t)(r->rows + cpu_spare_rows(r)) * (size_t)r->vectors;
+  return (size_t)(r->rows + r->has_spare_row) * (size_t)r->vectors;
 }
 
 ll_value *cpu_zero_totals(ll_function *f, const cpu_registers *r);

@@ -334,7 +334,7 @@ START_TEST(a_long_fold_goes_on_where_its_last_pass_ended) {
   static const char mix[] = REDUCER("mix", "s32",
                                     "s32[] divide(y, x)\n m = s32[] multiply(x, y)\n"
                                     "d = s32[] subtract(m, r)\n e = s32[] xor(d, x)\n f = s32[] add(e, y)");
-  static const char *const bodies[] = {FOLD("30011", "", "0"), FOLD("5,3,9001", "5", "1,2"),
+  static const char *const bodies[] = {FOLD("90011", "", "0"), FOLD("5,3,9001", "5", "1,2"),
                                        FOLD("3001,37", "37", "0")};
   ck_assert_uint_gt(agree_in_passes(mix, bodies[_i], STYLE_BITS, 1 + _i), 1);
 }
