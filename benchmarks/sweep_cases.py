@@ -445,6 +445,12 @@ add(
     **{name: on_positive(getattr(jnp, name), 2) for name in ("power", "arctan2", "hypot", "logaddexp", "remainder")},
 )
 add(
+    "complex",
+    ("c64",),
+    **{name: on(getattr(jnp, name), 1) for name in ("abs", "angle", "exp", "log", "sqrt", "tanh")},
+    **{name: on(getattr(jnp, name), 1, 2) for name in ("multiply", "divide")},
+)
+add(
     "special",
     REAL,
     **{

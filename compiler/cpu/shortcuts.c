@@ -14,10 +14,6 @@ typedef struct shortcut {
   bool value;
 } shortcut;
 
-static bool varies(const ll_scope *s, const kir_node *node) {
-  return node->loops & KIR_BIT(s->vector_loop);
-}
-
 static bool pays_for_its_code(const ll_scope *s, double saved_for_each_point) {
   const td_target *target = s->f->target;
   return kir_trip_count(s->stage, UINT64_MAX) * saved_for_each_point >
@@ -37,7 +33,7 @@ static shortcut find_interior(ll_scope *s) {
   shortcut found = {.value = true};
   for (size_t i = 0; i < s->stage->live.count; i++) {
     kir_node *node = s->stage->live.items[i];
-    if (node->kind == KIR_IN_RANGE && varies(s, node) && kir_is_linear(node->operands[0], s->vector_loop))
+    if (node->kind == KIR_IN_RANGE && ll_varies(s, node) && kir_is_linear(node->operands[0], s->vector_loop))
       TD_PUSH(s->f->arena, &found.conditions, node);
   }
   double saved = (double)found.conditions.count * INSTRUCTIONS_OF_A_GUARD * td_instruction_cost(s->f->target);
@@ -53,7 +49,7 @@ static shortcut find_interior(ll_scope *s) {
 static size_t far_bytes(const ll_scope *s, const kir_node *node, bool *seen) {
   if (seen[node->id]) return 0;
   seen[node->id] = true;
-  bool is_far = node->kind == KIR_LOAD && varies(s, node) && node->buffer->bytes > s->f->target->core_cache_bytes;
+  bool is_far = node->kind == KIR_LOAD && ll_varies(s, node) && node->buffer->bytes > s->f->target->core_cache_bytes;
   size_t bytes = is_far ? td_type_size(node->type) : 0;
   for (size_t i = 0; i < node->count; i++) bytes += far_bytes(s, node->operands[i], seen);
   return bytes;
@@ -69,7 +65,7 @@ static shortcut find_masked_out(ll_scope *s) {
     bytes[i] = far_bytes(s, select->operands[i], TD_NEW(f->arena, bool, s->stage->node_count));
   double saved =
       (double)(bytes[1] + bytes[2]) / 2 * td_traffic_cost(f->target, (double)f->target->shared_cache_bytes / 2);
-  if (!varies(s, select->operands[0]) || bytes[0] || (bytes[1] && bytes[2]) || !pays_for_its_code(s, saved))
+  if (!ll_varies(s, select->operands[0]) || bytes[0] || (bytes[1] && bytes[2]) || !pays_for_its_code(s, saved))
     return (shortcut){0};
   shortcut found = {.conditions = {select->operands, 1}, .value = bytes[2] != 0};
   ll_value condition = ll_emit(s, select->operands[0]);

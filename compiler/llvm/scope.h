@@ -26,6 +26,10 @@ typedef struct ll_scope {
   ll_value *values;  // By node id: what is emitted already.
 } ll_scope;
 
+static inline bool ll_varies(const ll_scope *s, const kir_node *node) {
+  return s->lanes > 1 && (node->loops & (KIR_BIT(s->vector_loop) | s->folded_loops));
+}
+
 // ---- values.c ----
 
 ll_scope ll_stage_scope(ll_function *f, const kir_stage *stage);
@@ -39,14 +43,20 @@ void ll_bind_flat(ll_scope *s, const size_t *loops, size_t count, ll_value posit
 void ll_bind_accumulators(ll_scope *s, kir_kind kind, const ll_value *values);
 
 ll_value ll_emit(ll_scope *s, const kir_node *node);
+// The same, but an index is widened to s64.
+ll_value ll_emit_value(ll_scope *s, const kir_node *node);
 // With all the scope's lanes, even if it does not vary.
 ll_value ll_emit_lanes(ll_scope *s, const kir_node *node);
 // Of an index that moves evenly with the vector loop.
 ll_value ll_emit_first_lane(ll_scope *s, const kir_node *index);
 // Emits all that needs no further loop.
 void ll_hoist(ll_scope *s);
-void ll_emit_stores(ll_scope *s);
 ll_value ll_buffer(const ll_scope *s, const kir_buffer *buffer);
+
+// ---- memory.c ----
+
+ll_value ll_emit_load(ll_scope *s, const kir_node *load);
+void ll_emit_stores(ll_scope *s);
 // The address of an element, or of the byte that holds it.
 ll_value ll_element_address(const ll_scope *s, const kir_buffer *buffer, td_type type, ll_value index);
 // For a guarded load: `length` elements from the index `first` on, with zeros outside the buffer and in any further

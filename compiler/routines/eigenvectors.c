@@ -14,9 +14,9 @@ static void drop_vectors(td_arena *arena, td_instruction *call) {
   vectors->dimensions = TD_COPY(arena, int64_t, vectors->dimensions, vectors->n_dimensions);
   // The vectors took two matrices of workspace.
   int64_t entries = vectors->dimensions[ROWS] * vectors->dimensions[COLUMNS];
-  if (options->lanes)
+  if (options->coroutines)
     options->matrix_work_bytes -= (uint64_t)(2 * entries) * td_type_size((td_type)vectors->element_type) / 64 * 64;
-  int64_t workspace_bytes = (int64_t)(options->lanes * options->matrix_work_bytes);
+  int64_t workspace_bytes = (int64_t)(options->coroutines * options->matrix_work_bytes);
   vectors->dimensions[COLUMNS] = 0;
   const td_shape *elements[] = {td_array_shape(arena, (td_type)vectors->element_type, COLUMNS + 1, vectors->dimensions),
                                 &call->shape->elements[1], td_array_shape(arena, TD_U8, 1, &workspace_bytes)};

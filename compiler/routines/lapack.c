@@ -14,7 +14,7 @@ enum {
   // LAPACK works on blocks of this many columns, and keeps some fixed tables in its workspace.
   BLOCK = 64,
   FIXED_ENTRIES = 8192,
-  // Up to these a matrix is one tile. A longer one runs in a lane, where it can pause and share its work.
+  // Up to these a matrix is one tile. A longer one runs in a coroutine, where it can pause and share its work.
   LONGEST_LONE_TILE_NS = 15000,
   LONGEST_TILE_NS = 1000000,
   MOST_ROTATED_ROWS = 24,
@@ -85,8 +85,9 @@ static void set_options(Td__LibraryRoutine *options, const td_instruction *op) {
   options->lifts_pivots = td_custom_call_has(given, TD_LIFTS_PIVOTS);
 }
 
-// Gives the bytes of the whole workspace. Matrices take turns in one lane unless there are enough for most threads.
-static int64_t plan_lanes(td_routine_draft *d, needs each, td_type type, int64_t batch, const td_target *target) {
+// Gives the bytes of the whole workspace. Matrices take turns in one coroutine unless there are enough for most
+// threads.
+static int64_t plan_coroutines(td_routine_draft *d, needs each, td_type type, int64_t batch, const td_target *target) {
   enum { SLACK_BYTES = 2048 };
   const double ns_for_term = 0.0025, ns_for_call = 150;  // For each byte of an entry.
   Td__LibraryRoutine *options = d->options;
@@ -96,8 +97,8 @@ static int64_t plan_lanes(td_routine_draft *d, needs each, td_type type, int64_t
   options->matrix_work_bytes = (uint64_t)work_bytes;
   bool is_tile = work_bytes <= TD_MAX_KERNEL_SCRATCH_BYTES &&
                  options->matrix_ns <= (batch == 1 ? LONGEST_LONE_TILE_NS : LONGEST_TILE_NS);
-  options->lanes = is_tile ? 0 : 2 * batch > target->cores ? (uint32_t)TD_MIN(batch, target->cores) : 1;
-  return options->lanes * work_bytes;
+  options->coroutines = is_tile ? 0 : 2 * batch > target->cores ? (uint32_t)TD_MIN(batch, target->cores) : 1;
+  return options->coroutines * work_bytes;
 }
 
 // One matrix takes rotations as long as a group does, so they beat LAPACK up to a size that grows with the batch.
@@ -165,7 +166,8 @@ static hlo_value route(td_rewriter *r, td_instruction *op, const td_target *targ
   d.options->symmetrizes = halved != NULL;
   d.options->by_rotations = suits_rotations(op, kind);
   if (d.options->by_rotations) d.options->matrix_ns = s.m * s.n * (50 + 8 * fmin(s.m, s.n));
-  int64_t workspace_bytes = d.options->by_rotations ? 0 : plan_lanes(&d, each, operands[0]->shape->type, batch, target);
+  int64_t workspace_bytes =
+      d.options->by_rotations ? 0 : plan_coroutines(&d, each, operands[0]->shape->type, batch, target);
   hlo_value call = td_end_cpu_routine(r, &d, target, count, flat, workspace_bytes);
   for (size_t i = 0; i < count; i++)
     results[i] =

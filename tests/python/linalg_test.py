@@ -1,4 +1,4 @@
-"""Linear algebra from LAPACK: small matrices as tiles, batches of larger ones in lanes, and one on all threads."""
+"""Linear algebra from LAPACK: small matrices as tiles, batches of larger ones in coroutines, and one on all threads."""
 
 import jax
 import jax.numpy as jnp

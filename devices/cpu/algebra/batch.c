@@ -30,7 +30,7 @@ static td_solver *const solvers[] = {
 typedef struct batch {
   td_solver *solve;
   td_problem model;  // Without addresses.
-  size_t operand_count, result_count, lane_count, work_bytes;
+  size_t operand_count, result_count, coroutine_count, work_bytes;
   int64_t count, group;  // Of matrices: all, and how many make one problem.
   double matrix_ns;
 } batch;
@@ -43,7 +43,7 @@ static td_matrix describe(const Td__LibraryArray *array) {
 
 static td_status prepare(td_arena *arena, const Td__LibraryRoutine *call, const void **prepared) {
   if (call->n_operands > TD_MOST_ARRAYS || call->n_results > TD_MOST_ARRAYS ||
-      (!call->lanes && call->matrix_work_bytes > TD_MAX_KERNEL_SCRATCH_BYTES))
+      (!call->coroutines && call->matrix_work_bytes > TD_MAX_KERNEL_SCRATCH_BYTES))
     return td_error(TD_INTERNAL, "a routine has too many arrays, or asks for too much scratch");
   batch *made = TD_NEW(arena, batch, 1);
   *made = (batch){solvers[call->kind],
@@ -56,7 +56,7 @@ static td_status prepare(td_arena *arena, const Td__LibraryRoutine *call, const 
                    call->symmetrizes},
                   call->n_operands,
                   call->n_results,
-                  call->lanes,
+                  call->coroutines,
                   call->matrix_work_bytes,
                   call->operands[0]->dimensions[0],
                   call->by_rotations ? TD_ROTATED_GROUP : 1,
@@ -67,7 +67,7 @@ static td_status prepare(td_arena *arena, const Td__LibraryRoutine *call, const 
   if (!call->by_rotations) return td_load_lapack();
   made->solve = call->kind == TD__LIBRARY_ROUTINE__KIND__SVD ? TD_OF_BEST_LEVEL(td_rotate_to_svd)
                                                              : TD_OF_BEST_LEVEL(td_rotate_to_eigh);
-  bool fits = !call->lanes && TD_MAX(made->model.in[0].rows, made->model.in[0].columns) <= TD_MOST_ROTATED_ROWS;
+  bool fits = !call->coroutines && TD_MAX(made->model.in[0].rows, made->model.in[0].columns) <= TD_MOST_ROTATED_ROWS;
   return fits ? NULL : td_error(TD_INTERNAL, "a routine's matrices are too large for rotations");
 }
 
@@ -84,18 +84,18 @@ static void solve_one(const batch *b, void *const *slices, int64_t number, char 
   b->solve(&problem);
 }
 
-typedef struct lane {
-  _Alignas(64) td_lane base;
+typedef struct coroutine {
+  _Alignas(64) td_coroutine base;
   struct progress *whole;
   char *work;
   bool is_done;
-} lane;
+} coroutine;
 
 typedef struct progress {
   const batch *batch;
   void *const *slices;
   _Atomic int64_t next;
-  lane *lanes;
+  coroutine *coroutines;
 } progress;
 
 static void solve_short_ones(const void *context, int64_t first_tile, int64_t end_tile, void *scratch) {
@@ -104,33 +104,34 @@ static void solve_short_ones(const void *context, int64_t first_tile, int64_t en
     solve_one(whole->batch, whole->slices, number * whole->batch->group, scratch);
 }
 
-static void solve_in_lane(void *context) {
-  const lane *own = context;
+static void solve_in_coroutine(void *context) {
+  const coroutine *own = context;
   progress *whole = own->whole;
   for (int64_t number = 0; (number = whole->next++) < whole->batch->count;)
     solve_one(whole->batch, whole->slices, number, own->work);
 }
 
-static void resume_lanes(const void *context, int64_t first_tile, int64_t end_tile, void *scratch) {
+static void resume_coroutines(const void *context, int64_t first_tile, int64_t end_tile, void *scratch) {
   (void)scratch;
-  lane *lanes = ((const progress *)context)->lanes;
-  for (int64_t i = first_tile; i < end_tile; i++) lanes[i].is_done = td_resume_lane(&lanes[i].base);
+  coroutine *coroutines = ((const progress *)context)->coroutines;
+  for (int64_t i = first_tile; i < end_tile; i++) coroutines[i].is_done = td_resume_coroutine(&coroutines[i].base);
 }
 
-static td_status start_lanes(const batch *b, td_routine_run *run) {
+static td_status start_coroutines(const batch *b, td_routine_run *run) {
   progress *whole = malloc(sizeof *whole);
-  lane *lanes = aligned_alloc(_Alignof(lane), b->lane_count * sizeof(lane));
-  if (!whole || !lanes) {
+  coroutine *coroutines = aligned_alloc(_Alignof(coroutine), b->coroutine_count * sizeof(coroutine));
+  if (!whole || !coroutines) {
     free(whole);
-    free(lanes);
+    free(coroutines);
     return td_out_of_memory();
   }
-  *whole = (progress){b, run->slices, 0, lanes};
+  *whole = (progress){b, run->slices, 0, coroutines};
   run->own = whole;
   char *work = run->slices[b->operand_count + b->result_count];
-  for (size_t i = 0; i < b->lane_count; i++)
-    lanes[i] = (lane){{.run = b->lane_count == 1 ? run : NULL}, whole, work + i * b->work_bytes};
-  for (size_t i = 0; i < b->lane_count; i++) TD_TRY(td_fiber_create(solve_in_lane, &lanes[i], &lanes[i].base.fiber));
+  for (size_t i = 0; i < b->coroutine_count; i++)
+    coroutines[i] = (coroutine){{.run = b->coroutine_count == 1 ? run : NULL}, whole, work + i * b->work_bytes};
+  for (size_t i = 0; i < b->coroutine_count; i++)
+    TD_TRY(td_fiber_create(solve_in_coroutine, &coroutines[i], &coroutines[i].base.fiber));
   return NULL;
 }
 
@@ -145,24 +146,24 @@ static double whole_ns(const void *prepared) {
 
 static bool advance(const void *prepared, td_routine_run *run) {
   const batch *b = prepared;
-  if (!b->lane_count)
+  if (!b->coroutine_count)
     return td_run_pass(run, solve_short_ones, &(progress){b, run->slices}, tile_count(b), b->matrix_ns);
-  if (!run->own && (run->failure = start_lanes(b, run))) return false;
+  if (!run->own && (run->failure = start_coroutines(b, run))) return false;
   const progress *whole = run->own;
-  if (b->lane_count == 1) return td_resume_lane(&whole->lanes->base);
-  for (size_t done = 0; done < b->lane_count;) {
-    if (!td_run_pass(run, resume_lanes, whole, (int64_t)b->lane_count, TD_LANE_SLICE_NS)) return false;
-    while (done < b->lane_count && whole->lanes[done].is_done) done++;
+  if (b->coroutine_count == 1) return td_resume_coroutine(&whole->coroutines->base);
+  for (size_t done = 0; done < b->coroutine_count;) {
+    if (!td_run_pass(run, resume_coroutines, whole, (int64_t)b->coroutine_count, TD_COROUTINE_SLICE_NS)) return false;
+    while (done < b->coroutine_count && whole->coroutines[done].is_done) done++;
   }
   return true;
 }
 
 static void release(void *own) {
   progress *whole = own;
-  for (size_t i = 0; i < whole->batch->lane_count; i++) {
-    if (whole->lanes[i].base.fiber) td_fiber_destroy(whole->lanes[i].base.fiber);
+  for (size_t i = 0; i < whole->batch->coroutine_count; i++) {
+    if (whole->coroutines[i].base.fiber) td_fiber_destroy(whole->coroutines[i].base.fiber);
   }
-  free(whole->lanes);
+  free(whole->coroutines);
   free(whole);
 }
 

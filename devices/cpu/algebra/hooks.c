@@ -1,6 +1,6 @@
 // LAPACK spends its time in the BLAS and a few helpers, which it calls by name. The program exports these functions of
-// the same names (see meson.build), so the dynamic linker sends the calls here. In a lane they pause, and cut long work
-// into tiles. A few replace a slow loop.
+// the same names (see meson.build), so the dynamic linker sends the calls here. In a coroutine they pause, and cut long
+// work into tiles. A few replace a slow loop.
 #include "devices/cpu/algebra/hooks.h"
 
 #include <ctype.h>
@@ -21,7 +21,7 @@ static bool is(const char *option, char letter) {
 }
 
 static bool must_cut(double ns, double longest_ns) {
-  if (ns > longest_ns) return td_is_in_lane();
+  if (ns > longest_ns) return td_is_in_coroutine();
   td_pause_point((int64_t)ns);
   return false;
 }

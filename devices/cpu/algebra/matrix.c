@@ -18,7 +18,7 @@ static copy copy_by_rows(td_matrix to, td_matrix from, td_matrix_part part, bool
 }
 
 static void run_over(td_matrix a, int64_t least_rows, void (*work)(const void *, td_rectangle), const void *context) {
-  if (!td_is_in_lane()) {
+  if (!td_is_in_coroutine()) {
     work(context, (td_rectangle){0, 0, a.rows, a.columns});
     return;
   }

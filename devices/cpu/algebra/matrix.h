@@ -1,8 +1,8 @@
 // Views of matrices of any of LAPACK's types, and the work on them that is not arithmetic.
 #pragma once
 
+#include "devices/cpu/algebra/coroutine.h"
 #include "devices/cpu/algebra/kernels.h"
-#include "devices/cpu/algebra/lane.h"
 
 // A line is a row if the matrix lies by rows, and otherwise a column. Its entries follow each other in memory.
 typedef struct td_matrix {

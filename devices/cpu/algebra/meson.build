@@ -1,4 +1,4 @@
-device_sources += files('batch.c', 'fiber.c', 'hooks.c', 'lane.c', 'matrix.c', 'openblas.c', 'problem.c', 'product.c',
+device_sources += files('batch.c', 'coroutine.c', 'fiber.c', 'hooks.c', 'matrix.c', 'openblas.c', 'problem.c', 'product.c',
   'reflectors.c', 'spectral.c', 'triangular.c', 'tridiagonal.c')
 
 foreach bytes, flags : vector_widths

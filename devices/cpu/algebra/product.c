@@ -108,7 +108,8 @@ static td_grid cut(const td_product *p, int64_t *depth) {
 void td_multiply(const td_product *product) {
   td_product pass = *product;
   if (!pass.c.rows || !pass.c.columns) return;
-  if (!td_is_in_lane() || td_product_ns(pass.c.type, pass.c.rows, pass.c.columns, pass.a.columns) < SHORTEST_TILE_NS) {
+  if (!td_is_in_coroutine() ||
+      td_product_ns(pass.c.type, pass.c.rows, pass.c.columns, pass.a.columns) < SHORTEST_TILE_NS) {
     multiply_tile(product, (td_rectangle){0, 0, pass.c.rows, pass.c.columns});
     return;
   }

@@ -48,7 +48,7 @@ static void solve(system s) {
   int64_t n = s.a.rows, columns = s.b.columns;
   if (!columns) return;
   double ns = td_product_ns(s.a.type, n, columns, n / 2 + 2 * SIDE);
-  int64_t width = td_is_in_lane() ? td_strip_width(columns, ns) : 0;
+  int64_t width = td_is_in_coroutine() ? td_strip_width(columns, ns) : 0;
   if (width && n <= TD_MAX(MOST_ROWS_FOR_STRIPS, 2 * width)) {
     td_run_grid((td_grid){1, columns, 1, width, ns * (double)width / (double)columns}, solve_strip, &s);
     return;
