@@ -89,7 +89,7 @@ static td_status name_own_folder(const td_options *options, td_path *path) {
   td_key hash;
   TD_TRY(TD_KEY_OF(&hash, {base.text, strlen(base.text)}, {text, strlen(text)}));
   char hint[64], name[128];
-  snprintf(hint, sizeof hint, "%s", text);
+  snprintf(hint, sizeof hint, "%.*s", (int)sizeof hint - 1, text);
   for (char *at = hint; *at; at++) *at = isalnum((unsigned char)*at) ? *at : '_';
   snprintf(name, sizeof name, ADDRESSES_FOLDER "/%s-%.16s", hint, td_hash_text_of(&hash).text);
   *path = td_path_in(options->state_dir, name);
