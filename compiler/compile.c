@@ -111,6 +111,8 @@ static td_status compile_plan(td_module *module, const td_compile_options *optio
   executable->code_case = TD__EXECUTABLE__CODE_PLAN;
   executable->plan = request.plan = td_encode_plan(&draft, &request.kernels);
   executable->signature->temp_bytes = (uint64_t)draft.temp_bytes;
+  for (size_t i = 0; i < request.plan->n_routines; i++)
+    executable->signature->table_bytes += request.plan->routines[i]->table_bytes;
   list_largest_temporaries(&draft, executable->signature);
   TD_TRY(generate_code(&request));
   add_kernel_state(module->arena, executable);

@@ -101,6 +101,7 @@ hlo_value td_route_cpu_fft(td_rewriter *r, td_instruction *instruction, const td
   td_fft_plan plan = td_plan_fft(r->arena, &problem);
   x = td_emit_reshape(r, x, dims);
   td_routine_draft d = begin_transform(r, x, problem.is_inverse, length);
+  d.routine->message->table_bytes = (uint64_t)td_fft_table_bytes(&plan);
   const td_shape *shape = td_array_shape(r->arena, instruction->shape->type, result_dims.count, result_dims.items);
   hlo_value call = td_end_cpu_routine(r, &d, target, 1, &shape, td_fft_workspace_bytes(&plan));
   return td_emit_reshape(r, td_emit_element(r, call, 0), td_dims_of(instruction));

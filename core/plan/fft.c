@@ -367,3 +367,29 @@ td_fft_plan td_plan_fft(td_arena *arena, const td_fft_problem *problem) {
   }
   return best;
 }
+
+// ---- Tables, as devices/cpu/fft/tables.c makes them ----
+
+// A coarse table and a fine one, in double precision.
+static int64_t roots_bytes(int64_t count) {
+  return (int64_t)(2.5 * sqrt((double)count) * 2 * sizeof(double));
+}
+
+static int64_t table_bytes(const td_fft_problem *problem, td_fft_sweeps sweeps) {
+  enum { SMALL_TABLES_BYTES = 4096, PLACES_BYTES = 2 * sizeof(uint16_t), NARROWEST_POINT_BYTES = 32 };
+  int64_t bytes = SMALL_TABLES_BYTES * (int64_t)sweeps.count, point_bytes = 2 * td_fft_real_bytes(problem);
+  for (const td_fft_sweep *sweep = sweeps.items; sweep < TD_END(sweeps); sweep++) {
+    if (sweep->action == TD_FFT_CHIRP) bytes += roots_bytes(2 * sweep->length);
+    if (sweep->action == TD_FFT_UNTANGLE) bytes += roots_bytes(sweep->length);
+    if (!td_fft_is_by_groups(sweep)) continue;
+    bytes += (sweep->length + sweep->padded) * (point_bytes + PLACES_BYTES);
+    bytes += sweep->padded * (point_bytes + NARROWEST_POINT_BYTES);
+    if (sweep->twiddle)
+      bytes += roots_bytes(sweep->length * sweep->lines[sweep->twiddled]) + sweep->length * 2 * TD_FFT_GROUP_BYTES;
+  }
+  return bytes;
+}
+
+int64_t td_fft_table_bytes(const td_fft_plan *plan) {
+  return table_bytes(&plan->problem, plan->setup) + table_bytes(&plan->problem, plan->sweeps);
+}

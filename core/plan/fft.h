@@ -93,6 +93,8 @@ td_fft_plan td_plan_fft(td_arena *arena, const td_fft_problem *problem);
 // The bytes that an array has in the workspace or in scratch memory, which are a multiple of 64.
 int64_t td_fft_array_bytes(const td_fft_plan *plan, td_fft_array array);
 int64_t td_fft_workspace_bytes(const td_fft_plan *plan);
+// About what the device's tables for the plan take.
+int64_t td_fft_table_bytes(const td_fft_plan *plan);
 
 // The factors by which a block is transformed, from the first pass on. Returns their count.
 size_t td_fft_radices(int64_t length, int *radices);

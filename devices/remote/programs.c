@@ -74,7 +74,7 @@ static td_status describe(void *context) {
   td_bytes packed = job->program->load->executable;
   TD_TRY(td_program_describe(program, (const Td__Executable *)job->executable));
   job->program->executable = (td_bytes){td_arena_copy(&program->arena, packed.data, packed.size, 1), packed.size};
-  program->bytes = program->arena.bytes;
+  program->bytes = program->arena.bytes + TD_MIN(program->signature->table_bytes, (uint64_t)TD_MAX_ARRAY_BYTES);
   return NULL;
 }
 

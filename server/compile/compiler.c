@@ -4,6 +4,7 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "core/base/limits.h"
 #include "core/base/message.h"
 #include "server/compile/cache.h"
 #include "server/compile/disk.h"
@@ -118,11 +119,18 @@ static void on_loaded(td_command *command) {
   if (executable) td_executable_release(executable);
 }
 
+// What the device will make beside the executable. A short program can ask for any amount.
+static size_t table_bytes(td_bytes packed) {
+  enum { SIGNATURE_FIELD = 1, TABLE_BYTES_FIELD = 9 };
+  uint64_t bytes = td_message_peek(packed, SIGNATURE_FIELD, TABLE_BYTES_FIELD);
+  return TD_MIN(bytes, (uint64_t)TD_MAX_ARRAY_BYTES);
+}
+
 // What the wish pays while the job loads. A large executable is there three times: packed, decoded and loaded.
 static size_t load_charge(const job *self, const td_compilation *wish) {
   enum { COPIES = 3 };
   size_t bytes = COPIES * self->load.executable.size + (self->work.program.data ? self->work.program.size : 0);
-  return TD_MAX(bytes, wish->charged_bytes);
+  return TD_MAX(bytes + table_bytes(self->load.executable), wish->charged_bytes);
 }
 
 static void start_load(job *self) {
@@ -144,7 +152,7 @@ static void load(job *self, td_bytes packed, td_source source) {
   td_pool_withdraw(self->compiler->pool, &self->work);
   self->source = source;
   self->load = (td_load){{on_loaded}, packed};
-  self->awaits_memory = packed.size > SMALL_BYTES;
+  self->awaits_memory = packed.size + table_bytes(packed) > SMALL_BYTES;
   (self->awaits_memory ? ask_for_memory : start_load)(self);
 }
 

@@ -197,6 +197,10 @@ START_TEST(tiles_tables_and_workspace_stay_small) {
     for (int64_t pass = 0; pass < TD_MIN(td_fft_pass_count(fft), 30); pass++)
       ck_assert_int_le(td_fft_pass_of(fft, pass).tile_ns, 500000);
     ck_assert_uint_le(arena.bytes, 16 << 20);
+    // An arena's blocks may be half empty.
+    int64_t tables = td_fft_table_bytes(&plan);
+    ck_assert_int_le((int64_t)arena.bytes, 2 * tables + (64 << 10));
+    ck_assert_int_ge(2 * (int64_t)arena.bytes, tables);
     int64_t arrays = p.batch * (plan.sizes[TD_FFT_OPERAND] + plan.sizes[TD_FFT_RESULT]) * td_fft_real_bytes(&p);
     bool is_one_convolution = p.batch == 1 && plan.setup.count;
     ck_assert_int_le(td_fft_workspace_bytes(&plan), arrays * (is_one_convolution ? 6 : 2));

@@ -386,6 +386,36 @@ START_TEST(a_refused_run_names_its_function_and_arrays) {
                "largest results: s32[4,67108864] (1.0 GiB), s32[7] (28 B); largest arguments: s32[4] (16 B)");
 }
 
+// Each has about 2 MiB of tables.
+static td_status compile_transforms(td_session *owner, int first, int count) {
+  td_text text = {0};
+  td_text_printf(&arena, &text, "HloModule transforms\nENTRY main {\n x = c64[99999999] parameter(0)\n");
+  td_text_printf(&arena, &text, " s%d = c64[1] slice(x), slice={[0:1]}\n", first);
+  for (int i = first; i < first + count; i++) {
+    int n = 99999999 - 2 * i;
+    td_text_printf(&arena, &text,
+                   "a%d = c64[%d] slice(x), slice={[0:%d]}\n b%d = c64[%d] fft(a%d), fft_type=FFT, fft_length={%d}\n"
+                   "c%d = c64[1] slice(b%d), slice={[0:1]}\n s%d = c64[1] add(s%d, c%d)\n",
+                   i, n, n, i, n, i, n, i, i, i + 1, i, i);
+  }
+  td_text_printf(&arena, &text, "}\n");
+  td_handle program = 0;
+  TD_TRY(td_compile_program(owner, text.items, text.count, NULL, &program, NULL, NULL));
+  return td_wait(owner, program, NULL);
+}
+
+START_TEST(the_tables_of_transforms_count_before_they_are_made) {
+  start_team_server(FLAGS("--memory-limit", "16M"));
+  td_session *owner = _i ? open_as("alice") : open_session();
+  ASSERT_FAILS(compile_transforms(owner, 0, 30), TD_RESOURCE_EXHAUSTED, "loading the executable needs");
+  td_status refusal = NULL;
+  int held = 0;
+  while (held < 10 && !(refusal = compile_transforms(owner, 3 * held, 3))) held++;
+  ASSERT_FAILS(refusal, TD_RESOURCE_EXHAUSTED, "the executable needs");
+  ck_assert_int_gt(held, 0);
+  td_disconnect(owner);
+}
+
 START_TEST(connections_are_limited_to_the_descriptors) {
   enum { DESCRIPTORS = 256 };
   ck_assert_int_eq(setrlimit(RLIMIT_NOFILE, &(struct rlimit){DESCRIPTORS, DESCRIPTORS}), 0);
@@ -415,6 +445,7 @@ Suite *td_test_suite(void) {
   tcase_add_test(tests, a_handle_that_could_not_be_made_says_why);
   tcase_add_test(tests, a_user_whose_handles_fill_its_memory_can_free_them_at_once);
   tcase_add_test(tests, a_refused_run_names_its_function_and_arrays);
+  tcase_add_loop_test(tests, the_tables_of_transforms_count_before_they_are_made, 0, 2);
   tcase_add_test(tests, connections_are_limited_to_the_descriptors);
 #if !defined(__SANITIZE_ADDRESS__) && !defined(__SANITIZE_THREAD__)
   tests = add_case(suite, "resident");

@@ -2,6 +2,7 @@
 #include <errno.h>
 #include <fcntl.h>
 #include <pthread.h>
+#include <sched.h>
 #include <signal.h>
 #include <stdlib.h>
 #include <sys/resource.h>
@@ -178,6 +179,9 @@ static int try_the_sandbox(const char *path) {
   if (!is_refused(open(path, O_RDONLY)) || !is_refused(unlink(path))) return 2;
   if (!is_refused(socket(AF_UNIX, SOCK_STREAM, 0)) || !is_refused(socket(AF_INET, SOCK_STREAM, 0))) return 3;
   if (!is_refused(kill(getpid(), 0)) || !is_refused(execv(path, (char *[]){"", NULL}))) return 4;
+  cpu_set_t cores;
+  if (sched_getaffinity(0, sizeof cores, &cores) || sched_setaffinity(0, sizeof cores, &cores)) return 6;
+  if (!is_refused(sched_setaffinity(getpid(), sizeof cores, &cores))) return 7;
   return pthread_create(&thread, NULL, do_nothing, NULL) || pthread_join(thread, NULL) ? 5 : 0;
 }
 
