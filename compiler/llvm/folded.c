@@ -115,7 +115,7 @@ void ll_store_folded(ll_scope *s, const kir_store *store, ll_value first, ll_val
   int lanes = span_lanes(s, &places), picks[MOST_SPANNED_VECTORS * MOST_LANES];
   for (int i = 0; i < lanes; i++) picks[i] = s->lanes;
   for (int lane = 0; lane < places.count; lane++) picks[places.offsets[lane] - places.least] = lane;
-  if (!mask) mask = LLVMConstAllOnes(ll_type(f, TD_PRED, s->lanes));
+  mask = mask ? ll_splat(f, mask, s->lanes) : LLVMConstAllOnes(ll_type(f, TD_PRED, s->lanes));
   mask = ll_shuffle(f, mask, LLVMConstNull(LLVMTypeOf(mask)), lanes, picks);
   value = ll_shuffle(f, value, LLVMGetPoison(LLVMTypeOf(value)), lanes, picks);
   td_type type = store->value->type;

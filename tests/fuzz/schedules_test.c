@@ -86,6 +86,12 @@ static const schedule_case cases[] = {
      "p = f32[5004,3] pad(v, z), padding=2_-1x0_0\n b = f32[5004,3] broadcast(s), dimensions={0}\n"
      "r = f32[5004,3] multiply(p, b)",
      "i32 0, i32 0, i32 0, i32 1, i32 1, i32 1", 1},
+    // One window of short rows, which is stored whole or not at all.
+    {"a = f32[9,4] parameter(0)\n i = u2[1] parameter(1)\n p = f32[8] parameter(2)\n u = f32[8,4] broadcast(p), "
+     "dimensions={0}\n"
+     "r = f32[9,4] scatter(a, i, u), update_window_dims={0,1}, inserted_window_dims={}, "
+     "scatter_dims_to_operand_dims={0}, index_vector_dim=0, to_apply=add",
+     "i32 0, i32 0, i32 0, i32 0, i32 1", 1},
     // A reflecting pad, whose inner concatenate is never stored.
     {"a = f32[300,90] parameter(0)\n t = f32[4,90] slice(a), slice={[1:5], [0:90]}\n"
      "u = f32[4,90] reverse(t), dimensions={0}\n c = f32[304,90] concatenate(u, a), dimensions={0}\n"
