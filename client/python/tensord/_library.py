@@ -1,4 +1,4 @@
-"""The plugin's own C functions, as client/pjrt/package.h and tensord.h declare them."""
+"""The package's shared object. It has all of tensord.h, and what client/pjrt/package.h declares."""
 
 import ctypes
 from ctypes import POINTER, c_bool, c_char_p, c_double, c_int, c_int64, c_size_t, c_uint64, c_void_p
@@ -58,24 +58,24 @@ class ServerOptions(ctypes.Structure):
     _fields_ = (("program", c_char_p), ("arguments", POINTER(c_char_p)))
 
 
-_STATUS = object()
+STATUS = object()  # As the result of a function: it returns a td_status, and raises Error instead.
 _SIGNATURES: dict[str, tuple[Any, ...]] = {
     "td_status_code": (c_int, c_void_p),
     "td_status_message": (c_char_p, c_void_p),
     "td_status_free": (None, c_void_p),
     "td_code_name": (c_char_p, c_int),
-    "td_private_server_start": (_STATUS, POINTER(ServerOptions), POINTER(c_void_p)),
+    "td_private_server_start": (STATUS, POINTER(ServerOptions), POINTER(c_void_p)),
     "td_private_server_address": (c_char_p, c_void_p),
-    "td_private_server_stop": (_STATUS, c_void_p),
-    "td_pjrt_publish": (_STATUS, c_char_p, c_int, POINTER(c_uint64), POINTER(c_char_p), c_char_p, *3 * [c_bool]),
-    "td_pjrt_unpublish": (_STATUS, c_char_p),
-    "td_pjrt_lookup": (_STATUS, c_char_p, POINTER(POINTER(Found))),
+    "td_private_server_stop": (STATUS, c_void_p),
+    "td_pjrt_publish": (STATUS, c_char_p, c_int, POINTER(c_uint64), POINTER(c_char_p), c_char_p, *3 * [c_bool]),
+    "td_pjrt_unpublish": (STATUS, c_char_p),
+    "td_pjrt_lookup": (STATUS, c_char_p, POINTER(POINTER(Found))),
     "td_pjrt_adopt": (None, POINTER(Leaf)),
     "td_pjrt_end_lookup": (None, POINTER(Found)),
-    "td_pjrt_status": (_STATUS, POINTER(c_uint64)),
-    "td_pjrt_set_client_name": (_STATUS, c_char_p),
-    "td_pjrt_cancel": (_STATUS,),
-    "td_pjrt_abandon_reads": (_STATUS, c_uint64, POINTER(c_uint64), c_size_t),
+    "td_pjrt_status": (STATUS, POINTER(c_uint64)),
+    "td_pjrt_set_client_name": (STATUS, c_char_p),
+    "td_pjrt_cancel": (STATUS,),
+    "td_pjrt_abandon_reads": (STATUS, c_uint64, POINTER(c_uint64), c_size_t),
     "td_pjrt_get_progress": (None, POINTER(Progress)),
     "td_pjrt_await_callbacks": (c_bool, c_bool, c_double),
     "td_pjrt_stop_callbacks": (None,),
@@ -90,17 +90,21 @@ def _raise_if_failed(status: int | None, *_: object) -> None:
         raise Error(code, message)
 
 
-@cache
-def library() -> ctypes.CDLL:
-    """A function that returns a td_status raises Error instead."""
+def bind(signatures: dict[str, tuple[Any, ...]]) -> ctypes.CDLL:
+    """The library, with these functions declared. A signature has the result's type, and then the parameters'."""
     loaded = ctypes.CDLL(PATH)
-    for name, (result, *parameters) in _SIGNATURES.items():
+    for name, (result, *parameters) in signatures.items():
         function = getattr(loaded, name)
         function.argtypes = parameters
-        function.restype = c_void_p if result is _STATUS else result
-        if result is _STATUS:
+        function.restype = c_void_p if result is STATUS else result
+        if result is STATUS:
             function.errcheck = _raise_if_failed
     return loaded
+
+
+@cache
+def library() -> ctypes.CDLL:
+    return bind(_SIGNATURES)
 
 
 def c_string(text: str) -> bytes:

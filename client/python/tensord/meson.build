@@ -22,9 +22,11 @@ package_sources = files(
 foreach source : package_sources
   fs.copyfile(source)
 endforeach
+subdir('torch')
 
 # It holds a libtensord of its own, so it loads wherever the package is put.
-pjrt_plugin = shared_module('tensord_pjrt', pjrt_sources, dependencies: client, gnu_symbol_visibility: 'hidden',
+pjrt_plugin = shared_module('tensord_pjrt', pjrt_sources, link_whole: client_static,
+  dependencies: [core.as_link_whole(), threads], gnu_symbol_visibility: 'hidden',
   link_args: ['-Wl,--gc-sections', '-Wl,-Bsymbolic', '-Wl,-z,nodelete'], install: is_wheel, install_dir: program_dir)
 
 if is_wheel

@@ -1,0 +1,1 @@
+"""Runs PyTorch programs on a tensord server."""
