@@ -412,6 +412,8 @@ typedef struct td_program_options {
   double timeout_seconds;  // If not 0, a compile that takes longer fails with DEADLINE_EXCEEDED.
   bool profile;            // The program times its steps, and returns that too. See Compile.profile in service.proto.
   uint32_t dumped_capability;  // If not 0, the dumps are for a GPU that need not be there: 80 for sm_80.
+  // The numbers of the parameters that get the same values run after run. The server keeps what it prepares from them.
+  td_ints weights;
 } td_program_options;
 
 // One infeed, outfeed, recv or send instruction.

@@ -85,6 +85,8 @@ td_status td_compile_named_program(td_session *session, const char *name, const 
     body.bypass_cache = options->bypass_cache;
     body.profile = options->profile;
     body.dumped_capability = options->dumped_capability;
+    body.n_weights = options->weights.count;
+    body.weights = (int64_t *)options->weights.items;
     body.n_disabled_passes = td_count_strings(options->disabled_passes);
     body.disabled_passes = (char **)options->disabled_passes;
     body.n_dumped_passes = td_count_strings(options->dumped_passes);

@@ -42,7 +42,7 @@ kir_stage *td_lower_interleaved(const td_stage_inputs *inputs, const td_instruct
   kir_node **place = td_loop_over(&l, concatenate->operands[0]->shape);
   for (size_t i = 0; i < concatenate->operand_count; i++) {
     td_element element = td_read(&l, concatenate->operands[i], place);
-    if (l.has_reduction) return NULL;
+    if (l.stage->accumulators.count) return NULL;
     td_element_store(result, kir_scale_offset(td_flat_index(&l, shape, place), 1, (int64_t)i), element, NULL);
   }
   return l.stage;

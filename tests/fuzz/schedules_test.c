@@ -92,6 +92,13 @@ static const schedule_case cases[] = {
      "r = f32[9,4] scatter(a, i, u), update_window_dims={0,1}, inserted_window_dims={}, "
      "scatter_dims_to_operand_dims={0}, index_vector_dim=0, to_apply=add",
      "i32 0, i32 0, i32 0, i32 0, i32 1", 1},
+    // Thin pieces that have sums of their own cannot share a stage.
+    {"x = s32[5,3,8] parameter(0)\n v = s32[1,8,40] parameter(1)\n w = s32[3,8,40] parameter(2)\n"
+     "c = s32[5,3,40] convolution(x, v), window={size=1}, dim_labels=b0f_0io->b0f\n"
+     "d = s32[5,3,40] convolution(x, w), window={size=3 pad=1_1}, dim_labels=b0f_0io->b0f\n"
+     "e = s32[5,3,40,1] reshape(c)\n g = s32[5,3,40,1] reshape(d)\n"
+     "r = s32[5,3,40,2] concatenate(e, g), dimensions={3}",
+     "accumulate 0"},
     // A reflecting pad, whose inner concatenate is never stored.
     {"a = f32[300,90] parameter(0)\n t = f32[4,90] slice(a), slice={[1:5], [0:90]}\n"
      "u = f32[4,90] reverse(t), dimensions={0}\n c = f32[304,90] concatenate(u, a), dimensions={0}\n"
