@@ -602,6 +602,12 @@ TD_API td_subroutine *td_builder_finish(td_op *root);
 TD_API td_subroutine *td_builder_scalar_op(td_program_builder *builder, td_type type, td_op *op(td_op *, td_op *));
 TD_API void td_builder_alias(td_program_builder *builder, td_alias alias);
 
+// XLA's numbers. With TD_OPERANDS_HIGH a GPU may round the f32 operands of a product to TF32. The default keeps all
+// their bits, unless the program is run with `tensorctl --tf32`.
+typedef enum td_operand_precision { TD_OPERANDS_DEFAULT, TD_OPERANDS_HIGH, TD_OPERANDS_HIGHEST } td_operand_precision;
+// For the dots and convolutions that are added to this builder from now on.
+TD_API void td_builder_set_precision(td_program_builder *builder, td_operand_precision precision);
+
 // Ends the program, with `root` as its result, and gives it as an HloModuleProto or as HLO text that ends in a NUL.
 // Both live as long as the builder. These may be called again with the same root.
 TD_API TD_MUST_USE td_status td_builder_program(td_op *root, const void **code, size_t *code_bytes);
@@ -648,10 +654,10 @@ TD_API td_op *td_op_along(td_op *x, td_ints dimensions);
 
 typedef td_op *td_unary_op(td_op *x);
 TD_API td_unary_op td_op_abs, td_op_acos, td_op_acosh, td_op_asin, td_op_asinh, td_op_atanh, td_op_cbrt, td_op_ceil,
-    td_op_clz, td_op_cos, td_op_cosh, td_op_erf, td_op_exp, td_op_exp2, td_op_expm1, td_op_floor, td_op_imag,
-    td_op_is_finite, td_op_log, td_op_log1p, td_op_log2, td_op_logistic, td_op_negate, td_op_not, td_op_popcnt,
-    td_op_real, td_op_round_away, td_op_round_even, td_op_rsqrt, td_op_sign, td_op_sin, td_op_sinh, td_op_sqrt,
-    td_op_tan, td_op_tanh;
+    td_op_clz, td_op_cos, td_op_cosh, td_op_digamma, td_op_erf, td_op_exp, td_op_exp2, td_op_expm1, td_op_floor,
+    td_op_imag, td_op_is_finite, td_op_lgamma, td_op_log, td_op_log1p, td_op_log2, td_op_logistic, td_op_negate,
+    td_op_not, td_op_popcnt, td_op_real, td_op_round_away, td_op_round_even, td_op_rsqrt, td_op_sign, td_op_sin,
+    td_op_sinh, td_op_sqrt, td_op_tan, td_op_tanh;
 
 typedef td_op *td_binary_op(td_op *x, td_op *y);
 TD_API td_binary_op td_op_add, td_op_and, td_op_atan2, td_op_complex, td_op_divide, td_op_maximum, td_op_minimum,
@@ -757,6 +763,18 @@ TD_API td_op *td_op_fft(td_op *x, td_fft_type type, td_ints lengths);
 TD_API td_op *td_op_cholesky(td_op *a, bool lower);
 // With partial pivoting. Gives both factors in one array, the row that each step swapped in, and the rows' permutation.
 TD_API td_op *td_op_lu(td_op *a);
+// As LAPACK's geqrf. Gives R with the reflectors below it, and their factors.
+TD_API td_op *td_op_qr(td_op *a);
+// As LAPACK's orgqr. Gives the first columns of the product of such reflectors, as many as `reflectors` has.
+TD_API td_op *td_op_householder_product(td_op *reflectors, td_op *factors);
+// Reads one triangle of a Hermitian matrix. Gives the eigenvectors as columns, and the eigenvalues in rising order.
+TD_API td_op *td_op_eigh(td_op *a, bool lower);
+// Gives the eigenvalues, an empty array and the right eigenvectors, all complex. Only the `cpu` device has this op.
+TD_API td_op *td_op_eig(td_op *a, bool with_vectors);
+
+typedef enum td_singular_vectors { TD_VECTORS_NONE, TD_VECTORS_THIN, TD_VECTORS_FULL } td_singular_vectors;
+// Gives the singular values in falling order, U and V^H. Vectors that are not wanted are empty, here and above.
+TD_API td_op *td_op_svd(td_op *a, td_singular_vectors vectors);
 
 typedef struct td_solve_options {
   bool left_side, lower, unit_diagonal;

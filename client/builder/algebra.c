@@ -1,4 +1,4 @@
-// Reductions, windows and linear algebra.
+// Reductions, windows and products.
 #include <string.h>
 
 #include "client/builder/builder.h"
@@ -95,13 +95,28 @@ td_op *td_op_select_and_scatter(td_op *x, td_op *source, td_op *initial, td_subr
   return add_windowed(&request, window, td_shape_dims(&shape));
 }
 
+void td_builder_set_precision(td_program_builder *builder, td_operand_precision precision) {
+  if ((unsigned)precision > TD_OPERANDS_HIGHEST) {
+    td_builder_fail(builder, td_invalid("%d is no precision", (int)precision));
+  } else if (builder) {
+    builder->precision[0] = builder->precision[1] = precision;
+  }
+}
+
+static td_ints precision_for(const td_op *x) {
+  return x && x->builder->precision[0] ? (td_ints){2, x->builder->precision} : TD_NO_INTS;
+}
+
 td_op *td_op_dot_general(td_op *x, td_op *y, td_dot_dims dims, td_type type) {
-  return TD_ADD_OP(DOT, {TD_OPS(x, y)}, .shape = type ? &TD_SCALAR(type) : NULL, .attributes.dot = dims);
+  return TD_ADD_OP(DOT, {TD_OPS(x, y)}, .shape = type ? &TD_SCALAR(type) : NULL,
+                   .attributes = {.dot = dims, .operand_precision = precision_for(x)});
 }
 
 td_op *td_op_ragged_dot(td_op *x, td_op *y, td_op *group_sizes, td_dot_dims dims, int64_t ragged, td_ints y_group) {
-  return TD_ADD_OP(RAGGED_DOT, {TD_OPS(x, y, group_sizes)},
-                   .attributes = {.dot = dims, .lhs_ragged = TD_INTS(ragged), .rhs_group = y_group});
+  return TD_ADD_OP(
+      RAGGED_DOT, {TD_OPS(x, y, group_sizes)},
+      .attributes = {
+          .dot = dims, .lhs_ragged = TD_INTS(ragged), .rhs_group = y_group, .operand_precision = precision_for(x)});
 }
 
 td_op *td_op_dot(td_op *x, td_op *y) {
@@ -157,6 +172,7 @@ td_op *td_op_convolution(td_op *input, td_op *kernel, td_convolution_options opt
                                                    .output_batch = out.items[0],
                                                    .output_feature = out.items[1],
                                                    .output_spatial = {spatial_rank, out.items + 2}},
+                                          .operand_precision = precision_for(input),
                                           .feature_group_count = options.feature_groups ? options.feature_groups : 1,
                                           .batch_group_count = options.batch_groups ? options.batch_groups : 1}};
   return add_windowed(&request, options.window, (td_ints){spatial_rank, input_sizes.items});
@@ -164,22 +180,6 @@ td_op *td_op_convolution(td_op *input, td_op *kernel, td_convolution_options opt
 
 td_op *td_op_fft(td_op *x, td_fft_type type, td_ints lengths) {
   return TD_ADD_OP(FFT, {TD_OPS(x)}, .attributes = {.fft_type = type, .fft_length = lengths});
-}
-
-td_op *td_op_cholesky(td_op *a, bool lower) {
-  return TD_ADD_OP(CHOLESKY, {TD_OPS(a)}, .attributes.lower = lower);
-}
-
-td_op *td_op_lu(td_op *a) {
-  return TD_ADD_OP(CUSTOM_CALL, {TD_OPS(a)}, .attributes.custom_call_target = "LuDecomposition");
-}
-
-td_op *td_op_triangular_solve(td_op *a, td_op *b, td_solve_options options) {
-  return TD_ADD_OP(TRIANGULAR_SOLVE, {TD_OPS(a, b)},
-                   .attributes = {.left_side = options.left_side,
-                                  .lower = options.lower,
-                                  .unit_diagonal = options.unit_diagonal,
-                                  .transpose_a = options.transpose_a ? options.transpose_a : TD_A_PLAIN});
 }
 
 static td_op *batch_norm(td_opcode opcode, td_ops operands, float epsilon, int64_t feature_dimension) {

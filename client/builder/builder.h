@@ -19,6 +19,7 @@ struct td_program_builder {
   td_op *last_token;                      // Of the latest feed.
   td_op failed;                           // What ops give after an error.
   td_subroutine subroutine;
+  int64_t precision[2];  // Of the operands of the next product.
 };
 
 // An instruction to add. Nothing in it need outlive the call.

@@ -22,7 +22,7 @@ package_sources = files(
 foreach source : package_sources
   fs.copyfile(source)
 endforeach
-subdir('torch')
+subdir('_torch')
 
 # It holds a libtensord of its own, so it loads wherever the package is put.
 pjrt_plugin = shared_module('tensord_pjrt', pjrt_sources, link_whole: client_static,
