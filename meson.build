@@ -14,6 +14,7 @@ libraries = {}
 if add_languages('c', native: false, required: false)
   cc = meson.get_compiler('c')
   missing += cc.has_header('uthash.h') ? [] : 'uthash'
+  missing += cc.has_header('xxhash.h') ? [] : 'xxHash'
 else
   missing += 'a C compiler'
 endif
@@ -24,7 +25,6 @@ missing += help2man.found() or is_wheel ? [] : 'help2man'
 versions = {'libprotobuf-c': [], 'openssl': ['>=3.0'], 'jansson': [], 'libzip': []}
 if has_server
   versions += {'libuv': ['>=1.44'], 'libmicrohttpd': [], 'libseccomp': [], 'libsystemd': [], 'inih': []}
-  missing += 'a C compiler' in missing or cc.has_header('xxhash.h') ? [] : 'xxHash'
   llvm_config = find_program('llvm-config-19', 'llvm-config', version: ['>=19', '<20'], required: false)
   llvm_headers = llvm_config.found() ? run_command(llvm_config, '--includedir', check: true).stdout().strip() : ''
   missing += llvm_config.found() and fs.exists(llvm_headers / 'llvm-c/Core.h') ? [] : 'LLVM 19'

@@ -42,5 +42,6 @@ tensorctl = executable('tensorctl', tensorctl_sources,
 
 if is_wheel or get_option('tests')
   subdir('pjrt')
+  subdir('torch')
   subdir('python')
 endif

@@ -2,12 +2,12 @@
 
 import atexit
 import os
-import sys
 from typing import NoReturn
 
 import jax
 from jax.extend.backend import register_backend_factory
 
+from tensord._connection import client_name
 from tensord._library import PATH, PLATFORM, library
 
 # A newer JAX is tried, and is refused if it lacks one of the private names that this package uses.
@@ -51,12 +51,7 @@ class _CallbackStopper:
 
 
 def _client_options() -> dict[str, str]:
-    """Names the client after its script or module. The arguments are left out, since they may hold secrets."""
-    module = getattr(sys.modules.get("__main__"), "__spec__", None)
-    name = module.name.removesuffix(".__main__") if module else ""
-    if name in ("", "__main__"):
-        name = os.path.basename(sys.argv[0]) if sys.argv else ""
-    return {} if name in ("", "-", "-c") else {"client_name": name.encode(errors="replace").decode()}
+    return {"client_name": name} if (name := client_name()) else {}
 
 
 def register() -> None:

@@ -67,6 +67,8 @@ _SIGNATURES: dict[str, tuple[Any, ...]] = {
     "td_private_server_start": (STATUS, POINTER(ServerOptions), POINTER(c_void_p)),
     "td_private_server_address": (c_char_p, c_void_p),
     "td_private_server_stop": (STATUS, c_void_p),
+    "td_torch_connect": (STATUS, c_char_p),
+    "td_torch_cancel": (None,),
     "td_pjrt_publish": (STATUS, c_char_p, c_int, POINTER(c_uint64), POINTER(c_char_p), c_char_p, *3 * [c_bool]),
     "td_pjrt_unpublish": (STATUS, c_char_p),
     "td_pjrt_lookup": (STATUS, c_char_p, POINTER(POINTER(Found))),

@@ -4,6 +4,7 @@ package_sources = files(
   '_callbacks.py',
   '_compiling.py',
   '_complex.py',
+  '_connection.py',
   '_dlpack.py',
   '_library.py',
   '_linalg.py',
@@ -25,7 +26,7 @@ endforeach
 subdir('_torch')
 
 # It holds a libtensord of its own, so it loads wherever the package is put.
-pjrt_plugin = shared_module('tensord_pjrt', pjrt_sources, link_whole: client_static,
+pjrt_plugin = shared_module('tensord_pjrt', pjrt_sources, torch_c_sources, link_whole: client_static,
   dependencies: [core.as_link_whole(), threads], gnu_symbol_visibility: 'hidden',
   link_args: ['-Wl,--gc-sections', '-Wl,-Bsymbolic', '-Wl,-z,nodelete'], install: is_wheel, install_dir: program_dir)
 

@@ -1,5 +1,17 @@
 torch_sources = files(
   '__init__.py',
+  'backend.py',
+  'fallback.py',
+  'framing.py',
+  'layouts.py',
+  'native.py',
+  'operands.py',
+  'partition.py',
+  'program.py',
+  'region.py',
+  'saved.py',
+  'storages.py',
+  'weights.py',
 )
 foreach source : torch_sources
   fs.copyfile(source)

@@ -1,0 +1,90 @@
+"""What the headers of client/torch declare."""
+
+from array import array
+from collections.abc import Iterable, Sequence
+from ctypes import Structure, addressof, c_bool, c_char_p, c_int64, c_size_t, c_uint64, c_void_p
+from functools import lru_cache
+
+from tensord._library import STATUS, bind
+from tensord._torch.lowering import TYPES, Spec
+from tensord._torch.lowering.library import Ints, Shape
+
+
+def ints(numbers: Sequence[int]) -> Ints:
+    return Ints(len(numbers), (c_int64 * len(numbers))(*numbers))
+
+
+@lru_cache(4096)
+def _shape_of(spec: Spec) -> Shape:
+    if spec.dtype not in TYPES:
+        raise TypeError(f"tensord has no type like {spec.dtype}")
+    return Shape(TYPES[spec.dtype], len(spec.shape), (c_int64 * len(spec.shape))(*spec.shape))
+
+
+_ARRAY_FIELDS = ("handle", c_uint64), ("forks", c_uint64), ("shape", c_void_p)
+
+
+class Array(Structure):
+    """A row-major array on the server, which is freed with this object. It has no value while `handle` is 0."""
+
+    _fields_ = _ARRAY_FIELDS
+
+    def __init__(self, spec: Spec) -> None:
+        self.spec, self._shape = spec, _shape_of(spec)
+        self.shape, self.address = addressof(self._shape), addressof(self)
+
+    def __del__(self) -> None:
+        if self.handle:
+            c.td_torch_assign(self.address, 0)
+
+
+class Weight(Structure):
+    """The server's copy of so much of this process's memory."""
+
+    _fields_ = (*_ARRAY_FIELDS, ("data", c_void_p), ("is_pinned", c_bool), ("watch", c_void_p))
+
+    def __init__(self, spec: Spec, data: int, is_pinned: bool) -> None:
+        self.spec, self._shape, self.data, self.is_pinned = spec, _shape_of(spec), data, is_pinned
+        self.shape, self.address = addressof(self._shape), addressof(self)
+
+    def drop(self) -> None:
+        c.td_torch_drop(self.address)
+
+    __del__ = drop
+
+
+class Executable(Structure):
+    _fields_ = (*_ARRAY_FIELDS, ("parameter_count", c_size_t), ("result_count", c_size_t), ("kept", Ints))
+
+    def __init__(self, parameter_count: int, result_count: int, kept: Sequence[int]) -> None:
+        self.parameter_count, self.result_count, self.kept = parameter_count, result_count, ints(kept)
+        self.address = addressof(self)
+
+    def __del__(self) -> None:
+        c.td_torch_assign(self.address, 0)
+
+
+c = bind(
+    {
+        "td_torch_assign": (None, c_void_p, c_uint64),
+        "td_torch_share": (STATUS, c_void_p, c_void_p),
+        "td_torch_upload": (STATUS, c_void_p, c_void_p),
+        "td_torch_download": (STATUS, c_char_p, c_char_p, c_size_t),
+        "td_torch_compile": (STATUS, c_void_p, c_char_p, c_char_p, c_size_t, Ints),
+        "td_torch_run": (STATUS, c_void_p, c_char_p, c_char_p),
+        "td_torch_synchronize": (STATUS,),
+        "td_torch_refresh": (STATUS, c_char_p, c_size_t),
+        "td_torch_drop": (None, c_void_p),
+    }
+)
+
+
+def pointers(addresses: Iterable[int]) -> bytes:
+    """A C array of them."""
+    return array("Q", addresses).tobytes()
+
+
+def download(targets: Sequence[tuple[Array, int]]) -> None:
+    """Each array goes to the address beside it."""
+    arrays, addresses = [source.address for source, _ in targets], [address for _, address in targets]
+    c.td_torch_download(pointers(arrays), pointers(addresses), len(targets))

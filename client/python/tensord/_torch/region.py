@@ -1,0 +1,144 @@
+"""Calls a graph on the server, through a program for the shapes of each call."""
+
+from collections.abc import Callable, Collection, Sequence
+from ctypes import addressof, c_int32
+from operator import itemgetter
+from typing import Any
+
+import torch
+from torch.fx import GraphModule
+
+from tensord._connection import connect
+from tensord._library import Error
+from tensord._torch import lowering
+from tensord._torch.native import Array, download, pointers
+from tensord._torch.operands import Arrays, Statics
+from tensord._torch.program import Program
+from tensord._torch.saved import Saved
+from tensord._torch.storages import Addresses, new_tensor
+
+_MOST_PROGRAMS, _MOST_STATICS = 256, 1024
+_NO_STATICS = Statics()
+_UPDATE = torch.ops.aten.copy_.default
+
+
+def _picker(positions: Sequence[int]) -> Callable[[Sequence[Any]], Sequence[Any]]:
+    return itemgetter(*positions) if len(positions) > 1 else lambda args: [args[i] for i in positions]
+
+
+class Region:
+    """The graph has only ops that can be lowered. It takes tensors and numbers, and gives a tuple of new tensors.
+
+    `static` inputs are mostly the same tensors call after call, and their shapes never change. If they
+    `are_constant`, so are mostly their values. `saved` outputs are only for a backward pass.
+    """
+
+    def __init__(
+        self,
+        name: str,
+        module: GraphModule,
+        static: Collection[int] = (),
+        saved: Collection[int] = (),
+        are_constant: bool = False,
+        are_strides_guarded: bool = True,
+    ) -> None:
+        self._name, self._module, self._saved = name, module, saved
+        self._are_constant, self._are_strides_guarded = are_constant, are_strides_guarded
+        inputs = module.graph.find_nodes(op="placeholder")
+        updated = {node.args[0] for node in module.graph.find_nodes(op="call_function", target=_UPDATE)}
+        # The new value of a CPU tensor comes back after each call, so the server has nothing to keep.
+        self._static = [i for i in static if not (inputs[i] in updated and inputs[i].meta["val"].device.type == "cpu")]
+        self._pick_static = _picker(self._static)
+        others = sorted(set(range(len(inputs))) - set(self._static))
+        self._others = [(i, inputs[i] in updated) for i in others]
+        self._is_local = [node.meta["val"].device.type == "cpu" for node in module.graph.output_node().args[0]]
+        self._programs: dict[Any, Program] = {}
+        self._statics: dict[Any, Statics] = {}
+        self._signatures: dict[Any, int] = {}
+        self._era = Addresses.era
+
+    def __call__(self, args: Sequence[Any], generator: torch.Generator | None = None) -> list[torch.Tensor]:
+        try:
+            return self._call(args, generator)
+        except Error as error:
+            if error.code != "DATA_LOSS":
+                raise
+        return self._call(args, generator)  # The server has restarted, and gets the weights again.
+
+    def _find_statics(self, args: Sequence[Any]) -> Statics:
+        tensors = self._pick_static(args)
+        key: Any = tuple(map(torch.Tensor.data_ptr, tensors))
+        if not self._are_strides_guarded:
+            key = key, tuple(map(torch.Tensor.stride, tensors))
+        if self._era != Addresses.era or len(self._statics) > _MOST_STATICS:
+            self._era, self._statics = Addresses.era, {}
+        if (statics := self._statics.get(key)) is None:
+            statics = Statics(tensors)
+            statics.signature = self._signatures.setdefault(statics.operands, len(self._signatures))
+            self._statics[key] = statics
+        return statics
+
+    def _compile(self, statics: Statics, others: Sequence[Any]) -> Program:
+        by_position = dict(zip(self._static, statics.operands)) | {i: one for (i, _), one in zip(self._others, others)}
+        operands = [by_position[i] for i in range(len(by_position))]
+        weights = range(len(statics.numbers) if self._are_constant else 0)
+        return Program(self._name, self._module, operands, weights, len(statics.numbers))
+
+    def _call(self, args: Sequence[Any], generator: torch.Generator | None) -> list[torch.Tensor]:
+        forks = connect().forks
+        statics = self._find_statics(args) if self._static else _NO_STATICS
+        arrays, others, key = Arrays(statics), [], [forks, lowering.settings(), statics.signature]
+        for position, is_updated in self._others:
+            if isinstance(given := args[position], torch.Tensor):
+                others.append(operand := arrays.add(given, is_updated))
+                key.append(operand)
+            else:
+                others.append(given)
+                key.append(repr(given))  # Numbers such as 0.0 and -0.0 are equal, but not the same.
+        if (program := self._programs.get(whole_key := tuple(key))) is None:
+            program = self._programs[whole_key] = self._compile(statics, others)
+            if len(self._programs) > _MOST_PROGRAMS:
+                self._programs.pop(next(iter(self._programs)), None)
+        try:
+            return self._run(program, statics, arrays, generator)
+        except Error as error:
+            if error.code != "CANCELLED":
+                arrays.drop_weights()
+            raise
+
+    def _run(
+        self, program: Program, statics: Statics, arrays: Arrays, generator: torch.Generator | None
+    ) -> list[torch.Tensor]:
+        arguments = arrays.send(program.other_parameters)
+        if program.static_parameters:
+            if (first := statics.arguments.get(program)) is None:
+                first = statics.arguments[program] = pointers(statics.addresses[i] for i in program.static_parameters)
+            arguments = first + arguments
+        # The leaves are the updated arrays, the outputs, and the outcome of the checks.
+        made = [Array(spec) for spec in program.results[len(program.updated) :]]
+        program.start(arguments, [*map(arrays.address, program.updated), *[one.address for one in made]], generator)
+
+        outputs, wanted = [], []
+        for position, (array, view) in enumerate(zip(made, program.views)):
+            if not self._is_local[position]:
+                outputs.append(new_tensor(array, view))
+            elif position in self._saved:
+                outputs.append(Saved.of(array, view))
+            else:
+                outputs.append(tensor := torch.empty_strided(view.shape, view.strides, dtype=view.dtype, device="cpu"))
+                wanted.append((array, tensor.data_ptr()))
+        changed = [number for number in program.updated if number in arrays.local] if arrays.local else []
+        if program.checks:
+            failed = c_int32()
+            download([(made[-1], addressof(failed)), *wanted])
+            if failed.value:
+                kind, message = program.checks[failed.value - 1]
+                raise kind(message)
+            wanted = []
+        if wanted or changed:
+            download(wanted + [(arrays.by_number[i], arrays.local[i][1].data_ptr()) for i in changed])
+        for number in changed:
+            tensor, sent = arrays.local[number]
+            if sent is not tensor:
+                tensor.detach().copy_(sent)
+        return outputs
