@@ -3,15 +3,36 @@
 #include "compiler/cpu/part_prefetch.h"
 #include "compiler/cpu/schedule.h"
 #include "compiler/kernel/analysis.h"
+#include "compiler/kernel/matvec.h"
 #include "core/base/limits.h"
 
 enum { SLICES, FIRST_TILE, END_TILE, SCRATCH };
 
-ll_value cpu_load_slice(ll_function *f, size_t number) {
+static ll_value load_pointer(ll_function *f, ll_value list, ll_value slot) {
   LLVMTypeRef pointer = LLVMPointerTypeInContext(f->context, 0);
-  ll_value slot = ll_index(f, (int64_t)number);
-  return LLVMBuildLoad2(f->builder, pointer,
-                        LLVMBuildGEP2(f->builder, pointer, LLVMGetParam(f->function, SLICES), &slot, 1, ""), "");
+  return LLVMBuildLoad2(f->builder, pointer, LLVMBuildGEP2(f->builder, pointer, list, &slot, 1, ""), "");
+}
+
+ll_value cpu_load_slice(ll_function *f, size_t number) {
+  return load_pointer(f, LLVMGetParam(f->function, SLICES), ll_index(f, (int64_t)number));
+}
+
+ll_value cpu_count_runs(ll_function *f) {
+  ll_value count = ll_index(f, 1);
+  for (size_t i = 1; i < TD_RUNS_AT_ONCE; i++) {
+    ll_value is_new = LLVMBuildICmp(f->builder, LLVMIntNE, cpu_load_slice(f, i), cpu_load_slice(f, 0), "");
+    count = ll_scale_add(f, LLVMBuildZExt(f->builder, is_new, LLVMTypeOf(count), ""), 1, count);
+  }
+  return count;
+}
+
+ll_function cpu_enter_run(ll_function *f, ll_value number) {
+  ll_function run = *f;
+  ll_value slices = load_pointer(f, LLVMGetParam(f->function, SLICES), number);
+  run.buffers = TD_NEW(f->arena, ll_value, f->kernel->buffers.count);
+  for (size_t i = 0; i < f->kernel->argument_count; i++)
+    run.buffers[i] = load_pointer(f, slices, ll_index(f, (int64_t)i));
+  return run;
 }
 
 void cpu_begin_function(ll_function *f, const char *symbol) {
@@ -39,6 +60,7 @@ static cpu_schedule schedule_stage(const td_target *target, const kir_stage *sta
   if (stage->sort && stage->sort->positions) return cpu_schedule_sort(target, stage);
   if (stage->sort) return stage->sort->key ? cpu_schedule_radix_sort(stage) : cpu_schedule_merge_sort(target, stage);
   if (stage->is_ordered && is_alone) return cpu_schedule_ordered(target, stage);
+  if (kir_find_matvec(stage).load) return cpu_schedule_matvec(target, stage, is_alone);
   stage = cpu_join_moved_pairs(stage);
   cpu_schedule copy = cpu_schedule_copy(target, stage);
   if (copy.stage) return copy;
@@ -134,6 +156,22 @@ static cpu_schedule schedule_parts(const ll_function *f) {
   return (cpu_schedule){stages[0].stage, kernel->part_count, bytes, emit_part, stages, .writes_in_order = true};
 }
 
+static void emit_shared_function(ll_function f, const cpu_schedule *schedule, Td__Kernel *description) {
+  description->shared_symbol = td_arena_printf(f.arena, "%s_shared", description->symbol);
+  description->shared_slices = TD_NEW(f.arena, uint32_t, schedule->shared_buffers.count);
+  for (size_t i = 0; i < schedule->shared_buffers.count; i++) {
+    description->shared_slices[description->n_shared_slices++] =
+        (uint32_t)kir_buffer_slot(f.kernel, schedule->shared_buffers.items[i]);
+  }
+  cpu_begin_function(&f, description->shared_symbol);
+  f = cpu_enter_run(&f, ll_index(&f, 0));
+  ll_region tiles = ll_begin_loop(&f, LLVMGetParam(f.function, FIRST_TILE), NULL, 0);
+  ll_scope s = ll_stage_scope(&f, schedule->stage);
+  schedule->emit_tile(&s, schedule->shared_plan, tiles.counter, ll_index(&f, 0));
+  ll_end_loop(&f, &tiles, 1, LLVMGetParam(f.function, END_TILE));
+  LLVMBuildRetVoid(f.builder);
+}
+
 td_status cpu_emit_kernel(ll_function f, Td__Kernel *description) {
   const kir_kernel *kernel = f.kernel;
   cpu_begin_function(&f, description->symbol);
@@ -144,7 +182,7 @@ td_status cpu_emit_kernel(ll_function f, Td__Kernel *description) {
   cpu_schedule schedule =
       kernel->stages.count == 1 ? schedule_stage(f.target, kernel->stages.items[0], true) : schedule_parts(&f);
   description->tile_count = (uint64_t)schedule.tile_count;
-  description->tile_cost = cost / (double)schedule.tile_count;
+  description->tile_cost = (schedule.cost > 0 ? schedule.cost : cost) / (double)schedule.tile_count;
   description->ordered = schedule.is_ordered;
   description->scratch_bytes = (uint64_t)schedule.scratch_bytes;
   if (schedule.tile_count > 1 && !schedule.writes_in_order) list_spread_slices(&f, schedule.stage, description);
@@ -161,6 +199,7 @@ td_status cpu_emit_kernel(ll_function f, Td__Kernel *description) {
   }
   if (has_loop) ll_end_loop(&f, &tiles, 1, LLVMGetParam(f.function, END_TILE));
   LLVMBuildRetVoid(f.builder);
+  if (schedule.shared_plan) emit_shared_function(f, &schedule, description);
   if (description->scratch_bytes <= TD_MAX_KERNEL_SCRATCH_BYTES) return NULL;
   return td_error(TD_INTERNAL, "a kernel needs too much scratch memory");
 }

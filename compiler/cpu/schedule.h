@@ -24,6 +24,10 @@ typedef struct cpu_schedule {
   bool writes_in_order;        // A tile writes one short run of each array.
   cpu_prefetches *prefetches;  // In the plan, if it can take any.
   bool is_ordered;             // The tiles must run one after another.
+  double cost;                 // Of all tiles, if it knows better than kir_stage_cost.
+  // If set, `emit_tile` makes of it the tile for several runs, which all have the same `shared_buffers`.
+  const void *shared_plan;
+  TD_VECTOR(const kir_buffer *) shared_buffers;
 } cpu_schedule;
 
 // `is_alone`: the stage's tiles are the kernel's, to be shared between threads. Only then may it have passes.
@@ -36,6 +40,8 @@ cpu_schedule cpu_schedule_scalars(const kir_stage *stage);
 cpu_schedule cpu_schedule_ordered(const td_target *target, const kir_stage *stage);
 // product.c: register and cache blocking, for a stage that kir_is_matrix_product accepts.
 cpu_schedule cpu_schedule_product(const td_target *target, const kir_stage *stage, bool is_alone);
+// matvec.c: a stage that kir_find_matvec accepts.
+cpu_schedule cpu_schedule_matvec(const td_target *target, const kir_stage *stage, bool is_alone);
 // copy.c: a stage that only moves long runs or transposes. For any other, `stage` is NULL.
 cpu_schedule cpu_schedule_copy(const td_target *target, const kir_stage *stage);
 // A stage that only moves c64 moves them as one u64 each. Any other is returned as it is.

@@ -177,22 +177,25 @@ static ll_value load_pairs(ll_scope *s, const kir_node *load, const span *run) {
 }
 
 // Each lane takes the word of 32 bits that holds its element, as narrower ones have no shifts by the lane.
-static ll_value load_by_words(ll_scope *s, const kir_node *load, int stride, ll_value mask) {
+ll_value ll_unpack_nibbles(ll_function *f, td_type type, ll_value bytes, int lanes, int first, int stride) {
   enum { WORD_ELEMENTS = 8 };
-  ll_function *f = s->f;
-  span run = lay_out_span(s, stride, mask);
-  int count = (int)kir_ceil_div(run.length, WORD_ELEMENTS), *picks = TD_NEW(f->arena, int, (size_t)s->lanes);
-  LLVMTypeRef word = LLVMIntTypeInContext(f->context, (unsigned)(4 * run.length / count));
-  ll_value words = LLVMBuildBitCast(f->builder, load_pairs(s, load, &run), ll_vector_of(word, count), "");
+  int length = 2 * ll_lanes(bytes), count = (int)kir_ceil_div(length, WORD_ELEMENTS);
+  int *picks = TD_NEW(f->arena, int, (size_t)lanes);
+  LLVMTypeRef word = LLVMIntTypeInContext(f->context, (unsigned)(4 * length / count));
+  ll_value words = LLVMBuildBitCast(f->builder, bytes, ll_vector_of(word, count), "");
   words = LLVMBuildIntCast2(f->builder, words, ll_type(f, TD_S32, count), true, "");
-  ll_value *shifts = TD_NEW(f->arena, ll_value, (size_t)s->lanes);
-  for (int i = 0, element = run.first; i < s->lanes; i++, element += stride) {
+  ll_value *shifts = TD_NEW(f->arena, ll_value, (size_t)lanes);
+  for (int i = 0, element = first; i < lanes; i++, element += stride) {
     picks[i] = element / WORD_ELEMENTS;
     shifts[i] = LLVMConstInt(ll_type(f, TD_S32, 1), (uint64_t)(28 - element % WORD_ELEMENTS * 4), false);
   }
-  words = count > 1 ? ll_shuffle(f, words, words, s->lanes, picks) : ll_splat(f, words, s->lanes);
-  return take_top_nibbles(f, load->type,
-                          LLVMBuildShl(f->builder, words, LLVMConstVector(shifts, (unsigned)s->lanes), ""), 32);
+  words = count > 1 ? ll_shuffle(f, words, words, lanes, picks) : ll_splat(f, words, lanes);
+  return take_top_nibbles(f, type, LLVMBuildShl(f->builder, words, LLVMConstVector(shifts, (unsigned)lanes), ""), 32);
+}
+
+static ll_value load_by_words(ll_scope *s, const kir_node *load, int stride, ll_value mask) {
+  span run = lay_out_span(s, stride, mask);
+  return ll_unpack_nibbles(s->f, load->type, load_pairs(s, load, &run), s->lanes, run.first, stride);
 }
 
 static ll_value emit_packed_load(ll_scope *s, const kir_node *load, ll_value mask) {

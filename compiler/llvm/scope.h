@@ -57,6 +57,8 @@ ll_value ll_buffer(const ll_scope *s, const kir_buffer *buffer);
 
 ll_value ll_emit_load(ll_scope *s, const kir_node *load);
 void ll_emit_stores(ll_scope *s);
+// Lane i is element `first + i * stride` of those that the bytes hold, extended to a byte.
+ll_value ll_unpack_nibbles(ll_function *f, td_type type, ll_value bytes, int lanes, int first, int stride);
 // The address of an element, or of the byte that holds it.
 ll_value ll_element_address(const ll_scope *s, const kir_buffer *buffer, td_type type, ll_value index);
 // For a guarded load: `length` elements from the index `first` on, with zeros outside the buffer and in any further

@@ -4,6 +4,7 @@
 
 #include <math.h>
 
+#include "compiler/kernel/matvec.h"
 #include "compiler/library/calls.h"
 #include "compiler/lower/chains.h"
 #include "compiler/lower/stages.h"
@@ -32,6 +33,7 @@ enum {
   LEFT_FACTOR = 8,  // Such a factor needs no packing if it is in memory.
   NEARBY = 16,      // Some reader can share a kernel with the store, and then finds the array in cache.
   DISTANT = 32,     // Some reader cannot.
+  WIDENED = 64,     // It is a part of narrow weights, which a CPU widens as it multiplies them by a few vectors.
 };
 
 typedef struct reading {
@@ -39,9 +41,10 @@ typedef struct reading {
   size_t path;   // Equal for readings of one group at the same index.
   unsigned flags;
   int chain_weight;
-  double copies;       // Of its code, if it is fused.
-  double evaluations;  // Of each element, if it is fused.
-  int pieces;          // How many of those readings take it whole, as a piece of a concatenate.
+  double copies;             // Of its code, if it is fused.
+  double evaluations;        // Of each element, if it is fused.
+  double other_evaluations;  // Those of them that are not WIDENED.
+  int pieces;                // How many of those readings take it whole, as a piece of a concatenate.
 } reading;
 
 // An instruction with the pointwise ops that only it uses, which would be fused with it. For one element.
@@ -58,6 +61,7 @@ typedef struct fuser {
   reading *readings;
   cone *cones;
   int *free_weights;
+  double *source_bytes;  // Of the largest array that it is made from element by element.
   const bool *is_compared;
   td_placement *placements;
   const td_instruction **only_users;
@@ -121,6 +125,22 @@ static int free_weight(const fuser *f, const td_instruction *instruction) {
   int weight = is_view ? 0 : weight_of(instruction);
   for (size_t i = 0; i < instruction->operand_count; i++) weight += f->free_weights[instruction->operands[i]->id];
   return TD_MIN(weight, MAX_FREE_WEIGHT + 1);
+}
+
+// As into the codebook of quantized weights.
+static bool is_lookup(const td_instruction *x) {
+  enum { MOST_ENTRIES = 256 };
+  return x->opcode == TD_OP_GATHER && td_count_of(x->operands[0]) <= MOST_ENTRIES &&
+         td_count_of(x->operands[1]) == td_count_of(x);
+}
+
+static double source_bytes(const fuser *f, const td_instruction *x) {
+  if (!td_shape_is_array(x->shape) || x->opcode == TD_OP_IOTA) return 0;
+  if (!td_is_pointwise(x) && !td_op_is(x->opcode, TD_IS_VIEW) && !is_lookup(x)) return (double)td_shape_bytes(x->shape);
+  double bytes = 0;
+  for (size_t i = 0; i < x->operand_count; i++) bytes = TD_MAX(bytes, f->source_bytes[x->operands[i]->id]);
+  return x->opcode == TD_OP_SLICE ? bytes * (double)td_count_of(x) / TD_MAX((double)td_count_of(x->operands[0]), 1)
+                                  : bytes;
 }
 
 static cone find_cone(const fuser *f, const td_instruction *x) {
@@ -229,6 +249,13 @@ static bool is_cheaper_unstored(const fuser *f, const td_instruction *x) {
   return x->opcode == TD_OP_CONCATENATE ? is_cheaper_nested(f, x) : is_cheaper_selected(f, x);
 }
 
+// What is broadcast, as scales are, is computed for each place where it is used.
+static bool is_widened_in_flight(const fuser *f, const td_instruction *x) {
+  const reading *r = &f->readings[x->id];
+  if (!(r->flags & WIDENED) || r->other_evaluations >= 1) return false;
+  return td_is_pointwise(x) ? td_op_instructions(x->opcode, td_working_type(x->shape->type)) == 1 : is_lookup(x);
+}
+
 static bool should_fuse(const fuser *f, const td_instruction *instruction) {
   const reading *r = &f->readings[instruction->id];
   if (!is_computed(instruction) || (writes_in_pieces(instruction->opcode) && !is_cheaper_unstored(f, instruction)))
@@ -243,6 +270,7 @@ static bool should_fuse(const fuser *f, const td_instruction *instruction) {
     bool is_one_to_one = r->copies == 1 && r->evaluations == 1 && !(r->flags & PARTIAL);
     return is_one_to_one && !r->group->has_reduction && !(r->group->is_piece && shrinks_much(f, instruction));
   }
+  if (is_widened_in_flight(f, instruction)) return true;
   // A single element is hoisted out of the loops that repeat it, and a dynamic slice only moves an address.
   bool repeats_nothing = instruction->opcode == TD_OP_DYNAMIC_SLICE || td_count_of(instruction) == 1;
   return (repeats_nothing && r->copies == 1) || is_cheaper_fused(f, instruction);
@@ -275,10 +303,16 @@ static double free_count(const td_instruction *dot, size_t side) {
   return count;
 }
 
+static bool has_narrow_weights(const fuser *f, const td_instruction *dot, size_t side) {
+  double count = (double)td_count_of(dot->operands[side]), vectors = free_count(dot, !side);
+  return f->target->kind == TD_TARGET_CPU && vectors <= KIR_MAX_VECTORS && vectors < free_count(dot, side) &&
+         count >= KIR_LEAST_WEIGHTS && f->source_bytes[dot->operands[side]->id] < count * sizeof(float);
+}
+
 // A matrix is computed once for each tile that packs it, and a vector once for each row that it meets.
 static access dot_access(const fuser *f, const td_instruction *dot, size_t side) {
   double tile = (double)(side ? td_product_tile_rows : td_product_tile_columns)(f->target);
-  return (access){PROLOGUE | PARTIAL | (side ? 0 : LEFT_FACTOR),
+  return (access){PROLOGUE | PARTIAL | (side ? 0 : LEFT_FACTOR) | (has_narrow_weights(f, dot, side) ? WIDENED : 0),
                   ceil(free_count(dot, !side) / (free_count(dot, side) > 1 ? tile : 1))};
 }
 
@@ -335,6 +369,7 @@ static void add_reading(reading *known, reading another) {
   another.copies = is_another ? known->copies + another.copies : TD_MAX(known->copies, another.copies);
   another.evaluations =
       is_another ? known->evaluations + another.evaluations : TD_MAX(known->evaluations, another.evaluations);
+  another.other_evaluations += known->other_evaluations;
   another.pieces += known->pieces;
   another.flags |= known->flags;
   another.chain_weight = TD_MAX(another.chain_weight, known->chain_weight);
@@ -350,6 +385,7 @@ static void read_operands(fuser *f, const td_instruction *user, bool is_fused) {
   own.chain_weight += weight_of(user);
   for (size_t i = 0; i < user->operand_count; i++) {
     reading passed = own;
+    if (!(own.flags & WIDENED)) passed.other_evaluations = 0;
     passed.pieces = user->opcode == TD_OP_CONCATENATE && !(is_fused && joins_components(user, f->only_users[user->id]));
     if (!td_is_pointwise(user)) {
       if (!keeps_position(f, user, i)) passed.path = ++f->path_count;
@@ -360,6 +396,7 @@ static void read_operands(fuser *f, const td_instruction *user, bool is_fused) {
       if (user->opcode == TD_OP_DOT || (user->opcode == TD_OP_REDUCE && has_long_rows(f, user)))
         passed.flags = (passed.flags & ~(unsigned)NEARBY) | DISTANT;
     }
+    if (!(passed.flags & WIDENED)) passed.other_evaluations = passed.evaluations;
     if (passed.pieces) passed.group = TD_COPY(f->arena, group, &(group){.is_piece = true}, 1);
     add_reading(&f->readings[user->operands[i]->id], passed);
     // Only the short-rows pass leaves one broadcast of another, and means the first to be stored.
@@ -409,12 +446,16 @@ bool *td_choose_fused(const td_computation *computation, bool enabled, const td_
              TD_NEW(arena, reading, count),
              TD_NEW(arena, cone, count),
              TD_NEW(arena, int, count),
+             TD_NEW(arena, double, count),
              td_find_compared(computation),
              TD_NEW(arena, td_placement, count),
              td_find_only_users(computation),
              .is_entry = computation == computation->module->entry};
   bool *fused = TD_NEW(arena, bool, count);
-  for (size_t id = 0; id < count; id++) f.free_weights[id] = free_weight(&f, computation->instructions.items[id]);
+  for (size_t id = 0; id < count; id++) {
+    f.free_weights[id] = free_weight(&f, computation->instructions.items[id]);
+    f.source_bytes[id] = source_bytes(&f, computation->instructions.items[id]);
+  }
   find_cones(&f, computation);
   if (target->kind == TD_TARGET_CUDA) {
     if (enabled) td_place_chains(computation, target, f.is_compared, f.placements);

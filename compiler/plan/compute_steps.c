@@ -5,6 +5,7 @@
 
 #include "compiler/kernel/analysis.h"
 #include "compiler/kernel/loops.h"
+#include "compiler/kernel/matvec.h"
 #include "compiler/plan/gpu_splits.h"
 #include "compiler/rewrite/match.h"
 #include "compiler/target/cost.h"
@@ -61,6 +62,8 @@ static int64_t reduction_block(const td_target *target, const kir_stage *stage) 
   if (!kir_is_reorderable(stage) || stage->is_scan) return 0;
   uint64_t reduction = kir_loops_of_kind(stage, KIR_REDUCTION);
   double steps = kir_trip_count(stage, reduction);
+  kir_matvec matvec = kir_find_matvec(stage);
+  if (matvec.load && kir_trip_count(stage, ~reduction & ~matvec.vector_loops) >= 4 * MANY_ROWS) return 0;
   if (kir_is_matrix_product(stage)) {
     // As in the gradient of a small filter. Each block's partial sums are few beside what it reads.
     bool is_deep = steps >= 4 * PRODUCT_BLOCK && kir_trip_count(stage, ~reduction) <= 4 * steps;

@@ -9,6 +9,7 @@
 #include "compiler/kernel/cost.h"
 #include "compiler/kernel/key.h"
 #include "compiler/kernel/loops.h"
+#include "compiler/kernel/matvec.h"
 #include "compiler/plan/draft.h"
 #include "core/base/limits.h"
 
@@ -88,13 +89,20 @@ static bool may_cut(const kir_stage *stage, size_t loop, kir_accesses accesses) 
   return true;
 }
 
+// The CPU's schedule for a matrix and a few vectors has its own tiles, and reads the matrix once.
+static bool needs_loop_whole(const fuser *f, const kir_stage *stage, size_t loop) {
+  kir_matvec m = f->is_gpu ? (kir_matvec){0} : kir_find_matvec(stage);
+  return m.load && (loop == m.row_loop || (m.vector_loops & KIR_BIT(loop)));
+}
+
 // As few loops as make the rows of the largest array fit the cache.
 static size_t choose_depth(const fuser *f, const kir_stage *stage, kir_accesses accesses) {
-  if (!accesses.count || !may_cut(stage, 0, accesses)) return 0;
+  if (!accesses.count || !may_cut(stage, 0, accesses) || needs_loop_whole(f, stage, 0)) return 0;
   const kir_access *largest = largest_access(accesses);
   size_t depth = 1;
   while (!f->is_gpu && largest->buffer->bytes / count_rows(stage, depth) > td_cached_bytes(f->target) / 2 &&
-         may_cut(stage, depth, accesses) && is_by_rows(stage, depth + 1, largest)) {
+         may_cut(stage, depth, accesses) && !needs_loop_whole(f, stage, depth) &&
+         is_by_rows(stage, depth + 1, largest)) {
     depth++;
   }
   return depth;

@@ -13,6 +13,8 @@
 #define TD_MAX_ARRAY_BYTES (INT64_C(1) << 46)
 // Memory that a CPU thread lends to the kernel that it runs.
 #define TD_MAX_KERNEL_SCRATCH_BYTES (INT64_C(4) << 20)
+// Runs of one program whose sums a CPU's registers hold while it reads their weights.
+#define TD_RUNS_AT_ONCE 4
 // Messages within messages: the deepest tuple, and what wraps it. protobuf-c decodes by recursion.
 #define TD_MAX_MESSAGE_DEPTH (2 * TD_MAX_TUPLE_DEPTH + 8)
 // The header of a .npy file: all that format 1.0 can hold, and many times what any array shape needs.

@@ -63,6 +63,14 @@ typedef struct schedule_case {
   "] parameter(2)\n r = " type "[" array "] scatter(a, i, u), update_window_dims={" window          \
   "}, inserted_window_dims={0}, scatter_dims_to_operand_dims={0}, index_vector_dim=1, to_apply=" combiner
 #define BATCHED "lhs_batch_dims={0}, rhs_batch_dims={0}, lhs_contracting_dims={2}, rhs_contracting_dims={1}"
+// Weights `w` from integers, with a scale and a zero point for each block.
+#define BLOCKS(type, outer, block, whole)                                                                        \
+  "q = " type "[" outer "," block "] parameter(0)\n s = f16[" outer "] parameter(1)\n z = " type "[" outer       \
+  "] parameter(2)\n qf = f32[" outer "," block "] convert(q)\n sf = f32[" outer "] convert(s)\n zf = f32[" outer \
+  "] convert(z)\n sb = f32[" outer "," block "] broadcast(sf), dimensions={0,1}\n zb = f32[" outer "," block     \
+  "] broadcast(zf), dimensions={0,1}\n c = f32[" outer "," block "] subtract(qf, zb)\n m = f32[" outer "," block \
+  "] multiply(c, sb)\n w = f32[" whole "] reshape(m)\n"
+#define BY_VECTOR(steps, rows) "x = f32[" steps "] parameter(3)\n d = f32[" rows "] dot(w, x), " ROWS_BY_COLUMNS
 
 static const schedule_case cases[] = {
     // Products: B packed, in place, transposed, inline and streamed; several blocks of steps; A packed.
@@ -79,6 +87,34 @@ static const schedule_case cases[] = {
     {DOT("f64", "f64", "11,2100", "70,2100", "11,70", ROWS_BY_ROWS), "i32 0, i32 2, i32 4", 1},
     {DOT("bf16", "f32", "301,250", "250,3", "301,3", ROWS_BY_COLUMNS), "i32 0, i32 2, i32 4", 1},
     {DOT("c64", "c64", "3,21,40", "3,40,19", "3,21,19", BATCHED), "@multiply_f32"},
+    // A matrix and a vector: with short last vectors of rows and of steps, in blocks of several sizes, and with a
+    // codebook.
+    {DOT("f32", "f32", "131,259", "259", "131", ROWS_BY_COLUMNS), "llvm.prefetch", 1},
+    {DOT("bf16", "f32", "67,523", "523", "67", ROWS_BY_COLUMNS), "kernel0_shared", 1},
+    {BLOCKS("s4", "61,19", "32", "61,608") BY_VECTOR("608", "61"), "kernel0_shared", 1},
+    {BLOCKS("u4", "48,5", "144", "48,720") BY_VECTOR("720", "48"), "kernel0_shared", 1},
+    {BLOCKS("s4", "83,19", "21", "83,399") BY_VECTOR("399", "83"), "kernel0_shared", 1},
+    {BLOCKS("s8", "70,11", "44", "70,484") BY_VECTOR("484", "70"), "kernel0_shared", 1},
+    {"q = u4[72,512] parameter(0)\n t = f32[16] parameter(1)\n x = f32[512] parameter(2)\n i = s32[72,512] convert(q)\n"
+     "w = f32[72,512] gather(t, i), offset_dims={}, collapsed_slice_dims={0}, start_index_map={0}, "
+     "index_vector_dim=2, slice_sizes={1}\n d = f32[72] dot(w, x), " ROWS_BY_COLUMNS,
+     "kernel0_shared", 1},
+    // Fields that the program takes out of words itself.
+    {"q = u32[65,67] parameter(0)\n x = f32[536] parameter(1)\n k = u32[8] constant({0, 4, 8, 12, 16, 20, 24, 28})\n"
+     "qb = u32[65,67,8] broadcast(q), dimensions={0,1}\n kb = u32[65,67,8] broadcast(k), dimensions={2}\n"
+     "h = u32[65,67,8] shift-right-logical(qb, kb)\n n = u32[] constant(15)\n nb = u32[65,67,8] broadcast(n), "
+     "dimensions={}\n c = u32[65,67,8] and(h, nb)\n f = f32[65,67,8] convert(c)\n w = f32[65,536] reshape(f)\n"
+     "d = f32[65] dot(w, x), " ROWS_BY_COLUMNS,
+     "kernel0_shared", 1, .kind = STYLE_SMALL},
+    // Two matrices at once, and several vectors that do not fill their last group.
+    {"a = s8[40,1100] parameter(0)\n b = bf16[40,1100] parameter(1)\n x = f32[1100] parameter(2)\n"
+     "u = f32[40,1100] convert(a)\n v = f32[40,1100] convert(b)\n d = f32[40] dot(u, x), " ROWS_BY_COLUMNS
+     "\n e = f32[40] dot(v, x), " ROWS_BY_COLUMNS "\n r = f32[40] maximum(d, e)",
+     "accumulate 1", 1},
+    {BLOCKS("u4", "53,10", "64", "53,640") "x = f32[7,640] parameter(3)\n d = f32[7,53] dot(x, w), " ROWS_BY_ROWS,
+     "llvm.prefetch", 1},
+    {"a = bf16[3,40,300] parameter(0)\n b = bf16[3,300,2] parameter(1)\n d = f32[3,40,2] dot(a, b), " BATCHED,
+     "llvm.prefetch", 1},
     // Short rows, several to a vector: tiny matrices, and points that are reversed, padded and scaled.
     {DOT("f32", "f32", "1001,2,3", "1001,3,2", "1001,2,2", BATCHED), "i32 0, i32 0, i32 3, i32 3", 1},
     {DOT("f64", "f64", "77,3,3", "77,3,3", "77,3,3", BATCHED), "llvm.masked.store", 1},
