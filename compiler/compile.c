@@ -1,7 +1,10 @@
 #include "compiler/compile.h"
 
+#include <inttypes.h>
+
 #include "compiler/assembler/assembler.h"
 #include "compiler/cpu/backend.h"
+#include "compiler/cpu/product_weights.h"
 #include "compiler/cuda/backend.h"
 #include "compiler/describe.h"
 #include "compiler/expand/precision.h"
@@ -97,6 +100,10 @@ static td_status compile_plan(td_module *module, const td_compile_options *optio
   TD_TRY(end_kernel_pass(options, "stage-fusion", &draft));
   if (td_pass_is_enabled(options, "row-fusion")) td_fuse_rows(&draft);
   TD_TRY(end_kernel_pass(options, "row-fusion", &draft));
+  if (options->target.kind == TD_TARGET_CPU && td_pass_is_enabled(options, "weights")) {
+    td_prepare_weights(&draft, module, options->weights, cpu_pack_weights);
+    TD_TRY(end_kernel_pass(options, "weights", &draft));
+  }
   TD_TRY(td_assign_memory(&draft, module, td_pass_is_enabled(options, "buffer-reuse")));
   dump_draft(options, "buffer-reuse", &draft, true);
   // A profile times each step by itself.
@@ -119,9 +126,20 @@ static td_status compile_plan(td_module *module, const td_compile_options *optio
   return td_dump_plan(options, module, &draft, executable, assemble(module->arena, options, executable->plan));
 }
 
+static td_status check_weights(const td_module *module, td_ints weights) {
+  size_t count = module->entry->parameters.count;
+  for (size_t i = 0; i < weights.count; i++) {
+    if ((uint64_t)weights.items[i] >= count)
+      return td_invalid("parameter %" PRId64 " cannot be a weight, as the program has only %zu", weights.items[i],
+                        count);
+  }
+  return NULL;
+}
+
 td_status td_compile(td_module *module, const td_compile_options *options, Td__Executable **executable) {
   td_arena *arena = module->arena;
   TD_TRY(td_check_pass_names(arena, options));
+  TD_TRY(check_weights(module, options->weights));
   if (options->profiles && options->target.kind == TD_TARGET_INTERPRETER)
     return td_error(TD_UNIMPLEMENTED, "only the cpu and cuda devices can profile a program");
   dump_input(options, module);

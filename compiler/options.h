@@ -16,6 +16,7 @@ typedef struct td_compile_options {
   bool verifies;                         // After each pass. A build for debugging always does.
   bool profiles;                         // See Compile.profile in service.proto. Needs `dump`.
   bool defaults_to_tf32;                 // See Compile.default_to_tf32.
+  td_ints weights;                       // See Compile.weights.
   const struct td_assembler *assembler;  // Without one, a GPU's plan has only PTX.
 } td_compile_options;
 

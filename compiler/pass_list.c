@@ -10,6 +10,7 @@ static td_named_passes list_all(td_arena *arena) {
       {"fusion", "kernel IR", true},
       {"stage-fusion", "kernel IR", true},
       {"row-fusion", "kernel IR", true},
+      {"weights", "kernel IR", true, 1U << TD_TARGET_CPU},
       {"buffer-reuse", "kernel IR", true},
       {"loop-nests", "kernel IR", true, 1U << TD_TARGET_CPU},
       {"llvm", "LLVM IR"},

@@ -1,5 +1,7 @@
 #include "devices/device.h"
 
+#include <string.h>
+
 #include "core/base/limits.h"
 #include "core/base/message.h"
 #include "core/base/nibbles.h"
@@ -83,6 +85,34 @@ static td_status pair_buffers(td_program *program, const Td__Plan *plan) {
   return NULL;
 }
 
+static bool describe_preparation(td_program *program, const Td__Preparation *source, td_preparation *preparation) {
+  if (source->recipe.len != TD_RECIPE_BYTES || !source->n_weights) return false;
+  memcpy(preparation->recipe, source->recipe.data, TD_RECIPE_BYTES);
+  preparation->weight_count = source->n_weights;
+  preparation->weights = TD_COPY(&program->arena, uint32_t, source->weights, source->n_weights);
+  for (size_t i = 0; i < source->n_weights; i++) {
+    if (source->weights[i] >= program->parameter_leaf_count ||
+        !td_shape_is_array(program->parameter_leaves[source->weights[i]]))
+      return false;
+  }
+  for (size_t i = 0; i < source->n_arrays; i++) {
+    if (source->arrays[i]->bytes > TD_MAX_ARRAY_BYTES || preparation->bytes > TD_MAX_ARRAY_BYTES) return false;
+    preparation->bytes += TD_ROUND_UP(source->arrays[i]->bytes, TD_PREPARED_ALIGNMENT);
+  }
+  return true;
+}
+
+static td_status describe_preparations(td_program *program, const Td__Plan *plan) {
+  td_preparation *preparations = TD_NEW(&program->arena, td_preparation, plan->n_preparations);
+  for (size_t i = 0; i < plan->n_preparations; i++) {
+    if (!describe_preparation(program, plan->preparations[i], &preparations[i]))
+      return td_error(TD_INTERNAL, "preparation %zu of the plan is malformed", i);
+  }
+  program->preparation_count = plan->n_preparations;
+  program->preparations = preparations;
+  return NULL;
+}
+
 td_status td_program_describe(td_program *program, const Td__Executable *executable) {
   if (!executable->signature) return td_error(TD_INTERNAL, "the executable has no signature");
   ProtobufCMessage *copy = NULL;
@@ -90,5 +120,7 @@ td_status td_program_describe(td_program *program, const Td__Executable *executa
   TD_TRY(td_message_unpack(&program->arena, &td__signature__descriptor, packed, &copy));
   program->signature = (Td__Signature *)copy;
   TD_TRY(describe_shapes(program));
-  return pair_buffers(program, executable->code_case == TD__EXECUTABLE__CODE_PLAN ? executable->plan : NULL);
+  const Td__Plan *plan = executable->code_case == TD__EXECUTABLE__CODE_PLAN ? executable->plan : NULL;
+  if (plan) TD_TRY(describe_preparations(program, plan));
+  return pair_buffers(program, plan);
 }

@@ -41,6 +41,15 @@ typedef struct td_feed {
   int64_t channel;
 } td_feed;
 
+enum { TD_RECIPE_BYTES = 16, TD_PREPARED_ALIGNMENT = 64 };
+
+// See Preparation in executable.proto.
+typedef struct td_preparation {
+  uint8_t recipe[TD_RECIPE_BYTES];
+  size_t weight_count, bytes;
+  const uint32_t *weights;
+} td_preparation;
+
 // A loaded Executable. A device's own type begins with this.
 typedef struct td_program {
   td_device *device;  // That loaded it. A guest's may be gone before its programs are.
@@ -54,6 +63,8 @@ typedef struct td_program {
   td_feed *feeds;
   // For each result leaf, the parameter leaf whose buffer it may be given, or -1. No parameter leaf occurs twice.
   int64_t *reusable;
+  size_t preparation_count;
+  const td_preparation *preparations;
   size_t bytes;            // About what it holds.
   size_t workspace_bytes;  // What a run needs besides the signature's temp_bytes.
 } td_program;
@@ -105,6 +116,8 @@ typedef struct td_run {
   td_command command;
   const td_program *program;
   td_buffer *const *arguments, *const *results;
+  // NULL, or two entries for each preparation: a buffer that holds it, and one to fill with it. Either may be NULL.
+  td_buffer *const *prepared;
   // When the command is done: NULL if the run has ended. Otherwise it has stopped at this feed. Its stream then
   // waits, on no thread, for `resume`, after which the command is done once more.
   const td_feed *feed;

@@ -4,8 +4,12 @@
 #include <stdlib.h>
 
 enum { CONSTANT_ALIGNMENT = 64 };
-// A run's bases are these, then the parameter leaves, then the result leaves.
+// A run's bases are these, then the parameter leaves, the result leaves, and the prepared arrays.
 enum { TEMP_BASE, CONSTANT_BASE, FIRST_LEAF_BASE };
+
+static size_t first_prepared_base(const td_program *program) {
+  return FIRST_LEAF_BASE + program->parameter_leaf_count + program->result_leaf_count;
+}
 
 static bool decode_slice(const td_plan *plan, const Td__Plan *source, const Td__Slice *slice, td_plan_slice *decoded) {
   const td_program *program = plan->program;
@@ -28,6 +32,11 @@ static bool decode_slice(const td_plan *plan, const Td__Plan *source, const Td__
     decoded->base = CONSTANT_BASE;
     decoded->offset += plan->constant_offsets[index];
     room = source->constants[index].len;
+    break;
+  case TD__SLICE__SPACE__PREPARED:
+    if (index >= plan->prepared_count) return false;
+    decoded->base = first_prepared_base(program) + index;
+    room = plan->prepared[index].unkept.bytes;
     break;
   default: return false;
   }
@@ -95,6 +104,9 @@ static td_status decode_step(td_program *program, const td_plan *plan, const Td_
   for (size_t i = 0; i < step->n_targets; i++) {
     if (step->targets[i] > source->n_steps) return td_error(TD_INTERNAL, "it jumps out of the plan");
   }
+  for (size_t i = 0; i < step->n_preparations; i++) {
+    if (step->preparations[i] >= source->n_preparations) return td_error(TD_INTERNAL, "it serves no preparation");
+  }
   *decoded = (td_plan_step){
       .kind = step->kind,
       .index = step->kind == TD__STEP__KIND__FEED      ? step->feed
@@ -105,20 +117,39 @@ static td_status decode_step(td_program *program, const td_plan *plan, const Td_
       .slices = slices,
       .targets = TD_COPY(&program->arena, uint32_t, step->targets, step->n_targets),
       .count = step->count,
+      .preparation_count = step->n_preparations,
+      .preparations = TD_COPY(&program->arena, uint32_t, step->preparations, step->n_preparations),
   };
   return fits_kind(program, plan, source, decoded) ? NULL
                                                    : td_error(TD_INTERNAL, "it does not fit its kind, %d", step->kind);
+}
+
+static td_status decode_prepared(td_program *program, const Td__Plan *source, td_plan *plan) {
+  TD_VECTOR(td_prepared_array) arrays = {0};
+  for (size_t i = 0; i < source->n_preparations; i++) {
+    for (size_t k = 0, offset = 0; k < source->preparations[i]->n_arrays; k++) {
+      td_prepared_array array = {i, offset};
+      if (!decode_slice(plan, source, source->preparations[i]->arrays[k], &array.unkept))
+        return td_error(TD_INTERNAL, "an array of preparation %zu lies outside its buffer", i);
+      TD_PUSH(&program->arena, &arrays, array);
+      offset += TD_ROUND_UP(array.unkept.bytes, TD_PREPARED_ALIGNMENT);
+    }
+  }
+  plan->prepared_count = arrays.count;
+  plan->prepared = arrays.items;
+  return NULL;
 }
 
 td_status td_plan_decode(td_program *program, const Td__Plan *source, td_plan *plan) {
   size_t *offsets = TD_NEW(&program->arena, size_t, source->n_constants);
   td_plan_step *steps = TD_NEW(&program->arena, td_plan_step, source->n_steps);
   *plan = (td_plan){.program = program, .step_count = source->n_steps, .steps = steps, .constant_offsets = offsets};
-  plan->base_count = FIRST_LEAF_BASE + program->parameter_leaf_count + program->result_leaf_count;
   for (size_t i = 0; i < source->n_constants; i++) {
     offsets[i] = plan->constant_bytes;
     plan->constant_bytes += TD_ROUND_UP(source->constants[i].len, CONSTANT_ALIGNMENT);
   }
+  TD_TRY(decode_prepared(program, source, plan));
+  plan->base_count = first_prepared_base(program) + plan->prepared_count;
   for (size_t i = 0; i < source->n_steps; i++) {
     TD_TRY(
         td_status_prefix(decode_step(program, plan, source, source->steps[i], &steps[i]), "step %zu of the plan", i));
@@ -146,5 +177,18 @@ td_status td_plan_start(const td_plan *plan, void *temp, void *constants, void *
   bases[CONSTANT_BASE] = constants;
   for (size_t i = 0; i < argument_count; i++) bases[FIRST_LEAF_BASE + i] = arguments[i];
   for (size_t i = 0; i < result_count; i++) bases[FIRST_LEAF_BASE + argument_count + i] = results[i];
+  for (size_t i = 0; i < plan->prepared_count; i++)
+    bases[first_prepared_base(plan->program) + i] =
+        bases[plan->prepared[i].unkept.base] + plan->prepared[i].unkept.offset;
   return NULL;
+}
+
+void td_plan_use_prepared(td_plan_cursor *cursor, void *const *prepared) {
+  const td_plan *plan = cursor->plan;
+  cursor->prepared = prepared;
+  for (size_t i = 0; prepared && i < plan->prepared_count; i++) {
+    void *const *given = &prepared[2 * plan->prepared[i].preparation];
+    char *buffer = given[0] ? given[0] : given[1];
+    if (buffer) cursor->bases[first_prepared_base(plan->program) + i] = buffer + plan->prepared[i].offset;
+  }
 }

@@ -15,7 +15,15 @@ typedef struct td_plan_step {
   const td_plan_slice *slices;
   const uint32_t *targets;
   uint64_t count;  // Of a REPEAT, whose `index` numbers its counter.
+  size_t preparation_count;
+  const uint32_t *preparations;
 } td_plan_step;
+
+// An array of a preparation: its place in the preparation's buffer, and in a run without one.
+typedef struct td_prepared_array {
+  size_t preparation, offset;
+  td_plan_slice unkept;
+} td_prepared_array;
 
 // A Plan, checked and decoded.
 typedef struct td_plan {
@@ -26,6 +34,8 @@ typedef struct td_plan {
   // The device keeps all constants in one piece of memory, each aligned to 64.
   const size_t *constant_offsets;
   size_t constant_bytes;
+  size_t prepared_count;
+  const td_prepared_array *prepared;
 } td_plan;
 
 // Fails unless every slice lies within its buffer and every number names something. The result lives in the
@@ -40,11 +50,22 @@ typedef struct td_plan_cursor {
   char **bases;
   uint64_t *counters;
   void **slices;  // The addresses for the present step.
+  void *const *prepared;
 } td_plan_cursor;
 
 // Takes device addresses. Free the cursor with free().
 TD_MUST_USE td_status td_plan_start(const td_plan *plan, void *temp, void *constants, void *const *arguments,
                                     void *const *results, td_plan_cursor **cursor);
+// Before the first step. `prepared` is as in a td_run, and must outlive the cursor.
+void td_plan_use_prepared(td_plan_cursor *cursor, void *const *prepared);
+
+static inline bool td_plan_skips(const td_plan_cursor *cursor, const td_plan_step *step) {
+  if (!step->preparation_count || !cursor->prepared) return false;
+  for (size_t i = 0; i < step->preparation_count; i++) {
+    if (!cursor->prepared[2 * (size_t)step->preparations[i]]) return false;
+  }
+  return true;
+}
 
 // Sets the cursor's `slices` to the addresses for this step.
 static inline void td_plan_locate(const td_plan_cursor *cursor, const td_plan_step *step) {
@@ -74,8 +95,12 @@ static inline td_plan_state td_plan_advance(td_plan_cursor *cursor, const td_pla
   const td_plan *plan = cursor->plan;
   void **slices = cursor->slices;
   while (cursor->step < cursor->end) {
-    if (backend->should_stop(context)) return TD_PLAN_STOPPED;
     const td_plan_step *step = &plan->steps[cursor->step];
+    if (td_plan_skips(cursor, step)) {
+      cursor->step++;
+      continue;
+    }
+    if (backend->should_stop(context)) return TD_PLAN_STOPPED;
     td_plan_locate(cursor, step);
     switch (step->kind) {
     case TD__STEP__KIND__JUMP: cursor->step = step->targets[0]; break;

@@ -47,7 +47,8 @@ void cpu_begin_function(ll_function *f, const char *symbol) {
 }
 
 // Where all of a product's results, or all of its one factor, fit in a vector, nothing is gained by packing.
-static bool should_block(const kir_stage *stage) {
+bool cpu_is_blocked(const td_target *target, const kir_stage *stage) {
+  (void)target;
   enum { MOST_PLAIN_ELEMENTS = 16, MOST_PLAIN_STEPS = 8 };
   kir_contraction c = kir_find_contraction(stage);
   double steps = kir_trip_count(stage, c.summed), rows = kir_trip_count(stage, c.rows | c.broadcast),
@@ -65,7 +66,7 @@ static cpu_schedule schedule_stage(const td_target *target, const kir_stage *sta
   cpu_schedule copy = cpu_schedule_copy(target, stage);
   if (copy.stage) return copy;
   if (cpu_should_transpose(stage)) return cpu_schedule_transpose(target, stage);
-  return (should_block(stage) ? cpu_schedule_product : cpu_schedule_nest)(target, stage, is_alone);
+  return (cpu_is_blocked(target, stage) ? cpu_schedule_product : cpu_schedule_nest)(target, stage, is_alone);
 }
 
 static void emit_stage_of_part(ll_scope *s, const cpu_schedule *schedule, ll_value part) {

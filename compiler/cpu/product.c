@@ -8,7 +8,6 @@
 #include "compiler/cpu/product_along.h"
 #include "compiler/cpu/product_pack.h"
 #include "compiler/cpu/product_prefetch.h"
-#include "compiler/cpu/product_words.h"
 
 // ---- Where A is, for the routine ----
 
@@ -164,6 +163,7 @@ static void multiply_panel(const cpu_tile *t, const ll_scope *s) {
       .block = t->block,
       .wanted = t->wanted,
   };
+  if (p->b_packing == CPU_PREPARED) cpu_stream_next_b(t, &m);
   if (has_bias_row(p)) sum_bias(t, m);
   if (cpu_may_flush(&p->registers)) {
     multiply_keeping_subnormals(t, m);
@@ -192,6 +192,10 @@ static void finish_rows(const cpu_tile *t, const ll_scope *outer) {
   ll_end_loop(f, &rows, 1, ll_min(f, ll_index(f, p->registers.rows), tile_difference(t, t->end_row, t->row)));
 }
 
+static bool lists_wanted(const cpu_product *p) {
+  return cpu_calls_routine(p) && p->b_packing != CPU_PREPARED;
+}
+
 static void multiply_rows(cpu_tile *t, const ll_scope *s, ll_value *runs_done) {
   ll_function *f = t->f;
   const cpu_product *p = t->p;
@@ -202,7 +206,7 @@ static void multiply_rows(cpu_tile *t, const ll_scope *s, ll_value *runs_done) {
   }
   ll_region panels = ll_begin_loop(f, ll_index(f, 0), runs_done, p->streamed != NULL);
   t->column = panels.counter;
-  if (cpu_calls_routine(p)) cpu_list_wanted(t, s, runs_done);
+  if (lists_wanted(p)) cpu_list_wanted(t, s, runs_done);
   multiply_panel(t, s);
   ll_end_loop(f, &panels, cpu_panel_width(p), tile_column_count(t));
   ll_region last = ll_begin_if(f, ll_less(f, ll_index(f, p->steps.tile_count - 2), t->block), NULL, 0);
@@ -223,7 +227,7 @@ static void emit_tile(ll_scope *s, const void *plan, ll_value number, ll_value p
   ll_hoist(s);
   if (cpu_calls_routine(p)) {
     fill_row_table(&t, s);
-    t.wanted = cpu_clear_wanted(&t);
+    if (lists_wanted(p)) t.wanted = cpu_clear_wanted(&t);
     t.step_offsets = list_step_offsets(&t, s->stage);
   }
 
@@ -233,6 +237,7 @@ static void emit_tile(ll_scope *s, const void *plan, ll_value number, ll_value p
   if (p->steps.tile_count > 1) blocks = ll_begin_loop(f, first_block, NULL, 0);
   t.block = blocks.counter;
   t.steps = ll_enter_tile(s, &p->steps, t.block);
+  t.panels = p->b_packing == CPU_PREPARED ? tile_block_address(&t, s, p->b) : f->scratch;
   cpu_pack_b(&t, s);
   if (p->streamed) t.next_b = cpu_locate_next_b(&t, &outside, number);
   ll_value runs_done = ll_index(f, 0);
@@ -245,11 +250,7 @@ static void emit_tile(ll_scope *s, const void *plan, ll_value number, ll_value p
 
 cpu_schedule cpu_schedule_product(const td_target *target, const kir_stage *stage, bool is_alone) {
   cpu_product p = cpu_plan_product(target, stage, is_alone);
-  // A few rows of bf16 do not pay for the packing that its instruction needs.
-  const kir_stage *gathered =
-      !cpu_calls_routine(&p) && p.registers.type == TD_F32 ? stage : cpu_gather_steps(target, stage);
-  if (gathered != stage) p = cpu_plan_product(target, gathered, is_alone);
-  return (cpu_schedule){gathered,
+  return (cpu_schedule){p.b->stage,
                         cpu_product_tile_count(&p),
                         p.scratch_bytes,
                         emit_tile,

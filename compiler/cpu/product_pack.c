@@ -108,8 +108,7 @@ void cpu_pack_b(cpu_tile *t, const ll_scope *s) {
   int64_t width = cpu_panel_width(p);
   ll_value panels =
       LLVMBuildUDiv(t->f->builder, ll_offset(t->f, tile_column_count(t), width - 1), ll_index(t->f, width), "");
-  find_least(t, 1, tile_scratch_at(t, 0, ll_index(t->f, 0)), panels, width * p->packed_steps,
-             tile_times(t, tile_step_count(t), width));
+  find_least(t, 1, t->panels, panels, width * cpu_panel_room(p), tile_times(t, tile_step_count(t), width));
 }
 
 ll_value cpu_packed_may_underflow(const cpu_tile *t) {

@@ -3,6 +3,7 @@
 #include <math.h>
 #include <stdlib.h>
 
+#include "compiler/cpu/product_words.h"
 #include "compiler/kernel/analysis.h"
 
 enum {
@@ -46,12 +47,35 @@ int64_t cpu_step_stride(const cpu_product *p, const kir_node *index) {
   return stride;
 }
 
+static int panel_width_of(const kir_node *factor) {
+  return factor->kind == KIR_LOAD ? factor->buffer->panel_width : 0;
+}
+
+// The bytes of the arrays that an expression loads from, or NAN if it depends on anything that is not fixed.
+static double fixed_bytes(const kir_node *node, bool *seen) {
+  if (seen[node->id]) return 0;
+  seen[node->id] = true;
+  double bytes = node->kind != KIR_LOAD ? 0 : node->buffer->is_fixed ? (double)node->buffer->bytes : NAN;
+  for (size_t i = 0; i < node->count; i++) bytes += fixed_bytes(node->operands[i], seen);
+  return bytes;
+}
+
+// Quantized weights are not kept widened, nor a few weights repeated many times.
+static bool is_worth_preparing(const cpu_product *p) {
+  const double most_growth = 2;
+  const kir_stage *stage = p->b->stage;
+  double count = kir_trip_count(stage, p->b->loops | kir_loops_of_kind(stage, KIR_REDUCTION));
+  return count * (double)td_type_size(p->b->type) <=
+         most_growth * fixed_bytes(p->b, TD_NEW(stage->arena, bool, stage->node_count));
+}
+
 // Returns the cycles for one step of all rows and columns.
 static double choose_registers(const td_target *target, cpu_product *p, bool is_inline) {
   int64_t rows = p->rows.tile_points, vectors = kir_ceil_div(p->columns, p->registers.lanes);
   double best = INFINITY;
   p->registers.has_spare_row = is_inline && cpu_is_biased(&p->registers);
   for (int width = target->vector_registers / 8; width >= 1; width--) {
+    if (panel_width_of(p->b) && width * p->registers.lanes != panel_width_of(p->b)) continue;
     int spare = p->registers.has_spare_row;
     int most = TD_MIN((target->vector_registers - width - 1 - cpu_is_biased(&p->registers)) / width - spare,
                       is_inline ? MAX_INLINE_ROWS : MAX_REGISTER_ROWS);
@@ -133,18 +157,21 @@ static double choose_along(const td_target *target, const kir_stage *stage, cpu_
 
 // Returns the cycles for one step of all rows and columns.
 static double choose_panels(const td_target *target, const kir_stage *stage, cpu_product *p, double b_cost,
-                            double step_share) {
+                            double step_share, bool prepares) {
   int lanes = p->registers.lanes;
   double straight = vector_cost(p->b, p->column_loop, lanes) + 2, transposed = (b_cost + 5) * step_share;
   // Factors that may be flushed are looked at once they are packed.
   bool may_flush = cpu_may_flush(&p->registers);
-  bool is_inline = !may_flush && straight <= transposed &&
+  bool is_prepared = panel_width_of(p->b) || (prepares && is_worth_preparing(p));
+  if (is_prepared) straight = transposed = 0;
+  bool is_inline = !may_flush && !is_prepared && !prepares && straight <= transposed &&
                    p->rows.tile_points <=
                        TD_MIN(MAX_INLINE_ROWS, target->vector_registers / 2 - 2 - 2 * cpu_is_biased(&p->registers));
   double each_step = choose_registers(target, p, is_inline);
   ll_cut_tiles(stage, &p->steps, is_inline ? INLINE_BLOCK_STEPS : BLOCK_STEPS, lanes);
   p->b_packing = is_inline ? CPU_INLINE : transposed < straight ? CPU_TRANSPOSED : CPU_PACKED;
   if (p->b_packing == CPU_PACKED && !may_flush && can_read_b_in_place(p)) p->b_packing = CPU_IN_PLACE;
+  if (is_prepared) p->b_packing = CPU_PREPARED;
   double each_row = choose_a_packing(target, stage, p, step_share);
   double vectors = (double)kir_ceil_div(p->columns, lanes), rows = (double)p->rows.tile_points;
   return each_step + vectors * TD_MIN(straight, transposed) * ceil(rows / (double)td_product_tile_rows(target)) +
@@ -152,11 +179,12 @@ static double choose_panels(const td_target *target, const kir_stage *stage, cpu
 }
 
 // Returns the stage's cycles with `loop` as the columns.
-static double try_columns(const td_target *target, const kir_stage *stage, size_t loop, cpu_product *p) {
+static double try_columns(const td_target *target, const kir_stage *stage, size_t loop, bool prepares, cpu_product *p) {
   const kir_node *term = stage->accumulators.items[0].term;
   kir_contraction c = kir_find_contraction(stage);
   if (c.rows & KIR_BIT(loop)) c = kir_swap_factors(c);
   if (!(c.columns & KIR_BIT(loop))) return INFINITY;
+  if (panel_width_of(c.a) || (panel_width_of(c.b) && kir_factor(c.b->operands[0], loop) > 1)) return INFINITY;
   int lanes = TD_MIN(target->vector_bytes / (int)td_type_size(term->type), MAX_LANES);
   *p = (cpu_product){c.a, c.b, .column_loop = loop, .columns = stage->loops[loop].extent,
                      .registers = {term->type, term->opcode == TD_OP_DOT ? (int)term->value : 1, lanes}};
@@ -169,8 +197,9 @@ static double try_columns(const td_target *target, const kir_stage *stage, size_
   double step_share = (double)(kir_ceil_div(step_extent, lanes) * lanes) / (double)step_extent;
   double b_cost = vector_cost(p->b, step_loop, lanes);
   cpu_product along = *p;
-  double each_step = choose_panels(target, stage, p, b_cost, step_share);
-  double each_step_along = choose_along(target, stage, &along, b_cost, step_share);
+  double each_step = choose_panels(target, stage, p, b_cost, step_share, prepares);
+  double each_step_along =
+      prepares || p->b_packing == CPU_PREPARED ? INFINITY : choose_along(target, stage, &along, b_cost, step_share);
   if (each_step_along < each_step) *p = along;
   each_step = TD_MIN(each_step, each_step_along);
   double vectors = (double)kir_ceil_div(p->columns, lanes), row_count = (double)p->rows.tile_points;
@@ -194,7 +223,8 @@ static double finishing_time(const td_target *target, const cpu_product *p) {
   const double overhead = 400, unevenness = 0.3;
   double rows = (double)p->tile_rows, vectors = (double)p->tile_columns / p->registers.lanes;
   double steps = (double)p->steps.tile_count * (double)p->steps.tile_points;
-  double each_step = rows * vectors / 2 + vectors * (p->b_packing == CPU_IN_PLACE ? 1.5 : 4) +
+  double each_step = rows * vectors / 2 +
+                     vectors * (p->b_packing == CPU_IN_PLACE || p->b_packing == CPU_PREPARED ? 1.5 : 4) +
                      rows *
                          (p->a_packing == CPU_IN_PLACE ? 1.5
                           : p->a_packing == CPU_PACKED ? 4
@@ -229,6 +259,7 @@ static int64_t count_pass_blocks(const td_target *target, const cpu_product *p) 
 static const kir_node *find_streamed(const td_target *target, const cpu_product *p) {
   const kir_stage *stage = p->b->stage;
   uint64_t loops = kir_loops_of_kind(stage, KIR_REDUCTION) | KIR_BIT(p->column_loop);
+  if (p->b_packing == CPU_PREPARED) return p->b;
   for (size_t i = 0; i < stage->live.count && cpu_calls_routine(p); i++) {
     const kir_node *load = stage->live.items[i];
     if (load->kind != KIR_LOAD || (load->loops & ~p->b->loops) || load->buffer->bytes < 2 * target->core_cache_bytes)
@@ -259,16 +290,37 @@ static void lay_out_scratch(cpu_product *p) {
   p->scratch_bytes = p->sums_offset + (p->steps.tile_count > 1 ? p->tile_rows : r->rows) * p->tile_columns * size;
 }
 
-cpu_product cpu_plan_product(const td_target *target, const kir_stage *stage, bool is_alone) {
+static cpu_product choose_columns(const td_target *target, const kir_stage *stage, bool prepares) {
   cpu_product p = {0};
   double best = INFINITY;
   for (size_t loop = stage->loop_count; loop--;) {
     cpu_product candidate;
-    double cycles = try_columns(target, stage, loop, &candidate);
+    double cycles = try_columns(target, stage, loop, prepares, &candidate);
     if (cycles >= best) continue;
     best = cycles;
     p = candidate;
   }
+  return p;
+}
+
+static cpu_product choose_factors(const td_target *target, const kir_stage *stage) {
+  cpu_product p = choose_columns(target, stage, false);
+  // A few rows of bf16 do not pay for the packing that its instruction needs.
+  const kir_stage *gathered =
+      !cpu_calls_routine(&p) && p.registers.type == TD_F32 ? stage : cpu_gather_steps(target, stage);
+  return gathered == stage ? p : choose_columns(target, gathered, false);
+}
+
+// All plans that call the routine add the same terms in the same order.
+bool cpu_plan_prepared_product(const td_target *target, const kir_stage *stage, cpu_product *p) {
+  *p = choose_factors(target, stage);
+  if (!cpu_calls_routine(p)) return false;
+  *p = choose_columns(target, p->b->stage, true);
+  return p->b_packing == CPU_PREPARED;
+}
+
+cpu_product cpu_plan_product(const td_target *target, const kir_stage *stage, bool is_alone) {
+  cpu_product p = choose_factors(target, stage);
   int64_t column_bytes = (p.b_packing == CPU_INLINE ? 8 : 1) * td_product_tile_columns(target) * 4;
   p.tile_rows = even_size(p.rows.tile_points, td_product_tile_rows(target), p.registers.rows);
   p.tile_columns =
@@ -276,8 +328,11 @@ cpu_product cpu_plan_product(const td_target *target, const kir_stage *stage, bo
   // Several groups of rows read B again, so a tile's share of it must stay in the cache.
   if (p.b_packing == CPU_ALONG && p.rows.tile_points > p.registers.rows)
     p.tile_columns = TD_MIN(p.tile_columns, 4 * cpu_panel_width(&p));
+  // The weights are then read in the order in which they lie, and A costs nothing to read again.
+  if (p.b_packing == CPU_PREPARED && p.a_packing == CPU_IN_PLACE) p.tile_columns = cpu_panel_width(&p);
   if (is_alone) share_between_threads(target, &p);
   p.pass_blocks = is_alone ? count_pass_blocks(target, &p) : p.steps.tile_count;
+  if (p.b_packing == CPU_PREPARED) p.registers.streamed_lines = (int)kir_ceil_div(cpu_streamed_bytes(&p), 64);
   p.streamed = find_streamed(target, &p);
   lay_out_scratch(&p);
   return p;

@@ -103,6 +103,17 @@ void cpu_list_wanted(const cpu_tile *t, const ll_scope *s, ll_value *runs_done) 
   if (streams.count) want_streams(&l, s, streams);
 }
 
+void cpu_stream_next_b(const cpu_tile *t, cpu_multiplication *m) {
+  ll_function *f = t->f;
+  const cpu_product *p = t->p;
+  int64_t bytes = cpu_streamed_bytes(p);
+  ll_value group =
+      LLVMBuildUDiv(f->builder, tile_difference(t, t->row, t->first_row), ll_index(f, p->registers.rows), "");
+  ll_value panel = ll_address(f, t->factor, t->next_b, tile_times(t, t->column, cpu_panel_room(p)));
+  m->wanted = ll_address(f, TD_U8, panel, tile_times(t, group, bytes * p->steps.tile_points));
+  m->b_stride = ll_index(f, bytes);
+}
+
 // After its last block, a thread most likely goes on to the next tile.
 ll_value cpu_locate_next_b(const cpu_tile *t, const ll_scope *outside, ll_value number) {
   ll_function *f = t->f;

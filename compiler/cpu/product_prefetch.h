@@ -10,3 +10,5 @@ ll_value cpu_locate_next_b(const cpu_tile *t, const ll_scope *outside, ll_value 
 ll_value cpu_clear_wanted(const cpu_tile *t);
 // For each panel of each group of rows. `*runs_done` starts at 0 for each block.
 void cpu_list_wanted(const cpu_tile *t, const ll_scope *s, ll_value *runs_done);
+// For prepared weights, in place of the list.
+void cpu_stream_next_b(const cpu_tile *t, cpu_multiplication *m);

@@ -67,8 +67,8 @@ ll_value tile_block_address(const cpu_tile *t, const ll_scope *outer, const kir_
 }
 
 ll_value tile_packed_b(const cpu_tile *t, ll_value column, ll_value step) {
-  return tile_scratch_at(t, 0,
-                         ll_scale_add(t->f, step, cpu_panel_width(t->p), tile_times(t, column, t->p->packed_steps)));
+  return ll_address(t->f, t->factor, t->panels,
+                    ll_scale_add(t->f, step, cpu_panel_width(t->p), tile_times(t, column, cpu_panel_room(t->p))));
 }
 
 void tile_enter(cpu_tile *t, ll_scope *s, ll_value number) {

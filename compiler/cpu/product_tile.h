@@ -8,10 +8,10 @@ typedef struct cpu_tile {
   const cpu_product *p;
   td_type factor;
   ll_value first_row, end_row, first_column, end_column;
-  ll_value block;
-  ll_walk steps;    // Over the present block.
-  ll_value row;     // The first of those in registers.
-  ll_value column;  // Of the present panel or vector, from the tile's first.
+  ll_value block, panels;  // The second is where the block of B has its first panel.
+  ll_walk steps;           // Over the present block.
+  ll_value row;            // The first of those in registers.
+  ll_value column;         // Of the present panel or vector, from the tile's first.
   // Where packing along steps puts `packed`.
   const kir_node *packed;
   ll_value packed_row;

@@ -84,11 +84,15 @@ static void emit_multiply(ll_function *f, const void *detail, const ll_value *p)
     rows[i] = ll_address(f, factor, row, m.a_offset);
   }
   size_t count = cpu_total_count(r);
-  ll_value *carried = memcpy(TD_NEW(f->arena, ll_value, count + 1), cpu_zero_totals(f, r), count * sizeof(ll_value));
+  ll_value *carried = memcpy(TD_NEW(f->arena, ll_value, count + 2), cpu_zero_totals(f, r), count * sizeof(ll_value));
   carried[count] = m.b;
-  ll_region steps = ll_begin_loop(f, ll_index(f, 0), carried, count + 1);
+  carried[count + 1] = m.wanted;
+  ll_region steps = ll_begin_loop(f, ll_index(f, 0), carried, count + 1 + (r->streamed_lines > 0));
   ll_value offset = ll_load(f, TD_S64, 1, ll_address(f, TD_S64, m.offsets, steps.counter), NULL);
-  ll_prefetch(f, LLVMBuildLoad2(f->builder, pointer, ll_address(f, TD_S64, m.wanted, steps.counter), ""));
+  for (int i = 0; i < r->streamed_lines; i++)
+    ll_prefetch(f, ll_address(f, TD_U8, carried[count + 1], ll_index(f, 64 * i)));
+  if (!r->streamed_lines)
+    ll_prefetch(f, LLVMBuildLoad2(f->builder, pointer, ll_address(f, TD_S64, m.wanted, steps.counter), ""));
   for (int v = 0; v < r->vectors; v++)
     b[v] = ll_load(f, factor, r->lanes, ll_address(f, factor, carried[count], ll_index(f, v * r->lanes)), NULL);
   for (int i = 0; i < r->rows; i++) {
@@ -96,17 +100,20 @@ static void emit_multiply(ll_function *f, const void *detail, const ll_value *p)
                               : ll_load(f, factor, 1, ll_address(f, factor, rows[i], offset), NULL);
     cpu_multiply_row(f, r, i, a, b, carried);
   }
-  carried[count] = ll_address(f, factor, carried[count], m.b_stride);
+  carried[count] =
+      ll_address(f, factor, carried[count], r->streamed_lines ? ll_index(f, r->lanes * r->vectors) : m.b_stride);
+  if (r->streamed_lines) carried[count + 1] = ll_address(f, TD_U8, carried[count + 1], m.b_stride);
   ll_end_loop(f, &steps, 1, m.step_count);
   cpu_store_totals(f, r, carried, m.sums, m.sums_stride, m.block);
 }
 
 void cpu_call_multiply(ll_function *f, const cpu_registers *r, cpu_multiplication m) {
-  const char *name = td_arena_printf(f->arena, "multiply_%s_by%d%s_%dx%dx%d", td_type_name(r->type), r->steps_per_word,
-                                     r->unpacks     ? "_unpacked"
-                                     : r->sums_bias ? "_bias"
-                                                    : "",
-                                     r->rows, r->vectors, r->lanes);
+  const char *name =
+      td_arena_printf(f->arena, "multiply_%s_by%d%s_%dx%dx%d_%d", td_type_name(r->type), r->steps_per_word,
+                      r->unpacks     ? "_unpacked"
+                      : r->sums_bias ? "_bias"
+                                     : "",
+                      r->rows, r->vectors, r->lanes, r->streamed_lines);
   ll_call_routine(f, (ll_routine){name, "pipipipiip", r, emit_multiply},
                   (ll_value[]){m.rows, m.a_offset, m.offsets, m.step_count, m.b, m.b_stride, m.sums, m.sums_stride,
                                m.block, m.wanted});

@@ -12,6 +12,8 @@ typedef struct cpu_registers {
   bool unpacks;        // Takes pairs of bf16 apart, and does not use their instruction.
   bool has_spare_row;  // One more row sums the bias, which is then taken off the others.
   bool sums_bias;      // Does only that, and reads no A.
+  // If not 0, the steps of B are neighbours, and each prefetches so many lines from a stream.
+  int streamed_lines;
 } cpu_registers;
 
 static inline td_type cpu_factor_type(const cpu_registers *r) {
@@ -41,6 +43,8 @@ void cpu_store_totals(ll_function *f, const cpu_registers *r, ll_value *totals, 
 
 // Sums A[row, step] * B[step, column], and stores as above. A[row, step] is at rows[row] + a_offset + offsets[step].
 // Offsets and strides count elements, and `offsets` holds s64. `wanted` has an address for each step, to prefetch.
+// With `streamed_lines`, it is the stream's start instead, and `b_stride` is the bytes by which that moves at each
+// step.
 typedef struct cpu_multiplication {
   ll_value rows, a_offset, offsets, step_count, b, b_stride, sums, sums_stride, block, wanted;
 } cpu_multiplication;

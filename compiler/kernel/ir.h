@@ -17,6 +17,8 @@ typedef struct kir_buffer {
   bool is_local;            // Lives for one part of one kernel, in memory that the emitter provides.
   struct kir_buffer *slab;  // The local buffer that a rewrite puts in this one's place, or NULL.
   bool is_packed;           // Tells the lowering that it holds s4 or u4 with two elements in each byte.
+  bool is_fixed;            // It holds weights or a constant, or is made from only those.
+  int panel_width;          // If not 0, it holds a factor of a product in panels of so many columns.
 } kir_buffer;
 
 typedef enum kir_kind {

@@ -22,6 +22,7 @@ static void write_node(writer *w, const kir_node *node) {
   bool is_reload = node->loops & KIR_EACH_TIME;
   WRITE(w, (int64_t)node->count << 32 | is_reload << 30 | node->kind << 24 | node->opcode << 8 | node->type,
         node->kind == KIR_LOAD ? buffer_number(w, node->buffer) : node->value);
+  if (node->kind == KIR_LOAD && node->buffer->panel_width) WRITE(w, -node->buffer->panel_width);
   if (node->kind == KIR_INNER_SUM) WRITE(w, node->stage->loops[node->value].extent);
   for (size_t i = 0; i < node->count; i++) {
     WRITE(w, node_number(w, node->operands[i]));

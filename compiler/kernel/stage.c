@@ -63,6 +63,7 @@ static void list_buffers(td_arena *arena, kir_kernel *kernel, bool local) {
 }
 
 void kir_list_buffers(td_arena *arena, kir_kernel *kernel) {
+  kernel->buffers.count = 0;
   list_buffers(arena, kernel, false);
   kernel->argument_count = kernel->buffers.count;
   list_buffers(arena, kernel, true);

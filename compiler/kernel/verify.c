@@ -81,6 +81,10 @@ static const char *check_conversion(td_type to, td_type from) {
 
 static const char *check_apply(const kir_node *node) {
   kir_node *const *operands = node->operands;
+  if (node->opcode == TD_OP_DOT) {
+    REQUIRE(node->count == 2 && operands[0]->type == TD_U32 && operands[1]->type == TD_U32, "a dot takes two words");
+    return NULL;
+  }
   REQUIRE(node->count == (size_t)td_op_of(node->opcode)->arity, "an op has as many operands as it takes");
   td_type type = operands[node->count - 1]->type;
   REQUIRE(!td_type_is_packed(node->type), "no op gives an integer of 4 bits");

@@ -25,6 +25,23 @@ td_step *td_new_step(td_plan_draft *draft, Td__Step__Kind kind) {
   return step;
 }
 
+bool *td_find_gates(td_plan_draft *draft) {
+  td_steps steps = draft->steps;
+  for (size_t t = 0; t < steps.count; t++) steps.items[t]->position = t;
+  int64_t *changes = TD_NEW(draft->arena, int64_t, steps.count + 1);  // In the number of jumps that pass.
+  for (size_t t = 0; t < steps.count; t++) {
+    for (size_t i = 0; i < steps.items[t]->targets.count; i++) {
+      size_t target = steps.items[t]->targets.items[i]->position;
+      changes[TD_MIN(t + 1, target)]++;
+      changes[TD_MAX(t + 1, target)]--;
+    }
+  }
+  bool *is_gate = TD_NEW(draft->arena, bool, steps.count);
+  int64_t passing = 0;
+  for (size_t t = 0; t < steps.count; t++) is_gate[t] = !(passing += changes[t]);
+  return is_gate;
+}
+
 void td_add_sources(td_plan_draft *draft, td_step *step, td_sources sources) {
   for (size_t i = 0; i < sources.count; i++) TD_PUSH(draft->arena, &step->sources, sources.items[i]);
 }

@@ -16,6 +16,7 @@ typedef struct td_planned_buffer {
   bool is_placed;                     // It is a temporary, and has been given its offset.
   const td_shape *shape;              // NULL unless it holds an array of the program.
   td_bytes literal;                   // Of a constant.
+  size_t prepared_number;             // From 1 among the arrays of all preparations, or 0.
   struct td_planned_buffer *same_as;  // The buffer whose memory this one is, or NULL.
 } td_planned_buffer;
 
@@ -51,6 +52,7 @@ typedef struct td_step {
   kir_inductions inductions;         // Of a REPEAT,
   TD_VECTOR(kir_buffer *) counters;  // and where each is.
   struct td_compiled_loop *loop;     // That does this step, or NULL.
+  TD_VECTOR(uint32_t) preparations;  // See Step.preparations.
   int loop_depth;
   size_t position;
 } td_step;
@@ -65,6 +67,13 @@ typedef struct td_compiled_loop {
   td_planned_buffer *progress, *start;     // The second is a constant, which the first begins as.
 } td_compiled_loop;
 
+// See Preparation in executable.proto.
+typedef struct td_planned_preparation {
+  td_bytes recipe;
+  TD_VECTOR(uint32_t) weights;
+  TD_VECTOR(td_planned_buffer *) arrays;
+} td_planned_preparation;
+
 typedef struct td_plan_draft {
   td_arena *arena;
   const td_target *target;
@@ -72,6 +81,7 @@ typedef struct td_plan_draft {
   TD_VECTOR(td_planned_buffer *) buffers;  // By id. The entry's parameter leaves come first, then its result leaves.
   size_t parameter_count;
   TD_VECTOR(td_alias) reusable;
+  TD_VECTOR(td_planned_preparation *) preparations;
   int64_t temp_bytes;
   const struct td_lifetime *lifetimes;  // By buffer id, once memory is assigned.
 } td_plan_draft;
@@ -84,6 +94,8 @@ void td_add_sources(td_plan_draft *draft, td_step *step, td_sources sources);
 const char *td_library_of_step(const td_step *step);
 // Read and written in the device's memory.
 double td_bytes_of_step(td_arena *arena, const td_step *step);
+// For each step, whether every run comes to it exactly once: no jump passes it or leads back to it.
+bool *td_find_gates(td_plan_draft *draft);
 // Appends a step.
 td_step *td_new_step(td_plan_draft *draft, Td__Step__Kind kind);
 
@@ -95,6 +107,11 @@ TD_MUST_USE td_status td_schedule(const td_module *module, const td_compile_opti
 void td_fuse_stages(td_plan_draft *draft, const td_module *module);
 // row_fusion.c: joins stages into kernels whose intermediate arrays stay in cache.
 void td_fuse_rows(td_plan_draft *draft);
+// Changes a stage of the step, so that it reads a fixed factor in a faster form, and returns the stage that makes that
+// form. NULL if it has changed nothing.
+typedef kir_stage *td_weight_packer(td_plan_draft *draft, td_step *step, size_t stage);
+// weights.c: finds the steps that depend only on these parameters, and lets runs keep their results.
+void td_prepare_weights(td_plan_draft *draft, const td_module *module, td_ints weights, td_weight_packer *pack);
 // memory.c: gives each buffer its place. With `reuse`, removes copies and shares memory.
 TD_MUST_USE td_status td_assign_memory(td_plan_draft *draft, const td_module *module, bool reuse);
 

@@ -52,7 +52,7 @@ static uint32_t number_of(td_arena *arena, td_map *numbers, td_bytes key, size_t
   return (uint32_t)(*(size_t *)*slot);
 }
 
-static Td__Slice *encode_slice(encoder *e, const td_planned_buffer *buffer) {
+static Td__Slice *encode_place(encoder *e, const td_planned_buffer *buffer) {
   Td__Slice *slice = td_message_new(e->arena, &td__slice__descriptor);
   slice->space = buffer->space;
   slice->index = (uint32_t)buffer->index;
@@ -64,6 +64,26 @@ static Td__Slice *encode_slice(encoder *e, const td_planned_buffer *buffer) {
     TD_PUSH(e->arena, &e->constants, (ProtobufCBinaryData){buffer->literal.size, (uint8_t *)buffer->literal.data});
   }
   return slice;
+}
+
+static Td__Slice *encode_slice(encoder *e, const td_planned_buffer *buffer) {
+  Td__Slice *slice = encode_place(e, buffer);
+  if (!buffer->prepared_number) return slice;
+  slice->space = TD__SLICE__SPACE__PREPARED;
+  slice->index = (uint32_t)buffer->prepared_number - 1;
+  slice->offset = 0;
+  return slice;
+}
+
+static Td__Preparation *encode_preparation(encoder *e, const td_planned_preparation *planned) {
+  Td__Preparation *encoded = td_message_new(e->arena, &td__preparation__descriptor);
+  encoded->recipe = (ProtobufCBinaryData){planned->recipe.size, (uint8_t *)planned->recipe.data};
+  encoded->n_weights = planned->weights.count;
+  encoded->weights = planned->weights.items;
+  encoded->n_arrays = planned->arrays.count;
+  encoded->arrays = TD_NEW(e->arena, Td__Slice *, encoded->n_arrays);
+  for (size_t i = 0; i < encoded->n_arrays; i++) encoded->arrays[i] = encode_place(e, planned->arrays.items[i]);
+  return encoded;
 }
 
 static void print_library_call(td_arena *arena, td_text *text, const td_library_call *call) {
@@ -105,6 +125,8 @@ static void encode_step(encoder *e, td_step *step) {
   Td__Step *encoded = add_step(e, step->kind, slice_count(step), step->targets.count);
   encoded->count = step->count;
   encoded->feed = (uint32_t)step->feed;
+  encoded->n_preparations = step->preparations.count;
+  encoded->preparations = step->preparations.items;
   for (size_t i = 0; i < encoded->n_slices; i++)
     encoded->slices[i] = encode_slice(e, td_planned(slice_buffer(step, i)));
   for (size_t i = 0; i < encoded->n_targets; i++) encoded->targets[i] = (uint32_t)step->targets.items[i]->position;
@@ -145,6 +167,10 @@ Td__Plan *td_encode_plan(td_plan_draft *draft, td_steps *kernels) {
     if (begins_loop(draft, t)) encode_loop(&e, step);
     if (!step->loop && !step->is_void) encode_step(&e, step);
   }
+  plan->n_preparations = draft->preparations.count;
+  plan->preparations = TD_NEW(e.arena, Td__Preparation *, plan->n_preparations);
+  for (size_t i = 0; i < plan->n_preparations; i++)
+    plan->preparations[i] = encode_preparation(&e, draft->preparations.items[i]);
   plan->n_constants = e.constants.count;
   plan->constants = e.constants.items;
   plan->n_routines = e.routines.count;
@@ -162,7 +188,9 @@ Td__Plan *td_encode_plan(td_plan_draft *draft, td_steps *kernels) {
 static void print_buffer(td_arena *arena, td_text *text, const td_planned_buffer *buffer, bool with_places) {
   static const char *const spaces[] = {"temp", "parameter", "result", "constant"};
   bool is_leaf = buffer->space == TD__SLICE__SPACE__PARAMETER || buffer->space == TD__SLICE__SPACE__RESULT;
-  if (with_places && buffer->space == TD__SLICE__SPACE__TEMP) {
+  if (buffer->prepared_number) {
+    td_text_printf(arena, text, " prepared%zu", buffer->prepared_number - 1);
+  } else if (with_places && buffer->space == TD__SLICE__SPACE__TEMP) {
     td_text_printf(arena, text, " temp+%" PRId64, buffer->offset);
   } else {
     td_text_printf(arena, text, " %s%zu", spaces[buffer->space], is_leaf ? buffer->index : buffer->buffer.id);

@@ -9,7 +9,7 @@ typedef struct block {
   // These hold the number of the buffer being traced, plus 1, when they apply to it.
   size_t written_mark, live_in_mark;
   size_t last_write;
-  bool is_gate;  // Every run comes to it exactly once: no jump passes it or leads back to it.
+  bool is_gate;  // See td_find_gates.
   struct block *next_gate;
 } block;
 
@@ -48,18 +48,9 @@ static block **find_blocks(td_plan_draft *draft) {
 
 static void find_gates(td_plan_draft *draft, block **of_step) {
   td_steps steps = draft->steps;
-  int64_t *changes = TD_NEW(draft->arena, int64_t, steps.count + 1);  // In the number of jumps that pass.
+  const bool *is_gate = td_find_gates(draft);
   for (size_t t = 0; t < steps.count; t++) {
-    for (size_t i = 0; i < steps.items[t]->targets.count; i++) {
-      size_t target = steps.items[t]->targets.items[i]->position;
-      changes[TD_MIN(t + 1, target)]++;
-      changes[TD_MAX(t + 1, target)]--;
-    }
-  }
-  int64_t passing = 0;
-  for (size_t t = 0; t < steps.count; t++) {
-    passing += changes[t];
-    if (of_step[t]->first == 2 * t) of_step[t]->is_gate = !passing;
+    if (of_step[t]->first == 2 * t) of_step[t]->is_gate = is_gate[t];
   }
   for (size_t t = steps.count; t-- > 1;) {
     if (of_step[t] != of_step[t - 1])

@@ -14,6 +14,7 @@ static td_lifetime *lifetime_of(const assigner *a, const td_planned_buffer *buff
 }
 
 static bool is_writable(const td_planned_buffer *buffer) {
+  if (buffer->buffer.is_fixed) return false;
   return buffer->space == TD__SLICE__SPACE__TEMP || buffer->space == TD__SLICE__SPACE__RESULT;
 }
 

@@ -272,7 +272,9 @@ static td_status start(td_engine_run *run, const td_thread *thread) {
   *own = (cpu_run){.kernels = program->kernels, .routines = program->routines, .cancelled = run->cancelled};
   TD_TRY(td_host_allocate(program->base.signature->temp_bytes, &own->temp));
   TD_TRY(td_tile_progress_create(thread, &own->progress));
-  return td_plan_start(&program->plan, own->temp, program->constants, run->arguments, run->results, &own->cursor);
+  TD_TRY(td_plan_start(&program->plan, own->temp, program->constants, run->arguments, run->results, &own->cursor));
+  td_plan_use_prepared(own->cursor, run->prepared);
+  return NULL;
 }
 
 static td_status advance(td_host_device *device, td_engine_run *run, td_thread *thread) {

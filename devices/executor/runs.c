@@ -111,6 +111,8 @@ static td_status prepare_run(run *self, const td_remote_run *wanted, size_t leaf
   self->own.program = load->program;
   self->own.arguments = self->buffers;
   self->own.results = self->buffers + load->program->parameter_leaf_count;
+  td_buffer *const *rest = self->own.results + load->program->result_leaf_count;
+  if (rest < self->buffers + leaf_count) self->own.prepared = rest;
   return executor_find_buffers(wanted->leaves, leaf_count, self->buffers);
 }
 

@@ -136,6 +136,7 @@ static void begin(td_stream *stream, td_run *run) {
   stream->progress = (td_engine_run){.program = run->program,
                                      .arguments = (void *const *)run->arguments,
                                      .results = (void *const *)run->results,
+                                     .prepared = (void *const *)run->prepared,
                                      .cancelled = &run->is_cancelled};
 }
 

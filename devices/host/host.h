@@ -19,7 +19,7 @@ typedef enum td_run_length {
 // A run that has begun.
 typedef struct td_engine_run {
   const td_program *program;
-  void *const *arguments, *const *results;
+  void *const *arguments, *const *results, *const *prepared;
   const atomic_bool *cancelled;
   void *own;  // The engine's. NULL at first.
   // The outcome of `advance`, and at a feed what is to be moved.

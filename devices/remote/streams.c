@@ -59,17 +59,22 @@ static void fail_lost_runs(td_stream *stream) {
 static void send_run(remote_device *self, const td_stream *stream, td_run *run) {
   const td_program *program = run->program;
   td_child *child = self->life->child;
-  size_t argument_count = program->parameter_leaf_count, result_count = program->result_leaf_count;
-  run->command.status = remote_find_loss(run->arguments, argument_count);
-  if (!run->command.status) run->command.status = remote_find_loss(run->results, result_count);
+  td_buffer *const *lists[] = {run->arguments, run->results, run->prepared};
+  size_t counts[] = {program->parameter_leaf_count, program->result_leaf_count,
+                     run->prepared ? 2 * program->preparation_count : 0};
+  run->command.status = NULL;
+  for (size_t i = 0; i < TD_COUNT(lists) && !run->command.status; i++)
+    run->command.status = remote_find_loss(lists[i], counts[i]);
   uint64_t program_name = run->command.status ? 0 : remote_supply_program(self, program);
   run->name = td_child_last_number(child) + 1;
   td_link_message message = {TD_REMOTE_RUN, .subject = stream->name, .detail = run->name};
-  if (program_name) message.bytes = sizeof(td_remote_run) + (argument_count + result_count) * sizeof(td_remote_range);
+  if (program_name)
+    message.bytes = sizeof(td_remote_run) + (counts[0] + counts[1] + counts[2]) * sizeof(td_remote_range);
   td_remote_run *body = td_child_append(child, message);
   if (body && program_name) {
     body->program = program_name;
-    remote_list_buffers(remote_list_buffers(body->leaves, run->arguments, argument_count), run->results, result_count);
+    td_remote_range *next = body->leaves;
+    for (size_t i = 0; i < TD_COUNT(lists); i++) next = remote_list_buffers(next, lists[i], counts[i]);
   }
   td_child_flush(child);
 }

@@ -23,6 +23,7 @@ typedef struct td_arrays {
   size_t moves, images, most_images;
   // Surveys are numbered. What those after `forgotten_surveys` have found is not evicted.
   uint64_t surveys, forgotten_surveys;
+  uint64_t editions;  // See td_block.
   uint64_t moved_bytes[TD_MOVE_KIND_COUNT];
   td_log_budget log_budget;
 } td_arrays;

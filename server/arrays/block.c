@@ -83,12 +83,13 @@ bool td_block_is_safe(const td_block *block, const td_copy *copy) {
 
 bool td_copy_is_spare(const td_copy *copy) {
   const td_block *block = copy->block;
-  if (copy->is_borrowed) return true;
+  if (copy->is_borrowed || copy->form) return true;
   if (!block->was_published && !block->file) return false;
   return td_block_is_safe(block, copy) || (!td_copy_is_trusted(copy) && td_block_trusted_copy(block));
 }
 
 bool td_copy_can_be_parked(const td_copy *copy) {
+  if (copy->form) return false;
   // A move would read from the file instead, and this one would never leave.
   if (copy->block->file && !td_copy_is_trusted(copy)) return false;
   return !td_memory_is_host(copy->occupant.account) && !copy->block->is_entry && !copy->block->parking_failure;
@@ -224,25 +225,42 @@ void td_bundle_split(td_bundle *bundle) {
 
 // ---- Copies ----
 
+static td_copy **list_of(const td_copy *copy) {
+  return copy->form ? &copy->block->prepared : &copy->block->copies;
+}
+
 static td_copy *add_copy(td_copy copy) {
   td_copy *added = malloc(sizeof *added);
   if (!added) return NULL;
   *added = copy;
-  LL_PREPEND2(copy.block->copies, added, next_of_block);
+  LL_PREPEND2(*list_of(added), added, next_of_block);
   DL_APPEND(copy.occupant.account->copies, added);
   return added;
 }
 
-td_status td_copy_create(td_block *block, td_device *device, td_memory *account, td_copy **copy) {
-  td_buffer *buffer = NULL;
-  TD_TRY(device->calls->allocate(device, block->bytes, &buffer));
-  if (!(*copy = add_copy((td_copy){{account, td_copy_cost(block->bytes)}, block, device, buffer}))) {
-    device->calls->release(device, buffer);
+static td_status add_with_buffer(td_copy fields, td_copy **copy) {
+  td_device *device = fields.device;
+  size_t bytes = td_copy_bytes(&fields);
+  fields.occupant.bytes = td_copy_cost(bytes);
+  TD_TRY(device->calls->allocate(device, bytes, &fields.buffer));
+  if (!(*copy = add_copy(fields))) {
+    device->calls->release(device, fields.buffer);
     return td_out_of_memory();
   }
-  td_memory_charge_buffer(account, block->bytes);
-  td_memory_charge(account, TD_OVERHEAD, copy_overhead(block->bytes));
+  td_memory_charge_buffer(fields.occupant.account, bytes);
+  td_memory_charge(fields.occupant.account, TD_OVERHEAD, copy_overhead(bytes));
   return NULL;
+}
+
+td_status td_copy_create(td_block *block, td_device *device, td_memory *account, td_copy **copy) {
+  return add_with_buffer((td_copy){{account}, block, device}, copy);
+}
+
+td_status td_copy_create_prepared(td_block *block, td_form *form, const td_place *place, td_copy **copy) {
+  td_status status =
+      add_with_buffer((td_copy){{place->memory}, block, place->device, .is_arriving = true, .form = form}, copy);
+  if (status) free(form);
+  return status;
 }
 
 td_status td_copy_borrow(td_block *block, td_device *device, td_memory *account, td_copy **copy) {
@@ -275,11 +293,12 @@ static void free_copy(td_copy *copy) {
   td_occupant_set_state(&copy->occupant, TD_FIXED);
   DL_DELETE(account->copies, copy);
   bool has_bytes = !copy->is_borrowed && !copy->is_in_file;
-  if (has_bytes) td_memory_refund_buffer(account, copy->block->bytes);
-  td_memory_refund(account, TD_OVERHEAD, has_bytes ? copy_overhead(copy->block->bytes) : COPY_RECORD_BYTES);
+  if (has_bytes) td_memory_refund_buffer(account, td_copy_bytes(copy));
+  td_memory_refund(account, TD_OVERHEAD, has_bytes ? copy_overhead(td_copy_bytes(copy)) : COPY_RECORD_BYTES);
   if (!copy->is_borrowed) device->calls->release(device, copy->buffer);
   if (copy->is_borrowed && copy->buffer) device->calls->give_back(device, &copy->block->bundle->image, copy->buffer);
   td_status_free(copy->failure);
+  free(copy->form);
   free(copy);
 }
 
@@ -315,7 +334,7 @@ void td_copy_unpin(td_copy *copy) {
 void td_copy_drop(td_copy *copy) {
   if (copy->is_dropped) return;
   copy->is_dropped = true;
-  LL_DELETE2(copy->block->copies, copy, next_of_block);
+  LL_DELETE2(*list_of(copy), copy, next_of_block);
   if (copy->occupant.pins) {
     td_occupant_set_state(&copy->occupant, TD_PINNED);
   } else {
@@ -340,13 +359,19 @@ void td_copies_drop_spare(td_memory *account, const td_device *device) {
 td_block *td_block_create(const td_place *place, size_t bytes) {
   td_block *block = malloc(sizeof *block);
   if (!block) return NULL;
-  *block = (td_block){.references = 1, .bytes = bytes, .place = place};
+  *block = (td_block){.references = 1, .bytes = bytes, .place = place, .edition = ++place->arrays->editions};
   td_memory_charge(place->memory, TD_OVERHEAD, TD_BLOCK_RECORD_BYTES);
   return block;
 }
 
+void td_block_overwrite(td_block *block) {
+  block->edition = ++block->place->arrays->editions;
+  while (block->prepared) td_copy_drop(block->prepared);
+}
+
 void td_block_release(td_block *block) {
   if (!block || --block->references) return;
+  while (block->prepared) td_copy_drop(block->prepared);
   while (block->copies) td_copy_drop(block->copies);
   if (block->bundle) leave_bundle(block);
   td_stored_file_release(block->file);

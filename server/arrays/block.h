@@ -20,6 +20,13 @@ typedef struct td_occupant {
   struct td_occupant *prev, *next;
 } td_occupant;
 
+// What a prepared copy holds in place of its block's own bytes: a form that a plan has made of it and of other blocks.
+typedef struct td_form {
+  uint8_t recipe[TD_RECIPE_BYTES];
+  size_t bytes, weight_count;
+  uint64_t editions[];  // Of all those blocks.
+} td_form;
+
 // A buffer, which is valid only on its own td_device.
 typedef struct td_copy {
   td_occupant occupant;
@@ -28,9 +35,10 @@ typedef struct td_copy {
   td_buffer *buffer;
   bool is_borrowed;   // From the image of the block's bundle. Its pins are the image's too.
   bool is_in_file;    // Its device only reads from there. It is dropped from the start.
-  bool is_arriving;   // A move has yet to fill it.
+  bool is_arriving;   // A move, or the run that prepares it, has yet to fill it.
   bool is_dropped;    // The block no longer has it, and it goes with its last pin.
   td_status failure;  // Why it does not hold the bytes.
+  td_form *form;      // NULL unless it is prepared.
   struct td_copy *next_of_block, *prev, *next;
 } td_copy;
 
@@ -57,7 +65,8 @@ typedef struct td_block {
   size_t references, bytes;
   size_t values;          // Those of the references that are no pins.
   const td_place *place;  // Its owner's.
-  td_copy *copies;
+  td_copy *copies, *prepared;
+  uint64_t edition;     // No other block has had this number, and it changes when the bytes do.
   bool was_published;   // Other clients may use it.
   size_t shared_names;  // How often it occurs in those.
   bool is_entry;        // Of a queue. It is not parked, since a run that has begun may want it.
@@ -90,6 +99,8 @@ uint64_t td_block_cost(size_t bytes);
 td_block *td_block_create(const td_place *place, size_t bytes);
 // Accepts NULL.
 void td_block_release(td_block *block);
+// For when its memory is given to a result.
+void td_block_overwrite(td_block *block);
 // Drops all its copies.
 void td_block_lose(td_block *block, td_status cause);
 // Takes the place of any file that it had. A block that was lost has its bytes again.
@@ -119,10 +130,16 @@ static inline td_occupant *td_copy_occupant(td_copy *copy) {
   return copy->is_borrowed ? &copy->block->bundle->occupant : &copy->occupant;
 }
 
+static inline size_t td_copy_bytes(const td_copy *copy) {
+  return copy->form ? copy->form->bytes : copy->block->bytes;
+}
+
 // Whether only the server can write it.
 bool td_copy_is_trusted(const td_copy *copy);
 // With a new buffer, which holds anybody's old bytes. The caller has checked that there is room.
 TD_MUST_USE td_status td_copy_create(td_block *block, td_device *device, td_memory *account, td_copy **copy);
+// The same, for a form of the block. It is arriving. Takes `form`, which is from malloc.
+TD_MUST_USE td_status td_copy_create_prepared(td_block *block, td_form *form, const td_place *place, td_copy **copy);
 // From the block's image. If that is loading, the copy is arriving and has no buffer yet. `account` pays for the
 // record.
 TD_MUST_USE td_status td_copy_borrow(td_block *block, td_device *device, td_memory *account, td_copy **copy);

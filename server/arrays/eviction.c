@@ -39,7 +39,7 @@ static bool take(eviction *self, td_occupant *occupant) {
   self->account = occupant->account;
   td_copy *copy = occupant->is_image ? NULL : (td_copy *)occupant;
   if (copy ? td_copy_is_spare(copy) : td_bundle_image_is_spare((td_bundle *)occupant)) {
-    self->dropped_bytes += copy ? copy->block->bytes : occupant->bytes;
+    self->dropped_bytes += copy ? td_copy_bytes(copy) : occupant->bytes;
     if (copy) td_copy_drop(copy);
     if (!copy) td_bundle_drop_image((td_bundle *)occupant);
     return true;

@@ -151,8 +151,8 @@ static td_status ask_for_memory(td_execution *self, uint64_t run_bytes, td_surve
 }
 
 static td_blocks list_arguments(td_request *request, const td_program *program) {
-  td_blocks blocks = {
-      0, TD_NEW(td_request_scratch(request), td_block *, program->parameter_leaf_count + program->result_leaf_count)};
+  size_t room = program->parameter_leaf_count + program->result_leaf_count + 2 * program->preparation_count;
+  td_blocks blocks = {0, TD_NEW(td_request_scratch(request), td_block *, room)};
   for (size_t i = 1; i < request->input_count; i++) {
     blocks.count += td_value_list_blocks(request->inputs[i]->value, blocks.items + blocks.count);
   }

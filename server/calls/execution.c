@@ -1,5 +1,6 @@
 #include "server/calls/execution.h"
 
+#include "server/arrays/prepared.h"
 #include "server/calls/feeds.h"
 #include "server/calls/pinning.h"
 #include "server/state/meter.h"
@@ -125,7 +126,9 @@ static void on_run_stopped(td_command *command) {
     td_request_wake(request);
     return;
   }
-  count_run(self, !command->status && !request->is_finished);
+  bool has_succeeded = !command->status && !request->is_finished;
+  count_run(self, has_succeeded);
+  td_prepared_settle(&self->pins, self->run.program, has_succeeded);
   td_request_finish(request, command->status);
   td_turn_move(&self->turn, NULL);
   note_work(request);
@@ -183,6 +186,8 @@ static td_status gather_buffers(td_execution *self, td_blocks blocks, td_block *
   td_value **leaves = TD_NEW(td_request_scratch(request), td_value *, program->result_leaf_count), *result = NULL;
   TD_TRY(td_value_create(td_request_place(request), program->result, reused, &result));
   blocks.count += td_value_list_blocks(result, blocks.items + blocks.count);
+  size_t leaf_count = blocks.count;
+  blocks.count += 2 * program->preparation_count;
   td_status status = td_pins_take(&self->pins, td_request_place(request), blocks, TD_TO_RUN);
   if (status) {
     td_pins_release(&self->pins);
@@ -190,6 +195,10 @@ static td_status gather_buffers(td_execution *self, td_blocks blocks, td_block *
     return status;
   }
 
+  td_prepared_pin(&self->pins, td_request_place(request), program, self->temp_bytes);
+  for (size_t i = 0; i < program->result_leaf_count; i++) {
+    if (reused[i]) td_block_overwrite(reused[i]);
+  }
   for (size_t i = 1; i < request->input_count; i++) {
     const td_slot *input = request->inputs[i];
     if (input->maker) self->needs |= ((const td_execution *)input->maker)->bit;
@@ -199,7 +208,11 @@ static td_status gather_buffers(td_execution *self, td_blocks blocks, td_block *
   td_value_release(result);
   td_request_drop_inputs(request);
   td_buffer **buffers = self->pins.buffers;
-  self->run = (td_run){{on_run_stopped}, program, buffers, buffers + program->parameter_leaf_count};
+  self->run = (td_run){{on_run_stopped},
+                       program,
+                       buffers,
+                       buffers + program->parameter_leaf_count,
+                       program->preparation_count ? buffers + leaf_count : NULL};
   return NULL;
 }
 

@@ -11,7 +11,8 @@
 TD_MUST_USE td_status td_execution_fetch(td_execution *self, td_blocks arguments, uint64_t run_bytes);
 // Gives those bytes back if all have arrived, and otherwise waits.
 TD_MUST_USE td_status td_execution_end_fetch(td_execution *self, bool *have_arrived);
-// For one that misses none. The list has room for the result's blocks too. `reused` is as `given` for td_value_create.
+// For one that misses none. The list has zeroed room for the result's blocks and the prepared ones. `reused` is as
+// `given` for td_value_create.
 TD_MUST_USE td_status td_execution_submit(td_execution *self, td_blocks arguments, td_block *const *reused);
 // For one with an `awaited_feed`.
 TD_MUST_USE td_status td_execution_serve_feed(td_execution *self);

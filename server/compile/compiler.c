@@ -296,6 +296,8 @@ static td_status prepare_job(job *self, const Td__Compile *call, size_t program_
   options.profile = call->profile;
   options.n_disabled_passes = call->n_disabled_passes;
   options.disabled_passes = call->disabled_passes;
+  options.n_weights = call->n_weights;
+  options.weights = call->weights;
   options.n_dumped_passes = call->n_dumped_passes;
   options.dumped_passes = call->dumped_passes;
   options.dumped_capability = call->n_dumped_passes ? call->dumped_capability : 0;

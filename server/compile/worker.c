@@ -87,6 +87,7 @@ static td_status do_job(void *context) {
       .dump_context = self,
       .profiles = call->profile,
       .defaults_to_tf32 = call->default_to_tf32,
+      .weights = {call->n_weights, call->weights},
       .assembler = self->assembler,
   };
   if (call->dumped_capability) {

@@ -9,7 +9,7 @@ typedef struct td_execution {
   td_executable *executable;
   bool is_only_for_results;  // So its feeds do not count as observers.
   td_run run;
-  // For each leaf of the arguments, and once the device has the run, of the result too.
+  // For each leaf of the arguments, and once the device has the run, of the result and for its prepared weights.
   td_pins pins;
   uint64_t reserved_bytes;  // For the run itself, while its arguments are on their way.
   td_memory_claim claim;

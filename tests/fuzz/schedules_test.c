@@ -334,6 +334,13 @@ START_TEST(takes_the_way_that_was_meant) {
   if (cases[_i].kernel_steps) ck_assert_int_eq(count_occurrences(dumps, ": KERNEL"), cases[_i].kernel_steps);
 }
 
+START_TEST(agrees_when_all_arguments_are_weights) {
+  program p = program_of(&cases[_i]);
+  p.seed = 2;
+  if (strstr(cases[_i].body, " dot(") || strstr(cases[_i].body, " convolution("))
+    assert_agreement(p, cpu_options(NULL));
+}
+
 START_TEST(agrees_on_this_machine_with_many_threads) {
   program p = program_of(&cases[_i]);
   p.donates = true;
@@ -506,6 +513,7 @@ Suite *td_test_suite(void) {
   if (__builtin_cpu_supports("avx2")) tcase_add_loop_test(tests, takes_the_way_that_was_meant, 0, TD_COUNT(cases));
 #endif
   tcase_add_loop_test(tests, agrees_on_this_machine_with_many_threads, 0, TD_COUNT(cases));
+  tcase_add_loop_test(tests, agrees_when_all_arguments_are_weights, 0, TD_COUNT(cases));
   tcase_add_loop_test(tests, products_of_bf16_keep_subnormals, 0, 4);
   tcase_add_loop_test(tests, a_long_fold_goes_on_where_its_last_pass_ended, 0, 3);
   tcase_add_test(tests, a_long_product_goes_on_where_its_last_pass_ended);

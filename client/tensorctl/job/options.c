@@ -6,6 +6,7 @@
 #include <time.h>
 
 #include "client/tensorctl/io/graphviz.h"
+#include "core/base/limits.h"
 #include "core/base/types.h"
 #include "core/cli/values.h"
 #include "core/wire/address.h"
@@ -37,6 +38,15 @@ static td_status parse_seconds(td_given_option given) {
   double seconds = *(double *)given.field = strtod(given.text, &end);
   return !*end && seconds > 0 && isfinite(seconds) ? NULL
                                                    : td_invalid("'%s' is not a number of seconds above 0", given.text);
+}
+
+static td_status parse_range(td_given_option given) {
+  char *dash = NULL, *end = NULL;
+  unsigned long first = strtoul(given.text, &dash, 10), last = strtoul(dash + (*dash == '-'), &end, 10);
+  if (dash == given.text || *dash != '-' || end == dash + 1 || *end || first > last || last >= TD_MAX_NEW_PARTS)
+    return td_invalid("'%s' is not a range of parameters such as 1-12", given.text);
+  *(ctl_range *)given.field = (ctl_range){(uint32_t)first, (uint32_t)(last - first + 1)};
+  return NULL;
 }
 
 static td_status parse_architecture(td_given_option given) {
@@ -148,6 +158,8 @@ static const td_option rows[] = {
      AT(json), "print JSON"},
     {"disable-pass", "PASS", COMPILING, td_parse_repeated, AT(disabled_passes),
      "switch off an optimization that `explain --passes` lists; may be repeated"},
+    {"weights", "FIRST-LAST", COMPILING, parse_range, AT(weights),
+     "these parameters, counted from 0, are weights: the server keeps what it prepares from them"},
     {"tf32", NULL, COMPILING, td_parse_flag, AT(tf32),
      "on a GPU, f32 products use TF32 unless their precision is `highest`, as in JAX"},
     {"timeout", "SECONDS", COMPILING | OF(GET) | OF(FEED), parse_seconds, AT(timeout_seconds),

@@ -28,6 +28,10 @@ typedef struct ctl_date {
   uint32_t day;  // As td_get_usage takes it.
 } ctl_date;
 
+typedef struct ctl_range {
+  uint32_t first, count;
+} ctl_range;
+
 typedef struct ctl_options {
   const char *subject;   // The first operand: a program or a name. May be NULL.
   td_strings arguments;  // The operands after it.
@@ -35,6 +39,7 @@ typedef struct ctl_options {
   td_strings infeed, disabled_passes, shown_passes;
   uint64_t runs, count, days;
   ctl_date since, until;
+  ctl_range weights;
   uint32_t compute_capability;
   double timeout_seconds;
   td_type type;

@@ -56,6 +56,9 @@ td_status ctl_prepare_program(ctl_job *job, td_bytes *code) {
 td_status ctl_compile(ctl_job *job, td_bytes code, td_program_options how) {
   how.device = job->device;
   how.disabled_passes = job->options->disabled_passes.items;
+  int64_t *weights = TD_NEW(&job->arena, int64_t, job->options->weights.count);
+  for (uint32_t i = 0; i < job->options->weights.count; i++) weights[i] = job->options->weights.first + i;
+  how.weights = (td_ints){job->options->weights.count, weights};
   how.timeout_seconds = job->options->timeout_seconds;
   job->session->defaults_to_tf32 = job->options->tf32;
   ctl_show_wait("compiling");

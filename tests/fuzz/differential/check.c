@@ -107,6 +107,15 @@ static void vary_size(td_target *target, uint64_t seed) {
   target->shared_cache_bytes >>= shift;
 }
 
+static td_ints choose_weights(const td_module *module, uint64_t seed, trial *t) {
+  TD_VECTOR(int64_t) weights = {0};
+  int percent = (int)(seed % 3) * 50;
+  for (size_t i = 0; i < module->entry->parameters.count; i++) {
+    if (chance(&t->choices, percent)) TD_PUSH(t->arena, &weights, (int64_t)i);
+  }
+  return (td_ints){weights.count, weights.items};
+}
+
 verdict check(program *p, const td_compile_options *target, const char **fault) {
   td_module *module = p->module;
   td_arena *arena = module->arena;
@@ -127,6 +136,7 @@ verdict check(program *p, const td_compile_options *target, const char **fault) 
   options.verifies = true;
   options.disabled_pass_count = disabled.count;
   options.disabled_passes = disabled.items;
+  options.weights = choose_weights(module, p->seed, &t);
 
   Td__Executable *executable = NULL;
   bool compiles = options.target.kind != TD_TARGET_INTERPRETER, is_for_gpu = options.target.kind == TD_TARGET_CUDA;

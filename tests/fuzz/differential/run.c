@@ -140,6 +140,33 @@ static buffer new_array(runner *r, const td_shape *shape) {
   return new_buffer(r, td_shape_device_bytes(shape), td_type_size(part ? part : shape->type));
 }
 
+// Fills a buffer for each preparation, as an earlier run would. The run then gets it ready, or to fill, or not at all.
+static void **prepare(runner *r, td_plan_cursor *earlier) {
+  const td_plan *plan = earlier->plan;
+  size_t count = plan->program->preparation_count;
+  void **prepared = TD_NEW(r->t->arena, void *, 2 * count);
+  buffer *buffers = TD_NEW(r->t->arena, buffer, count);
+  for (size_t i = 0; i < count; i++) {
+    buffers[i] = new_buffer(r, plan->program->preparations[i].bytes, TD_PREPARED_ALIGNMENT);
+    prepared[2 * i + 1] = buffers[i].data;
+  }
+  td_plan_use_prepared(earlier, prepared);
+  for (const td_plan_step *step = plan->steps; step < plan->steps + plan->step_count; step++) {
+    td_plan_locate(earlier, step);
+    if (step->preparation_count) work(r, step, earlier->slices);
+  }
+  free(earlier);
+  memset(r->temp.data, r->junk, r->temp.bytes);
+  for (size_t i = 0; i < count; i++) {
+    bool is_ready = chance(&r->t->choices, 60);
+    if (is_ready) freeze(buffers[i]);
+    if (!is_ready) memset(buffers[i].data, r->junk, buffers[i].bytes);
+    prepared[2 * i] = is_ready ? buffers[i].data : NULL;
+    prepared[2 * i + 1] = !is_ready && chance(&r->t->choices, 50) ? buffers[i].data : NULL;
+  }
+  return prepared;
+}
+
 static void run_decoded(runner *r, const td_plan *plan) {
   trial *t = r->t;
   void **arguments = TD_NEW(t->arena, void *, t->arguments.count),
@@ -173,6 +200,11 @@ static void run_decoded(runner *r, const td_plan *plan) {
 
   td_plan_cursor *cursor = NULL;
   if (td_plan_start(plan, r->temp.data, constants.data, arguments, results, &cursor)) abort();
+  if (plan->program->preparation_count) {
+    void **prepared = prepare(r, cursor);
+    if (td_plan_start(plan, r->temp.data, constants.data, arguments, results, &cursor)) abort();
+    td_plan_use_prepared(cursor, prepared);
+  }
   const td_feed *feed = NULL;
   while (td_plan_advance(cursor, &(td_plan_backend){work, fetch, has_failed}, r, &feed) == TD_PLAN_AT_FEED) {
     r->fault = serve_feed(t, feed->shape, feed->to_device, cursor->slices);
