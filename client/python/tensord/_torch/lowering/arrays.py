@@ -93,6 +93,24 @@ def other_dims(x: Value, dims: Dims) -> list[int]:
     return [dim for dim in range(x.rank) if dim not in dims]
 
 
+def loop(goes_on: Callable[..., Value], step: Callable[..., Sequence[Value]], *state: Value) -> list[Value]:
+    """Both functions take the state, and can use no other arrays. `step` gives the first few of its next values."""
+    builder = state[0].builder
+    initial, condition, body = builder.tuple(state), builder.nested(), builder.nested()
+    test = condition.finish(any_of(goes_on(*condition.parameters_like(initial))))
+    before = body.parameters_like(initial)
+    after = step(*before)
+    return builder.add("while", test, body.finish([*after, *before[len(after) :]]), initial.op).elements()
+
+
+def polynomial(x: Value, coefficients: Sequence[float]) -> Value:
+    """The constant term comes first."""
+    result = x.full(coefficients[-1])
+    for coefficient in reversed(coefficients[:-1]):
+        result = result * x + coefficient
+    return result
+
+
 # ---- Reductions ----
 
 

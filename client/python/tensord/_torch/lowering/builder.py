@@ -86,6 +86,10 @@ class Builder:
     def tuple(self, values: Sequence[Value]) -> Value:
         return self.add("tuple", self.handle, ops(values))
 
+    def parameters_like(self, operand: Value) -> list[Value]:
+        """The elements of the one parameter, which is a tuple."""
+        return self.add("parameter", self.handle, 0, self.library.td_op_shape(operand.op)).elements()
+
     def nested(self) -> Builder:
         return Builder(self.library.td_builder_nested(self.handle, b"subroutine"))
 

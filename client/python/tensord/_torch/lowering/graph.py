@@ -96,8 +96,9 @@ def _call(context: Context, node: torch.fx.Node) -> Any:
         positional, named = _signature(target)
         args = (*args, *[kwargs.get(*each) for each in positional[len(args) :]])
         kwargs = {name: kwargs.get(name, default) for name, default in named}
-    context.node = node
-    return _conform(RULES[target](context, *args, **kwargs), node.meta.get("val"))
+    context.node, context.example = node, node.meta.get("val")
+    result = RULES[target](context, *args, **kwargs)
+    return _conform(result, node.meta["val"]) if "val" in node.meta else result
 
 
 def evaluate(context: Context, module: torch.fx.GraphModule, inputs: Sequence[Any]) -> tuple[Any, dict[int, Value]]:

@@ -10,6 +10,9 @@ import torch
 
 from tensord._torch.lowering.table import RULES, Rule, overloads
 
+aten = torch.ops.aten
+
+_PUTS = overloads("index_put.default _index_put_impl")
 _STEPS: dict[Any, tuple[Callable[..., Any], Callable[..., Any]]] = {}
 
 
@@ -33,19 +36,46 @@ def _stand_in(name: str, rule: Rule) -> Callable[..., Any]:
     return target
 
 
+def _is_mask(index: torch.fx.Node | None) -> bool:
+    return index is not None and index.meta["val"].dtype in (torch.bool, torch.uint8)
+
+
+def _replace_masks(node: torch.fx.Node) -> None:
+    """By the indices of their true elements. An assignment through one mask alone needs none."""
+    indices = node.args[1]
+    if not any(map(_is_mask, indices)) or (node.target in _PUTS and len(list(filter(None, indices))) == 1):
+        return
+    replaced = []
+    for index in indices:
+        if not _is_mask(index):
+            replaced.append(index)
+            continue
+        with node.graph.inserting_before(node):
+            found = node.graph.call_function(aten.nonzero.default, (index,))
+            replaced += [
+                node.graph.call_function(aten.select.int, (found, 1, dim)) for dim in range(index.meta["val"].dim())
+            ]
+    node.update_arg(1, replaced)
+
+
+def _count_first(node: torch.fx.Node) -> None:
+    counter, sized = _STEPS[node.target]
+    rest = node.target._schema.arguments[len(node.args) :]
+    args = (*node.args, *[node.kwargs.get(each.name, each.default_value) for each in rest])
+    with node.graph.inserting_before(node):
+        count = node.graph.call_function(counter, args)
+        size = node.graph.call_function(aten._local_scalar_dense.default, (count,))
+    node.target, node.args, node.kwargs = sized, (size, *args), {}
+
+
 def expose_sizes(module: torch.fx.GraphModule) -> None:
     """Afterwards, data decides a size only through aten._local_scalar_dense."""
-    graph = module.graph
-    nodes = [node for node in graph.nodes if node.op == "call_function" and node.target in _STEPS]
-    for node in nodes:
-        counter, sized = _STEPS[node.target]
-        rest = node.target._schema.arguments[len(node.args) :]
-        args = (*node.args, *[node.kwargs.get(each.name, each.default_value) for each in rest])
-        example = node.all_input_nodes[0].meta["val"]
-        with graph.inserting_before(node), example.fake_mode:
-            count = graph.call_function(counter, args)
-            count.meta["val"] = example.new_empty((), dtype=torch.int64)
-            size = graph.call_function(torch.ops.aten._local_scalar_dense.default, (count,))
-        node.target, node.args, node.kwargs = sized, (size, *args), {}
-    if nodes:
+    graph, length = module.graph, len(module.graph.nodes)
+    for target in (aten.index.Tensor, *_PUTS):
+        for node in graph.find_nodes(op="call_function", target=target):
+            _replace_masks(node)
+    for target in _STEPS:
+        for node in graph.find_nodes(op="call_function", target=target):
+            _count_first(node)
+    if len(graph.nodes) != length:
         module.recompile()

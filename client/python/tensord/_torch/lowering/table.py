@@ -64,6 +64,7 @@ class Context:
     def __init__(self, builder: Builder, parameter_count: int) -> None:
         self.builder = builder
         self.node: torch.fx.Node = None
+        self.example: Any = None  # Of the node's result, from tracing. Its sizes may be symbolic.
         self.values: dict[torch.fx.Node, Any] = {}
         self.checks: list[tuple[Value, type[Exception], str]] = []
         self.seed: Value | None = None
@@ -73,8 +74,7 @@ class Context:
     @property
     def dtype(self) -> torch.dtype:
         """Of the op's first result."""
-        example = self.node.meta["val"]
-        return (example if isinstance(example, torch.Tensor) else tree_leaves(example)[0]).dtype
+        return (self.example if isinstance(self.example, torch.Tensor) else tree_leaves(self.example)[0]).dtype
 
     def cast(self, x: Operand, dtype: torch.dtype = None) -> Value:
         dtype = dtype or self.dtype

@@ -98,9 +98,23 @@ def index(context: Context, x: Value, indices: Sequence[Value | None], is_checke
     return a.gather(x, dims, places, place)
 
 
+def _put_through_mask(context: Context, x: Value, dim: int, mask: Value, values: Value, adds: bool) -> Value:
+    flat = x.reshape([*x.shape[:dim], mask.size, *x.shape[dim + mask.rank :]])
+    values, mask = values.squeeze(*range(values.rank - flat.rank)), mask.flatten()
+    values = values.reshape((1,) * (flat.rank - values.rank) + values.shape)
+    if values.shape[dim] != 1:
+        ones = mask.to(torch.int64)
+        context.refuse(a.total(ones).ne(values.shape[dim]), RuntimeError, "the values do not match the mask in number")
+        values = a.take(values, dim, a.cumsum(ones, 0) - 1)
+    return a.where(mask.broadcast(flat.shape, [dim]), flat + values if adds else values, flat).reshape(x.shape)
+
+
 def index_put(
     context: Context, x: Value, indices: Sequence[Value | None], values: Value, adds: bool, is_checked: bool = True
 ) -> Value:
+    given = [index for index in indices if index]
+    if len(given) == 1 and given[0].dtype in (torch.bool, torch.uint8):
+        return _put_through_mask(context, x, indices.index(given[0]), given[0].to(torch.bool), values.to(x.dtype), adds)
     dims, places, place = _advanced(x, indices)
     if is_checked:
         _check_all(context, x, dims, places)

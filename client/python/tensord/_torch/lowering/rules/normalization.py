@@ -75,5 +75,5 @@ def _batch_norm_inference(
     scale = inverse * weight.to(x.dtype) if weight else inverse
     shift = bias.to(x.dtype) - mean * scale if bias else -(mean * scale)
     # Whether the statistics are given back depends on the device that PyTorch thinks of.
-    saved = [each.slice(0, 0, None if context.node.meta["val"][1].numel() else 0) for each in (mean, inverse)]
+    saved = [each.slice(0, 0, None if context.example[1].numel() else 0) for each in (mean, inverse)]
     return [x * scale.broadcast(x.shape, [1]) + shift.broadcast(x.shape, [1]), *saved]

@@ -101,8 +101,8 @@ pointwise("prims::fma", 3)(lambda x, y, z: x * y + z)
 pointwise("_conj _conj_physical conj_physical prims::conj prims::conj_physical", is_one_op=True)(a.conj)
 
 
-def _scaled(x: Value, factor: Number) -> Value:
-    return x if factor == 1 else x * factor
+def _scaled(x: Value, factor: Operand) -> Value:
+    return x * factor.to(x.dtype) if isinstance(factor, Value) else x if factor == 1 else x * factor
 
 
 @pointwise("add prims::add", 2, is_one_op=True)
@@ -176,16 +176,19 @@ def _clamp(context: Context, x: Value, low: Operand | None, high: Operand | None
     return x if high is None else a.minimum(x, context.cast(high))
 
 
+def power(x: Value, exponent: Operand) -> Value:
+    if isinstance(exponent, Value) or exponent not in (0, 1, 2, 3, 0.5, -0.5, -1, -2):
+        return x**exponent
+    if exponent in (0.5, -0.5):
+        return a.sqrt(x) if exponent == 0.5 else a.rsqrt(x)
+    product = math.prod([x] * (int(abs(exponent)) - 1), start=x) if exponent else x.full(1)
+    return 1 / product if exponent.real < 0 else product
+
+
 @rule("pow prims::pow")
 def _pow(context: Context, x: Operand, y: Operand) -> Value:
-    dtype = a.wide_type(context.dtype)
-    base = context.cast(x, torch.int64 if dtype == torch.bool else dtype)
-    if isinstance(y, Value) or y not in (0, 1, 2, 3, 0.5, -0.5, -1, -2):
-        return base ** context.cast(y, base.dtype)
-    if y in (0.5, -0.5):
-        return a.sqrt(base) if y == 0.5 else a.rsqrt(base)
-    power = math.prod([base] * (int(abs(y)) - 1), start=base) if y else base.full(1)
-    return 1 / power if y.real < 0 else power
+    dtype = torch.int64 if context.dtype == torch.bool else a.wide_type(context.dtype)
+    return power(context.cast(x, dtype), y.to(dtype) if isinstance(y, Value) else y)
 
 
 # ---- Rounding and division ----
@@ -202,6 +205,9 @@ for _names, _formula in {
     "trunc prims::trunc": truncate,
 }.items():
     pointwise(_names, is_one_op=True)(lambda x, formula=_formula: formula(x) if x.dtype.is_floating_point else x)
+
+
+pointwise("frac")(lambda x: x - truncate(x))
 
 
 @pointwise("round.decimals")
@@ -339,3 +345,8 @@ def _gelu_backward(gradient: Value, x: Value, approximate: str) -> Value:
 def _silu_backward(gradient: Value, x: Value) -> Value:
     step = a.sigmoid(x)
     return gradient * step * (1 + x * (1 - step))
+
+
+@pointwise("hardshrink_backward", 2)
+def _hardshrink_backward(gradient: Value, x: Value, limit: float) -> Value:
+    return a.where(abs(x) <= limit, 0, gradient)

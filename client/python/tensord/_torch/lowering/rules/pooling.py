@@ -1,4 +1,4 @@
-"""Pooling by windows of one size."""
+"""Maxima and averages of windows."""
 
 import math
 import operator
@@ -59,13 +59,13 @@ def _keeps(held: Value, following: Value) -> Value:
     return ~((following > held) | a.is_nan(following))
 
 
-def pick_maximum(x: Value, i: Value, y: Value, j: Value) -> list[Value]:
+def _pick_maximum(x: Value, i: Value, y: Value, j: Value) -> list[Value]:
     """Padding has the highest index."""
     takes_y = a.where(a.is_nan(y), ~a.is_nan(x) | (j > i), (y > x) | (y.eq(x) & (j < i)))
     return [a.where(takes_y, y, x), a.where(takes_y, j, i)]
 
 
-def plane_positions(x: Value, rank: int) -> Value:
+def _plane_positions(x: Value, rank: int) -> Value:
     """The index of each element within the last `rank` dimensions."""
     area = math.prod(x.shape[-rank:])
     return x.builder.iota([area], dtype=index_type(area)).reshape(x.shape[-rank:]).expand(x.shape)
@@ -73,8 +73,8 @@ def plane_positions(x: Value, rank: int) -> Value:
 
 def _max_pool(rank: int, _: Context, x: Value, *options: Any) -> list[Value]:
     """The indices cost nothing unless they are used."""
-    window, positions = _window(_axes(x, rank, *options)), plane_positions(x, rank)
-    indices = a.reduce_window([x, positions], [a.lowest(x.dtype), a.highest(positions.dtype)], pick_maximum, window)[1]
+    window, positions = _window(_axes(x, rank, *options)), _plane_positions(x, rank)
+    indices = a.reduce_window([x, positions], [a.lowest(x.dtype), a.highest(positions.dtype)], _pick_maximum, window)[1]
     return [a.reduce_window([x], [a.lowest(x.dtype)], a.maximum, window)[0], indices]
 
 
@@ -166,3 +166,54 @@ def _average_pool_backward(
 for _rank in (2, 3):
     rule(f"avg_pool{_rank}d")(lambda _, *args, rank=_rank: average_pool(rank, *args))
     rule(f"avg_pool{_rank}d_backward")(partial(_average_pool_backward, _rank))
+
+
+# ---- Maxima of windows that are not evenly spaced ----
+
+
+def _planes(x: Value, rank: int) -> Value:
+    return x.reshape([*x.shape[:-rank], math.prod(x.shape[-rank:])])
+
+
+def _max_at(x: Value, coordinates: list[Value]) -> list[Value]:
+    """For each axis, the coordinates have the batch or none, then the outputs, and then the places in a window."""
+    rank, batch = len(coordinates), x.rank - len(coordinates)
+    shape = [*x.shape[:batch], *[each.shape[-2] for each in coordinates], *[each.shape[-1] for each in coordinates]]
+    positions = x.builder.full(shape, 0, torch.int64)
+    for dim, each in enumerate(coordinates, batch):
+        positions = positions * x.shape[dim] + each.broadcast(shape, [*range(each.rank - 2), dim, dim + rank])
+    values = a.take_along(_planes(x, rank), -1, _planes(positions, 2 * rank)).reshape(shape)
+    initial = [a.lowest(x.dtype), a.highest(torch.int64)]
+    return a.reduce_all([values, positions], initial, _pick_maximum, range(x.rank, x.rank + rank))
+
+
+@rule("adaptive_max_pool2d adaptive_max_pool3d")
+def _adaptive_max_pool(_: Context, x: Value, counts: Dims) -> list[Value]:
+    coordinates = []
+    for length, count in zip(x.shape[-len(counts) :], counts):
+        shape = [count, length // count + 2 * bool(length % count) if count else 1]
+        outputs = x.builder.iota(shape)
+        last = ((outputs + 1) * length - 1) / count
+        coordinates.append(a.minimum(outputs * length / count + outputs.iota(1), last))
+    return _max_at(x, coordinates)
+
+
+@rule("fractional_max_pool2d fractional_max_pool3d")
+def _fractional_max_pool(_: Context, x: Value, sizes: Dims, counts: Dims, samples: Value) -> list[Value]:
+    rank, coordinates = len(sizes), []
+    samples = samples.reshape((*x.shape[:-rank], rank))
+    for axis, (length, size, count) in enumerate(zip(x.shape[-rank:], sizes, counts)):
+        sample = samples.select(-1, 1 - axis if rank == 2 else axis).unsqueeze(-1)
+        outputs, step = x.builder.iota([count]), sample.full(length - size, []) / max(count - 1, 1)
+        starts = ((outputs.to(x.dtype) + sample) * step).to(torch.int64) - (sample * step).to(torch.int64)
+        coordinates.append(a.where(outputs.eq(count - 1), length - size, starts).unsqueeze(-1) + x.builder.iota([size]))
+    return _max_at(x, coordinates)
+
+
+def _send_to_indices(rank: int, _: Context, gradient: Value, x: Value, *options: Any) -> Value:
+    blank, gradient = _planes(a.widen(x), rank).full(0), _planes(a.widen(gradient), rank)
+    return a.scatter_along(blank, -1, _planes(options[-1], rank), gradient, operator.add).reshape(x.shape)
+
+
+for _rank in (2, 3):
+    rule(f"adaptive_max_pool{_rank}d_backward fractional_max_pool{_rank}d_backward")(partial(_send_to_indices, _rank))
