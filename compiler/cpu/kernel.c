@@ -66,7 +66,8 @@ static cpu_schedule schedule_stage(const td_target *target, const kir_stage *sta
   cpu_schedule copy = cpu_schedule_copy(target, stage);
   if (copy.stage) return copy;
   if (cpu_should_transpose(stage)) return cpu_schedule_transpose(target, stage);
-  return (cpu_is_blocked(target, stage) ? cpu_schedule_product : cpu_schedule_nest)(target, stage, is_alone);
+  if (cpu_is_blocked(target, stage)) return cpu_schedule_product(target, stage, is_alone);
+  return cpu_schedule_nest(target, cpu_share_window(stage), is_alone);
 }
 
 static void emit_stage_of_part(ll_scope *s, const cpu_schedule *schedule, ll_value part) {

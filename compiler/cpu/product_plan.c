@@ -132,7 +132,7 @@ static double choose_a_packing(const td_target *target, const kir_stage *stage, 
 // Returns the cycles for one step of all rows and columns. `b_cost` is that of a vector of steps.
 static double choose_along(const td_target *target, const kir_stage *stage, cpu_product *p, double b_cost,
                            double step_share) {
-  enum { MOST_ROWS = 32, BLOCK_BYTES = 32 << 10 };
+  enum { MOST_ROWS = 24, BLOCK_BYTES = 32 << 10 };
   const double folding = 5;
   cpu_registers *r = &p->registers;
   int64_t rows = p->rows.tile_points;

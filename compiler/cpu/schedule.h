@@ -46,6 +46,8 @@ cpu_schedule cpu_schedule_matvec(const td_target *target, const kir_stage *stage
 cpu_schedule cpu_schedule_copy(const td_target *target, const kir_stage *stage);
 // A stage that only moves c64 moves them as one u64 each. Any other is returned as it is.
 const kir_stage *cpu_join_moved_pairs(const kir_stage *stage);
+// window.c: rewrites a depthwise convolution for a nest. Any other stage is returned as it is.
+const kir_stage *cpu_share_window(const kir_stage *stage);
 // transpose.c
 bool cpu_should_transpose(const kir_stage *stage);
 cpu_schedule cpu_schedule_transpose(const td_target *target, const kir_stage *stage);

@@ -23,7 +23,7 @@ enum {
 typedef struct group {
   int weight;
   bool has_reduction;
-  bool is_piece;  // Of a concatenate, which runs only once all its pieces can.
+  bool is_piece;  // Of a concatenate, which runs only once its other pieces can.
 } group;
 
 enum {
@@ -322,6 +322,13 @@ static bool keeps_position(const fuser *f, const td_instruction *user, size_t nu
          joins_components(user, f->only_users[user->id]);
 }
 
+// A filter that is transposed to put its output features last is of use only if it is stored so.
+static bool is_laid_out_filter(const fuser *f, const td_instruction *convolution) {
+  const td_instruction *filter = convolution->operands[1];
+  return f->target->kind == TD_TARGET_CPU && filter->opcode == TD_OP_TRANSPOSE &&
+         convolution->attributes->conv.kernel_output_feature + 1 == (int64_t)filter->shape->rank;
+}
+
 static access access_of(const fuser *f, const td_instruction *user, size_t number) {
   const access one_to_one = {0, 1}, partial = {PARTIAL, 1}, load_only = {PARTIAL, INFINITY},
                in_memory = {NEEDS_MEMORY, 1};
@@ -349,8 +356,8 @@ static access access_of(const fuser *f, const td_instruction *user, size_t numbe
     if (!is_first_half) return load_only;
     return td_is_native_scan(user, f->target) ? partial : window_access(&user->attributes->window);
   case TD_OP_DOT: return dot_access(f, user, number);
-  case TD_OP_SORT:
-  case TD_OP_CONVOLUTION: return load_only;
+  case TD_OP_SORT: return load_only;
+  case TD_OP_CONVOLUTION: return number && is_laid_out_filter(f, user) ? in_memory : load_only;
   default: return in_memory;
   }
 }
@@ -376,6 +383,15 @@ static void add_reading(reading *known, reading another) {
   *known = another;
 }
 
+static bool has_other_computed_piece(const td_instruction *concatenate, size_t number) {
+  enum { MOST_BORDERED_PIECES = 3 };
+  if (concatenate->operand_count > MOST_BORDERED_PIECES) return true;
+  for (size_t i = 0; i < concatenate->operand_count; i++) {
+    if (i != number && !td_splat_constant(concatenate->operands[i])) return true;
+  }
+  return false;
+}
+
 static void read_operands(fuser *f, const td_instruction *user, bool is_fused) {
   reading own = is_fused
                     ? f->readings[user->id]
@@ -397,7 +413,9 @@ static void read_operands(fuser *f, const td_instruction *user, bool is_fused) {
         passed.flags = (passed.flags & ~(unsigned)NEARBY) | DISTANT;
     }
     if (!(passed.flags & WIDENED)) passed.other_evaluations = passed.evaluations;
-    if (passed.pieces) passed.group = TD_COPY(f->arena, group, &(group){.is_piece = true}, 1);
+    if (passed.pieces)
+      passed.group =
+          TD_COPY(f->arena, group, &(group){.is_piece = own.group->is_piece || has_other_computed_piece(user, i)}, 1);
     add_reading(&f->readings[user->operands[i]->id], passed);
     // Only the short-rows pass leaves one broadcast of another, and means the first to be stored.
     if (user->opcode == TD_OP_BROADCAST && user->operands[0]->opcode == TD_OP_BROADCAST)

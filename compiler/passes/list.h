@@ -23,6 +23,7 @@ td_status td_split_short_rows(td_module *module);
 td_status td_pad_convolutions(td_module *module);
 td_status td_split_argmax(td_module *module);
 td_status td_lay_out_convolutions(td_module *module, const td_target *target);
+td_status td_lay_out_networks(td_module *module);
 td_status td_lay_out_products(td_module *module, const td_target *target);
 td_status td_merge_duplicates(td_module *module);
 td_status td_remove_dead_code(td_module *module);

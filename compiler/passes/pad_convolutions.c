@@ -1,8 +1,47 @@
 // Writes a convolution's padding out, once, where each input element is used by many output features. The product
-// kernel then reads its input in place, with no test at the edges.
+// kernel then reads its input in place, with no test at the edges. An input that an earlier product makes is written
+// straight into its place between the borders.
 #include "compiler/passes/list.h"
+#include "compiler/rewrite/match.h"
+#include "core/base/nibbles.h"
 
 enum { LEAST_FEATURES = 4, MOST_GROWTH = 8 };
+
+static bool ends_a_product(const td_instruction *x, int depth) {
+  enum { MOST_DEPTH = 6 };
+  if (x->opcode == TD_OP_DOT || x->opcode == TD_OP_CONVOLUTION) return true;
+  for (size_t i = 0; depth < MOST_DEPTH && td_is_pointwise(x) && i < x->operand_count; i++) {
+    if (ends_a_product(x->operands[i], depth + 1)) return true;
+  }
+  return false;
+}
+
+static bool can_have_borders(const td_instruction *convolution) {
+  const td_attributes *a = convolution->attributes;
+  const td_instruction *input = convolution->operands[0];
+  for (size_t s = 0; s < a->window.size.count; s++) {
+    if (a->window.pad_low.items[s] < 0 || a->window.pad_high.items[s] < 0 || a->window.base_dilation.items[s] > 1)
+      return false;
+  }
+  return a->conv.input_feature + 1 == (int64_t)input->shape->rank && !td_type_is_packed(input->shape->type) &&
+         ends_a_product(input, 0);
+}
+
+static hlo_value add_borders(td_rewriter *r, hlo_value x, const int64_t *low, const int64_t *high) {
+  size_t rank = x->shape->rank;
+  for (size_t d = rank; d--;) {
+    hlo_value pieces[3];
+    size_t count = 0;
+    for (int side = 0; side < 2; side++) {
+      int64_t *dims = TD_COPY(r->arena, int64_t, x->shape->dims, rank);
+      if (side) pieces[count++] = x;
+      if ((dims[d] = side ? high[d] : low[d]))
+        pieces[count++] = td_emit_zeros(r, x->shape->type, (td_ints){rank, dims});
+    }
+    x = td_emit_concatenate(r, (int64_t)d, count, pieces);
+  }
+  return x;
+}
 
 static hlo_value pad_convolution(td_rewriter *r, td_instruction *convolution) {
   if (convolution->opcode != TD_OP_CONVOLUTION) return NULL;
@@ -11,7 +50,10 @@ static hlo_value pad_convolution(td_rewriter *r, td_instruction *convolution) {
   int64_t features = convolution->shape->dims[a->conv.output_feature];
   // That type has no zero.
   if (input->shape->type == TD_F8E8M0FNU) return NULL;
-  if (features / a->feature_group_count / a->batch_group_count < LEAST_FEATURES || !td_count_of(input)) return NULL;
+  bool has_borders = can_have_borders(convolution);
+  if (!td_count_of(input) ||
+      (!has_borders && features / a->feature_group_count / a->batch_group_count < LEAST_FEATURES))
+    return NULL;
 
   size_t rank = input->shape->rank;
   int64_t *low = TD_NEW(r->arena, int64_t, rank), *high = TD_NEW(r->arena, int64_t, rank);
@@ -33,7 +75,9 @@ static hlo_value pad_convolution(td_rewriter *r, td_instruction *convolution) {
 
   const td_attributes *padding =
       TD_ATTRIBUTES(r, .pad_low = {rank, low}, .pad_high = {rank, high}, .pad_interior = {rank, interior});
-  input = td_emit_plain(r, TD_OP_PAD, padding, TD_VALUES(input, td_emit_number(r, input->shape->type, 0)));
+  input = has_borders
+              ? add_borders(r, input, low, high)
+              : td_emit_plain(r, TD_OP_PAD, padding, TD_VALUES(input, td_emit_number(r, input->shape->type, 0)));
   td_attributes *valid = TD_COPY(r->arena, td_attributes, a, 1);
   valid->window.pad_low.items = valid->window.pad_high.items = TD_NEW(r->arena, int64_t, rank);
   valid->window.base_dilation.items = ones;

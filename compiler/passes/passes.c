@@ -62,6 +62,7 @@ const td_pass td_hlo_passes[] = {
     {"real-products", td_make_products_real, true, 1U << TD_TARGET_CPU},
     {"fold", td_fold_constants, true},
     {"simplify", td_simplify, true},
+    {"network-layouts", td_lay_out_networks, true, 1U << TD_TARGET_CPU},
     {"joins", NULL, true, 1U << TD_TARGET_CPU, td_route_concatenates},
     {"short-rows", td_split_short_rows, true, 1U << TD_TARGET_CPU},
     {"pad-convolutions", td_pad_convolutions, true, 1U << TD_TARGET_CPU},

@@ -196,8 +196,9 @@ static void choose_kept(preparer *p) {
   td_plan_draft *draft = p->draft;
   for (size_t t = draft->steps.count, left = p->in_order.count, array_count = 0; t--;) {
     const td_step *step = draft->steps.items[t];
-    if (left && p->in_order.items[left - 1]->step == step && p->in_order.items[--left]->is_kept)
-      keep(draft, p->in_order.items[left], &array_count);
+    origin *own = left && p->in_order.items[left - 1]->step == step ? p->in_order.items[left - 1] : NULL;
+    left -= own != NULL;
+    if (own && own->is_kept) keep(draft, own, &array_count);
     for (const td_step_operand *o = step->operands.items; o < TD_END(step->operands); o++) {
       origin *earlier = origin_of(p, o->buffer);
       if (earlier && earlier->step != step) serve(draft->arena, earlier, step);

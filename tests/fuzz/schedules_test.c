@@ -21,6 +21,10 @@ typedef struct schedule_case {
 #define CONVOLUTION(a, b, c, window)                                                                              \
   "a = f32[" a "] parameter(0)\n b = f32[" b "] parameter(1)\n c = f32[" c "] convolution(a, b), window={" window \
   "}, dim_labels=b01f_01io->b01f"
+#define POINTWISE                                                                                               \
+  "a = f32[2,6,14,16] parameter(0)\n b = f32[32,6,1,1] parameter(1)\n"                                          \
+  "o = f32[2,32,14,16] convolution(a, b), window={size=1x1}, dim_labels=bf01_oi01->bf01\n p = f32[2,32,14,16] " \
+  "abs(o)\n"
 #define ZERO "z = f32[] constant(0)\n"
 #define REDUCER(name, type, op) name " {\n x = " type "[] parameter(0)\n y = " type "[] parameter(1)\n r = " op "\n}\n"
 #define ORDER(type, how)                                                \
@@ -189,6 +193,21 @@ static const schedule_case cases[] = {
     {"a = f32[4,20,21,16] parameter(0)\n b = f32[3,3,1,16] parameter(1)\n c = f32[4,40,42,16] convolution(a, b), "
      "window={size=3x3 pad=2_1x1_2 lhs_dilate=2x2}, dim_labels=b01f_01io->b01f, feature_group_count=16",
      "concatenate("},
+    // Networks with their features first: a pointwise layer, then a full or a depthwise one that reads between borders.
+    {POINTWISE "w = f32[20,32,3,3] parameter(2)\n"
+               "c = f32[2,20,14,16] convolution(p, w), window={size=3x3 pad=1_1x1_1}, dim_labels=bf01_oi01->bf01",
+     "576*i1 + 32*i2 + 1*i3 + 608) = v4", 3},
+    {POINTWISE "w = f32[32,1,5,5] parameter(2)\n"
+               "c = f32[2,32,14,16] convolution(p, w), window={size=5x5 pad=2_2x3_1}, dim_labels=bf01_oi01->bf01, "
+               "feature_group_count=32",
+     "640*i1 + 32*i2 + 1*i3 + 1376) = v4", 3},
+    {POINTWISE ZERO "w = f32[32,1,3,3] parameter(2)\n"
+                    "c = f32[2,32,7,8] convolution(p, w), window={size=3x3 stride=2x2 pad=0_1x1_0}, "
+                    "dim_labels=bf01_oi01->bf01, feature_group_count=32\n"
+                    "s = f32[2,32,7,4] slice(c), slice={[0:2], [0:32], [0:7], [0:8:2]}\n"
+                    "e = f32[2,32,8,6] pad(s, z), padding=0_0x0_0x1_0x0_2\n"
+                    "r = f32[2,32] reduce(e, z), dimensions={2,3}, to_apply=sum",
+     "544*i1 + 32*i2 + 1*i3 + 32) = v4", .callees = REDUCER("sum", "f32", "f32[] add(x, y)")},
     // A gradient, transposed, and two uses of it: one kernel with two outputs.
     {DOT("f32", "f32", "20,48", "20,64", "48,64",
          COLUMNS_BY_COLUMNS) "g = f32[64,48] transpose(d), dimensions={1,0}\n"
