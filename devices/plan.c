@@ -61,6 +61,9 @@ static bool fits_kernel(const Td__Kernel *kernel, const td_plan_step *step) {
   for (size_t i = 0; i < kernel->n_spread_slices; i++) {
     if (kernel->spread_slices[i] >= step->slice_count) return false;
   }
+  for (size_t i = 0; i < kernel->n_shared_slices; i++) {
+    if (kernel->shared_slices[i] >= step->slice_count) return false;
+  }
   return true;
 }
 
@@ -157,6 +160,11 @@ td_status td_plan_decode(td_program *program, const Td__Plan *source, td_plan *p
     plan->most_slices = TD_MAX(plan->most_slices, steps[i].slice_count);
   }
   return NULL;
+}
+
+bool td_plan_is_input(const td_plan *plan, size_t base) {
+  if (base >= first_prepared_base(plan->program)) return true;
+  return base != TEMP_BASE && base < FIRST_LEAF_BASE + plan->program->parameter_leaf_count;
 }
 
 td_status td_plan_start(const td_plan *plan, void *temp, void *constants, void *const *arguments, void *const *results,

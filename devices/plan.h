@@ -42,6 +42,9 @@ typedef struct td_plan {
 // program's arena, which must be under a guard.
 TD_MUST_USE td_status td_plan_decode(td_program *program, const Td__Plan *source, td_plan *plan);
 
+// Whether the base is the constants, a parameter or a prepared array.
+bool td_plan_is_input(const td_plan *plan, size_t base);
+
 // Where a run stands.
 typedef struct td_plan_cursor {
   const td_plan *plan;

@@ -214,8 +214,11 @@ static td_status link_plan(td_loader *loader, const Td__Plan *plan, LLVMOrcJITDy
     TD_TRY(take_error(LLVMOrcLLJITAddObjectFile(loader->jit, library, object)));
   }
   LLVMOrcCJITDylibSearchOrderElement place = {library, LLVMOrcJITDylibLookupFlagsMatchAllSymbols};
-  for (size_t i = 0; i < plan->n_kernels && !loader->link_error; i++) {
-    LLVMOrcCLookupSetElement symbol = {LLVMOrcLLJITMangleAndIntern(loader->jit, plan->kernels[i]->symbol),
+  for (size_t i = 0; i < 2 * plan->n_kernels && !loader->link_error; i++) {
+    const char *name =
+        i < plan->n_kernels ? plan->kernels[i]->symbol : plan->kernels[i - plan->n_kernels]->shared_symbol;
+    if (i >= plan->n_kernels && !*name) continue;
+    LLVMOrcCLookupSetElement symbol = {LLVMOrcLLJITMangleAndIntern(loader->jit, name),
                                        LLVMOrcSymbolLookupFlagsRequiredSymbol};
     LLVMOrcExecutionSessionLookup(loader->session, LLVMOrcLookupKindStatic, &place, 1, &symbol, 1, take_address,
                                   &(lookup){loader, &functions[i]});

@@ -161,9 +161,13 @@ td_status td_tile_progress_create(const td_thread *thread, td_tile_progress **pr
   size_t count = ((const worker *)thread)->pool->count;
   *progress = aligned_alloc(CACHE_LINE_BYTES, sizeof **progress + count * sizeof(share));
   if (!*progress) return td_out_of_memory();
-  (*progress)->share_count = 0;
-  (*progress)->pass = 0;
+  td_tile_progress_reset(*progress);
   return NULL;
+}
+
+void td_tile_progress_reset(td_tile_progress *progress) {
+  progress->share_count = 0;
+  progress->pass = 0;
 }
 
 static int64_t batch_size(const td_tiles *tiles) {
@@ -175,12 +179,12 @@ static void want(td_threads *pool, size_t helpers) {
 }
 
 // A helper leaves as soon as it may be needed elsewhere.
-static bool should_leave(const worker *self, const offer *kernel, size_t running_tasks) {
-  return !(atomic_load(&kernel->state) & OFFER_OPEN) || self->pool->waiting_tasks ||
-         self->pool->running_tasks != running_tasks || !td_thread_is_allotted(&self->thread);
+static bool should_leave(const worker *self, size_t running_tasks) {
+  return self->pool->waiting_tasks || self->pool->running_tasks != running_tasks ||
+         !td_thread_is_allotted(&self->thread);
 }
 
-// The offer's owner passes `cancelled`, and a helper NULL. True if every tile has been taken.
+// A thread in a task's turn passes `cancelled`, and an idle one NULL. True if every tile has been taken.
 static bool take_tiles(worker *self, offer *kernel, const atomic_bool *cancelled) {
   td_tile_progress *progress = kernel->progress;
   int64_t batch = batch_size(&kernel->tiles), batch_ns = batch * kernel->tiles.tile_ns;
@@ -189,7 +193,8 @@ static bool take_tiles(worker *self, offer *kernel, const atomic_bool *cancelled
     share *tiles = &progress->shares[(self->thread.index + i) % progress->share_count];
     while (atomic_load_explicit(&tiles->next, memory_order_relaxed) < tiles->end) {
       bool should_stop = cancelled ? atomic_load(cancelled) || td_thread_turn_is_over(&self->thread, batch_ns)
-                                   : should_leave(self, kernel, running_tasks);
+                                   : should_leave(self, running_tasks);
+      if (kernel != &self->offer) should_stop |= !(atomic_load(&kernel->state) & OFFER_OPEN);
       if (cancelled) want(self->pool, progress->share_count - 1);
       if (should_stop) return false;
       int64_t first = atomic_fetch_add_explicit(&tiles->next, batch, memory_order_relaxed);
@@ -245,12 +250,12 @@ bool td_thread_run_tiles(td_thread *thread, const td_tiles *tiles, void *const *
 }
 
 // False if it left tiles behind.
-static bool join_offer(worker *self, offer *kernel) {
+static bool join_offer(worker *self, offer *kernel, const atomic_bool *cancelled) {
   unsigned state = atomic_load(&kernel->state);
   while ((state & OFFER_OPEN) && !atomic_compare_exchange_weak(&kernel->state, &state, state + OFFER_HELPER)) {
   }
   if (!(state & OFFER_OPEN)) return true;
-  bool is_done = take_tiles(self, kernel, NULL);
+  bool is_done = take_tiles(self, kernel, cancelled);
   atomic_fetch_sub(&kernel->state, OFFER_HELPER);
   return is_done;
 }
@@ -260,9 +265,27 @@ static bool help(worker *self) {
   td_threads *pool = self->pool;
   size_t count = pool->running_tasks;
   for (size_t i = 0; i < count; i++) {
-    if (!join_offer(self, &pool->owners[(self->thread.index + i) % count]->offer)) return false;
+    if (!join_offer(self, &pool->owners[(self->thread.index + i) % count]->offer, NULL)) return false;
   }
   return true;
+}
+
+void td_thread_assist(td_thread *thread, _Atomic(td_thread *) *owner, const atomic_bool *cancelled,
+                      const atomic_bool *is_done) {
+  worker *self = (worker *)thread;
+  td_thread *helped = *owner;
+  td_spin endless = {0};
+  size_t offers_seen = self->pool->offers_made - 1;
+  for (unsigned looks = 1; helped && *owner == helped; looks++) {
+    if (*cancelled || *is_done || td_thread_turn_is_over(thread, 0)) return;
+    if (self->pool->offers_made == offers_seen) {
+      look_again(&endless, looks);
+      continue;
+    }
+    offers_seen = self->pool->offers_made;
+    if (self != &self->pool->caller) step_aside(self);
+    join_offer(self, &((worker *)helped)->offer, cancelled);
+  }
 }
 
 // ---- Tasks ----

@@ -12,6 +12,8 @@ typedef struct td_thread {
   const td_allotment *allotment;
   uint32_t index;  // It may work only while more threads than this are allotted.
   int64_t unclocked_ns, turn_end;
+  // While the task works for others too: further reasons to stop as at the end of a turn. Otherwise NULL.
+  const atomic_bool *interruptions[2];
 } td_thread;
 
 typedef struct td_task {
@@ -49,6 +51,7 @@ static inline bool td_thread_is_allotted(const td_thread *thread) {
 static inline bool td_thread_turn_is_over(td_thread *thread, int64_t cost_ns) {
   enum { CLOCK_INTERVAL_NS = 32000, LEAST_COST_NS = 1000 };
   if (!td_thread_is_allotted(thread)) return true;
+  if (thread->interruptions[0] && (*thread->interruptions[0] || *thread->interruptions[1])) return true;
   if (!atomic_load_explicit(thread->waiting_tasks, memory_order_relaxed)) return false;
   thread->unclocked_ns += cost_ns + LEAST_COST_NS;
   return thread->unclocked_ns >= CLOCK_INTERVAL_NS && td_thread_check_clock(thread);
@@ -73,8 +76,14 @@ typedef struct td_tiles {
 // The tiles that are left of a kernel that has been interrupted. Free it with free().
 typedef struct td_tile_progress td_tile_progress;
 TD_MUST_USE td_status td_tile_progress_create(const td_thread *thread, td_tile_progress **progress);
+void td_tile_progress_reset(td_tile_progress *progress);
 
 // Runs every tile, with the help of idle threads. Returns false if it stopped early, since `*cancelled` is set or the
 // turn is over. Calling again with the same `progress`, on any thread, then does the rest.
 bool td_thread_run_tiles(td_thread *thread, const td_tiles *tiles, void *const *slices, td_tile_progress *progress,
                          const atomic_bool *cancelled);
+
+// For a task whose work `*owner` does for now: spends its turn on that thread's tiles, until `*owner` changes,
+// `*cancelled` or `*is_done` is set, or the turn is over.
+void td_thread_assist(td_thread *thread, _Atomic(td_thread *) *owner, const atomic_bool *cancelled,
+                      const atomic_bool *is_done);

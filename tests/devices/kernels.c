@@ -56,6 +56,23 @@ KERNEL(follow) {
   }
 }
 
+// Adds each tile's weight to its number. The slices are the numbers and the weights.
+KERNEL(add_weights) {
+  for (int64_t tile = first; tile < end; tile++) {
+    dawdle(scratch);
+    ((int32_t *)slices[0])[tile] += ((const int32_t *)slices[1])[tile];
+  }
+}
+
+// The same for several runs, with the weights of the first. It counts its visits in a third slice.
+KERNEL(add_weights_shared) {
+  void *const *const *runs = (void *const *const *)slices;
+  for (int i = 0; i < 4 && (!i || runs[i] != runs[0]); i++) {
+    add_weights((void *[]){runs[i][0], runs[0][1]}, first, end, scratch);
+    for (int64_t tile = first; tile < end; tile++) ((int32_t *)runs[i][2])[tile]++;
+  }
+}
+
 KERNEL(waste) {
   (void)slices;
   for (int64_t tile = first; tile < end; tile++) dawdle(scratch);

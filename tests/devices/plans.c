@@ -64,6 +64,14 @@ uint32_t add_feed(Td__Executable *executable, const td_shape *shape, bool to_dev
   return (uint32_t)executable->signature->n_feeds - 1;
 }
 
+uint32_t add_preparation(Td__Executable *executable) {
+  Td__Preparation *preparation = NEW_MESSAGE(preparation);
+  preparation->recipe = (ProtobufCBinaryData){16, TD_NEW(&plan_arena, uint8_t, 16)};
+  APPEND(preparation, weights, UINT32_C(0));
+  APPEND(executable->plan, preparations, preparation);
+  return (uint32_t)executable->plan->n_preparations - 1;
+}
+
 Td__Step *add_step(Td__Executable *executable, Td__Step__Kind kind, uint32_t kernel_or_feed) {
   Td__Step *step = NEW_MESSAGE(step);
   step->kind = kind;

@@ -64,11 +64,16 @@ static void run_pass(runner *r, size_t kernel, int64_t pass, void *const *slices
   const Td__Kernel *described = r->source->kernels[kernel];
   buffer scratch = r->scratch[kernel];
   int64_t tile_count = (int64_t)described->tile_count;
+  void *lists[TD_RUNS_AT_ONCE];
+  for (size_t i = 0; i < TD_RUNS_AT_ONCE; i++) lists[i] = (void *)slices;
   for (int64_t first = pass * tile_count, end = first + tile_count; first < end;) {
     int64_t count = between(&r->t->choices, 1, (end - first + 1) / 2 + (end - first > 1));
     bool from_front = described->ordered || chance(&r->t->choices, 50);
     memset(scratch.data, r->junk, scratch.bytes);
-    r->functions[kernel](slices, from_front ? first : end - count, from_front ? first + count : end, scratch.data);
+    bool is_shared = *described->shared_symbol && chance(&r->t->choices, 50);
+    td_tile_function *function = r->functions[is_shared ? r->source->n_kernels + kernel : kernel];
+    function(is_shared ? lists : slices, from_front ? first : end - count, from_front ? first + count : end,
+             scratch.data);
     first += from_front ? count : 0;
     end -= from_front ? 0 : count;
   }
@@ -216,7 +221,7 @@ static void run_decoded(runner *r, const td_plan *plan) {
 
 const char *run_plan(trial *t, const Td__Executable *executable) {
   static td_loader *loader;
-  runner r = {t, executable->plan, TD_NEW(t->arena, td_tile_function *, executable->plan->n_kernels),
+  runner r = {t, executable->plan, TD_NEW(t->arena, td_tile_function *, 2 * executable->plan->n_kernels),
               .junk = ONE_OF(&t->choices, char, -1, 0x5a, 0x43)};
   td_program described = {0};
   td_plan plan = {0};
