@@ -5,6 +5,7 @@ import logging
 import random
 import warnings
 from collections import Counter
+from functools import partial
 
 import torch
 from torch.testing._internal import common_methods_invocations as database
@@ -185,20 +186,29 @@ def _prepare(case):
     """Gives False if eager PyTorch refuses the sample. If it refuses only the gradients, the values still count."""
     try:
         case.copy_views()
-    except (RuntimeError, NotImplementedError):
+    except (RuntimeError, AssertionError):
         return False
     try:
         case.run(case.function)
-    except (RuntimeError, NotImplementedError):
+    except RuntimeError:
         case.arguments = tree_map_only(torch.Tensor, torch.detach, case.arguments)
     return True
 
 
-def _check_case(case, is_dynamic):
+def _check_case(case, is_dynamic, backend="tensord"):
     if not _prepare(case):
         return "refused by eager"
     torch._dynamo.reset()
-    return judge(case, torch.compile(case.function, backend="tensord", fullgraph=True, dynamic=is_dynamic))
+    return judge(case, torch.compile(case.function, backend=backend, fullgraph=True, dynamic=is_dynamic))
+
+
+def _blame(case, is_dynamic):
+    """This only helps to find the cause. The sample has failed either way."""
+    try:
+        _check_case(case, is_dynamic, "aot_eager")
+    except Exception:  # noqa: BLE001
+        return " (aot_eager too)"
+    return ""
 
 
 @contextlib.contextmanager
@@ -229,14 +239,14 @@ def check(op, dtype, most_samples, seed=0, is_dynamic=False):
         samples = list(enumerate(op.sample_inputs("cpu", dtype, requires_grad=has_gradients, set_seed=False)))
         random.Random(f"{seed}{op.full_name}").shuffle(samples)
         for number, sample in samples[:most_samples]:
-            case = Case(op.full_name, op.get_op(), (sample.input, *sample.args), sample.kwargs)
+            case = partial(Case, op.full_name, op.get_op(), (sample.input, *sample.args), sample.kwargs)
             try:
-                verdict = _check_case(case, is_dynamic)
+                verdict = _check_case(case(), is_dynamic)
             except Wrong as error:
-                verdict, faults["wrong"] = "wrong", f"sample {number}: {error}"
+                verdict, faults["wrong"] = "wrong", f"sample {number}{_blame(case(), is_dynamic)}: {error}"
             except Exception as error:  # noqa: BLE001
                 verdict = "crashed" if getattr(error, "code", None) in ("UNAVAILABLE", "INTERNAL") else "failed"
-                faults[verdict] = f"sample {number}: {_cause(error)}"
+                faults[verdict] = f"sample {number}{_blame(case(), is_dynamic)}: {_cause(error)}"
             counts[verdict] += 1
     if set(counts) <= {"refused by eager"}:
         faults["failed"] = "eager PyTorch runs none of its samples"

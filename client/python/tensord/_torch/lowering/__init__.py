@@ -8,9 +8,8 @@ from tensord._torch.lowering.builder import Spec
 from tensord._torch.lowering.graph import Argument, Lowered, Result, is_supported, lower
 from tensord._torch.lowering.library import TYPES
 from tensord._torch.lowering.precision import settings
-from tensord._torch.lowering.sizes import expose_sizes
 from tensord._torch.lowering.table import Unsupported
-from tensord._torch.lowering.tracing import decompositions, lower_op, trace_op
+from tensord._torch.lowering.tracing import decompositions, expose_sizes, prepare
 
 __all__ = [
     "TYPES",
@@ -23,7 +22,6 @@ __all__ = [
     "expose_sizes",
     "is_supported",
     "lower",
-    "lower_op",
+    "prepare",
     "settings",
-    "trace_op",
 ]

@@ -4,24 +4,32 @@ Each becomes three nodes: one that counts, one that brings the count to the clie
 """
 
 from collections.abc import Callable
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
+from torch.fx import Node
+from torch.fx.experimental.symbolic_shapes import free_symbols
+from torch.utils._pytree import tree_leaves
 
 from tensord._torch.lowering.table import RULES, Rule, overloads
 
-aten = torch.ops.aten
 
-_PUTS = overloads("index_put.default _index_put_impl")
-_STEPS: dict[Any, tuple[Callable[..., Any], Callable[..., Any]]] = {}
+class _Steps(NamedTuple):
+    count: Callable[..., Any]
+    finish: Callable[..., Any]
+    are_needed: Callable[[Node], bool]
 
 
-def sized_rule(names: str, count: Rule) -> Callable[[Rule], Rule]:
+_STEPS: dict[Any, _Steps] = {}
+
+
+def sized_rule(names: str, count: Rule, when: Callable[[Node], bool] = lambda _: True) -> Callable[[Rule], Rule]:
     """`count` gives an integer scalar from the op's arguments. The rule gets that number before them."""
 
     def register(function: Rule) -> Rule:
         for op in overloads(names):
-            _STEPS[op] = (_stand_in(f"count_for_{op._opname}", count), _stand_in(f"sized_{op._opname}", function))
+            name = op._opname
+            _STEPS[op] = _Steps(_stand_in(f"count_for_{name}", count), _stand_in(f"sized_{name}", function), when)
         return function
 
     return register
@@ -36,46 +44,24 @@ def _stand_in(name: str, rule: Rule) -> Callable[..., Any]:
     return target
 
 
-def _is_mask(index: torch.fx.Node | None) -> bool:
-    return index is not None and index.meta["val"].dtype in (torch.bool, torch.uint8)
+def _traced_size(node: Node) -> Any:
+    """The symbol that tracing made up for the count, if the results have it."""
+    known = free_symbols([each.meta["val"] for each in node.all_input_nodes])
+    sizes = (size for result in tree_leaves(node.meta["val"]) for size in result.shape)
+    return next((size for size in sizes if isinstance(size, torch.SymInt) and free_symbols(size) - known), None)
 
 
-def _replace_masks(node: torch.fx.Node) -> None:
-    """By the indices of their true elements. An assignment through one mask alone needs none."""
-    indices = node.args[1]
-    if not any(map(_is_mask, indices)) or (node.target in _PUTS and len(list(filter(None, indices))) == 1):
-        return
-    replaced = []
-    for index in indices:
-        if not _is_mask(index):
-            replaced.append(index)
-            continue
-        with node.graph.inserting_before(node):
-            found = node.graph.call_function(aten.nonzero.default, (index,))
-            replaced += [
-                node.graph.call_function(aten.select.int, (found, 1, dim)) for dim in range(index.meta["val"].dim())
-            ]
-    node.update_arg(1, replaced)
-
-
-def _count_first(node: torch.fx.Node) -> None:
-    counter, sized = _STEPS[node.target]
+def _split(node: Node, steps: _Steps) -> None:
     rest = node.target._schema.arguments[len(node.args) :]
     args = (*node.args, *[node.kwargs.get(each.name, each.default_value) for each in rest])
     with node.graph.inserting_before(node):
-        count = node.graph.call_function(counter, args)
-        size = node.graph.call_function(aten._local_scalar_dense.default, (count,))
-    node.target, node.args, node.kwargs = sized, (size, *args), {}
+        count = node.graph.call_function(steps.count, args)
+        size = node.graph.call_function(torch.ops.aten._local_scalar_dense.default, (count,))
+    count.meta["val"], size.meta["val"] = torch.empty((), dtype=torch.int64, device="cpu"), _traced_size(node)
+    node.target, node.args, node.kwargs = steps.finish, (size, *args), {}
 
 
-def expose_sizes(module: torch.fx.GraphModule) -> None:
-    """Afterwards, data decides a size only through aten._local_scalar_dense."""
-    graph, length = module.graph, len(module.graph.nodes)
-    for target in (aten.index.Tensor, *_PUTS):
-        for node in graph.find_nodes(op="call_function", target=target):
-            _replace_masks(node)
-    for target in _STEPS:
-        for node in graph.find_nodes(op="call_function", target=target):
-            _count_first(node)
-    if len(graph.nodes) != length:
-        module.recompile()
+def count_first(graph: torch.fx.Graph) -> None:
+    for target, steps in _STEPS.items():
+        for node in filter(steps.are_needed, graph.find_nodes(op="call_function", target=target)):
+            _split(node, steps)

@@ -1,18 +1,14 @@
-"""What turns other ops into those that have rules."""
+"""What turns a traced graph into one whose ops have rules."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable
 from functools import cache
 from typing import Any
 
 import torch
 from torch._decomp import core_aten_decompositions, decomposition_table
-from torch._subclasses.fake_tensor import FakeTensorMode
-from torch.fx.experimental.proxy_tensor import make_fx
-from torch.fx.experimental.symbolic_shapes import ShapeEnv
-from torch.utils._pytree import tree_flatten, tree_unflatten
+from torch._higher_order_ops.effects import with_effects
 
-from tensord._torch.lowering.builder import Spec
-from tensord._torch.lowering.graph import Lowered, lower
+from tensord._torch.lowering.sizes import count_first
 from tensord._torch.lowering.table import DECOMPOSITIONS, RULES, is_functional
 
 
@@ -24,20 +20,21 @@ def decompositions() -> dict[Any, Callable[..., Any]]:
     return {op: theirs[op] for op in ops} | DECOMPOSITIONS
 
 
-def trace_op(op: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> torch.fx.GraphModule:
-    """The graph's inputs are the Specs among the arguments, in their order."""
-    leaves, structure = tree_flatten((args, kwargs), is_leaf=lambda each: isinstance(each, Spec))
-
-    def call(*tensors: torch.Tensor) -> Any:
-        given = iter(tensors)
-        args, kwargs = tree_unflatten([next(given) if isinstance(each, Spec) else each for each in leaves], structure)
-        return op(*args, **kwargs)
-
-    with FakeTensorMode(shape_env=ShapeEnv()):
-        examples = [torch.empty(each.shape, dtype=each.dtype) for each in leaves if isinstance(each, Spec)]
-        return make_fx(call, decompositions())(*examples)
+def _drop_tokens(graph: torch.fx.Graph) -> None:
+    """Tracing passes a token through an op that only raises errors, to keep its place. We keep the order anyway."""
+    for node in graph.find_nodes(op="call_function", target=with_effects):
+        token, op, *args = node.args
+        if op in RULES and not op._schema.returns:
+            for user in list(node.users):
+                user.replace_all_uses_with(token)
+                graph.erase_node(user)
+            node.target, node.args, node.meta["val"] = op, tuple(args), None
 
 
-def lower_op(op: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Lowered:
-    leaves, _ = tree_flatten((args, kwargs), is_leaf=lambda each: isinstance(each, Spec))
-    return lower(trace_op(op, args, kwargs), [each for each in leaves if isinstance(each, Spec)])
+def prepare(module: torch.fx.GraphModule) -> None:
+    """Afterwards, data decides a size only through aten._local_scalar_dense."""
+    _drop_tokens(module.graph)
+    count_first(module.graph)
+
+
+expose_sizes = prepare

@@ -75,10 +75,14 @@ def _gather(context: Context, x: Value, dim: int, index: Value, sparse_grad: boo
 # ---- Indexing as in NumPy ----
 
 
+def is_mask(index: Value | torch.Tensor) -> bool:
+    return index.dtype in (torch.bool, torch.uint8)
+
+
 def _advanced(x: Value, indices: Sequence[Value | None]) -> tuple[list[int], list[Value], int]:
     """The dimensions that are indexed, their indices, and where the indices' shape comes in the result."""
     given = {dim: index for dim, index in enumerate(indices) if index}
-    if any(index.dtype in (torch.bool, torch.uint8) for index in given.values()):
+    if any(map(is_mask, given.values())):
         raise Unsupported("the size of its result depends on a mask")
     dims = list(given)
     place = dims[0] if dims[-1] - dims[0] + 1 == len(dims) else 0
@@ -113,7 +117,7 @@ def index_put(
     context: Context, x: Value, indices: Sequence[Value | None], values: Value, adds: bool, is_checked: bool = True
 ) -> Value:
     given = [index for index in indices if index]
-    if len(given) == 1 and given[0].dtype in (torch.bool, torch.uint8):
+    if len(given) == 1 and is_mask(given[0]):
         return _put_through_mask(context, x, indices.index(given[0]), given[0].to(torch.bool), values.to(x.dtype), adds)
     dims, places, place = _advanced(x, indices)
     if is_checked:

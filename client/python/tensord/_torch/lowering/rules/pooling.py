@@ -111,10 +111,12 @@ for _rank in (2, 3):
 
 
 @rule("tensord::max_pool_backward")
-def _max_pool_backward(_: Context, gradient: Value, x: Value, *options: Any) -> Value:
-    x, gradient = a.widen(x), a.widen(gradient)
+def _max_pool_backward(context: Context, gradient: Value, x: Value, rank: int, *options: Any) -> Value:
+    x, gradient, axes = a.widen(x), a.widen(gradient), _axes(x, rank, *options)
+    if any(axis.dilation > 1 for axis in axes):  # XLA's op has no dilation.
+        return _send_to_indices(rank, context, gradient, x, _max_pool(rank, context, x, *options)[1])
     select, add = (x.builder.subroutine(each, [x.dtype, x.dtype]) for each in (_keeps, operator.add))
-    return x.call("select_and_scatter", gradient.op, x.full(0, []).op, select, add, _window(_axes(x, *options)))
+    return x.call("select_and_scatter", gradient.op, x.full(0, []).op, select, add, _window(axes))
 
 
 # ---- Averages ----

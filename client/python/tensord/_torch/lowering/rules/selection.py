@@ -2,13 +2,15 @@
 
 import math
 import operator
-from functools import partial
+from collections.abc import Sequence
+from functools import partial, reduce
 from typing import Any
 
 import torch
 
 from tensord._torch.lowering import arrays as a
 from tensord._torch.lowering.builder import Dims, Value
+from tensord._torch.lowering.rules.indexing import index, index_put, is_mask
 from tensord._torch.lowering.rules.sorting import differs_from_previous, sort
 from tensord._torch.lowering.sizes import sized_rule
 from tensord._torch.lowering.table import Context, rule
@@ -34,6 +36,48 @@ def _nonzero_static(_: Context, x: Value, size: int, fill_value: int) -> Value:
 
 
 sized_rule("nonzero", lambda _, x: _count(x))(lambda context, size, x: _nonzero_static(context, x, size, 0))
+
+
+def _count_masked(context: Context, x: Value, indices: Sequence[Value | None], *_: Any) -> Value:
+    """The numbers that several masks pick are broadcast together."""
+    counts = [_count(each) for each in indices if each and is_mask(each)]
+    size = reduce(lambda first, second: a.where(first.eq(1), second, first), counts)
+    for count in counts[1:]:
+        context.refuse(count.ne(size) & count.ne(1), IndexError, "the masks pick different numbers of elements")
+    return size
+
+
+def _without_masks(context: Context, size: int, indices: Sequence[Value | None]) -> list[Value | None]:
+    result: list[Value | None] = []
+    for each in indices:
+        if each and is_mask(each):
+            found = _nonzero_static(context, each, size, -1)
+            found = a.where(found < 0, found.slice(0, 0, 1), found)
+            result += [found.select(1, dim) for dim in range(each.rank)]
+        else:
+            result.append(each)
+    return result
+
+
+def _has_mask(node: torch.fx.Node) -> bool:
+    return any(each and is_mask(each.meta["val"]) for each in node.args[1])
+
+
+@sized_rule("index.Tensor", _count_masked, when=_has_mask)
+def _index_by_masks(context: Context, size: int, x: Value, indices: Sequence[Value | None]) -> Value:
+    return index(context, x, _without_masks(context, size, indices))
+
+
+def _has_mask_and_more(node: torch.fx.Node) -> bool:
+    """An assignment through one mask alone needs no count."""
+    return _has_mask(node) and len(list(filter(None, node.args[1]))) > 1
+
+
+@sized_rule("index_put.default _index_put_impl", _count_masked, when=_has_mask_and_more)
+def _put_by_masks(
+    context: Context, size: int, x: Value, indices: Sequence[Value | None], values: Value, adds: bool, *_: bool
+) -> Value:
+    return index_put(context, x, _without_masks(context, size, indices), values, adds)
 
 
 def _flat_pair(x: Value, mask: Value) -> tuple[Value, Value]:

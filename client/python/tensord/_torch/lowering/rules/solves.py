@@ -21,7 +21,7 @@ def identity(like: Value) -> Value:
     return like.iota(-2).eq(like.iota(-1)).to(like.dtype)
 
 
-def with_one_batch(*matrices: Value) -> list[Value]:
+def _with_one_batch(*matrices: Value) -> list[Value]:
     batch = a.broadcast_shape(*[each.shape[:-2] for each in matrices])
     return [each.expand(batch + each.shape[-2:]) for each in matrices]
 
@@ -29,7 +29,7 @@ def with_one_batch(*matrices: Value) -> list[Value]:
 def solve_triangle(
     matrix: Value, b: Value, is_lower: bool, is_unit: bool = False, how: int = _PLAIN, is_left: bool = True
 ) -> Value:
-    matrix, b = with_one_batch(matrix, b)
+    matrix, b = _with_one_batch(matrix, b)
     return matrix.call("triangular_solve", b.op, c.SolveOptions(is_left, is_lower, is_unit, how))
 
 
@@ -40,7 +40,7 @@ def _solve_triangular(_: Context, matrix: Value, b: Value, upper: bool, left: bo
 
 @rule("triangular_solve")
 def _triangular_solve(_: Context, b: Value, matrix: Value, upper: bool, transposes: bool, is_unit: bool) -> list[Value]:
-    matrix, b = with_one_batch(matrix, b)
+    matrix, b = _with_one_batch(matrix, b)
     return [solve_triangle(matrix, b, not upper, is_unit, _TRANSPOSED if transposes else _PLAIN), matrix]
 
 
@@ -89,7 +89,7 @@ def _row_order(context: Context, pivots: Value, rows: int) -> Value:
 def _lu_solve(factors: Value, order: Value, b: Value, is_left: bool = True, is_adjoint: bool = False) -> Value:
     if not is_left:
         return adjoint(_lu_solve(factors, order, adjoint(b), True, not is_adjoint))
-    factors, b = with_one_batch(factors, b)
+    factors, b = _with_one_batch(factors, b)
     rows = order.unsqueeze(-1).expand(b.shape)
     if is_adjoint:
         x = solve_triangle(factors, solve_triangle(factors, b, False, False, _ADJOINT), True, True, _ADJOINT)
@@ -124,7 +124,7 @@ def _solve_factored(context: Context, factors: Value, pivots: Value, b: Value, l
     return _lu_solve(factors, _row_order(context, pivots, factors.shape[-1]), b, left, adjoint)
 
 
-def is_vector(matrix: Value, b: Value) -> bool:
+def _is_vector(matrix: Value, b: Value) -> bool:
     return b.rank == 1 or b.shape == matrix.shape[:-1]
 
 
@@ -133,7 +133,7 @@ def _solve(context: Context, matrix: Value, b: Value, left: bool, check_errors: 
     factors, pivots, order = _factor(matrix)
     x = (
         _lu_solve(factors, order, b.unsqueeze(-1), left).squeeze(-1)
-        if is_vector(matrix, b)
+        if _is_vector(matrix, b)
         else _lu_solve(factors, order, b, left)
     )
     return [x, factors, pivots, _checked(context, _first_zero(factors), check_errors)]

@@ -5,10 +5,10 @@ import math
 import torch
 
 from tensord._torch.lowering import arrays as a
-from tensord._torch.lowering.builder import Operand, Value, apply
-from tensord._torch.lowering.rules.solves import adjoint, identity, is_vector, solve_triangle, with_one_batch
+from tensord._torch.lowering.builder import Value, apply
+from tensord._torch.lowering.rules.solves import adjoint, identity, solve_triangle
 from tensord._torch.lowering.rules.views import triangle
-from tensord._torch.lowering.table import Context, Unsupported, rule
+from tensord._torch.lowering.table import Context, rule
 
 _NO_VECTORS, _THIN, _FULL = range(3)
 
@@ -76,11 +76,6 @@ def _compose(left: Value, values: Value, right: Value) -> Value:
     return a.matmul(left * values.to(left.dtype).unsqueeze(-2), right)
 
 
-def _cut_inverses(values: Value, absolute: Operand, relative: Operand) -> Value:
-    cutoff = a.maximum(a.largest(abs(values), [-1]) * relative, absolute)
-    return a.where(abs(values) > cutoff.unsqueeze(-1), 1 / values, 0)
-
-
 @rule("linalg_pinv.atol_rtol_tensor")
 def _pinv(context: Context, matrix: Value, atol: Value | None, rtol: Value | None, hermitian: bool) -> Value:
     if hermitian:
@@ -90,37 +85,9 @@ def _pinv(context: Context, matrix: Value, atol: Value | None, rtol: Value | Non
         left, values, right = _svd(context, matrix)
     absolute = context.cast(atol or 0, values.dtype)
     default = a.where(absolute > 0, 0, absolute.full(torch.finfo(values.dtype).eps * max(matrix.shape[-2:])))
-    inverses = _cut_inverses(values, absolute, rtol.to(values.dtype) if rtol else default)
+    cutoff = a.maximum(a.largest(abs(values), [-1]) * (rtol.to(values.dtype) if rtol else default), absolute)
+    inverses = a.where(abs(values) > cutoff.unsqueeze(-1), 1 / values, 0)
     return _compose(adjoint(right), inverses, adjoint(left))
-
-
-@rule("linalg_lstsq")
-def _lstsq(context: Context, matrix: Value, b: Value, cutoff: float | None, driver: str | None) -> list[Value]:
-    """Every driver gets the solution of least norm, from the singular values."""
-    driver, (rows, columns) = (driver or "gelsy").lower(), matrix.shape[-2:]
-    if rows > columns and driver in ("gelsd", "gelss"):
-        raise Unsupported(f"with the driver {driver}, the rank decides the shape of the residuals")
-    whole, sides = with_one_batch(matrix, b.unsqueeze(-1) if is_vector(matrix, b) else b)
-    left, values, right = _svd(context, whole)
-    epsilon = torch.finfo(values.dtype).eps
-    relative = (
-        0
-        if driver == "gels"
-        else epsilon * max(rows, columns)
-        if cutoff is None
-        else cutoff
-        if cutoff >= 0
-        else epsilon
-    )
-    inverses = _cut_inverses(values, 0, relative)
-    x = _compose(adjoint(right), inverses, a.matmul(adjoint(left), sides))
-    errors = abs(a.matmul(whole, x) - sides)
-    return [
-        x.squeeze(-1) if is_vector(matrix, b) else x,
-        a.total(errors * errors, [-2]) if rows > columns and driver == "gels" else _nothing(values),
-        _nothing(values) if driver == "gels" else a.total(inverses.ne(0).to(torch.int64), [-1]),
-        values if driver in ("gelsd", "gelss") else _nothing(values),
-    ]
 
 
 @rule("linalg_polar")

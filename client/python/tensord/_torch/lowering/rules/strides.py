@@ -6,6 +6,8 @@ from typing import Any, NamedTuple
 
 import torch
 from torch._prims_common import make_contiguous_strides_for
+from torch.fx.experimental.symbolic_shapes import free_unbacked_symbols
+from torch.fx.node import map_arg
 
 from tensord._torch.lowering import arrays as a
 from tensord._torch.lowering import library as c
@@ -97,9 +99,16 @@ def _layout(context: Context, node: torch.fx.Node) -> _View:
     shape, example = context.values[node].shape, node.meta.get("val")
     if example is None:
         return _View(shape, make_contiguous_strides_for(shape), 0)
-    return _View(
-        shape, [_concrete(context, each) for each in example.stride()], _concrete(context, example.storage_offset())
-    )
+    if getattr(node.target, "is_view", False) and free_unbacked_symbols(example.storage_offset()):
+        # Data decided where this view starts, so only making it again tells.
+        source = torch.empty(0, dtype=example.dtype, device="meta").as_strided(*_layout(context, node.args[0]))
+        example = node.target(source, *map_arg(node.args[1:], context.values.__getitem__))
+    strides = [_concrete(context, each) for each in example.stride()]
+    return _View(shape, strides, _concrete(context, example.storage_offset()))
+
+
+rule("sym_stride.int")(lambda context, _, dim: _layout(context, context.node.args[0]).strides[dim])
+rule("sym_storage_offset")(lambda context, _: _layout(context, context.node.args[0]).offset)
 
 
 def _base(node: torch.fx.Node) -> torch.fx.Node:
