@@ -11,12 +11,14 @@
 #include "client/session/releases.h"
 #include "client/session/threads.h"
 #include "client/session/wait.h"
+#include "client/session/weights.h"
 #include "core/base/plain_text.h"
 
 td_status td_make_call(td_session *session, td_client_call *call, td_future **done) {
   if (done) *done = NULL;
   if (!call->is_follow_up) TD_TRY(td_session_reconnect(session));
   call->connection = session->restarts;
+  if (session->can_reconnect && call->request.call_case == TD__REQUEST__CALL_EXECUTE) td_choose_variant(session, call);
   if (call->connection) TD_TRY(td_origins_restore(session, call));
   TD_TRY(td_send_request(session, call, done));
   if (session->can_reconnect) td_origins_note(session, call);

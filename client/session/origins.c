@@ -6,37 +6,14 @@
 
 #include "client/session/releases.h"
 #include "client/session/send.h"
+#include "client/session/weights.h"
 #include "core/base/limits.h"
 
 // A loop may copy a value from device to device for ever, and each copy would keep the one before in mind.
 enum { MOST_DEPTH = 2 * TD_MAX_TUPLE_DEPTH };
-#define NO_DEVICE UINT32_MAX
 #define NO_CONNECTION UINT64_MAX
 
-typedef struct td_origin {
-  td_handle handle;
-  size_t references;    // The caller's while `is_held`, and one for each origin that has it as an input.
-  uint64_t connection;  // The last on which the handle was made, unless it has been freed there.
-  uint32_t device, depth;
-  bool is_held, is_kept;
-  // It has been made again, and how that went is not yet known. The future, if there is one yet, will tell.
-  bool is_in_doubt;
-  td_future *verdict;
-  // A quiet Request and its data, which follow `inputs`. An element of a tuple has none, but the two numbers instead.
-  td_bytes request, data;
-  size_t position, tuple_size;
-  struct td_origin *elements, *prev, *next;
-  struct td_origin *next_step;
-  UT_hash_handle hh;
-  size_t input_count;
-  struct td_origin *inputs[];
-} origin;
-
-static origin *find(const td_origins *origins, td_handle handle) {
-  origin *found = NULL;
-  HASH_FIND(hh, origins->held, &handle, sizeof handle, found);
-  return found;
-}
+typedef td_origin origin;
 
 // The handles that a request consumes, but for the arguments of a run.
 static td_handles inputs_of(const Td__Request *request) {
@@ -76,22 +53,25 @@ static void set_connection(origin *self, uint64_t connection) {
 static void forget(td_origins *origins, origin *self) {
   if (!self) return;
   HASH_DELETE(hh, origins->held, self);
-  origins->value_count -= self->device != NO_DEVICE;
+  origins->value_count -= self->device != TD_NO_DEVICE;
   self->is_held = false;
   set_connection(self, NO_CONNECTION);
+  td_variant_clear(&self->variant);
   release(self);
 }
 
 void td_origins_release(td_session *session, td_handle handle) {
   pthread_mutex_lock(&session->origins.lock);
-  forget(&session->origins, find(&session->origins, handle));
+  origin *self = td_find_origin(&session->origins, handle);
+  if (self && self->variant.handle) td_release_soon(session, self->variant.handle);
+  forget(&session->origins, self);
   td_release_soon(session, handle);
   pthread_mutex_unlock(&session->origins.lock);
 }
 
 static void mark_kept(td_origins *origins, const Td__Execute *run, bool is_kept) {
   for (size_t i = 0; i < run->n_kept_arguments; i++) {
-    origin *argument = find(origins, run->arguments[run->kept_arguments[i]]);
+    origin *argument = td_find_origin(origins, run->arguments[run->kept_arguments[i]]);
     if (argument) argument->is_kept = is_kept;
   }
 }
@@ -100,7 +80,7 @@ static void forget_donated(td_origins *origins, const Td__Execute *run) {
   if (!origins->value_count) return;
   mark_kept(origins, run, true);
   for (size_t i = 0; i < run->n_arguments; i++) {
-    origin *argument = find(origins, run->arguments[i]);
+    origin *argument = td_find_origin(origins, run->arguments[i]);
     if (argument && !argument->is_kept) forget(origins, argument);
   }
   mark_kept(origins, run, false);
@@ -125,7 +105,7 @@ static origin *add(td_origins *origins, const td_client_call *call, td_handle ha
   td_handles inputs = inputs_of(&call->request);
   uint32_t depth = 0;
   for (size_t i = 0; i < inputs.count; i++) {
-    const origin *input = find(origins, inputs.items[i]);
+    const origin *input = td_find_origin(origins, inputs.items[i]);
     if (!input || input->depth == MOST_DEPTH) return NULL;
     depth = TD_MAX(depth, input->depth + 1);
   }
@@ -137,8 +117,8 @@ static origin *add(td_origins *origins, const td_client_call *call, td_handle ha
     free(self);
     return NULL;
   }
-  for (size_t i = 0; i < inputs.count; i++) (self->inputs[i] = find(origins, inputs.items[i]))->references++;
-  origins->value_count += device != NO_DEVICE;
+  for (size_t i = 0; i < inputs.count; i++) (self->inputs[i] = td_find_origin(origins, inputs.items[i]))->references++;
+  origins->value_count += device != TD_NO_DEVICE;
   return self;
 }
 
@@ -156,7 +136,7 @@ static void add_request(td_origins *origins, const td_client_call *call, td_hand
 
 static void add_elements(td_origins *origins, const td_client_call *call) {
   const Td__DeconstructTuple *body = call->request.deconstruct_tuple;
-  origin *tuple = find(origins, body->handle);
+  origin *tuple = td_find_origin(origins, body->handle);
   for (size_t i = 0; tuple && i < body->n_elements; i++) {
     origin *self = body->elements[i] ? add(origins, call, body->elements[i], tuple->device, 0) : NULL;
     if (!self) continue;
@@ -171,7 +151,7 @@ void td_origins_note(td_session *session, const td_client_call *call) {
   td_origins *origins = &session->origins;
   pthread_mutex_lock(&origins->lock);
   switch (request->call_case) {
-  case TD__REQUEST__CALL_COMPILE: add_request(origins, call, request->compile->handle, NO_DEVICE); break;
+  case TD__REQUEST__CALL_COMPILE: add_request(origins, call, request->compile->handle, TD_NO_DEVICE); break;
   case TD__REQUEST__CALL_COPY_TO_DEVICE:
     add_request(origins, call, request->copy_to_device->handle, request->copy_to_device->device);
     break;
@@ -261,7 +241,7 @@ static td_status restore(td_session *session, uint64_t connection, td_handles ha
   td_status status = NULL;
   origin *steps = NULL;
   for (size_t i = 0; i < handles.count && !status; i++) {
-    origin *self = find(&session->origins, handles.items[i]);
+    origin *self = td_find_origin(&session->origins, handles.items[i]);
     if (self) status = remake(session, connection, self, &steps);
   }
   for (; steps; steps = steps->next_step) {

@@ -91,6 +91,31 @@ START_TEST(programs_and_clients_share_one_form) {
   AWAIT(matrices_held(session) == 0);
 }
 
+static bool is_prepared_after_a_run(layer l, td_handle program, td_literal want) {
+  ASSERT_OK(td_literal_expect_equal(run_layer(l, program), want));
+  return matrices_held(l.session) == 2;
+}
+
+START_TEST(published_arguments_become_weights) {
+  start_team_server(NULL);
+  layer own = make_layer(open_user(_i), 7), shared = own;
+  td_handle program = compile_layer(own.session, "negate", TD_NO_INTS);
+  td_literal want = run_layer(own, program);
+  ASSERT_OK(td_publish(own.session, "w", own.weights, NULL));
+  ASSERT_OK(td_publish(own.session, "s", own.scales, NULL));
+  td_release(own.session, own.weights);
+  shared.weights = look_up(own.session, "w");
+  shared.scales = look_up(own.session, "s");
+  ck_assert(!is_prepared_after_a_run(shared, program, want));
+  AWAIT(is_prepared_after_a_run(shared, program, want));
+
+  own = make_layer(own.session, 9);
+  want = run_layer(own, compile_layer(own.session, "negate", TD_NO_INTS));
+  for (int i = 0; i < 5; i++) ASSERT_OK(td_literal_expect_equal(run_layer(own, program), want));
+  ck_assert_uint_eq(matrices_held(own.session), 3);
+  td_disconnect(own.session);
+}
+
 static void negate_in_place(td_session *client, td_handle *value, const char *shape) {
   const char *text = td_arena_printf(&arena,
                                      "HloModule flip, input_output_alias={ {}: (0, {}, may-alias) }\n"
@@ -168,6 +193,7 @@ Suite *td_test_suite(void) {
   Suite *suite = suite_create("weights");
   TCase *tests = add_case(suite, "weights");
   tcase_add_loop_test(tests, programs_and_clients_share_one_form, 0, 2);
+  tcase_add_loop_test(tests, published_arguments_become_weights, 0, 2);
   tcase_add_loop_test(tests, a_changed_weight_is_prepared_again, 0, 2);
   tcase_add_test(tests, forms_give_way_and_no_run_needs_them);
   tcase_add_test(tests, a_form_that_was_not_finished_is_not_used);
