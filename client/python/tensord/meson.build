@@ -19,6 +19,7 @@ package_sources = files(
   '_stopping.py',
   '_trees.py',
   'py.typed',
+  'torch.py',
 )
 foreach source : package_sources
   fs.copyfile(source)

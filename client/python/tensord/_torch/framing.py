@@ -16,6 +16,7 @@ aten = torch.ops.aten
 class Operand(NamedTuple):
     view: View
     array: int  # Operands with the same number are views of one array. The numbers count up from 0.
+    offset: int | None = None  # The number of an int64 scalar that takes the place of the view's offset.
 
 
 def frame(module: GraphModule, operands: Sequence[Any]) -> tuple[GraphModule, list[Any], list[View]]:
@@ -25,7 +26,9 @@ def frame(module: GraphModule, operands: Sequence[Any]) -> tuple[GraphModule, li
     returns the array of each output. The third result has the outputs' views of those.
     """
     graph = Graph()
-    specs = {operand.array: operand.view.base for operand in operands if isinstance(operand, Operand)}
+    tensors = [operand for operand in operands if isinstance(operand, Operand)]
+    specs = {operand.array: operand.view.base for operand in tensors}
+    specs |= {operand.offset: Spec((), torch.int64) for operand in tensors if operand.offset is not None}
     inputs: list[Any] = [specs[number] for number in range(len(specs))]
     arrays = [_placeholder(graph, f"array_{i}", _outline(spec)) for i, spec in enumerate(inputs)]
     by_input = dict(zip(module.graph.find_nodes(op="placeholder"), operands, strict=True))
@@ -35,15 +38,18 @@ def frame(module: GraphModule, operands: Sequence[Any]) -> tuple[GraphModule, li
             made[node] = _placeholder(graph, node.name, node.meta["val"])
             inputs.append(operand)
 
+    def placed(operand: Operand) -> View:
+        return operand.view if operand.offset is None else operand.view._replace(offset=arrays[operand.offset])
+
     latest, views = list(arrays), []
     for node in module.graph.nodes:
         if node.op == "placeholder":
             if node not in made and node.users:
-                made[node] = _read(arrays[by_input[node].array], by_input[node].view, node)
+                made[node] = _read(arrays[by_input[node].array], placed(by_input[node]), node)
         elif node.target is aten.copy_.default:
-            view, number = by_input[node.args[0]]
+            target = by_input[node.args[0]]
             made[node] = _call(aten.copy.default, node.args[0], made[node.args[0]], made[node.args[1]])
-            latest[number] = _write(latest[number], view, made[node])
+            latest[target.array] = _write(latest[target.array], placed(target), made[node])
         elif node.op == "output":
             sizes = _Sizes(by_input)
             views = [sizes.view_of(output.meta["val"]) for output in node.args[0]]

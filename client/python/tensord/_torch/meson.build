@@ -19,4 +19,5 @@ endforeach
 if is_wheel
   python.install_sources(torch_sources, subdir: 'tensord/_torch')
 endif
+subdir('device')
 subdir('lowering')

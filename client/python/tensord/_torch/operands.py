@@ -7,7 +7,8 @@ import torch
 
 from tensord._torch import weights
 from tensord._torch.framing import Operand
-from tensord._torch.layouts import tight_view
+from tensord._torch.layouts import byte_count, tight_view
+from tensord._torch.lowering import Unsupported
 from tensord._torch.native import Array, Weight, c, pointers
 from tensord._torch.program import give_value
 from tensord._torch.saved import Saved
@@ -62,13 +63,20 @@ class Arrays:
             self.by_number[number] = array
         return number
 
-    def add(self, tensor: torch.Tensor, is_updated: bool) -> Operand:
-        if not tensor.is_cpu:
-            array = contents_of(tensor).array
-            return Operand(view_of(tensor, array.spec), self._number(array))
+    def add(self, tensor: torch.Tensor, is_updated: bool, is_moving: bool = False) -> Operand:
+        """With `is_moving`, the tensor's offset in its array is passed to the program."""
         if type(tensor) is Saved:
             return Operand(view_of(tensor, tensor.array.spec), self._number(tensor.array))
         sent = tensor.resolve_conj().resolve_neg()
+        if not sent.is_cpu:
+            if is_updated and sent is not tensor:
+                raise Unsupported("tensord cannot update a tensor that is lazily conjugated or negated")
+            array = contents_of(sent).array
+            view, number = view_of(sent, array.spec), self._number(array)
+            if not is_moving or sent.nbytes == byte_count(array.spec):
+                return Operand(view, number)
+            offset = self.add(torch.scalar_tensor(view.offset, dtype=torch.int64, device="cpu"), is_updated=False)
+            return Operand(view._replace(offset=0), number, offset.array)
         view = tight_view(sent.dtype, sent.shape, sent.stride())
         if not is_updated and (weight := weights.find(sent, view.base)) is not None:
             self.weights.append(weight)

@@ -3,6 +3,7 @@
 import hashlib
 import os
 from collections.abc import Collection, Sequence
+from contextvars import ContextVar
 from functools import lru_cache
 from pathlib import Path
 from typing import Any
@@ -16,6 +17,8 @@ from tensord._torch.lowering import Spec
 from tensord._torch.native import Array, Executable, c, ints, pointers
 
 _SEED = Spec((), torch.uint64)
+# What a run's seed is drawn from. None stands for PyTorch's default.
+GENERATOR: ContextVar[torch.Generator | None] = ContextVar("generator", default=None)
 
 
 class Program:
@@ -40,10 +43,10 @@ class Program:
             _save(name, code, constant)
             c.td_torch_compile(self._executable.address, c_string(name), code, len(code), ints(constant))
 
-    def start(self, arguments: bytes, results: Sequence[int], generator: torch.Generator | None = None) -> None:
+    def start(self, arguments: bytes, results: Sequence[int]) -> None:
         """`arguments` has a pointer to an Array for each parameter, and `results` one for each leaf."""
         if self._takes_seed:
-            drawn = torch.empty((), dtype=torch.int64, device="cpu").random_(generator=generator)
+            drawn = torch.empty((), dtype=torch.int64, device="cpu").random_(generator=GENERATOR.get())
             seed = Array(_SEED)
             c.td_torch_upload(seed.address, drawn.data_ptr())
             arguments += pointers([seed.address])

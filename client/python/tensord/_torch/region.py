@@ -11,13 +11,14 @@ from torch.fx import GraphModule
 from tensord._connection import connect
 from tensord._library import Error
 from tensord._torch import lowering
+from tensord._torch.framing import Operand
 from tensord._torch.native import Array, download, pointers
 from tensord._torch.operands import Arrays, Statics
 from tensord._torch.program import Program
 from tensord._torch.saved import Saved
 from tensord._torch.storages import Addresses, new_tensor
 
-_MOST_PROGRAMS, _MOST_STATICS = 256, 1024
+_MOST_PROGRAMS, _MOST_STATICS, _MOST_FIXED_OFFSETS = 256, 1024, 2
 _NO_STATICS = Statics()
 _UPDATE = torch.ops.aten.copy_.default
 
@@ -50,6 +51,8 @@ class Region:
         self._static = [i for i in static if not (inputs[i] in updated and inputs[i].meta["val"].device.type == "cpu")]
         self._pick_static = _picker(self._static)
         others = sorted(set(range(len(inputs))) - set(self._static))
+        self._offsets: dict[int, set[int]] = {}
+        self._moving: set[int] = set()
         self._others = [(i, inputs[i] in updated) for i in others]
         self._is_local = [node.meta["val"].device.type == "cpu" for node in module.graph.output_node().args[0]]
         self._programs: dict[Any, Program] = {}
@@ -57,13 +60,13 @@ class Region:
         self._signatures: dict[Any, int] = {}
         self._era = Addresses.era
 
-    def __call__(self, args: Sequence[Any], generator: torch.Generator | None = None) -> list[torch.Tensor]:
+    def __call__(self, args: Sequence[Any]) -> list[torch.Tensor]:
         try:
-            return self._call(args, generator)
+            return self._call(args)
         except Error as error:
             if error.code != "DATA_LOSS":
                 raise
-        return self._call(args, generator)  # The server has restarted, and gets the weights again.
+        return self._call(args)  # The server has restarted, and gets the weights again.
 
     def _find_statics(self, args: Sequence[Any]) -> Statics:
         tensors = self._pick_static(args)
@@ -81,16 +84,25 @@ class Region:
     def _compile(self, statics: Statics, others: Sequence[Any]) -> Program:
         by_position = dict(zip(self._static, statics.operands)) | {i: one for (i, _), one in zip(self._others, others)}
         operands = [by_position[i] for i in range(len(by_position))]
+        self._note_offsets(operands)
         weights = range(len(statics.numbers) if self._are_constant else 0)
         return Program(self._name, self._module, operands, weights, len(statics.numbers))
 
-    def _call(self, args: Sequence[Any], generator: torch.Generator | None) -> list[torch.Tensor]:
+    def _note_offsets(self, operands: Sequence[Any]) -> None:
+        """A loop over the rows of a tensor should not need a program for each."""
+        for position, operand in enumerate(operands):
+            if isinstance(operand, Operand):
+                self._offsets.setdefault(position, set()).add(operand.view.offset)
+                if len(self._offsets[position]) > _MOST_FIXED_OFFSETS:
+                    self._moving.add(position)
+
+    def _call(self, args: Sequence[Any]) -> list[torch.Tensor]:
         forks = connect().forks
         statics = self._find_statics(args) if self._static else _NO_STATICS
         arrays, others, key = Arrays(statics), [], [forks, lowering.settings(), statics.signature]
         for position, is_updated in self._others:
             if isinstance(given := args[position], torch.Tensor):
-                others.append(operand := arrays.add(given, is_updated))
+                others.append(operand := arrays.add(given, is_updated, position in self._moving))
                 key.append(operand)
             else:
                 others.append(given)
@@ -100,14 +112,14 @@ class Region:
             if len(self._programs) > _MOST_PROGRAMS:
                 self._programs.pop(next(iter(self._programs)), None)
         try:
-            return self._run(program, statics, arrays, generator)
+            return self._run(program, statics, arrays)
         except Error as error:
             if error.code != "CANCELLED":
                 arrays.drop_weights()
             raise
 
     def _run(
-        self, program: Program, statics: Statics, arrays: Arrays, generator: torch.Generator | None
+        self, program: Program, statics: Statics, arrays: Arrays
     ) -> list[torch.Tensor]:
         arguments = arrays.send(program.other_parameters)
         if program.static_parameters:
@@ -116,7 +128,7 @@ class Region:
             arguments = first + arguments
         # The leaves are the updated arrays, the outputs, and the outcome of the checks.
         made = [Array(spec) for spec in program.results[len(program.updated) :]]
-        program.start(arguments, [*map(arrays.address, program.updated), *[one.address for one in made]], generator)
+        program.start(arguments, [*map(arrays.address, program.updated), *[one.address for one in made]])
 
         outputs, wanted = [], []
         for position, (array, view) in enumerate(zip(made, program.views)):

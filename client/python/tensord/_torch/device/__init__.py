@@ -1,0 +1,1 @@
+"""The tensord device: PyTorch's spare device type, with kernels that are written in Python."""
