@@ -18,7 +18,6 @@ typedef struct pjrt_ledger {
 struct pjrt_client {
   atomic_size_t references;  // JAX's, and one for each buffer, executable, outcome and host thread.
   td_session *session;
-  bool has_private_server;
   unsigned forks;  // When it was made.
   td_arena arena;
   int process;  // Its index in a distributed job.

@@ -30,7 +30,6 @@ static td_status open_client(pjrt_client *client, const pjrt_create_args *args) 
   char name[256];
   if (given) snprintf(name, sizeof name, "%.*s", (int)TD_MIN(given->count, sizeof name - 1), given->string);
   TD_TRY(td_connect(&(td_connect_options){.private_by_default = true, .name = given ? name : NULL}, &client->session));
-  client->has_private_server = client->session->server != NULL;
   client->session->defaults_to_tf32 = true;  // As JAX defines its default precision on a GPU.
   TD_TRY(td_arena_guard(&client->arena, find_devices, &(opening){client, args}));
   if (!(client->success = pjrt_outcome_new(client))) return td_out_of_memory();

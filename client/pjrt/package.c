@@ -5,36 +5,40 @@
 #include "client/pjrt/buffer.h"
 #include "client/pjrt/calls.h"
 #include "client/pjrt/interrupt.h"
+#include "client/session/session.h"
 #include "client/session/strings.h"
 #include "client/session/threads.h"
 
 // The package holds JAX's backend while it calls, so the client lasts.
-static td_status find_client(pjrt_client **client) {
-  *client = pjrt_newest_client;
-  return *client ? pjrt_check_process(*client) : td_error(TD_FAILED_PRECONDITION, "JAX is not connected to tensord");
+td_status td_pjrt_session(td_session **session, int64_t *devices, size_t count) {
+  const pjrt_client *client = pjrt_newest_client;
+  if (!client || count > client->device_count) {
+    return td_error(TD_FAILED_PRECONDITION, "JAX is not connected to tensord");
+  }
+  TD_TRY(pjrt_check_process(client));
+  *session = client->session;
+  for (size_t i = 0; i < count; i++) devices[i] = client->devices[i]->number;
+  return NULL;
 }
 
 // A name on a private server would be seen by nobody, and lost with this process.
-static td_status find_sharing_client(pjrt_client **client) {
-  TD_TRY(find_client(client));
-  if (!(*client)->has_private_server) return NULL;
-  return td_error(TD_FAILED_PRECONDITION,
-                  "names need a server that other processes can reach, and this one has a private server: start "
-                  "tensord before JAX is first used, and set TENSORD_SERVER if it is not at the default address");
+static td_status check_can_share(const td_session *session) {
+  if (!session->server) return NULL;
+  return td_error(
+      TD_FAILED_PRECONDITION,
+      "names need a server that other processes can reach, and this one has a private server: start "
+      "tensord before this process first uses it, and set TENSORD_SERVER if it is not at the default address");
 }
 
-td_status td_pjrt_publish(const char *name, int device_id, const uint64_t *addresses, const char *const *leaf_names,
-                          const char *metadata, bool shared, bool replace, bool memory_only) {
-  pjrt_lookup_args device = {.id = device_id};
-  TD_TRY(find_sharing_client(&device.client));
-  TD_TRY(pjrt_client_device(&device));
-  TD_TRY(pjrt_check_local(device.out));
-  td_session *session = device.client->session;
+td_status td_pjrt_publish(td_session *session, const char *name, uint32_t device, const uint64_t *values,
+                          const char *const *leaf_names, const char *metadata, bool shared, bool replace,
+                          bool memory_only) {
+  TD_TRY(check_can_share(session));
   size_t count = td_count_strings(leaf_names);
   td_handle *handles = calloc(count + 1, sizeof *handles), tuple = 0;
   if (!handles) return td_out_of_memory();
-  for (size_t i = 0; i < count; i++) handles[i] = addresses[i] & ~PJRT_ADDRESS_BIT;
-  td_status status = td_construct_tuple(session, device.out->number, (td_handles){count, handles}, &tuple);
+  for (size_t i = 0; i < count; i++) handles[i] = values[i] & ~PJRT_ADDRESS_BIT;
+  td_status status = td_construct_tuple(session, device, (td_handles){count, handles}, &tuple);
   td_future *ready = NULL;
   if (!status) status = td_wait(session, tuple, &ready);
   if (!status) status = pjrt_await_interruptibly(ready);
@@ -46,10 +50,9 @@ td_status td_pjrt_publish(const char *name, int device_id, const uint64_t *addre
   return status;
 }
 
-td_status td_pjrt_unpublish(const char *name) {
-  pjrt_client *client = NULL;
-  TD_TRY(find_sharing_client(&client));
-  return td_unpublish(client->session, name);
+td_status td_pjrt_unpublish(td_session *session, const char *name) {
+  TD_TRY(check_can_share(session));
+  return td_unpublish(session, name);
 }
 
 // ---- Looking up ----
@@ -83,32 +86,32 @@ static td_status add_leaves(lookup *self, const td_shape *shape, td_handle value
   return status;
 }
 
-static td_status find_leaves(lookup *self, const pjrt_client *client, const char *name) {
+static td_status find_leaves(lookup *self, td_ints devices, const char *name) {
   td_handle value = 0;
   TD_TRY(td_lookup(self->session, name, &value, &self->about));
   size_t id = 0;
-  while (id < client->device_count && client->devices[id]->number != self->about->device) id++;
+  while (id < devices.count && devices.items[id] != self->about->device) id++;
   td_status status = NULL;
-  if (id == client->device_count) {  // JAX does not see the device that has it.
+  if (id == devices.count) {
     td_handle unseen = value;
     id = 0;
-    status = td_copy_to_device(self->session, unseen, client->devices[id]->number, &value, NULL);
+    status = td_copy_to_device(self->session, unseen, (uint32_t)devices.items[id], &value, NULL);
     td_release(self->session, unseen);
   }
-  self->found = (td_pjrt_found){(int)id, self->about->metadata, 0,
+  self->found = (td_pjrt_found){id, self->about->metadata, 0,
                                 calloc(td_shape_leaf_count(&self->about->shape) + 1, sizeof(td_pjrt_leaf))};
   if (self->found.leaves && !status) return add_leaves(self, &self->about->shape, value);
   td_release(self->session, value);
   return status ? status : td_out_of_memory();
 }
 
-td_status td_pjrt_lookup(const char *name, td_pjrt_found **found) {
-  pjrt_client *client = NULL;
-  TD_TRY(find_sharing_client(&client));
+td_status td_pjrt_lookup(td_session *session, const char *name, const int64_t *devices, size_t count,
+                         td_pjrt_found **found) {
+  TD_TRY(check_can_share(session));
   lookup *self = malloc(sizeof *self);
   if (!self) return td_out_of_memory();
-  *self = (lookup){.session = client->session};
-  td_status status = find_leaves(self, client, name);
+  *self = (lookup){.session = session};
+  td_status status = find_leaves(self, (td_ints){count, devices}, name);
   if (status) td_pjrt_end_lookup(&self->found);
   *found = status ? NULL : &self->found;
   return status;
@@ -125,21 +128,13 @@ void td_pjrt_end_lookup(td_pjrt_found *found) {
 
 // ---- The server ----
 
-td_status td_pjrt_status(td_pjrt_figures *figures) {
-  pjrt_client *client = NULL;
+td_status td_pjrt_status(td_session *session, td_pjrt_figures *figures) {
   td_server_report *report = NULL;
-  TD_TRY(find_client(&client));
-  TD_TRY(td_get_server_report(client->session, &report));
+  TD_TRY(td_get_server_report(session, &report));
   *figures = (td_pjrt_figures){report->clients, report->live_bytes, report->memory_limit,
                                report->runs,    report->compiles,   report->cache_hits};
   td_free(report);
   return NULL;
-}
-
-td_status td_pjrt_set_client_name(const char *name) {
-  pjrt_client *client = NULL;
-  TD_TRY(find_client(&client));
-  return td_set_client_name(client->session, name);
 }
 
 void td_pjrt_expect_wait(int microseconds) {

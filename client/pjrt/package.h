@@ -1,14 +1,18 @@
-// What the Python package calls through ctypes, on the session that JAX has open. client/python/tensord/_library.py
-// repeats these declarations.
+// What the Python package calls through ctypes. client/python/tensord/_library.py repeats these declarations.
 #pragma once
 
 #include "tensord.h"
 
-// `addresses` are those that JAX gives for arrays on its device `device_id`. `leaf_names` ends in NULL.
-TD_API TD_MUST_USE td_status td_pjrt_publish(const char *name, int device_id, const uint64_t *addresses,
-                                             const char *const *leaf_names, const char *metadata, bool shared,
-                                             bool replace, bool memory_only);
-TD_API TD_MUST_USE td_status td_pjrt_unpublish(const char *name);
+// The session that JAX has open. `devices` gets the server's numbers for JAX's first `count` local devices.
+TD_API TD_MUST_USE td_status td_pjrt_session(td_session **session, int64_t *devices, size_t count);
+
+// ---- Names, and the server. These serve any session. ----
+
+// `values` has handles, or the addresses that JAX gives for its arrays. `leaf_names` ends in NULL.
+TD_API TD_MUST_USE td_status td_pjrt_publish(td_session *session, const char *name, uint32_t device,
+                                             const uint64_t *values, const char *const *leaf_names,
+                                             const char *metadata, bool shared, bool replace, bool memory_only);
+TD_API TD_MUST_USE td_status td_pjrt_unpublish(td_session *session, const char *name);
 
 typedef struct td_pjrt_leaf {
   td_handle handle;  // 0 once an array has it.
@@ -18,13 +22,15 @@ typedef struct td_pjrt_leaf {
 } td_pjrt_leaf;
 
 typedef struct td_pjrt_found {
-  int device_id;  // Among this process's.
+  size_t device;  // Its place in the caller's list.
   const char *metadata;
   size_t count;
   td_pjrt_leaf *leaves;
 } td_pjrt_found;
 
-TD_API TD_MUST_USE td_status td_pjrt_lookup(const char *name, td_pjrt_found **found);
+// A value that is on none of `devices` is copied to the first.
+TD_API TD_MUST_USE td_status td_pjrt_lookup(td_session *session, const char *name, const int64_t *devices, size_t count,
+                                            td_pjrt_found **found);
 // Makes the next array of its shape that this thread uploads stand for the leaf, and send no data.
 TD_API void td_pjrt_adopt(td_pjrt_leaf *leaf);
 TD_API void td_pjrt_end_lookup(td_pjrt_found *found);
@@ -33,14 +39,13 @@ typedef struct td_pjrt_figures {
   uint64_t clients, live_bytes, memory_limit, runs, compiles, cache_hits;
 } td_pjrt_figures;
 
-TD_API TD_MUST_USE td_status td_pjrt_status(td_pjrt_figures *figures);
-TD_API TD_MUST_USE td_status td_pjrt_set_client_name(const char *name);
+TD_API TD_MUST_USE td_status td_pjrt_status(td_session *session, td_pjrt_figures *figures);
+
+// ---- Waiting and stopping, in JAX's session ----
 
 // Says that this thread is about to wait. For so long, the plugin may hold it up where JAX only means to listen for an
 // outcome. 0 ends that.
 TD_API void td_pjrt_expect_wait(int microseconds);
-
-// ---- Stopping ----
 
 // Cancels every unfinished run, and waits until they have stopped.
 TD_API TD_MUST_USE td_status td_pjrt_cancel(void);

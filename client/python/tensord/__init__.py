@@ -1,4 +1,7 @@
-"""Runs JAX programs on a tensord server: set JAX_PLATFORMS=tensord,cpu. This module is for what JAX has no word for."""
+"""Runs JAX and PyTorch programs on a tensord server. This module is for what they have no word for.
+
+For JAX, set JAX_PLATFORMS=tensord,cpu. For PyTorch, use torch.compile(backend="tensord"), or import tensord.torch.
+"""
 
 from tensord._library import Error
 from tensord._server import Status, private_server, set_client_name, status

@@ -1,7 +1,7 @@
 """The package's shared object. It has all of tensord.h, and what client/pjrt/package.h declares."""
 
 import ctypes
-from ctypes import POINTER, c_bool, c_char_p, c_double, c_int, c_int64, c_size_t, c_uint64, c_void_p
+from ctypes import POINTER, c_bool, c_char_p, c_double, c_int, c_int64, c_size_t, c_uint32, c_uint64, c_void_p
 from enum import IntEnum
 from functools import cache
 from pathlib import Path
@@ -33,7 +33,7 @@ class Leaf(ctypes.Structure):
 
 
 class Found(ctypes.Structure):
-    _fields_ = (("device_id", c_int), ("metadata", c_char_p), ("count", c_size_t), ("leaves", POINTER(Leaf)))
+    _fields_ = (("device", c_size_t), ("metadata", c_char_p), ("count", c_size_t), ("leaves", POINTER(Leaf)))
 
 
 class Ending(IntEnum):
@@ -69,13 +69,23 @@ _SIGNATURES: dict[str, tuple[Any, ...]] = {
     "td_private_server_stop": (STATUS, c_void_p),
     "td_torch_connect": (STATUS, c_char_p),
     "td_torch_cancel": (None,),
-    "td_pjrt_publish": (STATUS, c_char_p, c_int, POINTER(c_uint64), POINTER(c_char_p), c_char_p, *3 * [c_bool]),
-    "td_pjrt_unpublish": (STATUS, c_char_p),
-    "td_pjrt_lookup": (STATUS, c_char_p, POINTER(POINTER(Found))),
+    "td_set_client_name": (STATUS, c_void_p, c_char_p),
+    "td_pjrt_session": (STATUS, POINTER(c_void_p), POINTER(c_int64), c_size_t),
+    "td_pjrt_publish": (
+        STATUS,
+        c_void_p,
+        c_char_p,
+        c_uint32,
+        POINTER(c_uint64),
+        POINTER(c_char_p),
+        c_char_p,
+        *3 * [c_bool],
+    ),
+    "td_pjrt_unpublish": (STATUS, c_void_p, c_char_p),
+    "td_pjrt_lookup": (STATUS, c_void_p, c_char_p, POINTER(c_int64), c_size_t, POINTER(POINTER(Found))),
     "td_pjrt_adopt": (None, POINTER(Leaf)),
     "td_pjrt_end_lookup": (None, POINTER(Found)),
-    "td_pjrt_status": (STATUS, POINTER(c_uint64)),
-    "td_pjrt_set_client_name": (STATUS, c_char_p),
+    "td_pjrt_status": (STATUS, c_void_p, POINTER(c_uint64)),
     "td_pjrt_cancel": (STATUS,),
     "td_pjrt_abandon_reads": (STATUS, c_uint64, POINTER(c_uint64), c_size_t),
     "td_pjrt_get_progress": (None, POINTER(Progress)),
@@ -118,12 +128,3 @@ def c_string(text: str) -> bytes:
 def c_strings(texts: list[str]) -> "ctypes.Array[c_char_p]":
     """Ended by NULL."""
     return (c_char_p * (len(texts) + 1))(*map(c_string, texts))
-
-
-def connected_devices() -> list[Any]:
-    """Those of this process. Connects JAX, if it has not yet."""
-    import jax  # Not before it is needed: the commands of this package start without it.
-
-    if PLATFORM not in (jax.config.values["jax_platforms"] or "").split(","):
-        raise RuntimeError("JAX is not using tensord: set JAX_PLATFORMS=tensord,cpu")
-    return list(jax.local_devices(backend=PLATFORM))

@@ -5,7 +5,8 @@ from contextlib import contextmanager
 from ctypes import c_uint64, c_void_p
 from typing import NamedTuple
 
-from tensord._library import ServerOptions, c_string, c_strings, connected_devices, library
+from tensord._connection import jax_link, main_link, uses_jax
+from tensord._library import ServerOptions, c_string, c_strings, library
 
 
 class Status(NamedTuple):
@@ -18,17 +19,16 @@ class Status(NamedTuple):
 
 
 def status() -> Status:
-    """The figures of the server that JAX is using."""
-    connected_devices()
+    """The figures of the server that this process uses."""
     figures = (c_uint64 * len(Status._fields))()
-    library().td_pjrt_status(figures)
+    library().td_pjrt_status(main_link().session, figures)
     return Status(*figures)
 
 
 def set_client_name(name: str) -> None:
     """What `tensorctl ps` and the server's log call this process from now on, in place of its script."""
-    connected_devices()
-    library().td_pjrt_set_client_name(c_string(name))
+    for link in main_link(), *([jax_link()] if uses_jax() else []):
+        library().td_set_client_name(link.session, c_string(name))
 
 
 @contextmanager

@@ -46,6 +46,7 @@ def _forget_tokens() -> None:
 
 def cancel() -> None:
     """Stops all of this process's unfinished runs. Their results raise CANCELLED, and finished arrays stay."""
+    library().td_torch_cancel()
     if _progress().newest_run:
         library().td_pjrt_cancel()
         _forget_tokens()

@@ -1,6 +1,8 @@
 """The structure of a pytree as JSON. It may come from another user, so it is never pickled."""
 
 from collections import OrderedDict
+from collections.abc import Iterator, Mapping
+from itertools import repeat
 from typing import Any
 
 _SEQUENCES = {"list": list, "tuple": tuple}
@@ -26,16 +28,54 @@ def encode(structure: Any) -> Any:
     return ["opaque", kind.__name__]
 
 
-def skeleton(encoded: Any) -> Any:
-    """A tree of that structure, whose leaves are zeros."""
+def flatten(tree: Any) -> tuple[list[tuple[str, Any]], Any]:
+    """The leaves with their names, in JAX's order, and the encoded structure. It needs no JAX, and knows no classes."""
+    named: list[tuple[str, Any]] = []
+
+    def visit(node: Any, path: tuple[Any, ...]) -> Any:
+        if isinstance(node, Mapping):
+            # JAX sorts the keys of a dict, and the order of a state_dict may matter.
+            children = [(key, visit(child, (*path, key))) for key, child in node.items()]
+            is_plain = type(node) is dict and _is_sorted(list(node))
+            return (
+                ["dict" if is_plain else "OrderedDict", children]
+                if all(map(_is_plain_key, node))
+                else ["opaque", "dict"]
+            )
+        if isinstance(node, list | tuple):
+            return [
+                "list" if isinstance(node, list) else "tuple",
+                [visit(child, (*path, i)) for i, child in enumerate(node)],
+            ]
+        if node is None:
+            return None
+        named.append((".".join(map(str, path)), node))
+        return "leaf"
+
+    return named, visit(tree, ())
+
+
+def _is_sorted(keys: list[Any]) -> bool:
+    try:
+        return keys == sorted(keys)
+    except TypeError:
+        return False
+
+
+def unflatten(encoded: Any, leaves: Iterator[Any]) -> Any:
     if encoded is None or encoded == "leaf":
-        return encoded and 0
+        return encoded and next(leaves)
     kind, content = encoded
     if kind in _MAPPINGS:
-        return _MAPPINGS[kind]((_decode_key(key), skeleton(child)) for key, child in content)
+        return _MAPPINGS[kind]([(_decode_key(key), unflatten(child, leaves)) for key, child in content])
     if kind in _SEQUENCES:
-        return _SEQUENCES[kind](map(skeleton, content))
+        return _SEQUENCES[kind]([unflatten(child, leaves) for child in content])
     raise OpaqueNode(content if str(content).isprintable() else repr(content))
+
+
+def skeleton(encoded: Any) -> Any:
+    """A tree of that structure, whose leaves are zeros."""
+    return unflatten(encoded, repeat(0))
 
 
 def _is_plain_key(key: Any) -> bool:

@@ -10,6 +10,7 @@ torch_sources = files(
   'program.py',
   'region.py',
   'saved.py',
+  'sharing.py',
   'storages.py',
   'weights.py',
 )

@@ -118,9 +118,7 @@ class Region:
                 arrays.drop_weights()
             raise
 
-    def _run(
-        self, program: Program, statics: Statics, arrays: Arrays
-    ) -> list[torch.Tensor]:
+    def _run(self, program: Program, statics: Statics, arrays: Arrays) -> list[torch.Tensor]:
         arguments = arrays.send(program.other_parameters)
         if program.static_parameters:
             if (first := statics.arguments.get(program)) is None:

@@ -71,6 +71,8 @@ class _Call:
         return self.op(*args, **kwargs)
 
     def on_cpu(self, tensors: Sequence[torch.Tensor]) -> Any:
+        if self.op is torch.ops.aten.copy_.default:  # The way back from the CPU is this same op.
+            raise lowering.Unsupported(f"tensord cannot copy {tensors[1].dtype} into this view of {tensors[0].dtype}")
         copies = {id(tensor): tensor.cpu() for tensor in tensors}
         local = [copies[id(tensor)] for tensor in tensors]
         args, kwargs = tree_map_only(torch.device, lambda _: torch.device("cpu"), self.arguments(local))
@@ -105,30 +107,18 @@ def _written(op: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> list[torch
 def _prepare(op_call: _Call, tensors: Sequence[torch.Tensor]) -> _Traced:
     try:
         with FakeTensorMode(shape_env=ShapeEnv()):
-            return _resizing(op_call, tensors) or _trace(op_call, tensors)
+            return _trace(op_call, tensors)
     except Exception as error:  # If the arguments are wrong, the CPU's kernel says best how.
         if "two different devices" in str(error) or "on the same device" in str(error):
             devices = " and ".join(sorted({str(tensor.device) for tensor in tensors}))
-            raise RuntimeError(f"Expected all tensors to be on the same device, but {op_call.op} got {devices}") from None
+            raise RuntimeError(
+                f"Expected all tensors to be on the same device, but {op_call.op} got {devices}"
+            ) from None
         return op_call.on_cpu
 
 
 def _fakes(tensors: Sequence[torch.Tensor]) -> list[torch.Tensor]:
     return [torch.empty_strided(each.shape, each.stride(), dtype=each.dtype, device=each.device) for each in tensors]
-
-
-def _resizing(op_call: _Call, tensors: Sequence[torch.Tensor]) -> _Traced | None:
-    """Runs the op on tensors without data, which checks the arguments, and shows if it resizes one, as `out` may be."""
-    fakes = _fakes(tensors)
-    op_call(fakes)
-    sizes = {i: tuple(map(int, fake.shape)) for i, fake in enumerate(fakes) if fake.shape != tensors[i].shape}
-
-    def resize_and_call(given: list[torch.Tensor]) -> Any:
-        for i, size in sizes.items():
-            given[i].resize_(size)
-        return call(op_call.op, *op_call.arguments(given))
-
-    return resize_and_call if sizes else None
 
 
 def _trace(op_call: _Call, tensors: Sequence[torch.Tensor]) -> _Traced:

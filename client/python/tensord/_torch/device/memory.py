@@ -177,10 +177,12 @@ def _converted(source: torch.Tensor, dtype: torch.dtype, size: Sequence[int], st
     return source.new_empty_strided(size, stride, dtype=dtype).copy_(source)
 
 
-def copy_from(source: torch.Tensor, target: torch.Tensor, non_blocking: bool = False) -> torch.Tensor:
+def copy(target: torch.Tensor, source: torch.Tensor, non_blocking: bool = False) -> torch.Tensor:
     if source.shape != target.shape:
         source = source.expand(target.shape)
-    if not target.numel():
+    if source._is_zerotensor():
+        target.zero_()
+    elif not target.numel():
         pass
     elif source.device.type != DEVICE_TYPE:
         _upload(source, target)
@@ -198,7 +200,7 @@ def to_copy(tensor: torch.Tensor, **options: Any) -> torch.Tensor:
 
 
 def item(tensor: torch.Tensor) -> Any:
-    return copy_from(tensor, torch.empty(tensor.shape, dtype=tensor.dtype, device="cpu")).item()
+    return copy(torch.empty(tensor.shape, dtype=tensor.dtype, device="cpu"), tensor).item()
 
 
 def equal(a: torch.Tensor, b: torch.Tensor) -> bool:

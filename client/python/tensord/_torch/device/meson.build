@@ -6,6 +6,7 @@ device_sources = files(
   'module.py',
   'numbers.py',
   'optimizers.py',
+  'outs.py',
   'registration.py',
 )
 foreach source : device_sources

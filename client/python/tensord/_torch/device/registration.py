@@ -8,7 +8,7 @@ import torch
 from torch.utils.backend_registration import _setup_privateuseone_for_python_backend
 
 from tensord._torch import lowering
-from tensord._torch.device import autocast, eager, memory, module, numbers, optimizers
+from tensord._torch.device import autocast, eager, memory, module, numbers, optimizers, outs
 from tensord._torch.lowering.table import RULES
 from tensord._torch.storages import CPU_KERNEL, DEVICE_TYPE
 
@@ -22,6 +22,10 @@ _WITHOUT_PROGRAM = ("empty", "new_empty", "as_strided", "_unsafe_view", "clone",
 
 def _run(op: Any, *args: Any, **kwargs: Any) -> Any:
     return eager.call(op, args, kwargs)
+
+
+def _run_any(op: Any, *args: Any, **kwargs: Any) -> Any:
+    return (outs.call if outs.functional_form(op) else eager.call)(op, args, kwargs)
 
 
 def _run_with_numbers(op: Any, *args: Any, **kwargs: Any) -> Any:
@@ -72,7 +76,7 @@ def _kernels() -> dict[Any, Callable[..., Any]]:
         aten.set_.source_Storage_storage_offset: memory.set_storage,
         aten.set_.source_Tensor: memory.set_tensor,
         aten.resize_.default: memory.resize,
-        aten._copy_from.default: memory.copy_from,
+        aten.copy_.default: memory.copy,
         aten._to_copy.default: memory.to_copy,
         aten._local_scalar_dense.default: memory.item,
         aten.equal.default: memory.equal,
@@ -92,7 +96,9 @@ def _allocate_storages() -> None:
         return memory.byte_storage(args[0]) if local is None else memory.byte_storage(local.nbytes()).copy_(local)
 
     torch.UntypedStorage.__new__ = staticmethod(allocate)
-    torch.UntypedStorage.new = lambda self: memory.byte_storage(0) if self.device.type == DEVICE_TYPE else new_like(self)
+    torch.UntypedStorage.new = lambda self: (
+        memory.byte_storage(0) if self.device.type == DEVICE_TYPE else new_like(self)
+    )
 
 
 def register() -> None:
@@ -105,7 +111,7 @@ def register() -> None:
     # Between the graphs of a compiled function, Dynamo would trace the kernels themselves.
     for op, kernel in _kernels().items():
         ops.impl(op, torch.compiler.disable(kernel), "PrivateUse1")
-    others.fallback(torch.compiler.disable(_run), "PrivateUse1")
+    others.fallback(torch.compiler.disable(_run_any), "PrivateUse1")
     for op, kernel in autocast.kernels().items():
         ops.impl(op, torch.compiler.disable(kernel), "AutocastPrivateUse1")
     others.fallback(torch.library.fallthrough_kernel, "AutocastPrivateUse1")
