@@ -1,5 +1,5 @@
 // The one session of a process that uses tensord without JAX. A forked child makes its own.
-// client/python/tensord/_torch/_native.py repeats the TD_API declarations of this folder.
+// client/python/tensord/_torch/native.py repeats the TD_API declarations of this folder.
 #pragma once
 
 #include "tensord.h"

@@ -62,8 +62,6 @@ def _compile(module: GraphModule, _: Sequence[Any], *, name: str, is_strict: boo
             static=[i for i, node in enumerate(piece.inputs) if node in static and _has_fixed_layout(node)],
             saved={i for i, node in enumerate(piece.outputs) if node in saved},
             are_constant=kind == "inference",
-            # With this option of Inductor, Dynamo checks no more of a weight than its identity.
-            are_strides_guarded=not torch._inductor.config.freezing,
         )
         return region if is_strict else partial(_call_or_fall_back, region, piece.module)
 
@@ -78,7 +76,7 @@ def _compile(module: GraphModule, _: Sequence[Any], *, name: str, is_strict: boo
     return compiled
 
 
-def _call_or_fall_back(region: Region, module: GraphModule, args: Sequence[Any]) -> Any:
+def _call_or_fall_back(region: Region, module: GraphModule, args: list[Any]) -> Any:
     """For a few rare arguments, it shows only now that an op cannot be compiled."""
     try:
         return region(args)

@@ -1,9 +1,13 @@
 """What the headers of client/torch declare."""
 
+import ctypes
 from array import array
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from ctypes import Structure, addressof, c_bool, c_char_p, c_int64, c_size_t, c_uint64, c_void_p
-from functools import lru_cache
+from functools import cache, lru_cache
+from typing import Any
+
+import torch
 
 from tensord._library import STATUS, bind
 from tensord._torch.lowering import TYPES, Spec
@@ -88,3 +92,22 @@ def download(targets: Sequence[tuple[Array, int]]) -> None:
     """Each array goes to the address beside it."""
     arrays, addresses = [source.address for source, _ in targets], [address for _, address in targets]
     c.td_torch_download(pointers(arrays), pointers(addresses), len(targets))
+
+
+@cache
+def _accessors() -> bytes:
+    """A td_torch_accessors."""
+    probe = torch.empty(0, device="cpu")
+    words = list((c_uint64 * (torch._C.TensorBase.__basicsize__ // 8)).from_address(id(probe)))
+    if probe._cdata not in words:
+        raise RuntimeError(f"tensord cannot read the tensors of PyTorch {torch.__version__}")
+    library = ctypes.CDLL(torch._C.__file__)
+    functions = [library[f"aoti_torch_get_{name}"] for name in ("data_ptr", "dtype", "dim", "sizes", "strides")]
+    return pointers([8 * words.index(probe._cdata), *[ctypes.cast(each, c_void_p).value or 0 for each in functions]])
+
+
+def layout_hasher(positions: Sequence[int]) -> Callable[[list[Any]], int]:
+    """The result hashes the addresses and layouts of the tensors at these positions of a list."""
+    signature = ctypes.PYFUNCTYPE(c_uint64, c_char_p, ctypes.py_object, ctypes.POINTER(Ints))
+    hash_layouts, where = signature(("td_torch_hash_layouts", c)), ctypes.pointer(ints(positions))
+    return lambda values: hash_layouts(_accessors(), values, where)

@@ -94,15 +94,16 @@ class Arrays:
 
     def send(self, numbers: Sequence[int]) -> bytes:
         """Makes sure that the server has the present values of these, and gives pointers to them."""
+        for number in numbers:
+            if number in self.local:
+                c.td_torch_upload(self.by_number[number].address, self.local[number][1].data_ptr())
+            elif isinstance(array := self.by_number[number], Array) and not array.handle:
+                give_value(array)
+        # The server takes in the uploads meanwhile.
         if self._statics.weights:
             c.td_torch_refresh(self._statics.weight_pointers, len(self._statics.weights))
         if self.weights:
             c.td_torch_refresh(pointers(weight.address for weight in self.weights), len(self.weights))
-        for number in numbers:
-            if number in self.local:
-                c.td_torch_upload(self.by_number[number].address, self.local[number][1].data_ptr())
-            elif not self.by_number[number].handle:
-                give_value(self.by_number[number])
         return pointers([self.by_number[number].address for number in numbers])
 
     def drop_weights(self) -> None:

@@ -1,8 +1,7 @@
 """Calls a graph on the server, through a program for the shapes of each call."""
 
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Collection, Sequence
 from ctypes import addressof, c_int32
-from operator import itemgetter
 from typing import Any
 
 import torch
@@ -12,7 +11,7 @@ from tensord._connection import connect
 from tensord._library import Error
 from tensord._torch import lowering
 from tensord._torch.framing import Operand
-from tensord._torch.native import Array, download, pointers
+from tensord._torch.native import Array, download, layout_hasher, pointers
 from tensord._torch.operands import Arrays, Statics
 from tensord._torch.program import Program
 from tensord._torch.saved import Saved
@@ -21,10 +20,6 @@ from tensord._torch.storages import Addresses, new_tensor
 _MOST_PROGRAMS, _MOST_STATICS, _MOST_FIXED_OFFSETS = 256, 1024, 2
 _NO_STATICS = Statics()
 _UPDATE = torch.ops.aten.copy_.default
-
-
-def _picker(positions: Sequence[int]) -> Callable[[Sequence[Any]], Sequence[Any]]:
-    return itemgetter(*positions) if len(positions) > 1 else lambda args: [args[i] for i in positions]
 
 
 class Region:
@@ -41,26 +36,24 @@ class Region:
         static: Collection[int] = (),
         saved: Collection[int] = (),
         are_constant: bool = False,
-        are_strides_guarded: bool = True,
     ) -> None:
-        self._name, self._module, self._saved = name, module, saved
-        self._are_constant, self._are_strides_guarded = are_constant, are_strides_guarded
+        self._name, self._module, self._saved, self._are_constant = name, module, saved, are_constant
         inputs = module.graph.find_nodes(op="placeholder")
         updated = {node.args[0] for node in module.graph.find_nodes(op="call_function", target=_UPDATE)}
         # The new value of a CPU tensor comes back after each call, so the server has nothing to keep.
         self._static = [i for i in static if not (inputs[i] in updated and inputs[i].meta["val"].device.type == "cpu")]
-        self._pick_static = _picker(self._static)
+        self._hash_static = layout_hasher(self._static)
         others = sorted(set(range(len(inputs))) - set(self._static))
         self._offsets: dict[int, set[int]] = {}
         self._moving: set[int] = set()
         self._others = [(i, inputs[i] in updated) for i in others]
         self._is_local = [node.meta["val"].device.type == "cpu" for node in module.graph.output_node().args[0]]
         self._programs: dict[Any, Program] = {}
-        self._statics: dict[Any, Statics] = {}
+        self._statics: dict[int, Statics] = {}
         self._signatures: dict[Any, int] = {}
         self._era = Addresses.era
 
-    def __call__(self, args: Sequence[Any]) -> list[torch.Tensor]:
+    def __call__(self, args: list[Any]) -> list[torch.Tensor]:
         try:
             return self._call(args)
         except Error as error:
@@ -68,15 +61,13 @@ class Region:
                 raise
         return self._call(args)  # The server has restarted, and gets the weights again.
 
-    def _find_statics(self, args: Sequence[Any]) -> Statics:
-        tensors = self._pick_static(args)
-        key: Any = tuple(map(torch.Tensor.data_ptr, tensors))
-        if not self._are_strides_guarded:
-            key = key, tuple(map(torch.Tensor.stride, tensors))
+    def _find_statics(self, args: list[Any]) -> Statics:
+        if not (key := self._hash_static(args)):
+            raise lowering.Unsupported("tensord cannot read a weight that has no memory of its own")
         if self._era != Addresses.era or len(self._statics) > _MOST_STATICS:
             self._era, self._statics = Addresses.era, {}
         if (statics := self._statics.get(key)) is None:
-            statics = Statics(tensors)
+            statics = Statics([args[i] for i in self._static])
             statics.signature = self._signatures.setdefault(statics.operands, len(self._signatures))
             self._statics[key] = statics
         return statics
@@ -96,7 +87,7 @@ class Region:
                 if len(self._offsets[position]) > _MOST_FIXED_OFFSETS:
                     self._moving.add(position)
 
-    def _call(self, args: Sequence[Any]) -> list[torch.Tensor]:
+    def _call(self, args: list[Any]) -> list[torch.Tensor]:
         forks = connect().forks
         statics = self._find_statics(args) if self._static else _NO_STATICS
         arrays, others, key = Arrays(statics), [], [forks, lowering.settings(), statics.signature]
