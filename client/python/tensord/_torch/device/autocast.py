@@ -48,7 +48,7 @@ def kernels() -> dict[Any, Callable[..., Any]]:
         _SENSITIVE: lambda _: torch.float32,
         _OF_ONE_TYPE: _widest,
     }
-    found = {}
+    found: dict[Any, Callable[..., Any]] = {}
     for names, choose in policies.items():
         for packet in (getattr(torch.ops.aten, name) for name in names.split()):
             for op in (getattr(packet, overload) for overload in packet.overloads()):

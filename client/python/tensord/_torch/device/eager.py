@@ -108,7 +108,7 @@ def _prepare(op_call: _Call, tensors: Sequence[torch.Tensor]) -> _Traced:
     try:
         with FakeTensorMode(shape_env=ShapeEnv()):
             return _trace(op_call, tensors)
-    except Exception as error:  # If the arguments are wrong, the CPU's kernel says best how.
+    except Exception as error:  # noqa: BLE001  If the arguments are wrong, the CPU's kernel says best how.
         if "two different devices" in str(error) or "on the same device" in str(error):
             devices = " and ".join(sorted({str(tensor.device) for tensor in tensors}))
             raise RuntimeError(

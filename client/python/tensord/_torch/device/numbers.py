@@ -43,7 +43,7 @@ def as_scalar(number: float) -> torch.Tensor:
 
 def call(op: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
     given = (*args, *kwargs.values())
-    kinds = tuple([type(value) if type(value) in _TYPES else None for value in given])
+    kinds: Any = tuple([type(value) if type(value) in _TYPES else None for value in given])
     if not any(kinds) or not all(kind or isinstance(value, torch.Tensor) for kind, value in zip(kinds, given)):
         return eager.call(op, args, kwargs)
     # PyTorch has rules of its own for a number that a narrow integer type cannot hold.

@@ -58,7 +58,7 @@ def _needs_kernel(op: Any) -> bool:
 
 def _kernels() -> dict[Any, Callable[..., Any]]:
     functional = [op for op in (*RULES, *lowering.decompositions()) if _needs_kernel(op)]
-    in_place = [getattr(getattr(aten, f"{op._opname}_", None), op._overloadname, None) for op in functional]
+    in_place: list[Any] = [getattr(getattr(aten, f"{op._opname}_", None), op._overloadname, None) for op in functional]
     kernels: dict[Any, Callable[..., Any]] = {}
     for op in filter(_needs_kernel, (*functional, *in_place, *numbers.OPS)):
         takes_device = any(argument.name == "device" for argument in op._schema.arguments)
