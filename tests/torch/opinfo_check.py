@@ -178,25 +178,16 @@ def judge(case, compiled):
     _compare_form(got, want)
     if is_random:
         _compare_distributions(case, compiled)
-        return "alike in distribution"
-    return "alike in shape" if case.name in UNINITIALIZED else _compare_values(case, got, want)
-
-
-def _prepare(case):
-    """Gives False if eager PyTorch refuses the sample. If it refuses only the gradients, the values still count."""
-    try:
-        case.copy_views()
-    except (RuntimeError, AssertionError):
-        return False
-    try:
-        case.run(case.function)
-    except RuntimeError:
-        case.arguments = tree_map_only(torch.Tensor, torch.detach, case.arguments)
-    return True
+        verdict = "alike in distribution"
+    else:
+        verdict = "alike in shape" if case.name in UNINITIALIZED else _compare_values(case, got, want)
+    return f"{verdict} with gradients" if "gradient 0" in want else verdict
 
 
 def _check_case(case, is_dynamic, backend="tensord"):
-    if not _prepare(case):
+    try:
+        case.copy_views()
+    except (RuntimeError, AssertionError):
         return "refused by eager"
     torch._dynamo.reset()
     return judge(case, torch.compile(case.function, backend=backend, fullgraph=True, dynamic=is_dynamic))
