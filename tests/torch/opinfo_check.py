@@ -79,7 +79,7 @@ class Case:
 
         def with_copies(*args, **kwargs):
             result = function(*args, **kwargs)
-            return result, [(result if isinstance(result, (list, tuple)) else [result])[i].clone() for i in views]
+            return result, [tree_leaves(result)[i].clone() for i in views]
 
         self.function = with_copies if views else function
 

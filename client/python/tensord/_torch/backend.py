@@ -39,7 +39,7 @@ def _has_fixed_layout(node: Node) -> bool:
 
 
 def _compile(module: GraphModule, _: Sequence[Any], *, name: str, is_strict: bool, kind: str) -> Callable[..., Any]:
-    lowering.expose_sizes(module)
+    lowering.prepare(module)
     partition = Partition(module)
     for node in partition.unsupported:
         if is_strict:

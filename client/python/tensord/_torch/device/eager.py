@@ -136,7 +136,7 @@ def _trace(op_call: _Call, tensors: Sequence[torch.Tensor]) -> _Traced:
 
     module = make_fx(torch.func.functionalize(flat_call), lowering.decompositions())(*_fakes(tensors))
     module.graph.eliminate_dead_code()
-    lowering.expose_sizes(module)
+    lowering.prepare(module)
     partition = Partition(module)
     if partition.unsupported:
         raise lowering.Unsupported(op_call.op)

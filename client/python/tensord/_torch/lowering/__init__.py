@@ -9,7 +9,7 @@ from tensord._torch.lowering.graph import Argument, Lowered, Result, is_supporte
 from tensord._torch.lowering.library import TYPES
 from tensord._torch.lowering.precision import settings
 from tensord._torch.lowering.table import Unsupported
-from tensord._torch.lowering.tracing import decompositions, expose_sizes, prepare
+from tensord._torch.lowering.tracing import decompositions, prepare
 
 __all__ = [
     "TYPES",
@@ -19,7 +19,6 @@ __all__ = [
     "Spec",
     "Unsupported",
     "decompositions",
-    "expose_sizes",
     "is_supported",
     "lower",
     "prepare",

@@ -35,6 +35,3 @@ def prepare(module: torch.fx.GraphModule) -> None:
     """Afterwards, data decides a size only through aten._local_scalar_dense."""
     _drop_tokens(module.graph)
     count_first(module.graph)
-
-
-expose_sizes = prepare

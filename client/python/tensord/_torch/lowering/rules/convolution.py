@@ -43,8 +43,12 @@ class _Convolution:
         parts = zip(sizes, self.padding, self._spans(kernel_shape), output.shape[2:], self.stride)
         return [size + 2 * padding - span - (count - 1) * stride for size, padding, span, count, stride in parts]
 
-    def forward(self, x: Value, kernel: Value, dtype: torch.dtype) -> Value:
-        window = a.window((), self.stride, self.padding, self.padding, dilation=self.dilation)
+    def exact_padding(self, x: Value, kernel: Value, output: Value) -> list[int]:
+        """At the high ends, so that the last window ends there."""
+        return [each - slack for each, slack in zip(self.padding, self._slack(x.shape[2:], kernel.shape, output))]
+
+    def forward(self, x: Value, kernel: Value, dtype: torch.dtype, high: Dims = ()) -> Value:
+        window = a.window((), self.stride, self.padding, high or self.padding, dilation=self.dilation)
         return _convolve(x, kernel, "bf*_oi*->bf*", window, dtype, features=self.groups)
 
     def transposed_sizes(self, x: Value, kernel: Value, extra: Dims) -> list[int]:
@@ -63,7 +67,7 @@ class _Convolution:
     def kernel_gradient(self, x: Value, gradient: Value, kernel: Value) -> Value:
         if not x.size or not gradient.size:
             return kernel.full(0)
-        high = [each - slack for each, slack in zip(self.padding, self._slack(x.shape[2:], kernel.shape, gradient))]
+        high = self.exact_padding(x, kernel, gradient)
         window = a.window((), self.dilation, self.padding, high, dilation=self.stride)
         return _convolve(x, gradient, "fb*_io*->fb*", window, kernel.dtype, batches=self.groups)
 
@@ -115,7 +119,7 @@ def _convolution_backward(
     for_bias = a.total(a.widen(gradient), a.other_dims(gradient, [1]))
     if is_transposed:
         return [
-            convolution.forward(gradient, kernel, x.dtype),
+            convolution.forward(gradient, kernel, x.dtype, convolution.exact_padding(gradient, kernel, x)),
             convolution.kernel_gradient(gradient, x, kernel),
             for_bias,
         ]

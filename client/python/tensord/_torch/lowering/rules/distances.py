@@ -36,6 +36,8 @@ rule("_cdist_forward")(lambda _, x, y, order, mode: norm(abs(_all_differences(x,
 
 @rule("_cdist_backward")
 def _cdist_backward(_: Context, gradient: Value, x: Value, y: Value, order: float, distances: Value) -> Value:
+    if not gradient.size:
+        return x.full(0)
     return a.total(_for_differences(gradient, _all_differences(x, y), order, distances), [-2])
 
 

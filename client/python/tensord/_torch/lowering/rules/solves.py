@@ -1,14 +1,12 @@
 """LU and Cholesky, and the solves, inverses and determinants that come from them. Pivots count from 1."""
 
-import operator
-
 import torch
 
 from tensord._torch.lowering import arrays as a
 from tensord._torch.lowering import library as c
-from tensord._torch.lowering.builder import Value, apply
+from tensord._torch.lowering.builder import Value
 from tensord._torch.lowering.rules.views import diagonal, triangle
-from tensord._torch.lowering.table import Context, Unsupported, rule
+from tensord._torch.lowering.table import Context, Unsupported, decomposition, rule
 
 _PLAIN, _TRANSPOSED, _ADJOINT = 1, 2, 3
 
@@ -145,27 +143,24 @@ def _inverse(context: Context, matrix: Value, check_errors: bool) -> list[Value]
     return [_lu_solve(factors, order, identity(matrix)), _checked(context, _first_zero(factors), check_errors)]
 
 
-def _signed_diagonal(factors: Value, pivots: Value) -> Value:
-    entries = diagonal(factors)
-    return a.where(pivots.ne(pivots.iota(-1, pivots.dtype) + 1), -entries, entries)
+def _factors_of_determinant(matrix: torch.Tensor) -> list[torch.Tensor]:
+    """Those, and the LU and the pivots. PyTorch's gradient expects the LU of the transpose of a contiguous matrix."""
+    is_turned = matrix.is_contiguous() and not matrix.is_complex()
+    factors, pivots, _ = torch.linalg.lu_factor_ex(matrix.mT if is_turned else matrix)
+    entries, unswapped = factors.diagonal(0, -2, -1), torch.arange(1, matrix.shape[-1] + 1, device=matrix.device)
+    return [torch.where(pivots == unswapped, entries, -entries), factors, pivots]
 
 
-@rule("_linalg_det")
-def _determinant(_: Context, matrix: Value) -> list[Value]:
-    factors, pivots, _order = _factor(matrix)
-    return [a.reduce(_signed_diagonal(factors, pivots), 1, operator.mul, [-1]), factors, pivots]
+@decomposition("_linalg_det")
+def _determinant(matrix: torch.Tensor) -> tuple[torch.Tensor, ...]:
+    entries, *lu = _factors_of_determinant(matrix)
+    return entries.prod(-1), *lu
 
 
-@rule("_linalg_slogdet")
-def _log_determinant(_: Context, matrix: Value) -> list[Value]:
-    factors, pivots, _order = _factor(matrix)
-    entries = _signed_diagonal(factors, pivots)
-    return [
-        a.reduce(apply("sign", entries), 1, operator.mul, [-1]),
-        a.total(a.log(abs(entries)), [-1]),
-        factors,
-        pivots,
-    ]
+@decomposition("_linalg_slogdet")
+def _log_determinant(matrix: torch.Tensor) -> tuple[torch.Tensor, ...]:
+    entries, *lu = _factors_of_determinant(matrix)
+    return entries.sgn().prod(-1), entries.abs().log().sum(-1), *lu
 
 
 # ---- Cholesky ----
