@@ -90,7 +90,8 @@ def _call(context: Context, node: torch.fx.Node) -> Any:
         if not _is_python(target):
             raise Unsupported("there is no rule for it")
         return target(*args, **kwargs)
-    if kwargs.get("generator") or not _is_representable(node.meta.get("val")):
+    has_generator = any(isinstance(each, torch.Generator) for each in (*args, *kwargs.values()))
+    if has_generator or not _is_representable(node.meta.get("val")):
         raise Unsupported("it has a generator, a type or a layout that tensord lacks")
     if isinstance(target, torch._ops.OpOverload):
         positional, named = _signature(target)

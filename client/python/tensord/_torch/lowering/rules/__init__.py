@@ -16,6 +16,7 @@ from tensord._torch.lowering.rules import (  # noqa: F401
     lists,
     losses,
     normalization,
+    padding,
     pointwise,
     pooling,
     products,

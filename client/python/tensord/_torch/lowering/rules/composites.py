@@ -1,11 +1,13 @@
 """Ops that are a few other ops, and that PyTorch has no decomposition for."""
 
+import importlib.util
 import math
 from collections.abc import Callable
 from functools import partial
 from typing import Any
 
 import torch
+from torch._subclasses.functional_tensor import dispatch_functionalize
 
 from tensord._torch.lowering.table import decomposition
 
@@ -60,3 +62,10 @@ def _masked_softmax(x: torch.Tensor, mask: torch.Tensor, dim: int | None = None,
     """A mask of kind 1 has only the batch and the keys."""
     mask = mask[:, None, None] if kind == 1 and mask.dim() == 2 and x.dim() == 4 else mask
     return x.masked_fill(mask, -math.inf).softmax(-1 if dim is None else dim)
+
+
+# PyTorch writes these in Python, with ops that change their arguments. Older releases lack them.
+if importlib.util.find_spec(_CHUNKED := "torch.nn.modules.linear_cross_entropy"):
+    for _name, _op in vars(importlib.import_module(_CHUNKED)).items():
+        if isinstance(_op, torch.library.CustomOpDef):
+            decomposition(f"torch_nn::{_name}")(dispatch_functionalize(_op._init_fn))

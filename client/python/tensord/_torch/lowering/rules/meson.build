@@ -15,6 +15,7 @@ rule_sources = files(
   'lists.py',
   'losses.py',
   'normalization.py',
+  'padding.py',
   'pointwise.py',
   'pooling.py',
   'products.py',

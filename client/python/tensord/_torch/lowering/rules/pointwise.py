@@ -7,6 +7,7 @@ from functools import cache, partial
 from typing import Any
 
 import torch
+import torch._inductor.inductor_prims  # It defines prims::fma.
 
 from tensord._torch.lowering import arrays as a
 from tensord._torch.lowering.builder import Number, Operand, Value, apply

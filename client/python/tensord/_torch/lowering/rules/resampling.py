@@ -1,9 +1,8 @@
-"""Resizing, adaptive averages and padding, which apply a banded matrix along each axis in turn.
+"""Resizing and adaptive averages, which apply a banded matrix along each axis in turn.
 
 The matrices depend on sizes alone. They are read off PyTorch's own kernels, so every mode has PyTorch's weights.
 """
 
-import operator
 from collections.abc import Callable
 from functools import partial
 from typing import Any
@@ -25,10 +24,10 @@ type Matrix = tuple[torch.Tensor, torch.Tensor, torch.Tensor]
 _WIDEST_BAND = 16  # In elements of the shorter side.
 
 
-def _probe(kernel: Kernel, length: int) -> Matrix:
+def _probe(kernel: Kernel, length: int, band: int = _WIDEST_BAND) -> Matrix:
     """Each comb has at most one tooth under a row. A comb weighted by position tells which."""
     places = torch.arange(length, dtype=torch.float64, device="cpu")
-    combs = (places % _WIDEST_BAND == places[:_WIDEST_BAND, None]).double()
+    combs = (places % band == places[:band, None]).double()
     weights, moments = kernel(torch.stack([combs, combs * places])[:, :, None]).squeeze(2)
     comb, rows = weights.nonzero().unbind(1)
     columns = moments[comb, rows] / weights[comb, rows]
@@ -62,11 +61,15 @@ def _along_axis(
     return _apply(x, dim, (columns, rows, weights) if is_gradient else (rows, columns, weights), sizes[not is_gradient])
 
 
-def _resize(name: str, x: Value, before: Dims, after: Dims, options: tuple[Any, ...], is_gradient: bool) -> Value:
-    """The options end with a scale for each axis."""
+def _floats(x: Value) -> Value:
     if not x.dtype.is_floating_point:
         raise Unsupported(f"it is only for floats, not {x.dtype}")
-    x, rank = a.widen(x), len(after)
+    return a.widen(x)
+
+
+def _resize(name: str, x: Value, before: Dims, after: Dims, options: tuple[Any, ...], is_gradient: bool) -> Value:
+    """The options end with a scale for each axis."""
+    x, rank = _floats(x), len(after)
     for axis, sizes in enumerate(zip(before[-rank:], after)):
         given = (*options[:-rank], None, options[axis - rank])
 
@@ -101,6 +104,19 @@ for _name in ("_upsample_bilinear2d_aa", "_upsample_bicubic2d_aa", "_upsample_la
     rule(f"{_name}_backward")(partial(_upsample_backward, _name))
 
 
+@rule("_upsample_inter_area2d.default")
+def _inter_area(_: Context, x: Value, after: Dims, *scales: float | None) -> Value:
+    """If either axis grows, both are interpolated. A second row of output puts the kernel in that mode."""
+    x, grows = _floats(x), any(scale > 1 if scale else new > old for old, new, scale in zip(x.shape[2:], after, scales))
+    for dim, (size, scale) in enumerate(zip(after, scales), 2):
+
+        def forward(image: torch.Tensor, size: int = size, scale: float | None = scale) -> torch.Tensor:
+            return aten._upsample_inter_area2d(image, [1 + grows, size], None, scale)[:, :, :1]
+
+        x = _apply(x, dim, _probe(forward, x.shape[dim], x.shape[dim] // size + 3), size)
+    return x
+
+
 def _adaptive_average(x: Value, before: Dims, after: Dims, is_gradient: bool) -> Value:
     x, rank = a.widen(x), len(after)
     if not x.size or 0 in after:
@@ -129,13 +145,3 @@ for _rank in (2, 3):
     rule(f"_adaptive_avg_pool{_rank}d_backward")(
         lambda _, gradient, x, rank=_rank: _adaptive_average(gradient, x.shape, gradient.shape[-rank:], True)
     )
-
-
-@rule("replication_pad1d_backward replication_pad2d_backward replication_pad3d_backward")
-def _replication_backward(_: Context, gradient: Value, x: Value, padding: Dims) -> Value:
-    gradient = a.widen(gradient)
-    for dim, low in zip(reversed(range(x.rank)), padding[::2]):
-        sources = a.clamp(x.builder.iota([gradient.shape[dim]]) - low, 0, x.shape[dim] - 1)
-        blank = gradient.full(0, (*gradient.shape[:dim], *x.shape[dim:]))
-        gradient = a.scatter(blank, [dim], [sources], gradient, operator.add, dim)
-    return gradient

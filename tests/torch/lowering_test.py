@@ -1,0 +1,115 @@
+"""What OpInfo's samples leave out, and that their judge can tell wrong from right."""
+
+import pytest
+import torch
+from opinfo_judge import Case, Wrong, judge
+from torch.nn import functional
+
+
+def check(function, *args, **options):
+    torch._dynamo.reset()
+    case = Case("", function, args, {})
+    return judge(case, torch.compile(case.function, backend="tensord", fullgraph=True, **options))
+
+
+def randn(*shape):
+    return torch.randn(shape, requires_grad=True)
+
+
+@pytest.mark.parametrize(
+    "right, wrong",
+    [
+        (torch.exp, lambda x: x.exp() * 1.0001),
+        (torch.exp, lambda x: x.exp().double()),
+        (torch.exp, lambda x: x.exp() + (x - x.detach()) * 1e-3),
+        (torch.exp, lambda x: x.exp().detach()),
+        (torch.log, lambda x: x.log().nan_to_num()),
+        (torch.rand_like, lambda x: torch.rand_like(x) * 0.9),
+        (torch.randn_like, lambda x: torch.randn_like(x) * 1.2),
+        (lambda x: functional.dropout(x, 0.5), lambda x: functional.dropout(x, 0.45)),
+    ],
+)
+def test_the_judge_finds_faults(right, wrong):
+    case = Case("", right, [randn(50)], {})
+    judge(case, right)
+    with pytest.raises(Wrong):
+        judge(case, wrong)
+
+
+def put(x, mask, columns):
+    y = x.clone()
+    y[mask, columns] = 5.0
+    return y
+
+
+@pytest.mark.parametrize("dynamic", [False, True])
+def test_sizes_that_depend_on_data(dynamic):
+    x, rows = randn(4, 5), torch.tensor([True, False, True, True])
+    one, three = torch.arange(5) == 2, torch.arange(5) > 1
+    check(lambda x: x[x > 0].exp(), x, dynamic=dynamic)
+    check(lambda x: x[x > 100].sum(), x, dynamic=dynamic)
+    check(lambda x, mask: x[:, mask].softmax(1), x, three, dynamic=dynamic)
+    check(lambda x, mask, columns: x[mask, columns] * 2, x, rows, torch.tensor([[1], [-1]]), dynamic=dynamic)
+    check(lambda x, mask: x[mask.nonzero()[:, 0]] @ x.T, x, rows, dynamic=dynamic)
+    check(lambda x, count: x * count.sum().item(), x, rows, dynamic=dynamic)
+    check(put, x.detach(), rows, one, dynamic=dynamic)
+
+
+def test_a_program_serves_each_count():
+    pick = torch.compile(lambda x: x[x > 0] + 1, backend="tensord", fullgraph=True)
+    for start in (-9, -2, 3):
+        x = torch.arange(start, start + 6)
+        assert pick(x).tolist() == [each + 1 for each in x.tolist() if each > 0]
+
+
+@pytest.mark.parametrize("function", [torch.linalg.det, torch.linalg.slogdet])
+def test_determinants_in_both_layouts(function):
+    check(function, randn(2, 4, 4))
+    check(function, torch.randn(2, 4, 4).mT.requires_grad_())
+
+
+def test_strided_views_of_a_result():
+    check(lambda x: x.exp().T.as_strided([3, 2], [2, 5], 1) + 1, randn(4, 5))
+    with pytest.raises(NotImplementedError, match="outside its operand"):
+        check(lambda x: x.as_strided([4], [1], 0) + 1, torch.randn(8)[2:5])
+
+
+@pytest.mark.parametrize(
+    "function, error",
+    [
+        (lambda x: torch.linalg.inv(x * 0), torch.linalg.LinAlgError),
+        (lambda x: torch.linalg.cholesky(-x @ x.T), torch.linalg.LinAlgError),
+        (lambda x: 1 // (x * 0).long(), RuntimeError),
+    ],
+)
+def test_errors_that_depend_on_data(function, error):
+    with pytest.raises(error, match="singular|positive-definite|ZeroDivision"):
+        torch.compile(function, backend="tensord", fullgraph=True)(torch.randn(3, 3))
+
+
+@pytest.mark.parametrize(
+    "kind, options",
+    [
+        ("AdamW", {"foreach": True, "amsgrad": True}),
+        ("AdamW", {"fused": True, "amsgrad": True, "maximize": True}),
+        ("Adam", {"fused": True, "weight_decay": 0.1}),
+        ("SGD", {"foreach": True, "momentum": 0.9, "nesterov": True}),
+        ("SGD", {"fused": True, "momentum": 0.9, "dampening": 0.1, "weight_decay": 0.1}),
+        ("Adagrad", {"fused": True, "lr_decay": 0.1}),
+        ("RMSprop", {"foreach": True, "centered": True, "momentum": 0.5}),
+        ("NAdam", {"foreach": True}),
+    ],
+)
+def test_optimizers(kind, options):
+    def train(device):
+        torch.manual_seed(0)
+        weights = [torch.randn(shape).to(device).requires_grad_() for shape in ([3, 4], [5])]
+        optimizer = getattr(torch.optim, kind)(weights, lr=0.1, **options)
+        for _ in range(3):
+            for each in weights:
+                each.grad = torch.randn(each.shape).to(device)
+            torch.nn.utils.clip_grad_norm_(weights, 1, foreach=True)
+            optimizer.step()
+        return [each.cpu() for each in weights]
+
+    torch.testing.assert_close(train("tensord"), train("cpu"))
