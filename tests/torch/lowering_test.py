@@ -53,6 +53,8 @@ def test_sizes_that_depend_on_data(dynamic):
     check(lambda x, mask: x[mask.nonzero()[:, 0]] @ x.T, x, rows, dynamic=dynamic)
     check(lambda x, count: x * count.sum().item(), x, rows, dynamic=dynamic)
     check(put, x.detach(), rows, one, dynamic=dynamic)
+    check(lambda x: x.unique(return_counts=True, dim=-1), (x > 0).long(), dynamic=dynamic)
+    check(lambda x: x.unique_consecutive(dim=-1), (x[:2] > 0).long(), dynamic=dynamic)
 
 
 def test_a_program_serves_each_count():
@@ -66,6 +68,29 @@ def test_a_program_serves_each_count():
 def test_determinants_in_both_layouts(function):
     check(function, randn(2, 4, 4))
     check(function, torch.randn(2, 4, 4).mT.requires_grad_())
+
+
+@pytest.mark.parametrize("options", [{}, {"norm_first": True, "activation": "gelu"}])
+def test_the_fast_path_of_an_encoder_layer(options, device):
+    layer, x = torch.nn.TransformerEncoderLayer(16, 2, 32, batch_first=True, **options).eval(), torch.randn(2, 5, 16)
+    padding, future = torch.arange(5) >= torch.tensor([[3], [5]]), torch.ones(5, 5).triu(1).bool()
+
+    def run(x, padding, future):
+        attended = layer.self_attn(x, x, x, padding)
+        return layer(x), layer(x, future), layer(x, None, padding), layer(x, future, padding), attended
+
+    with torch.no_grad():
+        want = run(x, padding, future)
+        layer.to(device)
+        function = torch.compile(run, backend="tensord", fullgraph=True) if device == "cpu" else run
+        got = function(*[each.to(device) for each in (x, padding, future)])
+    torch.testing.assert_close(got, want, check_device=False)
+
+
+@pytest.mark.parametrize("shapes", [([24, 16], [3, 16, 8]), ([8, 24], [24, 16]), ([3, 8, 16], [16, 24])])
+def test_grouped_products(shapes):
+    x, y = (torch.randn(shape).bfloat16().requires_grad_() for shape in shapes)
+    check(torch._grouped_mm, x, y, torch.tensor([8, 8, 24], dtype=torch.int32))
 
 
 def test_strided_views_of_a_result():

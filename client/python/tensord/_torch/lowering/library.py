@@ -141,6 +141,7 @@ _OPS: dict[str, tuple[Any, ...]] = {
     "reduce_window": (Ops, Ops, _P, Window),
     "select_and_scatter": (_P, _P, _P, _P, _P, Window),
     "dot_general": (_P, _P, DotDims, c_int),
+    "ragged_dot": (_P, _P, _P, DotDims, c_int64, Ints),
     "convolution": (_P, _P, ConvolutionOptions),
     "fft": (_P, c_int, Ints),
     "cholesky": (_P, c_bool),

@@ -13,6 +13,7 @@ from tensord._torch.lowering.rules import (  # noqa: F401
     grids,
     histograms,
     indexing,
+    layers,
     lists,
     losses,
     normalization,

@@ -12,6 +12,7 @@ rule_sources = files(
   'grids.py',
   'histograms.py',
   'indexing.py',
+  'layers.py',
   'lists.py',
   'losses.py',
   'normalization.py',

@@ -5,9 +5,10 @@ import math
 import torch
 
 from tensord._torch.lowering import arrays as a
+from tensord._torch.lowering import library as c
 from tensord._torch.lowering.builder import Dims, Number, Value
 from tensord._torch.lowering.precision import chosen_precision
-from tensord._torch.lowering.table import Context, rule
+from tensord._torch.lowering.table import Context, Unsupported, rule
 
 
 def _unturned(x: Value, *groups: Dims) -> tuple[Value, list[list[int]]]:
@@ -67,6 +68,21 @@ def _addmm(context: Context, addend: Value, x: Value, y: Value, *_: torch.dtype,
 def _addbmm(context: Context, addend: Value, x: Value, y: Value, beta: Number, alpha: Number) -> Value:
     with chosen_precision(x):
         return _add_scaled(addend, a.dot(x, y, ([0, 2], [0, 1]), dtype=a.wide_type(context.dtype)), beta, alpha)
+
+
+@rule("_grouped_mm")
+def _grouped_mm(context: Context, x: Value, y: Value, ends: Value | None, bias: Value | None, _: torch.dtype) -> Value:
+    """The experts of a mixture. The groups cut the one dimension of a matrix that meets no stack of matrices."""
+    if bias or context.dtype != x.dtype:
+        raise Unsupported("it has a bias or another type of result")
+    if not ends:
+        return _mm(context, x, y)
+    if x.rank == 3:
+        return _grouped_mm(context, y.move(0, 1), x.move(1, 2), ends, None, None).move(0, 1)
+    sizes, has_stack = ends - ends.slice(0, 0, -1).pad_dim(0, 1, 0), y.rank == 3
+    dims = c.DotDims(c.ints([1]), c.ints([y.rank - 2]))
+    with chosen_precision(x):
+        return x.call("ragged_dot", y.op, sizes.op, dims, 0 if has_stack else 1, c.ints([0] if has_stack else []))
 
 
 rule("mv dot")(lambda _, x, y: a.dot(x, y, ([x.rank - 1], [0])))

@@ -9,7 +9,7 @@ import torch
 
 from tensord._torch.lowering import arrays as a
 from tensord._torch.lowering.builder import Dims, Value
-from tensord._torch.lowering.table import Context, rule
+from tensord._torch.lowering.table import Context, Unsupported, rule
 
 
 def _accumulated(context: Context, x: Value) -> Value:
@@ -112,7 +112,7 @@ rule("min.dim")(partial(_extreme, False))
 # ---- Cumulative ops ----
 
 
-def logaddexp(x: Value, y: Value) -> Value:
+def _logaddexp(x: Value, y: Value) -> Value:
     """The compiler knows this very formula to be associative."""
     gap = x - y
     return a.where(a.is_nan(gap), x + y, a.maximum(x, y) + a.log1p(a.exp(-abs(gap))))
@@ -120,7 +120,13 @@ def logaddexp(x: Value, y: Value) -> Value:
 
 rule("cumsum.default")(lambda context, x, dim: a.cumsum(_accumulated(context, x), dim))
 rule("cumprod.default")(lambda context, x, dim: a.scan(_accumulated(context, x), 1, operator.mul, dim))
-rule("logcumsumexp.default _logcumsumexp")(lambda _, x, dim: a.scan(a.widen(x), -math.inf, logaddexp, dim))
+
+
+@rule("logcumsumexp.default _logcumsumexp")
+def _logcumsumexp(_: Context, x: Value, dim: int) -> Value:
+    if x.dtype.is_complex:
+        raise Unsupported("it is only for real numbers")
+    return a.scan(a.widen(x), -math.inf, _logaddexp, dim)
 
 
 def _running_extreme(is_max: bool, _: Context, x: Value, dim: int) -> list[Value]:

@@ -13,7 +13,7 @@ from tensord._torch.lowering.builder import Dims, Value
 from tensord._torch.lowering.rules.indexing import index, index_put, is_mask
 from tensord._torch.lowering.rules.sorting import differs_from_previous, sort
 from tensord._torch.lowering.sizes import sized_rule
-from tensord._torch.lowering.table import Context, rule
+from tensord._torch.lowering.table import Context, decomposition, rule
 
 
 def _count(mask: Value) -> Value:
@@ -186,3 +186,15 @@ for _names, _kind in {
     "unique_dim_consecutive": (False, 0),
 }.items():
     sized_rule(_names, partial(_count_runs, *_kind))(partial(_sized_unique, *_kind))
+
+
+# PyTorch traces these with a wrong rank if the dimension is -1.
+@decomposition("unique_dim")
+def _unique_dim(x: torch.Tensor, dim: int, *options: bool) -> Any:
+    return torch.ops.aten.unique_dim(x, x.dim() - 1, *options) if dim == -1 and x.dim() else NotImplemented
+
+
+@decomposition("unique_consecutive")
+def _unique_consecutive(x: torch.Tensor, *options: Any) -> Any:
+    is_last = options[2:] == (-1,) and x.dim()
+    return torch.ops.aten.unique_consecutive(x, *options[:2], x.dim() - 1) if is_last else NotImplemented

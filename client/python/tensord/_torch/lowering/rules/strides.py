@@ -147,7 +147,7 @@ def _from(offset: Value | int, first: int) -> Value | int:
     return offset - first if first else offset
 
 
-@rule("as_strided as_strided_copy prims::as_strided")
+@rule("as_strided as_strided_copy")
 def _as_strided(context: Context, _: Value, shape: Dims, strides: Dims, offset: Value | int | None) -> Value:
     node = context.node.args[0]
     base = _base(node)
