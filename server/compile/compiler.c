@@ -89,6 +89,9 @@ static void succeed(job *self, td_executable *executable) {
   if (self->uses_cache) {
     td_cache_link(&compiler->cache, &self->first, &self->second);
     td_cache_add(&compiler->cache, &self->second, executable);
+    // The same program under other names may have got there first. Only runs of one executable can go in step.
+    td_executable *cached = td_cache_find(&compiler->cache, &self->second);
+    if (cached) executable = cached;
   }
   // A job that no worker had found its link in one of the caches.
   bool is_new_link = self->uses_cache && compiler->disk && !self->has_linked_on_disk && !self->work.program.data;

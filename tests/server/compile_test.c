@@ -33,6 +33,14 @@ static td_future *start_compile(td_session *owner, int factor) {
   return compiling;
 }
 
+static const char *sines(const char *name, int count) {
+  td_text text = {0};
+  td_text_printf(&arena, &text, "HloModule %s\nENTRY main {\n x0 = f32[] parameter(0)\n", name);
+  for (int i = 0; i < count; i++) td_text_printf(&arena, &text, " x%d = f32[] sine(x%d)\n", i + 1, i);
+  td_text_printf(&arena, &text, "}\n");
+  return text.items;
+}
+
 START_TEST(an_invalid_program_fails_with_its_cause) {
   start_server(NULL);
   td_handle program = compile(session, CPU, "HloModule bad\nENTRY main {\n  ROOT y = f32[] negate(nobody)\n}\n");
@@ -77,11 +85,7 @@ START_TEST(a_slow_compile_times_out) {
 #if !defined(__SANITIZE_ADDRESS__) && !defined(__SANITIZE_THREAD__)
 START_TEST(a_large_compile_runs_out_of_memory_alone) {
   start_server(FLAGS(ONE_WORKER, "--compile-memory-limit", "64M"));
-  td_text text = {0};
-  td_text_printf(&arena, &text, "HloModule long\nENTRY main {\n x0 = f32[] parameter(0)\n");
-  for (int i = 0; i < 500000; i++) td_text_printf(&arena, &text, " x%d = f32[] sine(x%d)\n", i + 1, i);
-  td_text_printf(&arena, &text, "}\n");
-  ASSERT_FAILS(compile_with(text.items, (td_program_options){0}, NULL), TD_RESOURCE_EXHAUSTED,
+  ASSERT_FAILS(compile_with(sines("long", 500000), (td_program_options){0}, NULL), TD_RESOURCE_EXHAUSTED,
                "--compile-memory-limit");
   run_scale(session, CPU, 8, 2, "x");
 }
@@ -166,6 +170,16 @@ START_TEST(the_cache_ignores_names_and_nothing_else) {
   // Bytes that have been seen need no worker.
   stop_worker();
   ck_assert(run_scale(session, CPU, 8, 2, "renamed"));
+}
+
+START_TEST(equal_programs_that_compile_side_by_side_are_loaded_once) {
+  start_server(FLAGS("--compile-workers", "2"));
+  td_handle programs[2];
+  for (int i = 0; i < 2; i++) programs[i] = compile(session, CPU, sines(i ? "first" : "second", 3000));
+  for (int i = 0; i < 2; i++) ASSERT_OK(td_wait(session, programs[i], NULL));
+  uint64_t both = bytes_held(session);
+  td_release(session, programs[0]);
+  ck_assert_uint_lt(both - bytes_held(session), report().cache_bytes / 2);
 }
 
 START_TEST(dumps_come_back_and_are_never_cached) {
@@ -328,6 +342,7 @@ Suite *td_test_suite(void) {
   tcase_add_test(tests, a_hit_in_memory_keeps_the_files_young);
   tcase_add_test(tests, failed_writes_do_not_flood_the_log);
   tcase_add_test(tests, the_cache_ignores_names_and_nothing_else);
+  tcase_add_test(tests, equal_programs_that_compile_side_by_side_are_loaded_once);
   tcase_add_test(tests, dumps_come_back_and_are_never_cached);
   tcase_add_test(tests, the_least_recently_used_is_evicted_but_stays_usable);
   tcase_add_loop_test(tests, a_restart_does_not_compile_again, 0, DEVICE_COUNT);
