@@ -21,11 +21,12 @@ static td_convoy_member *find_hindmost(const td_convoy_members *members, td_conv
   return hindmost;
 }
 
-// In a loop, runs at one step may be some turns apart. If that is too far to make up, they may as well go together.
+// In a loop, runs at one step may be some turns apart. If the one ahead cannot be held for so long, they may as
+// well go together.
 static bool goes_with(const td_convoy_member *a, const td_convoy_member *b, td_convoy_pace pace) {
   if (a->run->cursor->step != b->run->cursor->step) return false;
   uint64_t distance = TD_MIN(lead(a, b, pace), lead(b, a, pace));
-  return !distance || distance > (uint64_t)pace.most_held_ns;
+  return !distance || distance + (uint64_t)TD_MAX(a->held_ns, b->held_ns) > (uint64_t)pace.most_held_ns;
 }
 
 td_convoy_members td_convoy_choose(const td_convoy_members *members, td_convoy_pace pace) {
@@ -45,9 +46,14 @@ td_convoy_members td_convoy_choose(const td_convoy_members *members, td_convoy_p
   return group;
 }
 
+// A quarter of all time is forgiven, so that runs which are far apart still meet in the end. Each keeps at least three
+// quarters of an equal share.
 void td_convoy_note_move(const td_convoy_members *members, const td_convoy_members *group, int64_t ns) {
-  for (size_t i = 0; i < members->count; i++) members->items[i]->held_ns += ns;
   for (size_t i = 0; i < group->count; i++) {
-    if (group->items[i]) group->items[i]->held_ns = TD_MAX(group->items[i]->held_ns - 2 * ns, 0);
+    if (group->items[i]) group->items[i]->held_ns -= ns;
   }
+  int64_t least = 0;
+  for (size_t i = 0; i < members->count; i++) least = TD_MIN(least, members->items[i]->held_ns);
+  for (size_t i = 0; i < members->count; i++)
+    members->items[i]->held_ns = TD_MAX(members->items[i]->held_ns - least - ns / 4, 0);
 }
