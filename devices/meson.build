@@ -1,11 +1,12 @@
 child_sources = files('child/file_rules.c', 'child/link.c', 'child/parent.c', 'child/sandbox.c')
 device_sources = child_sources + files('device.c', 'plan.c', 'child/child.c',
-  'cpu/code_pages.c', 'cpu/convoy.c', 'cpu/convoy_order.c', 'cpu/convoy_steps.c', 'cpu/cpu.c', 'cpu/loader.c', 'cpu/routines.c', 'cpu/run.c',
+  'cpu/code_pages.c', 'cpu/convoy.c', 'cpu/convoy_order.c', 'cpu/convoy_steps.c', 'cpu/cpu.c',
+  'cpu/loader.c', 'cpu/routines.c', 'cpu/run.c', 'cpu/streaming.c',
   'cpu/library/concatenate.c', 'cpu/library/fft.c', 'cpu/library/routine.c', 'cpu/routine_table.c',
   'cuda/cuda.c',
   'executor/arrays.c', 'executor/executor.c', 'executor/process.c', 'executor/runs.c',
   'fair/arbiter.c', 'fair/queue.c',
-  'host/host.c', 'host/image.c', 'host/memory.c', 'host/resident.c', 'host/threads.c',
+  'host/host.c', 'host/image.c', 'host/lookahead.c', 'host/memory.c', 'host/resident.c', 'host/threads.c',
   'interpreter/interpreter.c', 'interpreter/staging.c',
   'remote/buffers.c', 'remote/images.c', 'remote/pinned.c', 'remote/programs.c', 'remote/proxy.c', 'remote/remote.c',
   'remote/streams.c', 'remote/transfers.c')

@@ -87,12 +87,20 @@ static void plan_block_values(cpu_matvec *p) {
   p->block_room = p->blocks.tile_points + p->lanes;
 }
 
-// Eight sums keep the multipliers busy. With several vectors the sums take half of the registers.
+// Eight sums keep the multipliers busy. But memory is quickest for one row after another, so wide weights get only as
+// many as keep up with it.
+static int sums_for_one_vector(const td_target *target, const cpu_matvec *p) {
+  enum { LEAST_SUMS = 2, BITS_AT_ONCE = 512 };
+  return TD_MIN(TD_MAX((int)(BITS_AT_ONCE / p->form.weight_bits) / p->lanes, LEAST_SUMS), target->vector_registers / 4);
+}
+
+// With several vectors the sums take half of the registers.
 static void plan_registers(const td_target *target, cpu_matvec *p) {
   enum { MOST_VECTORS = 4 };
   int64_t all = p->vector_loops.tile_points;
   p->vectors = p->serves_runs ? TD_RUNS_AT_ONCE : (int)kir_ceil_div(all, kir_ceil_div(all, MOST_VECTORS));
-  int sums = target->vector_registers / (p->vectors > 1 ? 2 : 4), each = p->vectors * (int)p->stage->accumulators.count;
+  int sums = p->vectors > 1 ? target->vector_registers / 2 : sums_for_one_vector(target, p);
+  int each = p->vectors * (int)p->stage->accumulators.count;
   p->rows = 1;
   while (2 * p->rows * each <= sums && 2 * p->rows <= p->lanes) p->rows *= 2;
 }

@@ -8,17 +8,8 @@
 
 #include "devices/cpu/convoy_steps.h"
 
-enum {
-  // Less stays in the caches anyway.
-  LEAST_SHARED_BYTES = 8 << 20,
-  MEMORY_BYTES_PER_NS = 25,
-  // No kernel reads faster, so one that takes less time reads only a part of its array.
-  MOST_BYTES_PER_NS = 100,
-  // Reading the weights must be at least this share of a run's time. Otherwise runs do better on threads of their own.
-  LEAST_READING_SHARE = 5,
-  // A move without kernels counts as this much.
-  LEAST_MOVE_NS = 100,
-};
+// A move without kernels counts as this much.
+enum { LEAST_MOVE_NS = 100 };
 
 typedef struct convoy convoy;
 
@@ -45,16 +36,9 @@ struct convoy {
   td_convoy_work work;
 };
 
-// What the kernels do with one of the plan's bases.
-typedef struct reading {
-  size_t extent, bytes;
-} reading;
-
 struct td_convoys {
   const td_cpu_program *program;
-  reading *readings;
-  size_t least_bytes;  // That runs must share.
-  int64_t plan_ns;
+  const td_streaming *streaming;
   _Atomic uint64_t run_ns;  // See td_convoy_pace.
   pthread_mutex_t mutex;
   convoy *list;
@@ -62,36 +46,17 @@ struct td_convoys {
 
 // ---- Which runs belong together ----
 
-// The body of a loop counts once, in bytes and in time. Weights are taken to be prepared.
-td_convoys *td_convoys_create(td_cpu_program *program) {
-  const td_plan *plan = &program->plan;
-  td_arena *arena = &program->base.arena;
-  td_convoys all = {program, TD_NEW(arena, reading, plan->base_count), .mutex = PTHREAD_MUTEX_INITIALIZER};
-  for (const td_plan_step *step = plan->steps; step < plan->steps + plan->step_count; step++) {
-    if (step->preparation_count) continue;
-    if (step->kind == TD__STEP__KIND__ROUTINE) all.plan_ns += td_prepared_routine_ns(&program->routines[step->index]);
-    if (step->kind != TD__STEP__KIND__KERNEL) continue;
-    int64_t ns = program->kernels[step->index].whole_ns;
-    all.plan_ns += ns;
-    for (const td_plan_slice *slice = step->slices; slice < step->slices + step->slice_count; slice++) {
-      if (!td_plan_is_input(plan, slice->base)) continue;
-      reading *r = &all.readings[slice->base];
-      r->extent = TD_MAX(r->extent, slice->offset + slice->bytes);
-      r->bytes = TD_MIN(r->bytes + TD_MIN(slice->bytes, (size_t)ns * MOST_BYTES_PER_NS), r->extent);
-    }
-  }
-  size_t bytes = 0;
-  for (size_t base = 0; base < plan->base_count; base++) bytes += all.readings[base].bytes;
-  all.least_bytes = TD_MAX((size_t)all.plan_ns / LEAST_READING_SHARE * MEMORY_BYTES_PER_NS, LEAST_SHARED_BYTES);
-  return bytes >= all.least_bytes ? TD_COPY(arena, td_convoys, &all, 1) : NULL;
+td_convoys *td_convoys_create(td_cpu_program *program, const td_streaming *streaming) {
+  td_convoys all = {program, streaming, .mutex = PTHREAD_MUTEX_INITIALIZER};
+  return TD_COPY(&program->base.arena, td_convoys, &all, 1);
 }
 
-static reading shared_reading(const td_convoys *all, const td_cpu_run *a, const td_cpu_run *b) {
-  reading sum = {0};
+static td_reading shared_reading(const td_convoys *all, const td_cpu_run *a, const td_cpu_run *b) {
+  td_reading sum = {0};
   for (size_t base = 0; base < all->program->plan.base_count; base++) {
     if (a->cursor->bases[base] != b->cursor->bases[base]) continue;
-    sum.extent += all->readings[base].extent;
-    sum.bytes += all->readings[base].bytes;
+    sum.extent += all->streaming->readings[base].extent;
+    sum.bytes += all->streaming->readings[base].bytes;
   }
   return sum;
 }
@@ -103,7 +68,8 @@ static convoy *new_convoy(td_convoys *all, const td_cpu_run *first, const td_thr
   *made = (convoy){all, .door = PTHREAD_MUTEX_INITIALIZER, .wheel = PTHREAD_MUTEX_INITIALIZER,
                    .work = {plan, all->program->kernels, .is_shared = (bool *)(made + 1)}};
   // As long as one pass over the weights takes.
-  made->most_held_ns = TD_MAX(all->plan_ns, (int64_t)(shared_reading(all, first, first).extent / MEMORY_BYTES_PER_NS));
+  made->most_held_ns =
+      TD_MAX(all->streaming->plan_ns, (int64_t)(shared_reading(all, first, first).extent / TD_MEMORY_BYTES_PER_NS));
   td_status failure = td_tile_progress_create(thread, &made->work.progress);
   if (!failure) return made;
   td_status_free(failure);
@@ -113,7 +79,7 @@ static convoy *new_convoy(td_convoys *all, const td_cpu_run *first, const td_thr
 
 static bool would_take(const convoy *c, const td_cpu_run *run) {
   return c->companions + 1 < TD_CONVOY_ROOM &&
-         shared_reading(c->all, c->places->member.run, run).bytes >= c->all->least_bytes;
+         shared_reading(c->all, c->places->member.run, run).bytes >= c->all->streaming->least_bytes;
 }
 
 void td_convoy_enlist(td_convoys *convoys, td_cpu_run *run, const td_thread *thread) {
@@ -183,8 +149,7 @@ static bool make_move(convoy *c, td_thread *thread) {
     work->group = td_convoy_choose(&work->members, (td_convoy_pace){c->all->run_ns, c->most_held_ns});
     td_convoy_begin_move(work);
   }
-  const td_cpu_run *sample = NULL;
-  for (size_t i = 0; !sample; i++) sample = work->group.items[i] ? work->group.items[i]->run : NULL;
+  const td_cpu_run *sample = td_convoy_any_run(&work->group);
   uint64_t before = sample->done_ns;
   if (!td_convoy_finish_move(work, thread)) return false;
   td_convoy_note_move(&work->members, &work->group, (int64_t)(sample->done_ns - before) + LEAST_MOVE_NS);

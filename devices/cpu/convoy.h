@@ -5,13 +5,13 @@
 // and otherwise helps the driver with its tiles.
 #pragma once
 
-#include "devices/cpu/run.h"
+#include "devices/cpu/streaming.h"
 
 // All those of one program.
 typedef struct td_convoys td_convoys;
 
-// In the program's arena. NULL if the program reads too little, for its work, to gain by them.
-td_convoys *td_convoys_create(td_cpu_program *program);
+// In the program's arena. Other programs than those that stream do better on threads of their own.
+td_convoys *td_convoys_create(td_cpu_program *program, const td_streaming *streaming);
 
 // Makes the run and others with its weights known to each other. If memory is short, the run just goes alone.
 void td_convoy_enlist(td_convoys *convoys, td_cpu_run *run, const td_thread *thread);

@@ -5,7 +5,6 @@
 #include "core/base/limits.h"
 
 enum {
-  LEAST_WEIGHT_BYTES = 16 << 10,
   // Such as the number of a layer or of an expert. Runs that have copies of their own may still agree in it.
   MOST_COMPARED_BYTES = 64,
   // A move of small steps ends after this long, as they may be a loop.
@@ -56,7 +55,7 @@ void td_convoy_remove(td_convoy_work *work, const td_convoy_member *member) {
 
 static bool reads_weights(const td_convoy_work *work, const td_plan_step *step) {
   for (size_t i = 0; i < step->slice_count; i++) {
-    if (step->slices[i].bytes >= LEAST_WEIGHT_BYTES && work->is_shared[step->slices[i].base]) return true;
+    if (step->slices[i].bytes >= TD_LEAST_WEIGHT_BYTES && work->is_shared[step->slices[i].base]) return true;
   }
   return false;
 }
@@ -146,7 +145,8 @@ static bool share_step(td_convoy_work *work, td_thread *thread) {
   all.count = 0;
   for (size_t i = 0; i < group->count; i += width)
     describe_call(kernel, group->items + i, TD_MIN(width, group->count - i), &all.items[all.count++]);
-  td_tiles tiles = kernel->tiles;
+  td_lookahead ahead;
+  td_tiles tiles = td_cpu_run_tiles(td_convoy_any_run(group), kernel, &ahead);
   tiles.count *= all.count;
   if (work->is_at_once && group->count > 1) tiles.tile_ns *= 2;
   bool is_plain = all.count == 1 && all.items[0].function;

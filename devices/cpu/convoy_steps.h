@@ -1,13 +1,13 @@
 // What the driver of a convoy does: it chooses some runs, and takes them a step further together.
 #pragma once
 
-#include "devices/cpu/run.h"
+#include "devices/cpu/streaming.h"
 
 enum { TD_CONVOY_ROOM = 16 };
 
 typedef struct td_convoy_member {
   td_cpu_run *run;
-  int64_t held_ns;  // How much more the others have got on than it has, of late.
+  int64_t held_ns;  // How much further than it any other has got, of late.
   // Once it is at its end or at a feed. The convoy then does not touch its run again.
   atomic_bool has_arrived;
   td_plan_state state;
@@ -18,6 +18,12 @@ typedef struct td_convoy_members {
   size_t count;
   td_convoy_member *items[TD_CONVOY_ROOM];
 } td_convoy_members;
+
+static inline const td_cpu_run *td_convoy_any_run(const td_convoy_members *group) {
+  td_convoy_member *const *member = group->items;
+  while (!*member) member++;
+  return (*member)->run;
+}
 
 typedef enum td_convoy_move {
   TD_NO_MOVE,

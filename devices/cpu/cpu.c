@@ -113,8 +113,9 @@ static td_status load(td_host_device *device, const Td__Executable *executable, 
   loaded->routines = TD_NEW(&program->arena, td_prepared_routine, plan->n_routines);
   for (size_t i = 0; i < plan->n_routines; i++)
     TD_TRY(prepare_routine(&program->arena, plan->routines[i]->call, &loaded->routines[i]));
+  const td_streaming *streaming = td_plan_streaming(loaded);
+  if (streaming) loaded->convoys = td_convoys_create(loaded, streaming);
   loaded->least_length = may_be_brief(loaded) ? TD_RUN_BRIEF : may_be_short(loaded, plan) ? TD_RUN_SHORT : TD_RUN_LONG;
-  loaded->convoys = td_convoys_create(loaded);
   return NULL;
 }
 
@@ -128,7 +129,8 @@ static td_status start(td_engine_run *run, const td_thread *thread) {
   const td_cpu_program *program = (const td_cpu_program *)run->program;
   td_cpu_run *own = run->own = malloc(sizeof *own);
   if (!own) return td_out_of_memory();
-  *own = (td_cpu_run){.kernels = program->kernels, .routines = program->routines, .cancelled = run->cancelled};
+  *own = (td_cpu_run){
+      .kernels = program->kernels, .routines = program->routines, .ahead = program->ahead, .cancelled = run->cancelled};
   TD_TRY(td_host_allocate(program->base.signature->temp_bytes, &own->temp));
   TD_TRY(td_tile_progress_create(thread, &own->progress));
   TD_TRY(td_plan_start(&program->plan, own->temp, program->constants, run->arguments, run->results, &own->cursor));

@@ -41,13 +41,28 @@ static void touch_pages(void *const *slices, int64_t first_tile, int64_t end_til
     atomic_fetch_or_explicit((atomic_char *)slices[0] + page * HUGE_PAGE_BYTES, 0, memory_order_relaxed);
 }
 
+td_tiles td_cpu_run_tiles(const td_cpu_run *run, const td_cpu_kernel *kernel, td_lookahead *ahead) {
+  td_tiles tiles = kernel->tiles;
+  if (!run->ahead) return tiles;
+  const td_weights_ahead *next = &run->ahead[run->cursor->step];
+  *ahead = (td_lookahead){next->tile_count};
+  for (size_t i = 0; i < TD_MOST_ARRAYS_AHEAD && next->slices[i]; i++) {
+    const td_plan_slice *slice = next->slices[i];
+    ahead->arrays[i] = (td_bytes){run->cursor->bases[slice->base] + slice->offset, slice->bytes};
+  }
+  tiles.ahead = ahead;
+  return tiles;
+}
+
 static bool run_tiles(td_cpu_run *run, const td_cpu_kernel *called, const td_plan_step *step, void *const *slices) {
   for (; run->touched_slices < called->spread_count; run->touched_slices++) {
     size_t number = called->spread_slices[run->touched_slices];
     td_tiles pages = {touch_pages, (int64_t)(step->slices[number].bytes / HUGE_PAGE_BYTES), HUGE_PAGE_NS};
     if (!td_thread_run_tiles(run->thread, &pages, &slices[number], run->progress, run->cancelled)) return false;
   }
-  if (!td_thread_run_tiles(run->thread, &called->tiles, slices, run->progress, run->cancelled)) return false;
+  td_lookahead ahead;
+  td_tiles tiles = td_cpu_run_tiles(run, called, &ahead);
+  if (!td_thread_run_tiles(run->thread, &tiles, slices, run->progress, run->cancelled)) return false;
   run->touched_slices = 0;
   return true;
 }

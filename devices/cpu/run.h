@@ -25,6 +25,12 @@ typedef struct td_prepared_routine {
   const void *prepared;
 } td_prepared_routine;
 
+// The weights of the next kernel that streams any.
+typedef struct td_weights_ahead {
+  int64_t tile_count;
+  const td_plan_slice *slices[TD_MOST_ARRAYS_AHEAD];
+} td_weights_ahead;
+
 typedef struct td_cpu_program {
   td_program base;
   td_plan plan;
@@ -32,6 +38,7 @@ typedef struct td_cpu_program {
   td_prepared_routine *routines;
   void *constants;
   td_loaded_code *code;
+  td_weights_ahead *ahead;     // By step, or NULL.
   struct td_convoys *convoys;  // NULL if its runs gain nothing by going in step.
   // By its plan and estimates, and by the clock when it last ran.
   td_run_length least_length;
@@ -41,6 +48,7 @@ typedef struct td_cpu_program {
 typedef struct td_cpu_run {
   const td_cpu_kernel *kernels;
   const td_prepared_routine *routines;
+  const td_weights_ahead *ahead;
   const atomic_bool *cancelled;
   td_thread *thread;
   int64_t last_step_ns;
@@ -60,6 +68,9 @@ typedef struct td_cpu_run {
 static inline bool td_cpu_run_has_company(const td_cpu_run *run) {
   return run->companions && atomic_load_explicit(run->companions, memory_order_relaxed) && !run->is_within_step;
 }
+
+// Those of the present step, which is this kernel. They may point to `ahead`.
+td_tiles td_cpu_run_tiles(const td_cpu_run *run, const td_cpu_kernel *kernel, td_lookahead *ahead);
 
 // An estimate.
 int64_t td_prepared_routine_ns(const td_prepared_routine *called);

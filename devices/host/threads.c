@@ -171,7 +171,7 @@ void td_tile_progress_reset(td_tile_progress *progress) {
 }
 
 static int64_t batch_size(const td_tiles *tiles) {
-  return TD_MAX(BATCH_NS / tiles->tile_ns, 1);
+  return TD_MAX((tiles->batch_ns ? tiles->batch_ns : BATCH_NS) / tiles->tile_ns, 1);
 }
 
 static void want(td_threads *pool, size_t helpers) {
@@ -205,16 +205,24 @@ static bool take_tiles(worker *self, offer *kernel, const atomic_bool *cancelled
   return true;
 }
 
+static int64_t share_start(int64_t tiles, int64_t shares, int64_t share_number) {
+  return tiles / shares * share_number + TD_MIN(share_number, tiles % shares);
+}
+
 static void divide(td_tile_progress *progress, const td_tiles *tiles, size_t thread_count) {
   int64_t batches = TD_MAX(tiles->count / batch_size(tiles), 1);
   int64_t count = tiles->is_ordered ? 1 : TD_MIN(batches, (int64_t)thread_count);
   int64_t first = progress->pass * tiles->count;
   progress->share_count = (size_t)count;
   for (int64_t i = 0; i < count; i++) {
-    atomic_store_explicit(&progress->shares[i].next, first, memory_order_relaxed);
-    first += tiles->count / count + (i < tiles->count % count);
-    progress->shares[i].end = first;
+    atomic_store_explicit(&progress->shares[i].next, first + share_start(tiles->count, count, i), memory_order_relaxed);
+    progress->shares[i].end = first + share_start(tiles->count, count, i + 1);
   }
+}
+
+static void fetch_ahead(const worker *self, const td_lookahead *ahead, const atomic_size_t *news, size_t old_news) {
+  if (!ahead || !ahead->tile_count) return;
+  td_fetch_ahead(ahead, share_start(ahead->tile_count, (int64_t)self->pool->count, self->thread.index), news, old_news);
 }
 
 static bool run_pass(worker *self, const td_tiles *tiles, void *const *slices, td_tile_progress *progress,
@@ -234,6 +242,7 @@ static bool run_pass(worker *self, const td_tiles *tiles, void *const *slices, t
   }
   bool is_done = take_tiles(self, kernel, cancelled);
   atomic_fetch_and(&kernel->state, ~(unsigned)OFFER_OPEN);
+  if (is_done) fetch_ahead(self, tiles->ahead, NULL, 0);
   td_spin endless = {0};
   for (unsigned looks = 1; atomic_load(&kernel->state); looks++) look_again(&endless, looks);
   if (is_done) progress->share_count = 0;
@@ -255,8 +264,12 @@ static bool join_offer(worker *self, offer *kernel, const atomic_bool *cancelled
   while ((state & OFFER_OPEN) && !atomic_compare_exchange_weak(&kernel->state, &state, state + OFFER_HELPER)) {
   }
   if (!(state & OFFER_OPEN)) return true;
+  __builtin_prefetch(kernel->tiles.ahead);
   bool is_done = take_tiles(self, kernel, cancelled);
+  td_lookahead ahead = kernel->tiles.ahead ? *kernel->tiles.ahead : (td_lookahead){0};
+  size_t offers_seen = self->pool->offers_made;
   atomic_fetch_sub(&kernel->state, OFFER_HELPER);
+  if (is_done) fetch_ahead(self, &ahead, &self->pool->offers_made, offers_seen);
   return is_done;
 }
 

@@ -4,6 +4,7 @@
 #include "core/base/status.h"
 #include "devices/fair/allotment.h"
 #include "devices/fair/queue.h"
+#include "devices/host/lookahead.h"
 
 // One of the pool's threads, as the task that it runs sees it.
 typedef struct td_thread {
@@ -70,7 +71,9 @@ typedef struct td_tiles {
   int64_t count;
   int64_t tile_ns;  // An estimate, at least 1.
   bool is_ordered;
-  int64_t pass_count;  // See Kernel in executable.proto.
+  int64_t pass_count;         // See Kernel in executable.proto.
+  int64_t batch_ns;           // How much a thread takes at once, or 0 for the usual.
+  const td_lookahead *ahead;  // For threads that have done their part of this kernel. May be NULL.
 } td_tiles;
 
 // The tiles that are left of a kernel that has been interrupted. Free it with free().
