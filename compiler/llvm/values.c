@@ -56,9 +56,10 @@ static ll_value resized(ll_scope *s, ll_value index, td_type type) {
 }
 
 // The terms that are scalars, with the vector loop at its first lane. Those of outer loops come first, so that LLVM
-// can hoist their sum.
+// can hoist their sum. On a CPU the constant comes last, so that neighbouring accesses share one register.
 ll_value ll_emit_first_lane(ll_scope *s, const kir_node *index) {
-  ll_value sum = ll_index(s->f, index->value);
+  int64_t displacement = s->f->target->kind == TD_TARGET_CPU ? index->value : 0;
+  ll_value sum = ll_index(s->f, index->value - displacement);
   for (int is_inner = 0; is_inner < 2; is_inner++) {
     for (size_t i = 0; i < index->count; i++) {
       const kir_node *atom = index->operands[i];
@@ -66,7 +67,7 @@ ll_value ll_emit_first_lane(ll_scope *s, const kir_node *index) {
       sum = ll_scale_add(s->f, resized(s, ll_emit(s, atom), s->f->index_type), index->factors[i], sum);
     }
   }
-  return sum;
+  return ll_offset(s->f, sum, displacement);
 }
 
 static ll_value emit_index(ll_scope *s, const kir_node *index) {
