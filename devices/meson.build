@@ -2,7 +2,7 @@ child_sources = files('child/file_rules.c', 'child/link.c', 'child/parent.c', 'c
 device_sources = child_sources + files('device.c', 'plan.c', 'child/child.c',
   'cpu/code_pages.c', 'cpu/convoy.c', 'cpu/convoy_order.c', 'cpu/convoy_steps.c', 'cpu/cpu.c',
   'cpu/loader.c', 'cpu/routines.c', 'cpu/run.c', 'cpu/streaming.c',
-  'cpu/library/concatenate.c', 'cpu/library/fft.c', 'cpu/library/routine.c', 'cpu/routine_table.c',
+  'cpu/library/attention.c', 'cpu/library/concatenate.c', 'cpu/library/fft.c', 'cpu/library/routine.c', 'cpu/routine_table.c',
   'cuda/cuda.c',
   'executor/arrays.c', 'executor/executor.c', 'executor/process.c', 'executor/runs.c',
   'fair/arbiter.c', 'fair/queue.c',
@@ -16,6 +16,7 @@ if host_machine.cpu_family() == 'x86_64'
   vector_widths += {'32': ['-mavx2', '-mfma'], '64': ['-mavx512f', '-mavx512dq', '-mfma']}
 endif
 vector_libraries = []
+subdir('cpu/attention')
 subdir('cpu/fft')
 subdir('cpu/math')
 subdir('cpu/algebra')

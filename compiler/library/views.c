@@ -29,7 +29,7 @@ static td_view sliced_view(td_arena *arena, const td_instruction *slice, td_view
   return (td_view){view.source, slice->shape, view.offset, {view.strides.count, strides}};
 }
 
-// Dimensions can be joined only if they lie as one. Here and below, the source is NULL if there is no such view.
+// Dimensions can be joined only if they lie as one. The source is NULL if there is no such view.
 static td_view reshaped_view(td_arena *arena, const td_instruction *reshape, td_view view) {
   int64_t *strides = TD_NEW(arena, int64_t, reshape->shape->rank), stride = 1, left = 1;
   for (size_t d = reshape->shape->rank, from = view.shape->rank; d--;) {
@@ -47,18 +47,22 @@ static td_view reshaped_view(td_arena *arena, const td_instruction *reshape, td_
 }
 
 static td_view look_through(td_arena *arena, const td_instruction *x, int depth) {
-  if (td_is_given_in_memory(x)) return td_dense_view(arena, x);
   bool is_view = x->opcode == TD_OP_SLICE || x->opcode == TD_OP_TRANSPOSE || x->opcode == TD_OP_RESHAPE;
-  td_view view = is_view && depth < MOST_VIEWS ? look_through(arena, x->operands[0], depth + 1) : (td_view){0};
-  if (!view.source) return view;
+  if (!is_view || depth == MOST_VIEWS) return td_dense_view(arena, x);
+  td_view view = look_through(arena, x->operands[0], depth + 1);
   if (x->opcode == TD_OP_SLICE) return sliced_view(arena, x, view);
   if (x->opcode == TD_OP_TRANSPOSE) return td_transposed_view(arena, x, view);
-  return reshaped_view(arena, x, view);
+  view = reshaped_view(arena, x, view);
+  return view.source ? view : td_dense_view(arena, x);
+}
+
+td_view td_find_deepest_view(td_arena *arena, const td_instruction *x) {
+  return look_through(arena, x, 0);
 }
 
 td_view td_find_view(td_arena *arena, const td_instruction *x) {
-  td_view view = look_through(arena, x, 0);
-  return view.source ? view : td_dense_view(arena, x);
+  td_view view = td_find_deepest_view(arena, x);
+  return td_is_given_in_memory(view.source) ? view : td_dense_view(arena, x);
 }
 
 int64_t td_joined_size(const td_shape *shape, td_ints dimensions) {

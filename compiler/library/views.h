@@ -17,7 +17,9 @@ bool td_is_given_in_memory(const td_instruction *x);
 // `x` as its own source.
 td_view td_dense_view(td_arena *arena, const td_instruction *x);
 td_view td_transposed_view(td_arena *arena, const td_instruction *transpose, td_view operand);
-// Looks through slices, transposes and reshapes of what is given in memory. Any other `x` is its own source.
+// Looks through as many slices, transposes and reshapes as it can.
+td_view td_find_deepest_view(td_arena *arena, const td_instruction *x);
+// The same for what is given in memory. Any other `x` is its own source.
 td_view td_find_view(td_arena *arena, const td_instruction *x);
 
 int64_t td_joined_size(const td_shape *shape, td_ints dimensions);

@@ -53,7 +53,7 @@ const td_pass td_hlo_passes[] = {
     {"sparse-adds", td_add_sparsely, true},
     {"turn-weights", td_turn_weights, true, 1U << TD_TARGET_CPU},
     {"dce", td_remove_dead_code, true},  // So that the next sees which results of a loop are used.
-    {"attention", NULL, true, 1U << TD_TARGET_CUDA, route_attention},
+    {"attention", NULL, true, 1U << TD_TARGET_CPU | 1U << TD_TARGET_CUDA, route_attention},
     {"stream", .is_optimization = true, .run_for = stream},
     {"loops", td_optimize_loops, true},
     {"scan", .is_optimization = true, .run_for = td_block_scans},

@@ -1,7 +1,9 @@
-// Attention as a routine. Its computation is the very ops that it replaces.
+// Attention as a routine. On a GPU, its computation is the very ops that it replaces.
+#include <math.h>
+
 #include "compiler/library/description.h"
 #include "compiler/rewrite/match.h"
-#include "compiler/routines/attention_form.h"
+#include "compiler/routines/attention_cpu.h"
 #include "compiler/routines/routine.h"
 #include "compiler/routines/routines.h"
 #include "core/base/map.h"
@@ -13,35 +15,30 @@ typedef struct router {
   const td_instruction **only_users;
 } router;
 
-// ---- Sizes ----
+// ---- What cuDNN takes ----
 
-// 1 if the array has no such dimension.
-static int64_t size_of(const td_attention_form *form, size_t array, td_role role) {
-  const td_shape *shape = form->arrays[array]->shape;
-  for (size_t d = 0; d < shape->rank; d++) {
-    if (form->roles[array][d] == role) return shape->dims[d];
-  }
-  return 1;
+// Only a mask that hides every score that is not about to overflow gives what cuDNN's does.
+static bool is_plain(const td_attention_form *form) {
+  const double highest_fill = -1e38;
+  return !form->tables[TD_BIAS].x && !form->tables[TD_MASK].x && (!form->is_causal || form->fill <= highest_fill) &&
+         form->least_peak == -INFINITY && form->least_total == -INFINITY;
 }
 
-// In both products, with those that a mask hides.
-static double count_multiplications(const td_attention_form *form) {
-  return 2 * (double)td_count_of(form->arrays[TD_Q]) * (double)size_of(form, TD_K, TD_POSITION);
-}
-
-static bool suits_library(const td_attention_form *form, const td_target *target) {
+static bool suits_cudnn(const td_attention_form *form, const td_target *target) {
   enum { LEAST_POSITIONS = 64, WIDTH_MULTIPLE = 8, LEAST_MULTIPLICATIONS = 1 << 26, MOST_IN_GRID = 65535 };
   td_type type = form->arrays[TD_Q]->shape->type;
   for (size_t i = 0; i < TD_ATTENTION_ARRAYS; i++) {
     if (form->arrays[i]->shape->type != type || td_count_of(form->arrays[i]) > INT32_MAX) return false;
   }
-  int64_t queries = size_of(form, TD_Q, TD_POSITION), keys = size_of(form, TD_K, TD_POSITION);
-  int64_t width = size_of(form, TD_Q, TD_WIDTH), heads = size_of(form, TD_Q, TD_HEAD) * size_of(form, TD_Q, TD_GROUP);
-  return (type == TD_F16 || type == TD_BF16) && target->compute_capability >= 80 &&
-         width == size_of(form, TD_V, TD_WIDTH) && width % WIDTH_MULTIPLE == 0 &&
+  int64_t queries = td_attention_size(form, TD_Q, TD_POSITION), keys = td_attention_size(form, TD_K, TD_POSITION);
+  int64_t width = td_attention_size(form, TD_Q, TD_WIDTH),
+          heads = td_attention_size(form, TD_Q, TD_HEAD) * td_attention_size(form, TD_Q, TD_GROUP);
+  return is_plain(form) && (type == TD_F16 || type == TD_BF16) && target->compute_capability >= 80 &&
+         width == td_attention_size(form, TD_V, TD_WIDTH) && width % WIDTH_MULTIPLE == 0 &&
          width <= (target->compute_capability == 90 ? 256 : 128) && TD_MIN(queries, keys) >= LEAST_POSITIONS &&
-         (!form->is_causal || queries <= keys) && TD_MAX(heads, size_of(form, TD_Q, TD_BATCH)) <= MOST_IN_GRID &&
-         count_multiplications(form) >= LEAST_MULTIPLICATIONS;
+         (!form->is_causal || queries <= keys) &&
+         TD_MAX(heads, td_attention_size(form, TD_Q, TD_BATCH)) <= MOST_IN_GRID &&
+         td_attention_multiplications(form) >= LEAST_MULTIPLICATIONS;
 }
 
 // ---- The ops between the dots ----
@@ -65,7 +62,8 @@ static member *add_use(region *g, hlo_value x) {
   if (!m) {
     m = *td_map_slot(g->arena, &g->by_instruction, &x, sizeof x) = TD_NEW(g->arena, member, 1);
     *m = (member){x, .needs_scores = x == g->form->scores};
-    for (size_t i = 0; x != g->form->scores && i < x->operand_count; i++)
+    bool is_given = x == g->form->scores || x == g->form->tables[TD_BIAS].x || x == g->form->tables[TD_MASK].x;
+    for (size_t i = 0; !is_given && i < x->operand_count; i++)
       m->needs_scores |= add_use(g, x->operands[i])->needs_scores;
     TD_PUSH(g->arena, &g->members, m);
   }
@@ -151,40 +149,43 @@ static void describe_by_roles(td_arena *arena, Td__LibraryArray **array, const t
 
 // ---- The pass ----
 
-static hlo_value emit_routine(td_rewriter *r, const router *context, region *g) {
+static hlo_value emit_gpu_routine(td_rewriter *r, const td_target *target, region *g, const td_ints *orders) {
   const td_attention_form *form = g->form;
-  td_ints orders[TD_ATTENTION_ARRAYS];
   hlo_value arrays[TD_OUTPUT];
-  for (size_t i = 0; i < TD_ATTENTION_ARRAYS; i++) {
-    hlo_value x = form->arrays[i];
-    orders[i] =
-        choose_order(r->arena, form->roles[i], x->shape->rank, i == TD_OUTPUT ? context->only_users[x->id] : NULL);
-    if (i < TD_OUTPUT) arrays[i] = td_emit_transpose(r, x, orders[i]);
-  }
+  for (size_t i = 0; i < TD_OUTPUT; i++) arrays[i] = td_emit_transpose(r, form->arrays[i], orders[i]);
   td_routine_draft d = td_begin_routine(r, TD__LIBRARY_ROUTINE__KIND__ATTENTION, NULL, TD_COUNT(arrays), arrays);
   d.options->scale = (float)form->scale;
   d.options->is_causal = form->is_causal;
-  double shown = (double)size_of(form, TD_Q, TD_POSITION) / (double)size_of(form, TD_K, TD_POSITION) / 2;
-  d.routine->multiplications = count_multiplications(form) * (form->is_causal ? shown : 1);
+  d.routine->multiplications = td_attention_multiplications(form) * td_attention_visible_share(form);
   d.routine->flops = 2 * d.routine->multiplications;
   d.routine->message->call->wants_tensor_cores = true;
   for (size_t i = 0; i < TD_OUTPUT; i++) arrays[i] = undo_order(&d.body, d.parameters[i], orders[i]);
   hlo_value own = td_emit_transpose(&d.body, copy_region(&d.body, g, arrays), orders[TD_OUTPUT]);
-  hlo_value call = td_end_routine(r, &d, context->target, 1, &own);
+  hlo_value call = td_end_routine(r, &d, target, 1, &own);
   for (size_t i = 0; i < TD_ATTENTION_ARRAYS; i++)
     describe_by_roles(r->arena, i < TD_OUTPUT ? &d.options->operands[i] : d.options->results, form->roles[i],
                       orders[i]);
-  return undo_order(r, td_emit_element(r, call, 0), orders[TD_OUTPUT]);
+  return td_emit_element(r, call, 0);
 }
 
 static hlo_value route(td_rewriter *r, td_instruction *instruction) {
   const router *context = r->pass->context;
   td_attention_form form;
-  if (r->depth || !td_find_attention_form(r->arena, instruction, &form) || !suits_library(&form, context->target))
+  bool is_cpu = context->target->kind == TD_TARGET_CPU;
+  if (r->depth || !td_find_attention_form(r->arena, instruction, &form) ||
+      !(is_cpu ? td_suits_cpu_attention : suits_cudnn)(&form, context->target))
     return NULL;
   region g = {r->arena, &form};
   add_use(&g, instruction->operands[!form.value_side]);
-  return is_private(&g, context->use_counts) ? emit_routine(r, context, &g) : NULL;
+  if (!is_private(&g, context->use_counts)) return NULL;
+  td_ints orders[TD_ATTENTION_ARRAYS];
+  for (size_t i = 0; i < TD_ATTENTION_ARRAYS; i++) {
+    const td_instruction *reader = i == TD_OUTPUT ? context->only_users[instruction->id] : NULL;
+    orders[i] = choose_order(r->arena, form.roles[i], form.arrays[i]->shape->rank, reader);
+  }
+  hlo_value output = is_cpu ? td_emit_cpu_attention(r, context->target, &form, orders)
+                            : emit_gpu_routine(r, context->target, &g, orders);
+  return undo_order(r, output, orders[TD_OUTPUT]);
 }
 
 td_status td_route_attention(td_module *module, const td_target *target) {

@@ -10,9 +10,6 @@
 
 enum { NONE = -1, MOST_STEPS = 96 };
 
-// Hides every score that is not about to overflow.
-static const double HIGHEST_FILL = -1e38;
-
 typedef struct term {
   td_instruction *x;
   const int64_t *labels;  // NONE for a dimension of size 1.
@@ -22,6 +19,8 @@ typedef struct matcher {
   td_arena *arena;
   int steps;
   int64_t key, query;  // Labels. The second is NONE until a mask tells.
+  term tables[TD_SCORE_TABLES];
+  bool converts;
 } matcher;
 
 static int64_t *new_labels(const matcher *m, const td_instruction *x) {
@@ -65,8 +64,10 @@ static const int64_t *labels_before(const matcher *m, term t) {
 }
 
 static term peel(matcher *m, term t) {
-  for (const int64_t *labels = NULL; ++m->steps < MOST_STEPS && (labels = labels_before(m, t));)
+  for (const int64_t *labels = NULL; ++m->steps < MOST_STEPS && (labels = labels_before(m, t));) {
+    m->converts |= t.x->opcode == TD_OP_CONVERT;
     t = (term){t.x->operands[0], labels};
+  }
   return t;
 }
 
@@ -98,19 +99,28 @@ static bool reduces(matcher *m, term t, td_opcode opcode, double initial, term w
   return reduced.x == whole.x && td_ints_equal((td_ints){rank, reduced.labels}, (td_ints){rank, whole.labels});
 }
 
+// Goes from a maximum with a number to its other operand. Returns the number, or minus infinity if there is none.
+static double undo_floor(matcher *m, term *t) {
+  for (size_t side = 0; t->x->opcode == TD_OP_MAXIMUM && side < 2; side++) {
+    double number = 0;
+    if (!td_splat_number(t->x->operands[side], &number) || isnan(number)) continue;
+    *t = operand(m, *t, !side);
+    return number;
+  }
+  return -INFINITY;
+}
+
 // Goes from the probabilities to what they are the softmax of.
-static bool undo_softmax(matcher *m, term *t) {
+static bool undo_softmax(matcher *m, term *t, td_attention_form *form) {
   if (t->x->opcode != TD_OP_DIVIDE || !has_range_of_f32(t->x)) return false;
-  term powers = operand(m, *t, 0);
-  if (powers.x->opcode != TD_OP_EXP || !reduces(m, operand(m, *t, 1), TD_OP_ADD, 0, powers)) return false;
+  term powers = operand(m, *t, 0), total = operand(m, *t, 1);
+  form->least_total = undo_floor(m, &total);
+  if (powers.x->opcode != TD_OP_EXP || !reduces(m, total, TD_OP_ADD, 0, powers)) return false;
   term shifted = operand(m, powers, 0);
   if (shifted.x->opcode != TD_OP_SUBTRACT) return false;
   *t = operand(m, shifted, 0);
   term largest = operand(m, shifted, 1);
-  for (size_t side = 0; side < 2; side++) {
-    if (largest.x->opcode == TD_OP_MAXIMUM && is_number(largest.x->operands[side], -INFINITY))
-      largest = operand(m, largest, !side);
-  }
+  form->least_peak = undo_floor(m, &largest);
   return reduces(m, largest, TD_OP_MAXIMUM, -INFINITY, *t);
 }
 
@@ -163,16 +173,20 @@ static bool is_causal(matcher *m, term t, bool shown) {
   }
 }
 
-// These two go from the outcome to the scores, if the op is there.
-static bool undo_mask(matcher *m, term *t) {
+// These three go from the outcome to the scores, if the op is there.
+static void undo_mask(matcher *m, term *t, td_attention_form *form) {
   for (size_t side = 1; t->x->opcode == TD_OP_SELECT && side < 3; side++) {
-    double fill = 0;
-    if (!td_splat_number(t->x->operands[side], &fill) || !(fill <= HIGHEST_FILL)) continue;
-    if (!is_causal(m, operand(m, *t, 0), side == 2)) return false;
+    if (!td_splat_number(t->x->operands[side], &form->fill)) continue;
+    term mask = operand(m, *t, 0);
+    form->hides_where_true = side == 1;
+    form->is_causal = is_causal(m, mask, side == 2);
+    if (!form->is_causal) {
+      m->query = NONE;
+      m->tables[TD_MASK] = mask;
+    }
     *t = operand(m, *t, 3 - side);
-    return true;
+    return;
   }
-  return false;
 }
 
 static double undo_scale(matcher *m, term *t) {
@@ -184,6 +198,17 @@ static double undo_scale(matcher *m, term *t) {
     return divides ? 1 / number : number;
   }
   return 1;
+}
+
+static void undo_bias(matcher *m, term *t) {
+  for (size_t side = 0; t->x->opcode == TD_OP_ADD && side < 2; side++) {
+    term scaled = operand(m, *t, side), scores = scaled;
+    undo_scale(m, &scores);
+    if (scores.x->opcode != TD_OP_DOT) continue;
+    m->tables[TD_BIAS] = operand(m, *t, !side);
+    *t = scaled;
+    return;
+  }
 }
 
 // ---- Roles ----
@@ -237,6 +262,17 @@ static td_role *roles_of(const matcher *m, const td_instruction *x, const int64_
   return widths == 1 ? roles : NULL;
 }
 
+static td_score_table describe_table(const matcher *m, term table, const td_role *by_label) {
+  td_role *roles = table.x ? TD_NEW(m->arena, td_role, table.x->shape->rank) : NULL;
+  for (size_t d = 0; table.x && d < table.x->shape->rank; d++) {
+    int64_t label = table.labels[d];
+    roles[d] = label == NONE                                       ? TD_NO_ROLE
+               : by_label[label] == TD_POSITION && label != m->key ? TD_WIDTH
+                                                                   : by_label[label];
+  }
+  return (td_score_table){table.x, roles};
+}
+
 // Whether the keys have the labels of the values, and the queries all but that of the keys.
 static bool have_fitting_labels(const matcher *m, const td_attention_form *form, int64_t *const *labels, term whole) {
   for (size_t d = 0; d < whole.x->shape->rank; d++) {
@@ -272,6 +308,7 @@ static bool find_roles(const matcher *m, term probabilities, term scores, td_att
   for (size_t i = 0; i < TD_ATTENTION_ARRAYS; i++) {
     if (!(form->roles[i] = roles_of(m, form->arrays[i], labels[i], by_label))) return false;
   }
+  for (size_t i = 0; i < TD_SCORE_TABLES; i++) form->tables[i] = describe_table(m, m->tables[i], by_label);
   return true;
 }
 
@@ -285,14 +322,34 @@ static bool match(td_arena *arena, td_instruction *output, size_t value_side, td
   int64_t *labels = new_labels(&m, x);
   for (size_t d = 0; d < x->shape->rank; d++) labels[d] = x->shape->dims[d] > 1 ? (int64_t)d : NONE;
   term probabilities = {x, labels}, t = peel(&m, probabilities);
-  if (labels[m.key] == NONE || !undo_softmax(&m, &t)) return false;
   *form = (td_attention_form){.arrays = {[TD_V] = output->operands[value_side], output}, .value_side = value_side};
-  form->is_causal = undo_mask(&m, &t);
+  if (labels[m.key] == NONE || !undo_softmax(&m, &t, form)) return false;
+  undo_mask(&m, &t, form);
+  undo_bias(&m, &t);
   form->scale = undo_scale(&m, &t);
+  form->converts = m.converts;
   form->scores = t.x;
   return is_plain_dot(t.x) && form->scale > 0 && isnormal((float)form->scale) && find_roles(&m, probabilities, t, form);
 }
 
 bool td_find_attention_form(td_arena *arena, td_instruction *output, td_attention_form *form) {
   return is_plain_dot(output) && (match(arena, output, 1, form) || match(arena, output, 0, form));
+}
+
+int64_t td_attention_size(const td_attention_form *form, size_t array, td_role role) {
+  const td_shape *shape = form->arrays[array]->shape;
+  for (size_t d = 0; d < shape->rank; d++) {
+    if (form->roles[array][d] == role) return shape->dims[d];
+  }
+  return 1;
+}
+
+double td_attention_multiplications(const td_attention_form *form) {
+  return (double)(td_count_of(form->arrays[TD_Q]) + td_count_of(form->arrays[TD_OUTPUT])) *
+         (double)td_attention_size(form, TD_K, TD_POSITION);
+}
+
+double td_attention_visible_share(const td_attention_form *form) {
+  double queries = (double)td_attention_size(form, TD_Q, TD_POSITION);
+  return form->is_causal ? fmin(queries / (double)td_attention_size(form, TD_K, TD_POSITION) / 2, 1) : 1;
 }

@@ -46,11 +46,12 @@ static double estimate_ns(const td_routine_draft *draft, const td_shape *results
 
 static void describe_results(td_arena *arena, td_routine_draft *draft, const td_target *target, const td_shape *tuple) {
   Td__LibraryRoutine *options = draft->options;
+  draft->routine->message->ns = estimate_ns(draft, tuple, target);
+  if (options->n_results) return;
   options->n_results = tuple->tuple_size;
   options->results = TD_NEW(arena, Td__LibraryArray *, tuple->tuple_size);
   for (size_t i = 0; i < tuple->tuple_size; i++)
     options->results[i] = describe_array(arena, options->n_operands + i, &tuple->elements[i]);
-  draft->routine->message->ns = estimate_ns(draft, tuple, target);
 }
 
 static hlo_value name_call(const td_rewriter *r, hlo_value call) {

@@ -26,7 +26,8 @@ typedef struct td_routine_draft {
 // `guard` may be NULL.
 td_routine_draft td_begin_routine(td_rewriter *r, Td__LibraryRoutine__Kind kind, hlo_value guard, size_t count,
                                   hlo_value *operands);
-// Takes the results in `body`, and gives the call, which is a tuple of them. The message describes all arrays as dense.
+// Takes the results in `body`, and gives the call, which is a tuple of them. The message describes all arrays as dense,
+// but for those that the caller has described.
 hlo_value td_end_routine(td_rewriter *r, td_routine_draft *draft, const td_target *target, size_t count,
                          hlo_value *results);
 // The same for the CPU, where `body` stays empty and there is no guard. The workspace is the tuple's last element.

@@ -13,6 +13,8 @@
 #define TD_MAX_ARRAY_BYTES (INT64_C(1) << 46)
 // Memory that a CPU thread lends to the kernel that it runs.
 #define TD_MAX_KERNEL_SCRATCH_BYTES (INT64_C(4) << 20)
+// Of a head, in the CPU's routine for attention. A tile's queries and sums must stay in the core's cache.
+#define TD_MOST_ATTENTION_WIDTH 512
 // Runs of one program whose sums a CPU's registers hold while it reads their weights.
 #define TD_RUNS_AT_ONCE 4
 // Messages within messages: the deepest tuple, and what wraps it. protobuf-c decodes by recursion.

@@ -1,6 +1,7 @@
 #include "devices/cpu/routine_table.h"
 
 #include "devices/cpu/algebra/batch.h"
+#include "devices/cpu/library/attention.h"
 #include "devices/cpu/library/concatenate.h"
 #include "devices/cpu/library/fft.h"
 
@@ -12,6 +13,7 @@ static const td_cpu_routine *const routines[] = {
     KIND(HOUSEHOLDER_PRODUCT) = &td_algebra_routine,
     KIND(EIGH) = &td_algebra_routine,
     KIND(TRIANGULAR_SOLVE) = &td_algebra_routine,
+    KIND(ATTENTION) = &td_attention_routine,
     KIND(CONCATENATE) = &td_concatenate_routine,
     KIND(FFT) = &td_fft_routine,
     KIND(INVERSE_FFT) = &td_fft_routine,

@@ -6,7 +6,7 @@
 #include <stddef.h>
 #include <stdint.h>
 
-#include "devices/cpu/algebra/levels.h"
+#include "devices/cpu/simd/levels.h"
 
 enum { TD_TRIANGLE_SIDE = 16, TD_STRIP_BYTES = 256 };
 

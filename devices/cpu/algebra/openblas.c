@@ -5,7 +5,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 
-#include "devices/cpu/algebra/levels.h"
+#include "devices/cpu/simd/levels.h"
 
 static const char letters[] = "sdcz", file[] = "libopenblas.so.0";
 static td_fortran_function *functions[TD_LAPACK_COUNT][4];

@@ -5,7 +5,7 @@
 #include <stdbool.h>
 #include <stdint.h>
 
-#include "devices/cpu/algebra/levels.h"
+#include "devices/cpu/simd/levels.h"
 
 // The poles are `d`, or its squares if `sums` is not NULL. They ascend strictly, no entry of z is 0, and rho is
 // positive. Gives the root after pole `number`, or its square root. As LAPACK's laed4 and lasd4, it also gives each

@@ -3,8 +3,8 @@
 
 #include <math.h>
 
+#include "devices/cpu/fft/points.h"
 #include "devices/cpu/fft/tables.h"
-#include "devices/cpu/fft/vectors.h"
 
 INLINE void butterfly_2(point *a, point *b) {
   point sum = add(*a, *b);

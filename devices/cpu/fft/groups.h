@@ -1,8 +1,8 @@
 // Moves a group of lines between an array and a block.
 #pragma once
 
+#include "devices/cpu/fft/points.h"
 #include "devices/cpu/fft/tables.h"
-#include "devices/cpu/fft/vectors.h"
 
 // The lanes beyond `count` repeat the last line.
 typedef struct group {

@@ -276,4 +276,4 @@ static void transform_table(const fft_passes *passes, void *table, void *block) 
 
 #define KERNELS(bits, bytes) KERNELS_OF(bits, bytes)
 #define KERNELS_OF(bits, bytes) fft_kernels_f##bits##_##bytes
-const fft_kernels KERNELS(FFT_BITS, FFT_VECTOR_BYTES) = {LANES, run_sweep, transform_table};
+const fft_kernels KERNELS(REAL_BITS, TD_LEVEL) = {LANES, run_sweep, transform_table};
