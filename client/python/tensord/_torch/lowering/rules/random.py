@@ -68,6 +68,8 @@ rule("uniform")(lambda context, x, low, high: _uniform(context, x.shape, low, hi
 def _normal(context: Context, shape: Dims, mean: Operand, std: Operand, **_: object) -> Value:
     context.refuse(std < 0 if isinstance(std, Value) else std.real < 0, RuntimeError, "std must not be negative")
     standard = normal(context, shape, context.dtype)
+    if context.dtype.is_complex and isinstance(mean, int | float):
+        mean = complex(mean, mean)  # As PyTorch does.
     return standard * context.cast(std, standard.dtype) + context.cast(mean, standard.dtype)
 
 
