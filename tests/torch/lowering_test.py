@@ -93,6 +93,11 @@ def test_grouped_products(shapes):
     check(torch._grouped_mm, x, y, torch.tensor([8, 8, 24], dtype=torch.int32))
 
 
+def test_bounds_beyond_the_type():
+    x = torch.tensor([0, 1, 200], dtype=torch.uint8)
+    check(lambda x: functional.hardtanh(x, -1, 100), x)
+
+
 def test_strided_views_of_a_result():
     check(lambda x: x.exp().T.as_strided([3, 2], [2, 5], 1) + 1, randn(4, 5))
     with pytest.raises(NotImplementedError, match="outside its operand"):

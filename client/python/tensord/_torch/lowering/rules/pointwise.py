@@ -92,10 +92,8 @@ for _name, _op in {
 }.items():
     pointwise(f"{_name} prims::{_name}", 2, is_one_op=True)(partial(apply, _op))
 
-pointwise("div.Tensor div.Scalar prims::div", 2, is_one_op=True)(operator.truediv)
+pointwise("div.Tensor div.Scalar true_divide prims::div", 2, is_one_op=True)(operator.truediv)
 pointwise("bitwise_left_shift __lshift__ prims::shift_left", 2)(operator.lshift)
-pointwise("clamp_min", 2, is_one_op=True)(a.maximum)
-pointwise("clamp_max", 2, is_one_op=True)(a.minimum)
 pointwise("reciprocal prims::reciprocal", is_one_op=True)(lambda x: 1 / x)
 pointwise("log10 prims::log10")(lambda x: a.log(x) * math.log10(math.e))
 pointwise("prims::fma", 3)(lambda x, y, z: x * y + z)
@@ -170,11 +168,21 @@ def _fmin(x: Value, y: Value) -> Value:
     return a.where((x < y) | a.is_nan(y), x, y)
 
 
-@rule("clamp")
-def _clamp(context: Context, x: Value, low: Operand | None, high: Operand | None) -> Value:
+def _bound(context: Context, bound: Operand) -> Value:
+    """A number beyond the range of an integer type must not wrap around."""
+    if isinstance(bound, int | float) and not a.is_inexact(context.dtype):
+        bound = min(max(bound, int(a.lowest(context.dtype).real)), int(a.highest(context.dtype).real))
+    return context.cast(bound)
+
+
+@rule("clamp clamp_min hardtanh")
+def _clamp(context: Context, x: Value, low: Operand | None, high: Operand | None = None) -> Value:
     x = context.cast(x)
-    x = x if low is None else a.maximum(x, context.cast(low))
-    return x if high is None else a.minimum(x, context.cast(high))
+    x = x if low is None else a.maximum(x, _bound(context, low))
+    return x if high is None else a.minimum(x, _bound(context, high))
+
+
+rule("clamp_max")(lambda context, x, high: _clamp(context, x, None, high))
 
 
 def power(x: Value, exponent: Operand) -> Value:
@@ -316,7 +324,6 @@ def _angle(context: Context, x: Value) -> Value:
 _GELU_SCALE, _GELU_CUBIC = math.sqrt(2 / math.pi), 0.044715
 
 pointwise("relu", is_one_op=True)(lambda x: a.maximum(x, 0))
-pointwise("hardtanh", is_one_op=True)(a.clamp)
 pointwise("silu")(lambda x: x * a.sigmoid(x))
 pointwise("threshold_backward", 2, is_one_op=True)(lambda gradient, x, limit: a.where(x <= limit, 0, gradient))
 pointwise("sigmoid_backward", 2)(lambda gradient, y: gradient * a.conj((1 - y) * y))
