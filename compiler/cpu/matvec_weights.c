@@ -3,7 +3,7 @@
 
 enum { LINE_BYTES = 64, TABLE_LANES = 16 };
 // Memory delivers about this much to one core in the time that it takes to answer.
-enum { AHEAD_BYTES = 4096 };
+enum { AHEAD_BYTES = 8192 };
 
 static bool has_tables(const cpu_matvec *p) {
   return p->codes[0] != NULL;
@@ -48,7 +48,7 @@ static void store_block_values(ll_scope *s, const ll_walk *walk) {
     if (node->kind != KIR_LOAD || !s->values[node->id]) continue;
     kir_access access = {node->buffer, node->type, node->operands[0]};
     ll_value ahead = ll_address_ahead(s, &access, p->form.row_loop, 2 * (int64_t)p->lanes);
-    if (ahead) ll_prefetch(s->f, ahead);
+    if (ahead) ll_prefetch_near(s->f, ahead);
   }
 }
 
@@ -174,7 +174,7 @@ static void prefetch_stream(const cpu_weights *w, const kir_node *stream, ll_val
   }
   for (int64_t run = 0; run < runs; run++) {
     for (int64_t offset = 0; offset < count; offset += line)
-      ll_prefetch(f, stream_address(w, stream, index, ahead + run, offset));
+      ll_prefetch_near(f, stream_address(w, stream, index, ahead + run, offset));
   }
 }
 

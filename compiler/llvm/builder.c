@@ -182,10 +182,18 @@ ll_value ll_store(ll_function *f, td_type type, ll_value value, ll_value address
   return store;
 }
 
-void ll_prefetch(ll_function *f, ll_value address) {
+static void prefetch(ll_function *f, ll_value address, unsigned locality) {
   LLVMTypeRef word = ll_type(f, TD_S32, 1);
-  ll_value for_reading = LLVMConstInt(word, 0, false), second_level = LLVMConstInt(word, 2, false);
-  LL_CALL(f, "llvm.prefetch", address, for_reading, second_level, LLVMConstInt(word, 1, false));
+  ll_value for_reading = LLVMConstInt(word, 0, false), of_data = LLVMConstInt(word, 1, false);
+  LL_CALL(f, "llvm.prefetch", address, for_reading, LLVMConstInt(word, locality, false), of_data);
+}
+
+void ll_prefetch(ll_function *f, ll_value address) {
+  prefetch(f, address, 2);
+}
+
+void ll_prefetch_near(ll_function *f, ll_value address) {
+  prefetch(f, address, 3);
 }
 
 ll_value ll_constant_bytes(ll_function *f, td_bytes bytes) {

@@ -88,6 +88,8 @@ ll_value ll_store(ll_function *f, td_type type, ll_value value, ll_value address
 
 // Into the second-level cache. The address may be any.
 void ll_prefetch(ll_function *f, ll_value address);
+// The same, into the first level.
+void ll_prefetch_near(ll_function *f, ll_value address);
 // The address of a read-only copy, aligned to 8.
 ll_value ll_constant_bytes(ll_function *f, td_bytes bytes);
 
