@@ -67,6 +67,12 @@ def set_tensor(tensor: torch.Tensor, source: torch.Tensor) -> torch.Tensor:
     return set_storage(tensor, source.untyped_storage(), source.storage_offset(), source.shape, source.stride())
 
 
+def can_take_data(tensor: torch.Tensor, source: torch.Tensor) -> bool:
+    """For `tensor.data = source`. Without it, Module.to would make new parameters, and untie those that are tied."""
+    kinds = ("cpu", "cuda", DEVICE_TYPE)
+    return all(one.layout == torch.strided and one.device.type in kinds for one in (tensor, source))
+
+
 def set_empty(tensor: torch.Tensor) -> torch.Tensor:
     return set_tensor(tensor, tensor.new_empty(0))
 

@@ -75,6 +75,7 @@ def _kernels() -> dict[Any, Callable[..., Any]]:
         aten.set_.source_Storage: memory.set_whole_storage,
         aten.set_.source_Storage_storage_offset: memory.set_storage,
         aten.set_.source_Tensor: memory.set_tensor,
+        aten._has_compatible_shallow_copy_type.default: memory.can_take_data,
         aten.resize_.default: memory.resize,
         aten.copy_.default: memory.copy,
         aten._to_copy.default: memory.to_copy,
