@@ -7,6 +7,8 @@ IN_CI = {
     "scripts/setup python && scripts/build": "scripts/setup",
     "scripts/setup server": "scripts/setup",
     "pip install .": "scripts/test-installs",
+    "pip install '.[jax]'": "scripts/test-installs",
+    "pip install '.[torch]'": "scripts/test-torch",
     "scripts/build-deb": "scripts/test-installs",
     "sudo apt install ./dist/*.deb": "scripts/test-installs",
     "pip install numpy protobuf grpcio-tools": "scripts/setup",

@@ -7,7 +7,7 @@ from pathlib import Path
 
 import pytest
 from elsewhere import BY_HAND, IN_CI, command_of
-from pages import PAGES, ROOT, examples
+from pages import PAGES, ROOT, TORCH_PROGRAMS, examples
 
 HERE = Path(__file__).parent
 SIMULATOR = ["env", "-u", "CUDA_VISIBLE_DEVICES", "scripts/with-simulated-gpu", "--devices", "2"]
@@ -36,6 +36,8 @@ def test_examples(installed: Path, page: Path) -> None:
         pytest.skip("only root can act as several users")
     if needs_gpu and not (ROOT / "build/tests/simulator/libcudart.so.13").exists():
         pytest.skip("the build has no CUDA")
+    if any(example.needs_torch for example in found) and not TORCH_PROGRAMS.exists():
+        pytest.skip("`scripts/setup torch` has not been run")
     ended = follow(installed, page, *(SIMULATOR if needs_gpu else []))
     if ended.returncode:
         pytest.fail(f"{page.relative_to(ROOT)}: {ended.stderr}", pytrace=False)

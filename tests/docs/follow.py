@@ -11,7 +11,7 @@ from functools import cache
 from pathlib import Path
 
 from elsewhere import without_those
-from pages import ROOT, Example, PageError, examples, matches
+from pages import ROOT, TORCH_PROGRAMS, Example, PageError, examples, matches
 
 COMPLAINT = re.compile(r"^(tensord|tensorctl|client\.py): ", re.MULTILINE)
 COMPILE_AND_RUN = "cc -std=c11 -Wall -Werror -Wno-unused {0} -o {0}.out -ltensord && {0}.out"
@@ -52,6 +52,8 @@ def type_in(example: Example, commands: str, must_fail: bool = False) -> str:
         return bool(shell.stdout.readline())
 
     source = f"source {scratch_file(commands)} </dev/null &>{output}"
+    if example.needs_torch:
+        source = f"PATH={TORCH_PROGRAMS}:$PATH {source}"
     is_right = obeys(f"if {source}; then exit; fi" if must_fail else source)
     if is_right and re.search(r"&\s*(#.*)?$", commands):
         await_quiet()

@@ -12,13 +12,14 @@ Every code block is fenced and names a language. More words may follow it, which
     text output   All that the block before it prints.
     file=NAME     The block is saved under that name, for a later example to use.
     as=USER       The example is alice's, who has an account on the server's machine, or bob's, on another.
+    torch         Its `python` is that of `scripts/setup torch`, which has PyTorch and no JAX.
     varies        The numbers in what it prints may differ, and so may the spaces.
 
 In what is printed, "..." stands for any text.
 """
 
 import re
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import pairwise
 from pathlib import Path
 
@@ -27,6 +28,7 @@ from markdown_it.token import Token
 
 ROOT = Path(__file__).resolve().parents[2]
 PAGES = [ROOT / "README.md", ROOT / "CHANGELOG.md", *sorted(ROOT.glob("docs/**/*.md"))]
+TORCH_PROGRAMS = ROOT / ".venv-torch/bin"
 LANGUAGES = ("sh", "console", "python", "c", "hlo")
 
 
@@ -43,6 +45,7 @@ class Example:
     file: str = ""
     user: str = ""
     varies: bool = False
+    needs_torch: bool = False
     output: str | None = None
 
 
@@ -83,7 +86,7 @@ def split_session(session: Example) -> list[Example]:
     for command, output in zip(parts[::2], parts[1::2]):
         # What a background job prints comes at any time.
         shown = None if command.endswith("&\n") and not output else output
-        commands.append(Example(line + 1, "sh", command, user=session.user, varies=session.varies, output=shown))
+        commands.append(replace(session, line=line + 1, language="sh", code=command, file="", output=shown))
         line += (command + output).count("\n")
     return commands
 
@@ -103,9 +106,9 @@ def examples(page: Path) -> list[Example]:
         elif language == "text" and not notes:
             if re.search(r"^\$ ", block.content, re.MULTILINE):
                 raise PageError(line, "commands belong in an sh or console block")
-        elif language in LANGUAGES and notes.keys() <= {"file", "as", "varies"}:
+        elif language in LANGUAGES and notes.keys() <= {"file", "as", "varies", "torch"}:
             example = Example(line, language, block.content, notes.get("file", ""), notes.get("as", ""))
-            example.varies = "varies" in notes
+            example.varies, example.needs_torch = "varies" in notes, "torch" in notes
             found += split_session(example) if language == "console" else [example]
         else:
             raise PageError(line, "nothing runs this block: fence and mark it as tests/docs/pages.py says")

@@ -14,11 +14,16 @@ import jax, jax.numpy as jnp
 slope = jax.jit(jax.grad(lambda x: jnp.sum(x**3)))(jnp.arange(3.0))
 print(slope.device.platform, slope.tolist())
 """
+BARE_JOB = """
+import importlib.metadata, importlib.util, tensord
+assert not importlib.util.find_spec("jax") and not importlib.util.find_spec("torch")
+print(tensord.status().runs, [*importlib.metadata.entry_points(group="torch_dynamo_backends").names])
+"""
 
 
 @pytest.fixture(scope="module")
 def programs() -> Iterator[Path]:
-    """The bin/ of a new environment. The first install brings JAX, as the package's dependency."""
+    """The bin/ of a new environment. The first test installs JAX, through an extra of the package."""
     with scratch() as folder:
         run(sys.executable, "-m", "venv", folder)
         yield folder / "bin"
@@ -48,6 +53,8 @@ def test_wheel(programs: Path, home: Path) -> None:
     with sources() as copy:
         run(programs / "pip", "wheel", "--no-deps", "--wheel-dir", home, copy)
     (wheel,) = home.glob("*.whl")
+    run(programs / "pip", "install", "--no-compile", wheel)
+    assert run("python", "-c", BARE_JOB, cwd=home, env=bare_environment(home, programs)) == "0 ['tensord']\n"
     run(programs / "pip", "install", "--no-compile", f"{wheel}[test]")
     check_jobs(programs, home)
     shutil.copytree(CHECKOUT / "tests/python", home / "tests")
@@ -56,5 +63,5 @@ def test_wheel(programs: Path, home: Path) -> None:
 
 def test_git_url(programs: Path, home: Path) -> None:
     with sources() as copy:
-        run(programs / "pip", "install", "--no-compile", f"git+{copy.as_uri()}", cwd=home)
+        run(programs / "pip", "install", "--no-compile", f"tensord[jax] @ git+{copy.as_uri()}", cwd=home)
     check_jobs(programs, home)

@@ -201,6 +201,12 @@ def test_a_branch_on_data(device):
         assert_close(compiled(function, fullgraph=False)(x.to(device)), function(x))
 
 
+def test_a_slice_whose_bounds_are_data():
+    fast, x = compiled(lambda x, bounds: x[bounds[0].item() : bounds[1].item()] + 1), torch.arange(6.0)
+    for start, stop in (1, 4), (2, 9), (-2, 5):
+        assert_close(fast(x, torch.tensor([start, stop])), x[start:stop] + 1)
+
+
 def test_an_index_out_of_range():
     fast = compiled(nn.Embedding(4, 2))
     with pytest.raises(IndexError):

@@ -85,15 +85,17 @@ def test_new_numbers_and_rows_need_no_new_program():
 def test_training(make):
     model, x = nn.Sequential(nn.Linear(6, 6), nn.LayerNorm(6), nn.GELU(), nn.Linear(6, 3)), torch.randn(5, 6)
     ours = twin(model, "tensord")
-    for each, x in (model, x), (ours, x.to("tensord")):
+    for each, given in (model, x), (ours, x.to("tensord")):
         optimizer = make(each.parameters())
         for _ in range(3):
             optimizer.zero_grad()
-            each(x).square().mean().backward()
+            each(given).square().mean().backward()
             nn.utils.clip_grad_norm_(each.parameters(), 0.1)
             optimizer.step()
     assert_close(ours.state_dict(), model.state_dict())
-    assert {state.device.type for one in optimizer.state.values() for state in one.values() if state.ndim} == {"tensord"}
+    assert {state.device.type for one in optimizer.state.values() for state in one.values() if state.ndim} == {
+        "tensord"
+    }
 
 
 def test_autocast_with_a_scaler():

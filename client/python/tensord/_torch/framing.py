@@ -1,11 +1,12 @@
 """Puts a graph of strided tensors in terms of the row-major arrays that they are views of."""
 
 from collections.abc import Sequence
+from contextlib import suppress
 from math import prod
 from typing import Any, NamedTuple
 
 import torch
-from torch.fx import Graph, GraphModule, Node
+from torch.fx import Graph, GraphModule, Node, map_arg
 
 from tensord._torch.layouts import View, byte_count, memory_order, tight_view
 from tensord._torch.lowering import Spec, Unsupported
@@ -51,7 +52,7 @@ def frame(module: GraphModule, operands: Sequence[Any]) -> tuple[GraphModule, li
             made[node] = _call(aten.copy.default, node.args[0], made[node.args[0]], made[node.args[1]])
             latest[target.array] = _write(latest[target.array], placed(target), made[node])
         elif node.op == "output":
-            sizes = _Sizes(by_input)
+            sizes = _Sizes(module.graph, by_input)
             views = [sizes.view_of(output.meta["val"]) for output in node.args[0]]
             outputs = [_store(made[output], view) for output, view in zip(node.args[0], views)]
             for array, value in zip(arrays, latest):
@@ -141,7 +142,7 @@ def _store(value: Node, view: View) -> Node:
 class _Sizes:
     """The values of the graph's symbols."""
 
-    def __init__(self, operands: dict[Node, Any]) -> None:
+    def __init__(self, graph: Graph, operands: dict[Node, Any]) -> None:
         self.known: dict[Any, int] = {}
         for node, operand in operands.items():
             traced = node.meta["val"]
@@ -150,6 +151,15 @@ class _Sizes:
             else:
                 pairs = [(traced, operand)]
             self.known |= {size.node.expr: value for size, value in pairs if isinstance(size, torch.SymInt)}
+        for node in graph.find_nodes(op="call_function", target=aten.slice.Tensor):
+            with suppress(Unsupported):  # No output may need it.
+                self._add_slice(node.meta["val"], *map_arg(node.args, lambda each: each.meta["val"]))
+
+    def _add_slice(self, result: torch.Tensor, source: torch.Tensor, dim: int = 0, *bounds: Any) -> None:
+        """If its bounds come from data, its length is a new symbol."""
+        if isinstance(length := result.shape[dim], torch.SymInt):
+            start, stop, step = (None if each is None else self.of(each) for each in (*bounds, None, None, None)[:3])
+            self.known.setdefault(length.node.expr, len(range(self.of(source.shape[dim]))[start:stop:step]))
 
     def of(self, size: int | torch.SymInt) -> int:
         try:

@@ -79,7 +79,7 @@ class _Call:
         if GENERATOR.get() is not None:
             kwargs["generator"] = GENERATOR.get()
         results = self.op(*args, **kwargs)
-        fallback.warn(self.op)
+        fallback.warn(self.op if isinstance(self.op, torch._ops.OpOverload) else self.op.__name__)
 
         originals = {id(copy): tensor for copy, tensor in zip(local, tensors)}
         for copy in _written(self.op, args, kwargs):
