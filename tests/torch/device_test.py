@@ -98,6 +98,19 @@ def test_training(make):
     }
 
 
+@pytest.mark.parametrize("kind", [torch.optim.AdamW, torch.optim.SGD])
+def test_a_schedule_needs_no_new_program(kind):
+    weight = torch.ones(3, device="tensord", requires_grad=True)
+    weight.grad = torch.ones_like(weight)
+    optimizer, compiles = kind([weight], fused=True), []
+    schedule = torch.optim.lr_scheduler.OneCycleLR(optimizer, 0.1, 10, cycle_momentum=kind is torch.optim.AdamW)
+    for _ in range(4):
+        optimizer.step()
+        schedule.step()
+        compiles.append(tensord.status().compiles)
+    assert compiles[1] == compiles[3] and weight.max() < 1
+
+
 def test_autocast_with_a_scaler():
     model, x = nn.Linear(4, 4).to("tensord"), torch.ones(2, 4, device="tensord")
     optimizer, scaler = torch.optim.SGD(model.parameters(), lr=1), torch.amp.GradScaler("tensord", init_scale=2.0**16)

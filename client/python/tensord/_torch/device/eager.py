@@ -106,7 +106,7 @@ def _written(op: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> list[torch
 
 def _prepare(op_call: _Call, tensors: Sequence[torch.Tensor]) -> _Traced:
     try:
-        with FakeTensorMode(shape_env=ShapeEnv()):
+        with FakeTensorMode(shape_env=ShapeEnv(), allow_fallback_kernels=False):
             return _trace(op_call, tensors)
     except Exception as error:  # noqa: BLE001  If the arguments are wrong, the CPU's kernel says best how.
         if "two different devices" in str(error) or "on the same device" in str(error):

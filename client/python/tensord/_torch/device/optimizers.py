@@ -1,4 +1,7 @@
-"""What optimizers ask of a device. Adam with `fused=True` passes over each weight once."""
+"""Optimizers with `fused=True`. What a schedule changes at each step goes to the server as scalars.
+
+For Adam that includes the betas, which its op takes only as numbers. So its step is written out here.
+"""
 
 from collections.abc import Sequence
 from typing import Any
@@ -7,6 +10,10 @@ import torch
 
 from tensord._torch.device import eager
 from tensord._torch.device.numbers import as_scalar
+
+
+def _as_tensor(rate: Any) -> torch.Tensor:
+    return rate if isinstance(rate, torch.Tensor) else as_scalar(rate)
 
 
 def _adam_step(
@@ -37,7 +44,6 @@ def fused_adam(is_decoupled: bool, *lists: Sequence[torch.Tensor], lr: Any, amsg
     """The lists have the weights, their gradients, two moments, the peaks of the second, and the counts of steps."""
     numbers = [given[name] for name in ("beta1", "beta2", "weight_decay", "eps")]
     settings = torch.tensor(numbers, dtype=torch.float64, device="cpu")
-    rate = lr if isinstance(lr, torch.Tensor) else as_scalar(lr)
     options = {
         "is_decoupled": is_decoupled,
         "decays": given["weight_decay"] != 0,
@@ -46,15 +52,15 @@ def fused_adam(is_decoupled: bool, *lists: Sequence[torch.Tensor], lr: Any, amsg
         "skip": given.get("found_inf"),
     }
     for *state, step in zip(*lists[: 5 if amsgrad else 4], lists[5], strict=True):
-        eager.call(_adam_step, (state, step, settings, rate), options)
+        eager.call(_adam_step, (state, step, settings, _as_tensor(lr)), options)
 
 
-def _unscale(gradient: torch.Tensor, found: torch.Tensor, inverse_scale: torch.Tensor) -> None:
-    found.copy_(torch.where(gradient.isfinite().all(), found, 1.0))
-    gradient.mul_(inverse_scale.reshape(()))
+def _fused_step(op: Any, *lists: Sequence[torch.Tensor], **options: Any) -> None:
+    for olds, news in zip(lists, op.tensor_lr(*lists, **options)):
+        for old, new in zip(olds, news):
+            old.copy_(new)
 
 
-def unscale(gradients: Sequence[torch.Tensor], found: torch.Tensor, inverse_scale: torch.Tensor) -> None:
-    """For GradScaler."""
-    for gradient in gradients:
-        eager.call(_unscale, (gradient, found, inverse_scale), {})
+def fused(op: Any, *lists: Sequence[torch.Tensor], lr: Any, **options: Any) -> None:
+    """`op` is the form that gives new tensors. PyTorch cannot trace the other when a list is empty."""
+    eager.call(_fused_step, (op, *lists), {"lr": _as_tensor(lr), **options})

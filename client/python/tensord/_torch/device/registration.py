@@ -68,6 +68,8 @@ def _kernels() -> dict[Any, Callable[..., Any]]:
     for packet in aten._fused_adam_, aten._fused_adamw_:
         for op in packet.default, packet.tensor_lr:
             kernels[op] = partial(optimizers.fused_adam, packet is aten._fused_adamw_)
+    for packet, form in (aten._fused_sgd_, aten._fused_sgd), (aten._fused_adagrad_, aten._fused_adagrad):
+        kernels[packet.default] = kernels[packet.tensor_lr] = partial(optimizers.fused, form)
     return kernels | {
         aten.empty.memory_format: memory.empty,
         aten.empty_strided.default: memory.empty_strided,
@@ -82,7 +84,6 @@ def _kernels() -> dict[Any, Callable[..., Any]]:
         aten._local_scalar_dense.default: memory.item,
         aten.equal.default: memory.equal,
         aten.native_batch_norm.default: _batch_norm,
-        aten._amp_foreach_non_finite_check_and_unscale_.default: optimizers.unscale,
     }
 
 
@@ -116,5 +117,8 @@ def register() -> None:
     for op, kernel in autocast.kernels().items():
         ops.impl(op, torch.compiler.disable(kernel), "AutocastPrivateUse1")
     others.fallback(torch.library.fallthrough_kernel, "AutocastPrivateUse1")
+    for op in aten._fused_sgd_.tensor_lr, aten._fused_adagrad_.tensor_lr:
+        if not torch._C._dispatch_has_kernel_for_dispatch_key(op.name(), "Meta"):  # Tracing needs one.
+            ops.impl(op, lambda *_, **__: None, "Meta")
     # A DataLoader pins memory for the accelerator. Uploads gain nothing by that.
     ops.impl(aten._pin_memory.default, lambda tensor, device=None: tensor.clone(), "CPU")
