@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 
 import torch
 from torch.fx import Graph, GraphModule, Node, map_arg
+from torch.fx._lazy_graph_module import _LazyGraphModule
 
 from tensord._torch.layouts import View, byte_count, memory_order, tight_view
 from tensord._torch.lowering import Spec, Unsupported
@@ -61,7 +62,8 @@ def frame(module: GraphModule, operands: Sequence[Any]) -> tuple[GraphModule, li
             graph.output(tuple(outputs))
         else:
             made[node] = graph.node_copy(node, made.__getitem__)
-    return GraphModule(module, graph), inputs, views
+    # It is never called, so PyTorch need not write its code.
+    return _LazyGraphModule(module, graph), inputs, views
 
 
 def _outline(spec: Spec) -> torch.Tensor:

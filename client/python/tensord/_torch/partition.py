@@ -12,6 +12,7 @@ from typing import Any
 
 import torch
 from torch.fx import Graph, GraphModule, Node
+from torch.fx._lazy_graph_module import _LazyGraphModule
 from torch.utils._pytree import tree_leaves
 
 from tensord._torch import lowering
@@ -122,7 +123,7 @@ class Partition:
         for node in sorted([*free, *group.nodes]):
             made[node] = graph.node_copy(node, made.__getitem__)
         graph.output(tuple(made[node] for node in group.outputs))
-        return Piece(GraphModule(self._module, graph), inputs, list(group.outputs))
+        return Piece(_LazyGraphModule(self._module, graph), inputs, list(group.outputs))
 
     def _sizes_of(self, outputs: Iterable[Node]) -> list[Node]:
         """The graph's inputs that their shapes and strides are made from."""
