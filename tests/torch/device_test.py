@@ -3,6 +3,7 @@
 import copy
 import io
 import os
+import pickle
 
 import pytest
 import tensord
@@ -111,6 +112,16 @@ def test_a_schedule_needs_no_new_program(kind):
     assert compiles[1] == compiles[3] and weight.max() < 1
 
 
+@pytest.mark.parametrize("kind", [nn.LSTM, nn.GRU])
+def test_recurrent_layers(kind):
+    model, x = kind(4, 4), torch.randn(2, 3, 4)
+    ours = twin(model, "tensord")
+    got, want = ours(x.to("tensord")), model(x)
+    assert_close(got, want)
+    (got[0].sum().cpu() + want[0].sum()).backward()
+    assert_close([one.grad for one in ours.parameters()], [one.grad for one in model.parameters()])
+
+
 def test_autocast_with_a_scaler():
     model, x = nn.Linear(4, 4).to("tensord"), torch.ones(2, 4, device="tensord")
     optimizer, scaler = torch.optim.SGD(model.parameters(), lr=1), torch.amp.GradScaler("tensord", init_scale=2.0**16)
@@ -132,6 +143,8 @@ def test_random_numbers_follow_the_seed():
         torch.manual_seed(seed)
         draws.append(torch.randn(4000, device="tensord").cpu())
     assert torch.equal(draws[0], draws[1]) and not torch.equal(draws[0], draws[2])
+    own = [torch.rand(9, device="tensord", generator=torch.Generator().manual_seed(5)) for _ in range(2)]
+    assert torch.equal(*own)
     assert abs(draws[0].mean()) < 0.1 and abs(draws[0].std() - 1) < 0.1
 
 
@@ -142,7 +155,8 @@ def test_saving_and_loading():
         loaded = torch.load(io.BytesIO(file.getvalue()), map_location=where)
         assert loaded["weight"].device.type == kind
         assert_close(loaded, model.state_dict())
-    assert_close(copy.deepcopy(model).state_dict(), model.state_dict())
+    for other in copy.deepcopy(model), pickle.loads(pickle.dumps(model)):
+        assert_close(other.state_dict(), model.state_dict())
 
 
 def test_mistakes():
@@ -158,7 +172,7 @@ def test_mistakes():
     with pytest.raises(RuntimeError, match="RESOURCE_EXHAUSTED"):
         torch.ones(1 << 31, device="tensord").sum().item()
     with pytest.raises(RuntimeError, match="RESOURCE_EXHAUSTED"):
-        torch.tensord.synchronize()
+        torch.accelerator.synchronize()
     assert x.sum().item() == 3
 
 

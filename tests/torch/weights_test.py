@@ -90,6 +90,16 @@ def test_every_change_is_seen(freezing):
             assert torch.allclose(fast(x), layer(x), atol=1e-3), name
 
 
+def test_a_frozen_weight_of_another_type():
+    layer, x = nn.Embedding(4, 4), torch.tensor([1])
+    with torch._inductor.config.patch(freezing=True):
+        fast = compiled(layer)
+        fast(x)
+        layer.double()
+        with pytest.raises(RuntimeError, match="is now torch.float64"):
+            fast(x)
+
+
 def test_a_write_by_another_process():
     layer, x = nn.Linear(SIDE, SIDE).share_memory(), torch.randn(4, SIDE)
     fast = compiled(layer)

@@ -61,12 +61,21 @@ class Region:
                 raise
         return self._call(args)  # The server has restarted, and gets the weights again.
 
+    def _check_statics(self, args: list[Any]) -> None:
+        """With Inductor's option `freezing`, Dynamo checks no more of a weight than its identity."""
+        inputs = self._module.graph.find_nodes(op="placeholder")
+        for i in self._static:
+            before, now = (f"{x.dtype}{list(x.shape)} on {x.device.type}" for x in (inputs[i].meta["val"], args[i]))
+            if before != now:
+                raise RuntimeError(f"a weight was compiled as {before}, and is now {now}: call torch.compiler.reset()")
+
     def _find_statics(self, args: list[Any]) -> Statics:
         if not (key := self._hash_static(args)):
             raise lowering.Unsupported("tensord cannot read a weight that has no memory of its own")
         if self._era != Addresses.era or len(self._statics) > _MOST_STATICS:
             self._era, self._statics = Addresses.era, {}
         if (statics := self._statics.get(key)) is None:
+            self._check_statics(args)
             statics = Statics([args[i] for i in self._static])
             statics.signature = self._signatures.setdefault(statics.operands, len(self._signatures))
             self._statics[key] = statics

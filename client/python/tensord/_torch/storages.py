@@ -2,6 +2,7 @@
 
 from itertools import count
 from typing import ClassVar
+from weakref import WeakValueDictionary
 
 import torch
 
@@ -30,7 +31,7 @@ class Addresses:
 class Contents:
     """The attribute `contents` of a storage, which PyTorch keeps for as long as any tensor uses the storage."""
 
-    __slots__ = ("address", "array", "is_remembered")
+    __slots__ = ("__weakref__", "address", "array", "is_remembered")
 
     def __init__(self, array: Array) -> None:
         self.array, self.is_remembered = array, False
@@ -49,12 +50,15 @@ class Contents:
         addresses.unused.append(self.address)
 
 
+_by_address: WeakValueDictionary[int, Contents] = WeakValueDictionary()
+
+
 def new_storage(array: Array) -> torch.UntypedStorage:
     if (size := byte_count(array.spec)) > _RANGE_BYTES:
         raise torch.OutOfMemoryError(f"a tensor on the tensord device cannot have {size} bytes")
     contents = Contents(array)
     storage = torch._C._construct_storage_from_data_pointer(contents.address, torch.device(DEVICE_TYPE, 0), size)
-    storage.contents = contents
+    storage.contents = _by_address[contents.address] = contents
     return storage
 
 
@@ -64,8 +68,8 @@ def new_tensor(array: Array, view: View) -> torch.Tensor:
 
 
 def contents_of(tensor: torch.Tensor) -> Contents:
-    contents: Contents = tensor.untyped_storage().contents
-    return contents
+    """By its address, since pickle makes storages of its own from that."""
+    return _by_address[tensor.untyped_storage().data_ptr()]
 
 
 def view_of(tensor: torch.Tensor, base: Spec) -> View:

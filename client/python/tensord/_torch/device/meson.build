@@ -7,6 +7,7 @@ device_sources = files(
   'numbers.py',
   'optimizers.py',
   'outs.py',
+  'recurrent.py',
   'registration.py',
 )
 foreach source : device_sources

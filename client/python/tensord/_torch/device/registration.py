@@ -8,11 +8,15 @@ import torch
 from torch.utils.backend_registration import _setup_privateuseone_for_python_backend
 
 from tensord._torch import lowering
-from tensord._torch.device import autocast, eager, memory, module, numbers, optimizers, outs
+from tensord._torch.device import autocast, eager, memory, module, numbers, optimizers, outs, recurrent
 from tensord._torch.lowering.table import RULES
 from tensord._torch.storages import CPU_KERNEL, DEVICE_TYPE
 
 aten = torch.ops.aten
+_COMPOSITES = {
+    aten._thnn_fused_lstm_cell.default: recurrent.lstm_cell,
+    aten._thnn_fused_gru_cell.default: recurrent.gru_cell,
+}
 _libraries: list[torch.library.Library] = []  # A kernel lasts as long as its library.
 
 _VIEWS = (aten.as_strided, aten.view, aten._reshape_alias, aten.unfold, aten.view_as_real, aten.view_as_complex)
@@ -108,11 +112,16 @@ def register() -> None:
         raise ImportError(f"PyTorch has room for one more type of device, and {taken!r} has taken it")
     _setup_privateuseone_for_python_backend(DEVICE_TYPE, module)
     _allocate_storages()
+    torch._C._accelerator_synchronizeDevice = (
+        module.synchronize
+    )  # A device that is written in Python has no hook for it.
     ops, others = torch.library.Library("aten", "IMPL"), torch.library.Library("_", "IMPL")
     _libraries.extend((ops, others))
     # Between the graphs of a compiled function, Dynamo would trace the kernels themselves.
-    for op, kernel in _kernels().items():
+    for op, kernel in (_kernels() | _COMPOSITES).items():
         ops.impl(op, torch.compiler.disable(kernel), "PrivateUse1")
+    for op, kernel in _COMPOSITES.items():
+        ops.impl(op, torch.compiler.disable(kernel), "AutogradPrivateUse1")
     others.fallback(torch.compiler.disable(_run_any), "PrivateUse1")
     for op, kernel in autocast.kernels().items():
         ops.impl(op, torch.compiler.disable(kernel), "AutocastPrivateUse1")
