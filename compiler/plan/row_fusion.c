@@ -229,8 +229,7 @@ static traffic count_traffic(const fuser *f, const group *g) {
   return sum;
 }
 
-static double gain_with(const fuser *f, const group *g, traffic t, int64_t part_count) {
-  const double stage_entry_cost = 25;
+static double gain_with(const fuser *f, const group *g, traffic t, int64_t part_count, double stage_entry_cost) {
   double parts = (double)part_count, stages = (double)g->steps.count, part_cost = g->cost / parts;
   if (part_cost > (g->has_product ? longest_product_part_cost : longest_part_cost)) return -INFINITY;
   if (t.bytes / parts > (double)(f->is_gpu ? td_cached_bytes(f->target) : local_room(f))) return -INFINITY;
@@ -242,21 +241,24 @@ static double gain_with(const fuser *f, const group *g, traffic t, int64_t part_
   return saved - idle - parts * stages * stage_entry_cost - (parts - (double)g->part_unit) * g->repacking_cost;
 }
 
-// Parts are equal, so the choices are the divisors of the rows.
+// Parts are equal, so the choices are the divisors of the rows. Tiny parts are the last choice, but a CPU overlaps
+// them well enough that they beat no fusion.
 static void choose_parts(const fuser *f, group *g) {
   enum { MOST_TRIED_DIVISOR = 1 << 12 };
+  const double entry_cost = 25, least_entry_cost = 6;
   traffic t = count_traffic(f, g);
   int64_t whole = g->rows / g->part_unit;
   g->gain = -INFINITY;
   for (int64_t divisor = 1; divisor <= MOST_TRIED_DIVISOR && divisor * divisor <= whole; divisor++) {
     for (int side = 0; side < 2 && whole % divisor == 0; side++) {
       int64_t parts = g->part_unit * (side ? whole / divisor : divisor);
-      double gain = gain_with(f, g, t, parts);
+      double gain = gain_with(f, g, t, parts, entry_cost);
       if (gain <= g->gain) continue;
       g->gain = gain;
       g->parts = parts;
     }
   }
+  if (!f->is_gpu && g->gain > -INFINITY) g->gain = gain_with(f, g, t, g->parts, least_entry_cost);
 }
 
 static td_text key_of(td_arena *arena, const td_step *step) {
