@@ -98,6 +98,10 @@ static td_status compile_plan(td_module *module, const td_compile_options *optio
   TD_TRY(end_kernel_pass(options, "fusion", &draft));
   if (td_pass_is_enabled(options, "stage-fusion")) td_fuse_stages(&draft, module);
   TD_TRY(end_kernel_pass(options, "stage-fusion", &draft));
+  if (options->target.kind == TD_TARGET_CPU && td_pass_is_enabled(options, "channel-fusion")) {
+    td_fuse_channels(&draft);
+    TD_TRY(end_kernel_pass(options, "channel-fusion", &draft));
+  }
   if (td_pass_is_enabled(options, "row-fusion")) td_fuse_rows(&draft);
   TD_TRY(end_kernel_pass(options, "row-fusion", &draft));
   if (options->target.kind == TD_TARGET_CPU && td_pass_is_enabled(options, "weights")) {

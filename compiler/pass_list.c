@@ -9,6 +9,7 @@ static td_named_passes list_all(td_arena *arena) {
   static const td_named_pass later[] = {
       {"fusion", "kernel IR", true},
       {"stage-fusion", "kernel IR", true},
+      {"channel-fusion", "kernel IR", true, 1U << TD_TARGET_CPU},
       {"row-fusion", "kernel IR", true},
       {"weights", "kernel IR", true, 1U << TD_TARGET_CPU},
       {"buffer-reuse", "kernel IR", true},

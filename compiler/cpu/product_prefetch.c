@@ -114,14 +114,20 @@ void cpu_stream_next_b(const cpu_tile *t, cpu_multiplication *m) {
   m->b_stride = ll_index(f, bytes);
 }
 
-// After its last block, a thread most likely goes on to the next tile.
+// After its last block, a thread most likely goes on to the next tile, or the next part.
 ll_value cpu_locate_next_b(const cpu_tile *t, const ll_scope *outside, ll_value number) {
   ll_function *f = t->f;
   cpu_tile next = *t;
   ll_scope s = ll_inner_scope(outside);
   ll_value block = ll_offset(f, t->block, 1), block_count = ll_index(f, t->p->steps.tile_count);
   number = tile_sum(t, number, LLVMBuildUDiv(f->builder, block, block_count, ""));
-  tile_enter(&next, &s, ll_min(f, number, ll_index(f, cpu_product_tile_count(t->p) - 1)));
+  ll_value tile_count = ll_index(f, cpu_product_tile_count(t->p));
+  if (kir_loops_of_kind(s.stage, KIR_PART) && t->p->b_packing == CPU_PREPARED) {
+    ll_value part = tile_sum(t, s.counters[0], LLVMBuildUDiv(f->builder, number, tile_count, ""));
+    ll_bind(&s, 0, ll_min(f, part, ll_index(f, f->kernel->part_count - 1)));
+    number = LLVMBuildURem(f->builder, number, tile_count, "");
+  }
+  tile_enter(&next, &s, ll_min(f, number, ll_offset(f, tile_count, -1)));
   next.steps = ll_enter_tile(&s, &t->p->steps, LLVMBuildURem(f->builder, block, block_count, ""));
   return tile_block_address(&next, &s, t->p->streamed);
 }

@@ -42,6 +42,14 @@ bool *td_find_gates(td_plan_draft *draft) {
   return is_gate;
 }
 
+size_t *td_count_accesses(td_plan_draft *draft) {
+  size_t *counts = TD_NEW(draft->arena, size_t, draft->buffers.count);
+  for (td_step **step = draft->steps.items; step < TD_END(draft->steps); step++) {
+    for (size_t i = 0; i < (*step)->operands.count; i++) counts[(*step)->operands.items[i].buffer->id]++;
+  }
+  return counts;
+}
+
 void td_add_sources(td_plan_draft *draft, td_step *step, td_sources sources) {
   for (size_t i = 0; i < sources.count; i++) TD_PUSH(draft->arena, &step->sources, sources.items[i]);
 }

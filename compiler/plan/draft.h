@@ -32,6 +32,10 @@ typedef struct td_step_operand {
   td_usage usage;
 } td_step_operand;
 
+static inline bool td_is_written(td_step_operand operand) {
+  return operand.usage == TD_WRITE || operand.usage == TD_UPDATE;
+}
+
 // The instructions whose work a step does. Only kept for a profile, or for the dump of the plan.
 typedef TD_VECTOR(const td_instruction *) td_sources;
 
@@ -96,6 +100,8 @@ const char *td_library_of_step(const td_step *step);
 double td_bytes_of_step(td_arena *arena, const td_step *step);
 // For each step, whether every run comes to it exactly once: no jump passes it or leads back to it.
 bool *td_find_gates(td_plan_draft *draft);
+// By buffer id, how many operands of steps name it.
+size_t *td_count_accesses(td_plan_draft *draft);
 // Appends a step.
 td_step *td_new_step(td_plan_draft *draft, Td__Step__Kind kind);
 
@@ -105,6 +111,8 @@ td_step *td_new_step(td_plan_draft *draft, Td__Step__Kind kind);
 TD_MUST_USE td_status td_schedule(const td_module *module, const td_compile_options *options, td_plan_draft *draft);
 // stage_fusion.c: makes one stage of several over the same points.
 void td_fuse_stages(td_plan_draft *draft, const td_module *module);
+// channel_fusion.c: joins a product and the depthwise layer after it into a kernel that goes by blocks of channels.
+void td_fuse_channels(td_plan_draft *draft);
 // row_fusion.c: joins stages into kernels whose intermediate arrays stay in cache.
 void td_fuse_rows(td_plan_draft *draft);
 // Changes a stage of the step, so that it reads a fixed factor in a faster form, and returns the stage that makes that

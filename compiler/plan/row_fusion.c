@@ -396,7 +396,7 @@ static void add_kernel_step(fuser *f, group *open, td_step *step) {
 }
 
 static bool may_join(const fuser *f, const td_step *step) {
-  if (step->kind != TD__STEP__KIND__KERNEL || step->library_call) return false;
+  if (step->kind != TD__STEP__KIND__KERNEL || step->library_call || step->kernel.stages.count > 1) return false;
   const kir_stage *stage = step->kernel.stages.items[0];
   return !stage->sort && !(f->is_gpu && (stage->is_ordered || stage->is_scan || kir_multiplication_count(stage) > 0));
 }
@@ -408,13 +408,8 @@ static bool is_unrelated_copy(const group *open, const td_step *step) {
 }
 
 void td_fuse_rows(td_plan_draft *draft) {
-  fuser f = {draft, draft->target, draft->target->kind == TD_TARGET_CUDA,
-             TD_NEW(draft->arena, size_t, draft->buffers.count)};
+  fuser f = {draft, draft->target, draft->target->kind == TD_TARGET_CUDA, td_count_accesses(draft)};
   td_steps steps = draft->steps;
-  for (size_t s = 0; s < steps.count; s++) {
-    for (size_t i = 0; i < steps.items[s]->operands.count; i++)
-      f.access_counts[steps.items[s]->operands.items[i].buffer->id]++;
-  }
   draft->steps = (td_steps){0};
   group open = {0};
   for (size_t s = 0; s < steps.count; s++) {

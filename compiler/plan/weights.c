@@ -32,10 +32,6 @@ static origin *origin_of(preparer *p, const kir_buffer *buffer) {
   return td_map_get(&p->origins, &buffer, sizeof buffer);
 }
 
-static bool is_written(td_step_operand operand) {
-  return operand.usage == TD_WRITE || operand.usage == TD_UPDATE;
-}
-
 // A parameter whose memory may go to a result is no weight.
 static void mark_given(td_plan_draft *draft, const td_module *module, td_ints weights) {
   const td_instructions *parameters = &module->entry->parameters;
@@ -57,7 +53,7 @@ static size_t *count_writers(td_plan_draft *draft) {
   for (size_t t = 0; t < draft->steps.count; t++) {
     const td_step *step = draft->steps.items[t];
     for (size_t i = 0; i < step->operands.count; i++)
-      counts[step->operands.items[i].buffer->id] += is_written(step->operands.items[i]);
+      counts[step->operands.items[i].buffer->id] += td_is_written(step->operands.items[i]);
   }
   return counts;
 }
@@ -71,7 +67,7 @@ static bool only_relays(const td_step *step, const size_t *writer_counts) {
   for (const td_step_operand *o = step->operands.items; o < TD_END(step->operands); o++) {
     bool is_own = o->usage == TD_WRITE && writer_counts[o->buffer->id] == 1 &&
                   td_planned(o->buffer)->space == TD__SLICE__SPACE__TEMP;
-    if (is_written(*o) ? !is_own : !o->buffer->is_fixed) return false;
+    if (td_is_written(*o) ? !is_own : !o->buffer->is_fixed) return false;
   }
   return true;
 }

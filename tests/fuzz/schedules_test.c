@@ -208,6 +208,13 @@ static const schedule_case cases[] = {
                     "e = f32[2,32,8,6] pad(s, z), padding=0_0x0_0x1_0x0_2\n"
                     "r = f32[2,32] reduce(e, z), dimensions={2,3}, to_apply=sum",
      "544*i1 + 32*i2 + 1*i3 + 32) = v4", .callees = REDUCER("sum", "f32", "f32[] add(x, y)")},
+    // Enough channels for blocks of them to go through a product, a depthwise layer and its mean.
+    {"a = f32[2,9,8,12] parameter(0)\n b = f32[12,192] parameter(1)\n w = f32[3,3,1,192] parameter(2)\n"
+     "p = f32[2,9,8,192] dot(a, b), lhs_contracting_dims={3}, rhs_contracting_dims={0}\n"
+     "c = f32[2,5,8,192] convolution(p, w), window={size=3x3 stride=2x1 pad=1_1x2_0}, dim_labels=b01f_01io->b01f, "
+     "feature_group_count=192\n" ZERO "m = f32[2,192] reduce(c, z), dimensions={1,2}, to_apply=add\n"
+     "r = (f32[2,5,8,192], f32[2,192]) tuple(c, m)",
+     "stage part i0<12 ", 1},
     // A gradient, transposed, and two uses of it: one kernel with two outputs.
     {DOT("f32", "f32", "20,48", "20,64", "48,64",
          COLUMNS_BY_COLUMNS) "g = f32[64,48] transpose(d), dimensions={1,0}\n"
