@@ -1,5 +1,6 @@
 #include "compiler/kernel/legalize.h"
 
+#include "compiler/kernel/analysis.h"
 #include "compiler/kernel/narrow_float.h"
 #include "compiler/kernel/rewriter.h"
 #include "compiler/kernel/tensor_cores.h"
@@ -99,6 +100,18 @@ static kir_node *legalize_node(kir_rewriter *r, const kir_node *node, const td_t
   return legalize_rounding(r, node->type, operand, target);
 }
 
+// If the node widens an f16 or a bf16 that was made from a byte, the f32 before that rounding. Otherwise NULL.
+static const kir_node *unrounded_byte(const kir_node *node) {
+  const kir_node *chain[4] = {node};
+  for (size_t i = 0; i < 3; i++) {
+    if (!kir_applies(chain[i], TD_OP_CONVERT)) return NULL;
+    chain[i + 1] = chain[i]->operands[0];
+  }
+  bool is_exact =
+      (chain[1]->type == TD_BF16 || chain[1]->type == TD_F16) && (chain[3]->type == TD_S8 || chain[3]->type == TD_U8);
+  return is_exact && chain[2]->type == node->type ? chain[2] : NULL;
+}
+
 kir_stage *kir_legalize(kir_stage *stage, const td_target *target) {
   if (kir_uses_tensor_cores(target, stage)) stage = kir_narrow_factors(target, stage);
   size_t first = 0;
@@ -106,9 +119,11 @@ kir_stage *kir_legalize(kir_stage *stage, const td_target *target) {
   if (first == stage->live.count) return stage;
   kir_rewriter r = kir_begin_rewrite(stage, NULL);
   kir_keep_loops(&r, 0, stage->loop_count);
+  // Matrix instructions need the halves.
+  bool skips_halves = target->kind == TD_TARGET_CPU && !kir_is_matrix_product(stage);
   for (size_t i = first; i < stage->live.count; i++) {
-    const kir_node *node = stage->live.items[i];
-    if (is_illegal(node, target)) r.done[node->id] = legalize_node(&r, node, target);
+    const kir_node *node = stage->live.items[i], *exact = skips_halves ? unrounded_byte(node) : NULL;
+    if (is_illegal(node, target)) r.done[node->id] = exact ? kir_translate(&r, exact) : legalize_node(&r, node, target);
   }
   return kir_finish_rewrite(&r);
 }

@@ -103,6 +103,16 @@ static const schedule_case cases[] = {
      "w = f32[72,512] gather(t, i), offset_dims={}, collapsed_slice_dims={0}, start_index_map={0}, "
      "index_vector_dim=2, slice_sizes={1}\n d = f32[72] dot(w, x), " ROWS_BY_COLUMNS,
      "kernel0_shared", 1},
+    // Bytes that pass through bf16, and narrow weights whose columns are summed.
+    {"q = s8[70,520] parameter(0)\n x = bf16[520] parameter(1)\n w = bf16[70,520] convert(q)\n"
+     "d = f32[70] dot(w, x), " ROWS_BY_COLUMNS,
+     "kernel0_shared", 1},
+    {"q = u8[530,331] parameter(0)\n x = f16[530] parameter(1)\n w = f16[530,331] convert(q)\n"
+     "d = f32[331] dot(w, x), lhs_contracting_dims={0}, rhs_contracting_dims={0}",
+     "accumulate 0", 2},
+    {"q = s4[512,650] parameter(0)\n x = f32[512] parameter(1)\n w = f32[512,650] convert(q)\n"
+     "d = f32[650] dot(w, x), lhs_contracting_dims={0}, rhs_contracting_dims={0}",
+     "llvm.prefetch", 2},
     // Fields that the program takes out of words itself.
     {"q = u32[65,67] parameter(0)\n x = f32[536] parameter(1)\n k = u32[8] constant({0, 4, 8, 12, 16, 20, 24, 28})\n"
      "qb = u32[65,67,8] broadcast(q), dimensions={0,1}\n kb = u32[65,67,8] broadcast(k), dimensions={2}\n"
