@@ -93,6 +93,7 @@ def test_grouped_products(shapes):
     check(torch._grouped_mm, x, y, torch.tensor([8, 8, 24], dtype=torch.int32))
 
 
+@pytest.mark.skipif(torch.__version__ < "2.16", reason="older releases refuse them")
 def test_bounds_beyond_the_type():
     x = torch.tensor([0, 1, 200], dtype=torch.uint8)
     check(lambda x: functional.hardtanh(x, -1, 100), x)

@@ -4,6 +4,7 @@ import importlib.util
 import math
 from collections.abc import Callable
 from functools import partial
+from itertools import chain
 from typing import Any
 
 import torch
@@ -42,6 +43,14 @@ def _conv_tbc(x: torch.Tensor, kernel: torch.Tensor, bias: torch.Tensor, padding
     return (
         torch.conv1d(x.permute(1, 2, 0), kernel.permute(2, 1, 0), bias, padding=padding).permute(2, 0, 1).contiguous()
     )
+
+
+@decomposition("_trilinear")
+def _trilinear(*args: Any) -> Any:
+    """Three tensors, the dimensions that each lacks, and those to sum over."""
+    rank = args[0].dim() + len(args[3])
+    *labels, kept = (sorted(set(range(rank)) - {dim % rank for dim in dims}) for dims in args[3:7])
+    return torch.einsum(*chain(*zip(args, labels)), kept).contiguous()
 
 
 @decomposition("_weight_norm_interface_backward")
