@@ -2,6 +2,7 @@
 #pragma once
 
 #include "client/session/request.h"
+#include "core/base/handle_table.h"
 
 #define TD_NO_DEVICE UINT32_MAX
 
@@ -38,6 +39,6 @@ typedef struct td_origin {
 
 static inline td_origin *td_find_origin(const td_origins *origins, td_handle handle) {
   td_origin *found = NULL;
-  HASH_FIND(hh, origins->held, &handle, sizeof handle, found);
+  TD_FIND_HANDLE(origins->held, handle, found);
   return found;
 }

@@ -112,7 +112,7 @@ static origin *add(td_origins *origins, const td_client_call *call, td_handle ha
   origin *self = malloc(sizeof *self + inputs.count * sizeof(origin *) + extra_bytes);
   if (!self) return NULL;
   *self = (origin){handle, 1, call->connection, device, depth, .is_held = true, .input_count = inputs.count};
-  HASH_ADD(hh, origins->held, handle, sizeof handle, self);
+  TD_ADD_HANDLE(origins->held, self);
   if (!self->hh.tbl) {
     free(self);
     return NULL;

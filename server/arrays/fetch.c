@@ -224,6 +224,14 @@ td_status td_pins_check(td_pins *pins, bool *have_arrived) {
 }
 
 void td_pins_release(td_pins *pins) {
+  // A long run has pushed the records out of the caches.
+  for (size_t i = 0; i < pins->count; i++) {
+    if (!pins->copies[i]) continue;
+    __builtin_prefetch(pins->copies[i]);
+    __builtin_prefetch(&pins->copies[i]->form);
+    __builtin_prefetch(pins->copies[i]->block);
+    __builtin_prefetch(&pins->copies[i]->block->file);
+  }
   for (size_t i = 0; i < pins->count; i++) td_copy_unpin(pins->copies[i]);
   free((void *)pins->copies);
   *pins = (td_pins){0};

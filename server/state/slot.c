@@ -3,6 +3,7 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "core/base/handle_table.h"
 #include "core/base/plain_text.h"
 
 td_memory *td_client_account_for(const td_client *client, const td_executable *executable) {
@@ -65,7 +66,7 @@ void td_slot_release(td_slot *slot) {
 
 td_slot *td_slot_find(const td_client *client, uint64_t handle) {
   td_slot *slot = NULL;
-  HASH_FIND(hh, client->handles, &handle, sizeof handle, slot);
+  TD_FIND_HANDLE(client->handles, handle, slot);
   return slot;
 }
 
@@ -78,7 +79,7 @@ td_status td_slot_create(td_client *client, uint64_t handle, td_slot **created) 
   td_slot *slot = malloc(sizeof *slot);
   if (!slot) return td_out_of_memory();
   *slot = (td_slot){.handle = handle, .references = 1, .client = client};
-  HASH_ADD(hh, client->handles, handle, sizeof handle, slot);
+  TD_ADD_HANDLE(client->handles, slot);
   if (!TD_WAS_ADDED(slot)) {
     free(slot);
     return td_out_of_memory();
