@@ -4,6 +4,7 @@
 
 #include "client/pjrt/interrupt.h"
 #include "client/torch/connection.h"
+#include "core/base/huge_pages.h"
 #include "core/base/status.h"
 
 pthread_mutex_t td_torch_arrays_lock = PTHREAD_MUTEX_INITIALIZER;
@@ -60,6 +61,7 @@ static td_status ask_for(td_torch_array *const *arrays, void *const *data, size_
   for (size_t i = 0; i < count; i++) {
     td_handle handle = 0;
     TD_TRY(td_torch_read_handles(&arrays[i], 1, &handle));
+    td_prefer_huge_pages(data[i], td_shape_bytes(arrays[i]->shape));
     TD_TRY(td_download_into(td_torch.session, handle, TD_LITERAL(*arrays[i]->shape, data[i]), &futures[i]));
   }
   return NULL;

@@ -2,8 +2,8 @@
 
 #include <stdlib.h>
 #include <string.h>
-#include <sys/mman.h>
 
+#include "core/base/huge_pages.h"
 #include "core/base/limits.h"
 #include "core/base/strided.h"
 
@@ -44,15 +44,10 @@ void td_relayout(const td_shape *to_shape, void *to, const td_shape *from_shape,
   td_copy_strided(to, from, axes, to_shape->rank, (size_t)element_bytes);
 }
 
-// The faults of small pages take several times as long as filling them.
 static void *allocate_array(td_arena *arena, const td_shape *array) {
-  enum { HUGE_PAGE_BYTES = 2 << 20 };
   size_t bytes = td_shape_bytes(array);
-  char *data = td_arena_alloc(arena, 1, bytes);
-  if (bytes >= 2 * HUGE_PAGE_BYTES) {
-    size_t before = -(uintptr_t)data % HUGE_PAGE_BYTES;
-    madvise(data + before, (bytes - before) / HUGE_PAGE_BYTES * HUGE_PAGE_BYTES, MADV_HUGEPAGE);
-  }
+  void *data = td_arena_alloc(arena, 1, bytes);
+  td_prefer_huge_pages(data, bytes);
   return data;
 }
 
