@@ -21,6 +21,7 @@ BY_HAND = {
     "PYTHONPATH=build/client/python .venv/bin/python benchmarks/jax_steps.py": "a benchmark of minutes",
     "PYTHONPATH=build/client/python .venv/bin/python benchmarks/jax_calls.py": "a benchmark of minutes",
     "PYTHONPATH=build/client/python .venv/bin/python benchmarks/sweep.py --seed 1": "a benchmark of minutes",
+    "PYTHONPATH=build/client/python python benchmarks/fine_tuning.py --steps 5 --optimizer fused": "it takes minutes",
     ".venv/bin/python benchmarks/commands.py": "a benchmark that writes large files",
     "build/benchmarks/round_trips": "it judges times, so it needs a quiet machine",
     "build/benchmarks/sharing": "it judges times, so it needs a quiet machine",
