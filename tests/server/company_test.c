@@ -76,11 +76,17 @@ START_TEST(results_do_not_depend_on_neighbours) {
                          upload_numbers(own, TD_SHAPE(TD_F32, WIDTH), 10 + i)};
     ASSERT_OK(td_wait(own, all[i].program, NULL));
   }
+  // Another user takes threads away from them as they go.
+  td_session *rival = open_as("bob");
+  td_future *endless = start_endless(rival, CPU, &(td_handle){0});
   for (int run = 0; run < RUNS; run++) {
     for (generator *g = all; g < all + CLIENTS; g++) take_step(g, run ? g->last : g->start);
   }
   td_literal in_company[CLIENTS];
   for (size_t i = 0; i < CLIENTS; i++) in_company[i] = read_last(&all[i]);
+  td_future_cancel(endless);
+  ASSERT_FAILS(outcome_of(endless), TD_CANCELLED, "cancelled");
+  td_disconnect(rival);
   for (generator *g = all; g < all + CLIENTS; g++) {
     for (int run = 0; run < RUNS; run++) take_step(g, run ? g->last : g->start);
     td_literal alone = read_last(g);
