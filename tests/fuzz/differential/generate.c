@@ -262,8 +262,9 @@ program generate(td_arena *arena, uint64_t seed, td_type usual_type) {
   b.usual_style = chance(d, 55) ? STYLE_SMALL : (style)between(d, STYLE_FRACTIONS, STYLE_BITS);
   for (size_t i = 0; i < TD_COUNT(b.themes); i++) b.themes[i] = random_maker(d);
   b.made.donates = chance(d, 40);
+  dice for_passes = {roll(d)};  // So that a new pass does not change the programs.
   for (size_t i = 0, disables = chance(d, 35); disables && optimization_name(i); i++) {
-    b.made.disabled |= (uint64_t)chance(d, 35) << i;
+    b.made.disabled |= (uint64_t)chance(&for_passes, 35) << i;
   }
   grow(&entry, between(d, 1, ONE_OF(d, int64_t, 3, 8, 8, 16, 30)));
   // Only a program that has run out of memory has no results. It then gives an empty tuple.
