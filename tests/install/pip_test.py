@@ -63,5 +63,5 @@ def test_wheel(programs: Path, home: Path) -> None:
 
 def test_git_url(programs: Path, home: Path) -> None:
     with sources() as copy:
-        run(programs / "pip", "install", "--no-compile", f"tensord[jax] @ git+{copy.as_uri()}", cwd=home)
+        run(programs / "pip", "install", "--no-compile", f"tensord[jax] @ git+file://localhost{copy}", cwd=home)
     check_jobs(programs, home)

@@ -133,7 +133,8 @@ def test_setup_and_the_debian_package_need_the_same(machine: Machine) -> None:
         lines = [line for line in control.splitlines() if group == "server" or "noserver" not in line]
         declared = {re.split(r"[ ,]", line.split("|")[-1].strip())[0] for line in lines}
         installed = machine.run("scripts/setup", "--print", group)[1].splitlines()[0].split("install ")[1].split()
-        assert declared ^ set(installed) == {"debhelper-compat", "dh-sequence-installsysusers", "gcc", "libc6-dev"}
+        differences = declared ^ set(installed) - {"libopenblas0-serial"}  # The server only loads that when it runs.
+        assert differences == {"debhelper-compat", "dh-sequence-installsysusers", "gcc", "libc6-dev"}
 
 
 @pytest.mark.parametrize("has_compiler", [False, True])
