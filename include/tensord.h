@@ -470,6 +470,9 @@ typedef struct td_execute_options {
   size_t result_leaves;
   // If not 0, a run that has not ended after this long, its waiting included, stops with DEADLINE_EXCEEDED.
   double timeout_seconds;
+  // With `donate`: the arguments lose their values only once the run goes to its device, so they outlive one that is
+  // refused. The caller still releases them.
+  bool donate_on_start;
 } td_execute_options;
 
 // Runs a program once, with one value for each parameter. A session's runs on one device happen in order. `result`

@@ -124,6 +124,7 @@ static td_status execute(td_session *session, td_handle program, td_handles argu
   body.arguments = (td_handle *)arguments.items;
   body.only_for_results = only_for_results;
   body.donate = given.donate;
+  body.donate_on_start = given.donate_on_start;
   body.n_kept_arguments = given.kept_arguments.count;
   body.n_result_leaves = result ? given.result_leaves : 0;
   td_status status = NULL;

@@ -1,4 +1,5 @@
 // Execute, until the run goes to its device: its checks, donation, and admission to memory.
+#include <stdlib.h>
 #include <string.h>
 
 #include "core/base/nibbles.h"
@@ -61,7 +62,8 @@ static td_block **choose_reused(td_request *request, const td_program *program, 
   td_arena *scratch = td_request_scratch(request);
   td_block **unshared = TD_NEW(scratch, td_block *, program->parameter_leaf_count);
   for (size_t i = 1, count = 0; i < request->input_count; i++) {
-    count += find_unshared(request->inputs[i]->value, request->inputs[i]->references == 1, unshared + count);
+    count +=
+        find_unshared(request->inputs[i]->value, td_execution_owns_input((td_execution *)request, i), unshared + count);
   }
   td_block **reused = TD_NEW(scratch, td_block *, program->result_leaf_count);
   for (size_t i = 0; i < program->result_leaf_count; i++) {
@@ -226,6 +228,13 @@ static td_status check_request(td_request *request, const Td__Execute *call, uin
   return NULL;
 }
 
+static td_status offer_arguments(td_execution *self, const bool *is_kept, size_t count) {
+  if (!(self->is_offered = malloc(count))) return td_out_of_memory();
+  td_request_charge(&self->turn.request, count);
+  for (size_t i = 0; i < count; i++) self->is_offered[i] = !is_kept[i];
+  return NULL;
+}
+
 static td_status start_execution(td_request *request, const void *message) {
   const Td__Execute *call = message;
   td_arena *scratch = td_request_scratch(request);
@@ -237,11 +246,14 @@ static td_status start_execution(td_request *request, const void *message) {
   if (device < request->client->service->device_count) request->device = device;
   td_status status = td_request_bind(request, prepend(scratch, call->executable, call->n_arguments, call->arguments),
                                      prepend(scratch, call->result, call->n_result_leaves, call->result_leaves));
-  for (size_t i = 0; call->donate && i < call->n_arguments; i++) {
+  for (size_t i = 0; call->donate && !call->donate_on_start && i < call->n_arguments; i++) {
     if (!is_kept[i]) td_client_unregister(request->client, call->arguments[i]);
   }
   TD_TRY(status);
   TD_TRY(check_request(request, call, device));
+  if (call->donate && call->donate_on_start && call->n_arguments) {
+    TD_TRY(offer_arguments((td_execution *)request, is_kept, call->n_arguments));
+  }
   request->program = request->inputs[0]->program;
   ((td_execution *)request)->is_only_for_results = call->only_for_results;
   request->is_droppable |= call->only_for_results && request->outputs_in_use;

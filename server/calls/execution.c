@@ -1,5 +1,7 @@
 #include "server/calls/execution.h"
 
+#include <stdlib.h>
+
 #include "server/arrays/prepared.h"
 #include "server/calls/feeds.h"
 #include "server/calls/pinning.h"
@@ -174,10 +176,26 @@ void td_execution_finished(td_request *request, td_status status) {
 void td_execution_destroy(td_request *request) {
   td_execution *self = (td_execution *)request;
   release_entry(self);
+  free(self->is_offered);
   if (self->executable) td_executable_let_go(self->executable, self->claim.account);
 }
 
 // ---- The start ----
+
+bool td_execution_owns_input(const td_execution *self, size_t input) {
+  const td_slot *slot = self->turn.request.inputs[input];
+  bool has_handle = self->is_offered && self->is_offered[input - 1] && !slot->is_orphan;
+  return slot->references == (has_handle ? 2 : 1);
+}
+
+static void take_offered(td_execution *self) {
+  td_request *request = &self->turn.request;
+  td_status taken = td_error(TD_FAILED_PRECONDITION, "this array is lost: a run had begun to update it in place");
+  for (size_t i = 1; i < request->input_count; i++) {
+    if (td_execution_owns_input(self, i)) td_slot_fail(request->inputs[i], taken);
+  }
+  td_status_free(taken);
+}
 
 // Makes the result, promises it to the outputs, and trades the inputs for pins.
 static td_status gather_buffers(td_execution *self, td_blocks blocks, td_block *const *reused) {
@@ -206,6 +224,7 @@ static td_status gather_buffers(td_execution *self, td_blocks blocks, td_block *
   td_value_leaves(result, leaves);
   for (size_t i = 0; i < request->output_count; i++) td_slot_set_value(request->outputs[i], i ? leaves[i - 1] : result);
   td_value_release(result);
+  if (self->is_offered) take_offered(self);
   td_request_drop_inputs(request);
   td_buffer **buffers = self->pins.buffers;
   self->run = (td_run){{on_run_stopped},

@@ -14,6 +14,8 @@ TD_MUST_USE td_status td_execution_end_fetch(td_execution *self, bool *have_arri
 // For one that misses none. The list has zeroed room for the result's blocks and the prepared ones. `reused` is as
 // `given` for td_value_create.
 TD_MUST_USE td_status td_execution_submit(td_execution *self, td_blocks arguments, td_block *const *reused);
+// Whether nothing but this run, and a handle that gives way to it, refers to its input of this number.
+bool td_execution_owns_input(const td_execution *self, size_t input);
 // For one with an `awaited_feed`.
 TD_MUST_USE td_status td_execution_serve_feed(td_execution *self);
 // Whether an unfinished run that the device has takes this one's results.

@@ -8,6 +8,7 @@ typedef struct td_execution {
   td_turn turn;
   td_executable *executable;
   bool is_only_for_results;  // So its feeds do not count as observers.
+  bool *is_offered;          // For each argument, whether it is donated on start. May be NULL.
   td_run run;
   // For each leaf of the arguments, and once the device has the run, of the result and for its prepared weights.
   td_pins pins;

@@ -173,6 +173,22 @@ START_TEST(a_donated_array_holds_the_result_unless_it_is_shared) {
   expect_ramp(session, value, SIZE, 27);
 }
 
+START_TEST(donation_on_start_spares_the_arguments_of_a_refused_run) {
+  enum { SIZE = 5 * MIB };
+  start_server(FLAGS("--memory-limit", "32M"));
+  td_handle program = compile(session, CPU, scale_program(SIZE, 3, "x")), value = upload_ramp(session, CPU, SIZE);
+  td_execute_options options = {CPU, .donate = true, .donate_on_start = true};
+  td_handle tuple = 0, result = 0;
+  ASSERT_OK(td_construct_tuple(session, CPU, TD_HANDLES(value), &tuple));
+  ASSERT_OK(td_execute(session, program, TD_HANDLES(value), &options, &result, NULL));
+  ASSERT_FAILS(td_wait(session, result, NULL), TD_RESOURCE_EXHAUSTED, "needs");
+  expect_ramp(session, value, SIZE, 1);
+  td_release(session, tuple);
+  ASSERT_OK(td_execute(session, program, TD_HANDLES(value), &options, &result, NULL));
+  expect_ramp(session, result, SIZE, 3);
+  ASSERT_FAILS(td_wait(session, value, NULL), TD_FAILED_PRECONDITION, "update it in place");
+}
+
 START_TEST(donation_does_not_spoil_an_earlier_read) {
   enum { SIZE = 4 * MIB };
   start_server(NULL);
@@ -291,6 +307,7 @@ Suite *td_test_suite(void) {
   tcase_add_test(tests, the_calls_of_a_timing_loop_all_run);
   tcase_add_test(tests, the_log_has_the_time_of_a_run_whose_client_left);
   tcase_add_test(tests, a_donated_array_holds_the_result_unless_it_is_shared);
+  tcase_add_test(tests, donation_on_start_spares_the_arguments_of_a_refused_run);
   tcase_add_test(tests, donation_does_not_spoil_an_earlier_read);
   tcase_add_loop_test(tests, a_run_waits_for_memory_that_may_come_free, 0, 2);
   tcase_add_test(tests, a_tuple_cannot_grow_without_bound);
