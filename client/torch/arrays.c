@@ -4,6 +4,7 @@
 
 #include "client/pjrt/interrupt.h"
 #include "client/torch/connection.h"
+#include "client/torch/undo.h"
 #include "core/base/huge_pages.h"
 #include "core/base/status.h"
 
@@ -29,6 +30,7 @@ td_status td_torch_read_handles(td_torch_array *const *arrays, size_t count, td_
 }
 
 void td_torch_replace_handle(td_torch_array *array, td_handle handle) {
+  td_undo_forget(&array->handle);
   if (array->forks == td_torch.forks) td_release(td_torch.session, array->handle);
   array->handle = handle;
   array->forks = td_torch.forks;
@@ -37,6 +39,15 @@ void td_torch_replace_handle(td_torch_array *array, td_handle handle) {
 void td_torch_assign(td_torch_array *array, td_handle handle) {
   pthread_mutex_lock(&td_torch_arrays_lock);
   td_torch_replace_handle(array, handle);
+  pthread_mutex_unlock(&td_torch_arrays_lock);
+}
+
+void td_torch_initialize(td_torch_array *array, td_torch_array *spare) {
+  pthread_mutex_lock(&td_torch_arrays_lock);
+  if (!array->handle) {
+    td_torch_replace_handle(array, spare->handle);
+    spare->handle = 0;
+  }
   pthread_mutex_unlock(&td_torch_arrays_lock);
 }
 
@@ -55,6 +66,16 @@ td_status td_torch_upload(td_torch_array *array, const void *data) {
   TD_TRY(td_upload(td_torch.session, td_torch.device, TD_LITERAL(*array->shape, data), &handle, NULL));
   td_torch_assign(array, handle);
   return NULL;
+}
+
+td_status td_torch_await(td_torch_array *array) {
+  td_handle handle = 0;
+  td_future *done = NULL;
+  pthread_mutex_lock(&td_torch_arrays_lock);
+  td_status status = td_torch_read_handles(&array, 1, &handle);
+  if (!status) status = td_wait(td_torch.session, handle, &done);
+  pthread_mutex_unlock(&td_torch_arrays_lock);
+  return status ? status : pjrt_await_interruptibly(done);
 }
 
 static td_status ask_for(td_torch_array *const *arrays, void *const *data, size_t count, td_future **futures) {

@@ -21,8 +21,12 @@ void td_torch_replace_handle(td_torch_array *array, td_handle handle);
 
 // Takes the handle, which may be 0, and releases the one before.
 TD_API void td_torch_assign(td_torch_array *array, td_handle handle);
+// Gives the array the handle of `spare`, unless another thread has given it a value meanwhile.
+TD_API void td_torch_initialize(td_torch_array *array, td_torch_array *spare);
 // `to` gets the value of `from`, and no data is copied.
 TD_API TD_MUST_USE td_status td_torch_share(td_torch_array *to, td_torch_array *from);
 TD_API TD_MUST_USE td_status td_torch_upload(td_torch_array *array, const void *data);
+// Waits until it has its value, or gives its error. Ctrl-C ends the wait.
+TD_API TD_MUST_USE td_status td_torch_await(td_torch_array *array);
 // Waits for all in one round trip. Ctrl-C ends the wait.
 TD_API TD_MUST_USE td_status td_torch_download(td_torch_array *const *arrays, void *const *data, size_t count);

@@ -1,1 +1,1 @@
-torch_c_sources = files('arrays.c', 'connection.c', 'runs.c', 'tensors.c', 'watch.c', 'weights.c')
+torch_c_sources = files('arrays.c', 'connection.c', 'runs.c', 'tensors.c', 'undo.c', 'watch.c', 'weights.c')

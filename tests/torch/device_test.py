@@ -171,8 +171,10 @@ def test_mistakes():
         torch.ones(3, device="tensord:1")
     with pytest.raises(RuntimeError, match="RESOURCE_EXHAUSTED"):
         torch.ones(1 << 31, device="tensord").sum().item()
+    refused = torch.ones(1 << 31, device="tensord")
     with pytest.raises(RuntimeError, match="RESOURCE_EXHAUSTED"):
         torch.accelerator.synchronize()
+    del refused
     assert x.sum().item() == 3
 
 

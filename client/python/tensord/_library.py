@@ -1,9 +1,10 @@
 """The package's shared object. It has all of tensord.h, and what client/pjrt/package.h declares."""
 
 import ctypes
+from collections.abc import Callable
 from ctypes import POINTER, c_bool, c_char_p, c_double, c_int, c_int64, c_size_t, c_uint32, c_uint64, c_void_p
 from enum import IntEnum
-from functools import cache
+from functools import cache, partial
 from pathlib import Path
 from typing import Any
 
@@ -94,15 +95,15 @@ _SIGNATURES: dict[str, tuple[Any, ...]] = {
 }
 
 
-def _raise_if_failed(status: int | None, *_: object) -> None:
+def _raise_if_failed(error: Callable[[str, str], Error], status: int | None, *_: object) -> None:
     if status:
         code = library().td_code_name(library().td_status_code(status)).decode()
         message = library().td_status_message(status).decode(errors="replace")
         library().td_status_free(status)
-        raise Error(code, message)
+        raise error(code, message)
 
 
-def bind(signatures: dict[str, tuple[Any, ...]]) -> ctypes.CDLL:
+def bind(signatures: dict[str, tuple[Any, ...]], error: Callable[[str, str], Error] = Error) -> ctypes.CDLL:
     """The library, with these functions declared. A signature has the result's type, and then the parameters'."""
     loaded = ctypes.CDLL(PATH)
     for name, (result, *parameters) in signatures.items():
@@ -110,7 +111,7 @@ def bind(signatures: dict[str, tuple[Any, ...]]) -> ctypes.CDLL:
         function.argtypes = parameters
         function.restype = c_void_p if result is STATUS else result
         if result is STATUS:
-            function.errcheck = _raise_if_failed
+            function.errcheck = partial(_raise_if_failed, error)
     return loaded
 
 

@@ -9,7 +9,7 @@ from typing import Any
 
 import torch
 
-from tensord._library import STATUS, bind
+from tensord._library import STATUS, Error, bind
 from tensord._torch.lowering import TYPES, Spec
 from tensord._torch.lowering.library import Ints, Shape
 
@@ -68,9 +68,19 @@ class Executable(Structure):
         c.td_torch_assign(self.address, 0)
 
 
+class OutOfMemoryError(Error, torch.OutOfMemoryError):  # type: ignore[misc]
+    """The server has refused something for lack of memory."""
+
+
+def _error(code: str, message: str) -> Error:
+    return (OutOfMemoryError if code == "RESOURCE_EXHAUSTED" else Error)(code, message)
+
+
 c = bind(
     {
         "td_torch_assign": (None, c_void_p, c_uint64),
+        "td_torch_initialize": (None, c_void_p, c_void_p),
+        "td_torch_await": (STATUS, c_void_p),
         "td_torch_share": (STATUS, c_void_p, c_void_p),
         "td_torch_upload": (STATUS, c_void_p, c_void_p),
         "td_torch_download": (STATUS, c_char_p, c_char_p, c_size_t),
@@ -79,7 +89,8 @@ c = bind(
         "td_torch_synchronize": (STATUS,),
         "td_torch_refresh": (STATUS, c_char_p, c_size_t),
         "td_torch_drop": (None, c_void_p),
-    }
+    },
+    _error,
 )
 
 
@@ -88,10 +99,29 @@ def pointers(addresses: Iterable[int]) -> bytes:
     return array("Q", addresses).tobytes()
 
 
+def _read(function: Callable[..., None], *arguments: Any) -> None:
+    """A read that fails reports the first failure of all runs, which is then not raised again."""
+    try:
+        function(*arguments)
+    except Error as error:
+        try:
+            c.td_torch_synchronize()
+        except Error as first:
+            if error.code != "DATA_LOSS":  # That says more than how the server ended.
+                raise first from None
+        raise
+
+
+def confirm(array: Array) -> None:
+    """For a value that is about to take the place of another. Raises if it, or any run so far, has failed."""
+    _read(c.td_torch_await, array.address)
+    c.td_torch_synchronize()
+
+
 def download(targets: Sequence[tuple[Array, int]]) -> None:
     """Each array goes to the address beside it."""
     arrays, addresses = [source.address for source, _ in targets], [address for _, address in targets]
-    c.td_torch_download(pointers(arrays), pointers(addresses), len(targets))
+    _read(c.td_torch_download, pointers(arrays), pointers(addresses), len(targets))
 
 
 @cache

@@ -74,7 +74,9 @@ def _zeros(spec: Spec) -> Program:
 
 def give_value(array: Array) -> None:
     """For an array of `torch.empty` that is about to be read."""
-    _zeros(array.spec).start(b"", [array.address])
+    zeros = Array(array.spec)
+    _zeros(array.spec).start(b"", [zeros.address])
+    c.td_torch_initialize(array.address, zeros.address)
 
 
 os.register_at_fork(after_in_child=_zeros.cache_clear)

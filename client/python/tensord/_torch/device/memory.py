@@ -10,8 +10,8 @@ from tensord._connection import connect
 from tensord._torch.device import eager
 from tensord._torch.layouts import byte_count, memory_order, tight_view
 from tensord._torch.lowering import Spec
-from tensord._torch.native import Array, c, download
-from tensord._torch.storages import CPU_KERNEL, DEVICE_TYPE, contents_of, new_storage, new_tensor
+from tensord._torch.native import Array, c, confirm, download
+from tensord._torch.storages import CPU_KERNEL, DEVICE_TYPE, Contents, contents_of, new_storage, new_tensor
 
 aten = torch.ops.aten
 # Bringing so much more than is asked for costs less than a program that picks it out.
@@ -55,7 +55,7 @@ def set_storage(
             base = Spec((storage.nbytes() // tensor.itemsize,), tensor.dtype)
         if byte_count(base) == storage.nbytes() and storage.contents.array.spec.dtype == torch.uint8:
             whole = torch.empty(0, dtype=tensor.dtype, device=tensor.device).set_(storage, 0, base.shape)
-            storage.contents.replace(contents_of(eager.call(aten.clone.default, (whole,), {})).array)
+            _overwrite(storage.contents, contents_of(eager.call(aten.clone.default, (whole,), {})).array)
     return tensor
 
 
@@ -88,6 +88,7 @@ def resize(tensor: torch.Tensor, size: Sequence[int], *, memory_format: Any = No
         if storage.nbytes() and storage.contents.array.handle:
             kept = tensor.as_strided([storage.nbytes() // tensor.itemsize], [1], 0)
             grown.as_strided(kept.shape, [1]).copy_(kept)
+            confirm(larger.contents.array)
         # The storage stays the same object, so that the tensor's views follow.
         empty_one = new_storage(Array(Spec((0,), tensor.dtype)))
         empty_one._swap_data_ptr_(storage)
@@ -119,6 +120,16 @@ def _local_like(tensor: torch.Tensor) -> torch.Tensor:
     return torch.empty_strided(tensor.shape, tensor.stride(), dtype=tensor.dtype, device="cpu")
 
 
+def _overwrite(contents: Contents, new: Array) -> None:
+    """The old value stays if the new one has failed."""
+    if contents.array.handle:
+        confirm(new)
+    shared = contents.array if contents.array.spec == new.spec else Array(new.spec)
+    c.td_torch_share(shared.address, new.address)
+    if shared is not contents.array:
+        contents.replace(shared)
+
+
 def _upload(source: torch.Tensor, target: torch.Tensor) -> None:
     array = contents_of(target).array
     if not _is_whole(target, array):
@@ -129,7 +140,10 @@ def _upload(source: torch.Tensor, target: torch.Tensor) -> None:
     if not (source.is_cpu and type(source) in (torch.Tensor, torch.nn.Parameter) and _are_alike(source, target)):
         source = _local_like(target).copy_(source)
     connect()
-    c.td_torch_upload(array.address, source.data_ptr())
+    new = Array(array.spec) if array.handle else array
+    c.td_torch_upload(new.address, source.data_ptr())
+    if new is not array:
+        _overwrite(contents_of(target), new)
 
 
 def _download(source: torch.Tensor, target: torch.Tensor) -> None:
@@ -171,10 +185,7 @@ def _copy_on_server(source: torch.Tensor, target: torch.Tensor) -> None:
     if _is_whole(target, old.array):
         if not (new.handle and _are_alike(source, target) and _is_whole(source, new)):
             new = contents_of(eager.call(_converted, (source, target.dtype, target.shape, target.stride()), {})).array
-        shared = old.array if old.array.spec == new.spec else Array(new.spec)
-        c.td_torch_share(shared.address, new.address)
-        if shared is not old.array:
-            old.replace(shared)
+        _overwrite(old, new)
     else:
         eager.call(aten.copy_.default, (target, source), {})
 

@@ -7,12 +7,21 @@ import torch
 
 from tensord._connection import connect
 from tensord._torch.native import c
+from tensord._torch.storages import DEVICE_TYPE
 
 
 def synchronize(device: Any = None) -> None:
-    """Waits for all runs. Raises the error of the first that has failed since the last call."""
+    """Waits for all runs. Raises the error of the first that has failed and has not been reported."""
     connect()
     c.td_torch_synchronize()
+
+
+def _before_step(optimizer: torch.optim.Optimizer, *_: Any) -> None:
+    """A batch that has failed must raise before the optimizer counts the step, or makes its state from the batch."""
+    if torch.compiler.is_compiling():
+        return
+    if any(weight.device.type == DEVICE_TYPE for group in optimizer.param_groups for weight in group["params"]):
+        synchronize()
 
 
 def is_available() -> bool:

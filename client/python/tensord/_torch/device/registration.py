@@ -5,6 +5,7 @@ from functools import partial
 from typing import Any
 
 import torch
+from torch.optim.optimizer import register_optimizer_step_pre_hook
 from torch.utils.backend_registration import _setup_privateuseone_for_python_backend
 
 from tensord._torch import lowering
@@ -112,6 +113,7 @@ def register() -> None:
         raise ImportError(f"PyTorch has room for one more type of device, and {taken!r} has taken it")
     _setup_privateuseone_for_python_backend(DEVICE_TYPE, module)
     _allocate_storages()
+    register_optimizer_step_pre_hook(module._before_step)
     torch._C._accelerator_synchronizeDevice = (
         module.synchronize
     )  # A device that is written in Python has no hook for it.
