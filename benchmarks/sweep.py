@@ -89,7 +89,8 @@ def is_float(array: Any) -> bool:
 def gradient_of(function: Callable[..., Any], inputs: list[Any]) -> Callable[..., Any]:
     def loss(*arguments: Any) -> Any:
         results = jax.tree.leaves(function(*arguments))
-        return sum(jnp.square(abs(result)).sum() for result in results if jnp.issubdtype(result.dtype, jnp.inexact))
+        # A plain sum of squares is constant for a norm, whose gradient would then be only rounding errors.
+        return sum(jnp.square(abs(part) + 1).sum() for part in results if jnp.issubdtype(part.dtype, jnp.inexact))
 
     return jax.grad(loss, [number for number, array in enumerate(inputs) if is_float(array)])
 

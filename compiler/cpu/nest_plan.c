@@ -162,12 +162,18 @@ static size_t count_neighbours(const kir_stage *stage, const ll_tiling *tiling) 
   return count;
 }
 
-// Lanes are counted for 32 bits, so a value of 64 fills two registers already.
+// Lanes are counted for 32 bits, so a value of 64 fills two registers already. A few such, as in the counter of a
+// random generator, do not count.
 static bool has_wide_values(const kir_stage *stage) {
+  enum { RARE_SHARE = 16 };
+  int ops = 0, wide_ops = 0;
   for (size_t i = 0; i < stage->live.count; i++) {
     const kir_node *node = stage->live.items[i];
-    if (node->kind == KIR_APPLY && node->loops && td_type_size(node->type) == 8) return true;
+    if (node->kind != KIR_APPLY || !node->loops) continue;
+    ops += kir_op_count(node);
+    wide_ops += td_type_size(node->type) == 8 ? kir_op_count(node) : 0;
   }
+  if (RARE_SHARE * wide_ops > ops) return true;
   for (size_t i = 0; i < stage->accumulators.count; i++) {
     if (td_type_size(stage->accumulators.items[i].term->type) == 8) return true;
   }

@@ -51,9 +51,10 @@ static hlo_value pad_convolution(td_rewriter *r, td_instruction *convolution) {
   // That type has no zero.
   if (input->shape->type == TD_F8E8M0FNU) return NULL;
   bool has_borders = can_have_borders(convolution);
-  if (!td_count_of(input) ||
-      (!has_borders && features / a->feature_group_count / a->batch_group_count < LEAST_FEATURES))
-    return NULL;
+  int64_t outputs = features / a->feature_group_count / a->batch_group_count;
+  int64_t inputs = input->shape->dims[a->conv.input_feature] / a->feature_group_count;
+  bool is_product = outputs >= LEAST_FEATURES || (outputs > 1 && inputs >= LEAST_FEATURES);
+  if (!td_count_of(input) || !(has_borders || is_product)) return NULL;
 
   size_t rank = input->shape->rank;
   int64_t *low = TD_NEW(r->arena, int64_t, rank), *high = TD_NEW(r->arena, int64_t, rank);
