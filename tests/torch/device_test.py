@@ -4,11 +4,12 @@ import copy
 import io
 import os
 import pickle
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 import tensord
 import torch
-from comparing import assert_close, twin
+from comparing import assert_close, compiled, twin
 from torch import nn
 
 
@@ -197,3 +198,33 @@ def test_a_forked_child_is_told_to_spawn():
             os._exit(2)
     assert os.waitpid(child, 0)[1] == 0
     assert x.tolist() == [1, 1, 1]
+
+
+def test_threads_trace_at_once():
+    module_call, model = nn.Module.__call__, nn.Sequential(nn.Linear(4, 4), nn.ReLU())
+    ours = twin(model, "tensord")
+    forwards = [ours, ours, compiled(ours)]
+
+    @torch.no_grad()
+    def run(thread):
+        for size in range(100 + 10 * thread, 110 + 10 * thread):
+            x = torch.randn(size, 4)
+            assert_close(forwards[thread](x.to("tensord")).sum(0), model(x).sum(0))
+
+    with ThreadPoolExecutor(3) as pool:
+        list(pool.map(run, range(3)))
+    assert nn.Module.__call__ is module_call
+
+
+def test_a_passing_fault_in_tracing_is_not_remembered(monkeypatch):
+    def fail(*_):
+        raise MemoryError
+
+    x = torch.ones(7, 11, 3, device="tensord")
+    fallbacks = []
+    monkeypatch.setattr("tensord._torch.fallback.warn", fallbacks.append)
+    with monkeypatch.context() as patch:
+        patch.setattr("tensord._torch.device.eager._trace", fail)
+        x.tanh()
+    assert_close(x.tanh(), torch.ones(7, 11, 3).tanh())
+    assert len(fallbacks) == 1

@@ -4,9 +4,10 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 import torch
-from torch._subclasses.fake_tensor import FakeTensorMode
+from torch._dynamo.convert_frame import compile_lock
+from torch._subclasses import fake_tensor
 from torch.fx.experimental.proxy_tensor import make_fx
-from torch.fx.experimental.symbolic_shapes import ShapeEnv
+from torch.fx.experimental.symbolic_shapes import GuardOnDataDependentSymNode, ShapeEnv
 from torch.utils._pytree import tree_flatten, tree_leaves, tree_map, tree_map_only, tree_unflatten
 
 from tensord._torch import fallback, lowering
@@ -18,6 +19,14 @@ from tensord._torch.storages import DEVICE_TYPE
 _MOST_OPS = 8192
 type _Traced = Callable[[list[torch.Tensor]], Any]
 _traced: dict[Any, _Traced] = {}
+# These say that an op can never be traced with such arguments.
+_UNTRACEABLE = (
+    NotImplementedError,
+    GuardOnDataDependentSymNode,
+    fake_tensor.DataDependentOutputException,
+    fake_tensor.DynamicOutputShapeException,
+    fake_tensor.UnsupportedOperatorException,
+)
 
 
 def _describe(values: Any, tensors: list[torch.Tensor]) -> tuple[Any, ...]:
@@ -45,9 +54,9 @@ def call(op: Callable[..., Any], args: Sequence[Any], kwargs: dict[str, Any]) ->
     tensors: list[torch.Tensor] = []
     key = op, _describe((*args, *kwargs.values()), tensors), tuple(kwargs), torch.get_default_dtype()
     if (traced := _traced.get(key)) is None:
-        traced = _traced[key] = _prepare(_Call(op, args, kwargs), tensors)
-        if len(_traced) > _MOST_OPS:
-            _traced.pop(next(iter(_traced)), None)
+        # Tracing patches globals of PyTorch. So does torch.compile, which holds the same lock.
+        with compile_lock:
+            traced = _traced.get(key) or _prepare(key, _Call(op, args, kwargs), tensors)
     try:
         return traced(tensors)
     except lowering.Unsupported:
@@ -104,17 +113,23 @@ def _written(op: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> list[torch
     return [leaf for leaf in tree_leaves(given) if isinstance(leaf, torch.Tensor)]
 
 
-def _prepare(op_call: _Call, tensors: Sequence[torch.Tensor]) -> _Traced:
+def _prepare(key: Any, op_call: _Call, tensors: Sequence[torch.Tensor]) -> _Traced:
     try:
-        with FakeTensorMode(shape_env=ShapeEnv(), allow_fallback_kernels=False):
-            return _trace(op_call, tensors)
+        with fake_tensor.FakeTensorMode(shape_env=ShapeEnv(), allow_fallback_kernels=False):
+            traced = _trace(op_call, tensors)
+    except _UNTRACEABLE:
+        traced = op_call.on_cpu
     except Exception as error:  # noqa: BLE001  If the arguments are wrong, the CPU's kernel says best how.
         if "two different devices" in str(error) or "on the same device" in str(error):
             devices = " and ".join(sorted({str(tensor.device) for tensor in tensors}))
             raise RuntimeError(
                 f"Expected all tensors to be on the same device, but {op_call.op} got {devices}"
             ) from None
-        return op_call.on_cpu
+        return op_call.on_cpu  # For this call alone, as the fault may pass.
+    _traced[key] = traced
+    if len(_traced) > _MOST_OPS:
+        del _traced[next(iter(_traced))]
+    return traced
 
 
 def _fakes(tensors: Sequence[torch.Tensor]) -> list[torch.Tensor]:
