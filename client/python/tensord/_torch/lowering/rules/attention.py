@@ -4,6 +4,7 @@ The queries get the dimensions (batch, head of the keys, query head of that grou
 """
 
 import math
+from typing import Any
 
 from tensord._torch.lowering import arrays as a
 from tensord._torch.lowering.builder import Dims, Value
@@ -28,30 +29,21 @@ def _product(x: Value, y: Value, summed: tuple[Dims, Dims], is_wide: bool = Fals
         return a.dot(x.to(y.dtype), y, summed, _HEADS, a.wide_type(y.dtype) if is_wide else y.dtype)
 
 
-def _scores(q: Value, k: Value, dropout: float, is_causal: bool, mask: Value | None, scale: float | None) -> Value:
+def _scores(q: Value, k: Value, dropout: float, is_causal: bool, attn_mask: Value | None, scale: float | None) -> Value:
     if dropout:
         raise Unsupported("it has dropout")
     queries = _grouped(q, k)
     scores = _product(queries, k, ([queries.rank - 1], [3]), is_wide=True) * _scale(q, scale)
-    if mask:
-        mask = mask.reshape((1,) * (4 - mask.rank) + mask.shape).to(scores.dtype)
+    if attn_mask:
+        mask = attn_mask.reshape((1,) * (4 - attn_mask.rank) + attn_mask.shape).to(scores.dtype)
         scores = scores + (mask if scores.rank == 4 else mask.unsqueeze(1) if mask.shape[1] == 1 else _grouped(mask, k))
     return a.where(scores.iota(-2) >= scores.iota(-1), scores, -math.inf) if is_causal else scores
 
 
 @rule("_scaled_dot_product_flash_attention_for_cpu")
-def _attention(
-    _: Context,
-    q: Value,
-    k: Value,
-    v: Value,
-    dropout: float,
-    is_causal: bool,
-    attn_mask: Value | None,
-    scale: float | None,
-) -> list[Value]:
-    scores = _scores(q, k, dropout, is_causal, attn_mask, scale)
-    powers, total, peak = softmax_parts(scores, -1, may_be_empty=attn_mask is not None)
+def _attention(_: Context, q: Value, k: Value, v: Value, *options: Any, **named: Any) -> list[Value]:
+    scores = _scores(q, k, *options, **named)
+    powers, total, peak = softmax_parts(scores, -1, may_be_empty=named["attn_mask"] is not None)
     output = _product(powers / total, v, ([scores.rank - 1], [2]))
     return [output.reshape((*q.shape[:3], v.shape[3])), (peak + a.log(total)).reshape(q.shape[:3])]
 
@@ -65,16 +57,14 @@ def _attention_backward(
     v: Value,
     output: Value,
     log_total: Value,
-    dropout: float,
-    is_causal: bool,
-    attn_mask: Value | None,
-    scale: float | None,
+    *options: Any,
+    **named: Any,
 ) -> list[Value]:
-    scores = _scores(q, k, dropout, is_causal, attn_mask, scale)
+    scores = _scores(q, k, *options, **named)
     weights = a.exp(scores - _grouped(log_total, k).unsqueeze(-1))
     gradient, last, rows = _grouped(gradient, k), scores.rank - 1, range(2, scores.rank - 1)
     expected = a.total(a.widen(gradient) * a.widen(_grouped(output, k)), [-1], keep=True)
-    for_scores = weights * (_product(gradient, v, ([last], [3]), is_wide=True) - expected) * _scale(q, scale)
+    for_scores = weights * (_product(gradient, v, ([last], [3]), is_wide=True) - expected) * _scale(q, named["scale"])
     return [
         _product(for_scores, k, ([last], [2])).reshape(q.shape),
         _product(for_scores, _grouped(q, k), (rows, rows)),
