@@ -12,6 +12,7 @@ from torch.utils._pytree import tree_leaves
 
 from tensord._library import Error
 from tensord._torch.lowering import library as c
+from tensord._torch.lowering import replay
 from tensord._torch.lowering.arrays import where
 from tensord._torch.lowering.builder import Builder, Spec, Value
 from tensord._torch.lowering.table import RULES, Context, Unsupported
@@ -57,7 +58,7 @@ def _is_representable(example: Any) -> bool:
 
 def is_supported(node: torch.fx.Node) -> bool:
     """For a few rare arguments, only `lower` finds that they are not."""
-    if not (node.target in RULES or _is_python(node.target) or _is_update(node)) or node.kwargs.get("generator"):
+    if not (replay.op_of(node) in RULES or _is_python(node.target) or _is_update(node)) or node.kwargs.get("generator"):
         return False
     return all(map(_is_representable, tree_leaves([each.meta.get("val") for each in (node, *node.all_input_nodes)])))
 
@@ -83,22 +84,29 @@ def _conform(result: Any, example: Any) -> Any:
     return None if example is None else result
 
 
-def _call(context: Context, node: torch.fx.Node) -> Any:
-    args, kwargs = map_arg((node.args, node.kwargs), context.values.__getitem__)
-    target = node.target
-    if target not in RULES:
-        if not _is_python(target):
-            raise Unsupported("there is no rule for it")
-        return target(*args, **kwargs)
+def _apply(context: Context, target: Any, example: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
     has_generator = any(isinstance(each, torch.Generator) for each in (*args, *kwargs.values()))
-    if has_generator or not _is_representable(node.meta.get("val")):
+    if has_generator or not _is_representable(example):
         raise Unsupported("it has a generator, a type or a layout that tensord lacks")
     if isinstance(target, torch._ops.OpOverload):
         positional, named = _signature(target)
         args = (*args, *[kwargs.get(*each) for each in positional[len(args) :]])
         kwargs = {name: kwargs.get(name, default) for name, default in named}
-    context.node, context.example = node, node.meta.get("val")
-    result = RULES[target](context, *args, **kwargs)
+    context.example = example
+    return RULES[target](context, *args, **kwargs)
+
+
+def _call(context: Context, node: torch.fx.Node) -> Any:
+    args, kwargs = map_arg((node.args, node.kwargs), context.values.__getitem__)
+    if (op := replay.op_of(node)) not in RULES:
+        if not _is_python(op):
+            raise Unsupported("there is no rule for it")
+        return op(*args, **kwargs)
+    context.node = node
+    if op is node.target:
+        result = _apply(context, op, node.meta.get("val"), args, kwargs)
+    else:
+        result = replay.call(context, _apply, node, args, kwargs)
     return _conform(result, node.meta["val"]) if "val" in node.meta else result
 
 

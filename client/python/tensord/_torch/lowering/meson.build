@@ -5,6 +5,7 @@ lowering_sources = files(
   'graph.py',
   'library.py',
   'precision.py',
+  'replay.py',
   'sizes.py',
   'table.py',
   'tracing.py',

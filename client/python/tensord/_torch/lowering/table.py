@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from typing import Any
 
 import torch
@@ -93,3 +94,13 @@ class Context:
         self.seed = self.seed or self.builder.parameter(self._parameter_count, Spec((), torch.uint64))
         self._numbers_drawn += count
         return self.seed, self._numbers_drawn - count
+
+    @contextmanager
+    def seeded(self, seed: Value) -> Iterator[None]:
+        """Meanwhile, ops draw from the start of this seed's stream."""
+        before = self.seed, self._numbers_drawn
+        self.seed, self._numbers_drawn = seed.to(torch.uint64), 0
+        try:
+            yield
+        finally:
+            self.seed, self._numbers_drawn = before

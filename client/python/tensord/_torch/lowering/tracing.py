@@ -8,6 +8,7 @@ import torch
 from torch._decomp import core_aten_decompositions, decomposition_table
 from torch._higher_order_ops.effects import with_effects
 
+from tensord._torch.lowering import replay
 from tensord._torch.lowering.sizes import count_first
 from tensord._torch.lowering.table import DECOMPOSITIONS, RULES, is_functional
 
@@ -34,4 +35,5 @@ def _drop_tokens(graph: torch.fx.Graph) -> None:
 def prepare(module: torch.fx.GraphModule) -> None:
     """Afterwards, data decides a size only through aten._local_scalar_dense."""
     _drop_tokens(module.graph)
+    replay.add_examples(module.graph)
     count_first(module.graph)
