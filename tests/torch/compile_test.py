@@ -231,3 +231,80 @@ def test_threads_share_a_model():
     fast(inputs[0])
     with ThreadPoolExecutor(4) as pool:
         assert_close(torch.stack(list(pool.map(fast, inputs))), model(inputs))
+
+
+RANDOM_FACTORS = {
+    "dropout": lambda x: nn.functional.dropout(torch.ones_like(x)),
+    "two ops": lambda x: torch.rand_like(x) - torch.rand(x.shape, device=x.device),
+}
+
+
+@pytest.mark.parametrize("dynamic", [False, True])
+@pytest.mark.parametrize("factor", RANDOM_FACTORS)
+def test_checkpointing_repeats_random_numbers(factor, dynamic, device):
+    def cube(x):
+        return torch.utils.checkpoint.checkpoint(
+            lambda x: x * RANDOM_FACTORS[factor](x) * x * x, x, use_reentrant=False
+        )
+
+    both = compiled(lambda x, y: (cube(x), cube(y)), dynamic=dynamic)
+    inputs = [torch.ones(64, device=device, requires_grad=True) for _ in range(4)]
+    results = [*both(*inputs[:2]), *both(*inputs[2:])]
+    sum(results).sum().backward()
+    assert len({tuple(result.tolist()) for result in results}) == 4
+    for x, result in zip(inputs, results):
+        assert len(set(result.tolist())) > 1
+        assert_close(x.grad, 3 * result.cpu())
+
+
+@pytest.mark.parametrize("dropout", [0.0, 0.5])
+def test_checkpointing_attention(dropout, device):
+    def attend(q, v):
+        return nn.functional.scaled_dot_product_attention(q, q, v, dropout_p=dropout)
+
+    q, v = (torch.randn(1, 2, 8, 4, device=device, requires_grad=True) for _ in range(2))
+    total = compiled(lambda q, v: torch.utils.checkpoint.checkpoint(attend, q, v, use_reentrant=False).sum())(q, v)
+    total.backward()
+    assert_close((v.grad * v).sum(), total.cpu())  # It is linear in v.
+
+
+AT_STORAGE_OFFSETS = {
+    "read": lambda x: x.as_strided((3,), (1,), 4) + 0,
+    "of a view": lambda x: torch.as_strided(x[1:], (3,), (1,), storage_offset=4) + 0,
+    "copy": lambda x: torch.as_strided_copy(x, (3,), (1,), 4),
+    "of a scatter": lambda x: x.as_strided_scatter(-x[:4], (4,), (1,), 2)[1:].as_strided((3,), (1,), 4) + 0,
+    "scatter": lambda x: torch.as_strided_scatter(x, -x[:3], (3,), (1,), 4),
+}
+
+
+@pytest.mark.parametrize("name", AT_STORAGE_OFFSETS)
+@pytest.mark.parametrize("device, is_compiled", [("cpu", True), ("tensord", True), ("tensord", False)])
+def test_offsets_count_from_the_storage(name, device, is_compiled):
+    function = AT_STORAGE_OFFSETS[name]
+    ours = compiled(function) if is_compiled else function
+    for offset in 2, 1, 0, 2:
+        x, want = (torch.arange(20.0, device=each)[offset : offset + 10] for each in (device, "cpu"))
+        assert_close((ours(x), x), (function(want), want))
+
+
+def test_offsets_follow_an_input_through_a_scatter():
+    def function(x):
+        return x.slice_scatter(-x[:4], 0, 0, 4).as_strided((3,), (1,), 4) + 0
+
+    ours = compiled(function)
+    for x in (torch.arange(20.0)[offset : offset + 10] for offset in (2, 1, 0)):
+        assert_close(ours(x), function(x))
+
+
+@pytest.mark.filterwarnings("ignore:.*PyTorch runs it")
+def test_offsets_in_an_updated_input(device):
+    def function(x):
+        return x.add_(1).as_strided((3,), (1,), 4).neg_() + x[:3]
+
+    ours = compiled(function, fullgraph=False)
+    for offset in 0, 2, 1:
+        x, want = (torch.arange(20.0, device=each)[offset : offset + 10] for each in (device, "cpu"))
+        assert_close((ours(x), x), (function(want), want))
+    torch._dynamo.reset()
+    with pytest.raises(Exception, match="starts inside its storage"):
+        compiled(function)(x)

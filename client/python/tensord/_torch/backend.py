@@ -12,6 +12,7 @@ from torch._guards import TracingContext
 from torch.fx import GraphModule, Node
 
 from tensord._torch import fallback, lowering
+from tensord._torch.guards import guard_storage_offsets
 from tensord._torch.partition import Partition, Piece
 from tensord._torch.region import Region
 
@@ -19,6 +20,12 @@ from tensord._torch.region import Region
 def tensord(module: GraphModule, examples: Sequence[Any], mode: str | None = None, options: Any = None) -> Any:
     """`mode` and `options` tune Inductor, and mean nothing here."""
     tracer = InstructionTranslator.current_tx()
+    if not guard_storage_offsets(module):
+        reason = "tensord cannot compile as_strided with an offset, of an updated input that starts inside its storage"
+        if tracer.one_graph:
+            raise lowering.Unsupported(reason)
+        fallback.warn(torch.ops.aten.as_strided.default, reason)
+        return module.forward
     compiler = partial(_compile, name=tracer.f_code.co_name, is_strict=tracer.one_graph)
     return aot_autograd(
         inference_compiler=partial(compiler, kind="inference"),

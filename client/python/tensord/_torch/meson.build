@@ -3,6 +3,7 @@ torch_sources = files(
   'backend.py',
   'fallback.py',
   'framing.py',
+  'guards.py',
   'layouts.py',
   'native.py',
   'operands.py',

@@ -14,6 +14,8 @@ from tensord._torch.lowering import library as c
 from tensord._torch.lowering.builder import Dims, Value, ops
 from tensord._torch.lowering.table import Context, Unsupported, rule
 
+_KEEP_OFFSET = {"as_strided_scatter", "diagonal_scatter", "select_scatter", "slice_scatter"}
+
 
 class _View(NamedTuple):
     """Of a flat array."""
@@ -143,6 +145,19 @@ def _require_within(view: _View, layout: _View) -> None:
         raise Unsupported("it reads memory that is outside its operand")
 
 
+def _start(context: Context, node: torch.fx.Node) -> int:
+    """Its offset in the storage. The result of a scatter keeps that of its operand, which its example may not show."""
+    base, offset = _base(node), int(_layout(context, node).offset)
+    if getattr(base.target, "_opname", "") in _KEEP_OFFSET and not _is_broadcast(_layout(context, base.args[0])):
+        return offset - int(_layout(context, base).offset) + _start(context, base.args[0])
+    return offset
+
+
+def _is_broadcast(layout: _View) -> bool:
+    """PyTorch copies such a tensor densely."""
+    return math.prod(layout.shape[dim] for dim in layout.order) != math.prod(layout.shape)
+
+
 def _from(offset: Value | int, first: int) -> Value | int:
     return offset - first if first else offset
 
@@ -152,7 +167,7 @@ def _as_strided(context: Context, _: Value, shape: Dims, strides: Dims, offset: 
     node = context.node.args[0]
     base = _base(node)
     layout = _layout(context, base)
-    view = _View(shape, strides, _from(_layout(context, node).offset if offset is None else offset, layout.offset))
+    view = _View(shape, strides, _from(_start(context, node) if offset is None else offset, _start(context, base)))
     _require_within(view, layout)
     return view.read(_storage(context.values[base], layout))
 
@@ -161,8 +176,8 @@ def _as_strided(context: Context, _: Value, shape: Dims, strides: Dims, offset: 
 def _as_strided_scatter(
     context: Context, x: Value, part: Value, shape: Dims, strides: Dims, offset: Value | int | None
 ) -> Value:
-    layout = _layout(context, context.node.args[0])
-    if math.prod(x.shape[dim] for dim in layout.order) != x.size:  # PyTorch copies a broadcast tensor densely.
+    layout = _layout(context, context.node.args[0])._replace(offset=_start(context, context.node.args[0]))
+    if _is_broadcast(layout):
         layout = _View(x.shape, make_contiguous_strides_for(x.shape), 0)
     view = _View(shape, strides, 0 if offset is None else _from(offset, layout.offset))
     storage, part = _storage(x, layout), part.to(x.dtype).expand(shape)
