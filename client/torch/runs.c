@@ -12,6 +12,8 @@
 enum { MOST_UNFINISHED = 256 };
 // How long a thread that waits for a run keeps the others from sending theirs.
 static const double turn_seconds = 2e-3;
+// How long an update may go on after a cancellation, as stopping it would destroy its arrays.
+static const double grace_seconds = 1;
 
 // A ring of futures, under td_torch_arrays_lock.
 typedef struct run_ring {
@@ -128,7 +130,8 @@ void td_torch_cancel(void) {
   pthread_mutex_lock(&td_torch_arrays_lock);
   for (uint64_t number = runs.next; number-- > runs.oldest;) {
     td_future *future = runs.futures[number % MOST_UNFINISHED];
-    if (!td_future_is_ready(future, 0)) td_future_fail(future, TD_CANCELLED, "the run was stopped by tensord.cancel()");
+    if (td_future_is_ready(future, number + 1 == runs.after_update ? grace_seconds : 0)) continue;
+    td_future_fail(future, TD_CANCELLED, "the run was stopped by tensord.cancel()");
   }
   td_status_free(await_runs_before(runs.next));
   if (td_status_code(runs.failure) == TD_CANCELLED) {

@@ -123,6 +123,14 @@ def test_cancelling_the_runs_before_an_update_leaves_its_tensor():
     assert x.tolist() == [1, 1, 1, 1]
 
 
+def test_cancelling_lets_a_short_update_end():
+    x = torch.ones(1 << 22, device=DEVICE)
+    for count in range(2, 12):
+        x.add_(1)
+        tensord.cancel()
+        assert x[-1].item() == count
+
+
 def test_an_update_that_is_cancelled_half_way_says_that_its_tensor_is_lost():
     @torch.compile(backend="tensord")
     def power(x):
@@ -131,12 +139,12 @@ def test_an_update_that_is_cancelled_half_way_says_that_its_tensor_is_lost():
             product = product @ x
         x.copy_(product)
 
-    x = torch.eye(2048).to(DEVICE)
+    x = torch.eye(4096).to(DEVICE)
     power(x)
     tensord.cancel()
     with pytest.raises(tensord.Error, match="is lost"):
         x.cpu()
-    assert x.copy_(torch.ones(2048, 2048))[0, 0].item() == 1
+    assert x.copy_(torch.ones(4096, 4096))[0, 0].item() == 1
 
 
 def test_a_reader_never_disturbs_a_writer():
