@@ -24,6 +24,7 @@ BY_HAND = {
     "PYTHONPATH=build/client/python python benchmarks/fine_tuning.py --steps 5 --optimizer fused": "it takes minutes",
     "PYTHONPATH=build/client/python TENSORD_DEVICES=cuda scripts/with-simulated-gpu python -m pytest "
     "tests/torch/models.py -k cut_down": "it downloads a model",
+    "python tests/torch/opinfo.py --samples 10": "it takes many minutes",
     ".venv/bin/python benchmarks/commands.py": "a benchmark that writes large files",
     "build/benchmarks/round_trips": "it judges times, so it needs a quiet machine",
     "build/benchmarks/sharing": "it judges times, so it needs a quiet machine",
