@@ -171,6 +171,18 @@ INLINE floats gamma_of_floats(bool is_lgamma, floats x) {
 
 // ---- fmod ----
 
+// glibc before 2.38 takes one bit of the quotient at a time, which would make a tile last tens of milliseconds.
+static double slow_remainder(double x, double y) {
+  enum { DIGITS = 53, STEP_BITS = 64 };
+  if (!isfinite(x) || !isfinite(y) || y == 0 || fabs(x) < fabs(y)) return fmod(x, y);
+  int high = 0, low = 0;
+  uint64_t divisor = (uint64_t)(frexp(fabs(y), &low) * 0x1p53);
+  uint64_t rest = (uint64_t)(frexp(fabs(x), &high) * 0x1p53) % divisor;
+  for (int left = high - low; left > 0; left -= STEP_BITS)
+    rest = (uint64_t)(((__uint128_t)rest << (left < STEP_BITS ? left : STEP_BITS)) % divisor);
+  return copysign(ldexp((double)rest, low - DIGITS), x);
+}
+
 // The rounded quotient is right or 1 too large, and either leaves a remainder that a double holds.
 INLINE doubles remainder_of(doubles x, doubles y) {
   doubles dividend = magnitude(x), divisor = magnitude(y), quotient = dividend / divisor;
@@ -178,7 +190,7 @@ INLINE doubles remainder_of(doubles x, doubles y) {
   doubles whole = nearest_whole(quotient);
   doubles rest = -product_less(choose(below(quotient, 0.75), splat(0), whole), divisor, dividend);
   rest = magnitude(choose(below(rest, 0), rest + divisor, rest));
-  return mended((doubles)((mask)rest | ((mask)x & INT64_MIN)), usual, fmod, x, y);
+  return mended((doubles)((mask)rest | ((mask)x & INT64_MIN)), usual, slow_remainder, x, y);
 }
 
 // ---- What kernels call ----
