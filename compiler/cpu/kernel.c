@@ -47,8 +47,7 @@ void cpu_begin_function(ll_function *f, const char *symbol) {
 }
 
 // Where all of a product's results, or all of its one factor, fit in a vector, nothing is gained by packing.
-bool cpu_is_blocked(const td_target *target, const kir_stage *stage) {
-  (void)target;
+bool cpu_is_blocked(const kir_stage *stage) {
   enum { MOST_PLAIN_ELEMENTS = 16, MOST_PLAIN_STEPS = 8 };
   kir_contraction c = kir_find_contraction(stage);
   double steps = kir_trip_count(stage, c.summed), rows = kir_trip_count(stage, c.rows | c.broadcast),
@@ -66,7 +65,7 @@ static cpu_schedule schedule_stage(const td_target *target, const kir_stage *sta
   cpu_schedule copy = cpu_schedule_copy(target, stage);
   if (copy.stage) return copy;
   if (cpu_should_transpose(stage)) return cpu_schedule_transpose(target, stage);
-  if (cpu_is_blocked(target, stage)) return cpu_schedule_product(target, stage, is_alone);
+  if (cpu_is_blocked(stage)) return cpu_schedule_product(target, stage, is_alone);
   return cpu_schedule_nest(target, cpu_share_window(stage), is_alone);
 }
 

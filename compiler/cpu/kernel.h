@@ -7,7 +7,7 @@
 TD_MUST_USE td_status cpu_emit_kernel(ll_function f, Td__Kernel *description);
 
 // Whether the stage gets the schedule of a blocked product.
-bool cpu_is_blocked(const td_target *target, const kir_stage *stage);
+bool cpu_is_blocked(const kir_stage *stage);
 
 // Adds a function with a kernel's signature, and goes to its start.
 void cpu_begin_function(ll_function *f, const char *symbol);

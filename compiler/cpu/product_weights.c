@@ -65,7 +65,7 @@ kir_stage *cpu_pack_weights(td_plan_draft *draft, td_step *step, size_t number) 
   if (!kir_is_matrix_product(*stage)) return NULL;
   const kir_stage *legal = kir_legalize(*stage, draft->target);
   cpu_product p;
-  if (!cpu_is_blocked(draft->target, legal) || !cpu_plan_prepared_product(draft->target, legal, &p)) return NULL;
+  if (!cpu_is_blocked(legal) || !cpu_plan_prepared_product(draft->target, legal, &p)) return NULL;
   double count = kir_trip_count(p.b->stage, outer_loops(&p)) * (double)count_panels(&p) *
                  (double)cpu_panel_step_count(&p) * (double)cpu_panel_width(&p);
   kir_buffer *panels = td_new_buffer(draft, (int64_t)count * (int64_t)td_type_size(p.b->type));
