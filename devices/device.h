@@ -111,6 +111,25 @@ typedef struct td_read {
   const td_shared_memory *pinned;  // That the destination lies within, or NULL.
 } td_read;
 
+typedef struct td_gang_rank {
+  uint32_t host, device;  // The device's number on that host.
+} td_gang_rank;
+
+// A run on several devices, which is a td_run on each. It holds no pointer, so it can be sent to an executor.
+//
+// The server hands over all its parts of one gang before any of the next. A device need not tell the other parts of a
+// failure: the server cancels them.
+typedef struct td_gang {
+  uint64_t name;         // Rises from gang to gang, over all of a server's devices and users.
+  uint64_t job, launch;  // The job is 0 if all ranks are on this host.
+  uint32_t host, rank_count;
+  td_gang_rank ranks[];
+} td_gang;
+
+static inline size_t td_gang_bytes(size_t rank_count) {
+  return sizeof(td_gang) + rank_count * sizeof(td_gang_rank);
+}
+
 // Lists of buffers have one entry for each leaf; a token's is NULL.
 typedef struct td_run {
   td_command command;
@@ -118,6 +137,9 @@ typedef struct td_run {
   td_buffer *const *arguments, *const *results;
   // NULL, or two entries for each preparation: a buffer that holds it, and one to fill with it. Either may be NULL.
   td_buffer *const *prepared;
+  const td_gang *gang;  // NULL for a run on one device.
+  uint32_t rank;
+  uint64_t team;  // If not 0, the streams whose runs agree in this have one fair share between them.
   // When the command is done: NULL if the run has ended. Otherwise it has stopped at this feed. Its stream then
   // waits, on no thread, for `resume`, after which the command is done once more.
   const td_feed *feed;

@@ -197,6 +197,10 @@ typedef struct td_connect_options {
 
 // A pointer to options may be NULL, here and below. Zero is the default of every option.
 TD_API TD_MUST_USE td_status td_connect(const td_connect_options *options, td_session **session);
+// The same, with so many CPU devices. They share the CPU's memory and threads, and copying between them moves no
+// data. With 0, and for td_connect, the count is $TENSORD_CPU_DEVICES, or else 1.
+TD_API TD_MUST_USE td_status td_connect_with_cpu_devices(const td_connect_options *options, uint32_t cpu_devices,
+                                                         td_session **session);
 // The server cancels and frees all that the session owns. Free its futures and end other threads' calls first.
 // Accepts NULL.
 TD_API void td_disconnect(td_session *session);
@@ -445,6 +449,8 @@ typedef struct td_program_info {
   double flops, transcendentals;  // Loop bodies count once.
   bool cache_hit;
   double compile_ms;  // In the server.
+  // It runs on replica_count * partition_count devices. All shapes and figures above are those of one device.
+  uint32_t replica_count, partition_count;
 } td_program_info;
 
 // `code` is HLO text, a serialized HloModuleProto or a StableHLO portable artifact. `info` may be NULL; what it gets is
@@ -457,6 +463,18 @@ TD_API TD_MUST_USE td_status td_compile_program(td_session *session, const void 
 TD_API TD_MUST_USE td_status td_compile_named_program(td_session *session, const char *name, const void *code,
                                                       size_t code_bytes, const td_program_options *options,
                                                       td_handle *program, td_program_info **info, td_future **done);
+
+typedef struct td_gang_program_options {
+  uint32_t replica_count, partition_count;  // 0 leaves a count as the program has it.
+  // The leaves whose sharding the compiler chooses, whatever the program says of them.
+  td_ints chosen_parameters, chosen_results;
+} td_gang_program_options;
+
+// The same, for a program that runs on several devices. One handle serves them all.
+TD_API TD_MUST_USE td_status td_compile_gang_program(td_session *session, const char *name, const void *code,
+                                                     size_t code_bytes, const td_program_options *options,
+                                                     const td_gang_program_options *gang, td_handle *program,
+                                                     td_program_info **info, td_future **done);
 // Waits for a program. The info has no dumps, and is for td_free.
 TD_API TD_MUST_USE td_status td_get_program_info(td_session *session, td_handle program, td_program_info **info,
                                                  td_future **done);
@@ -484,6 +502,24 @@ TD_API TD_MUST_USE td_status td_execute(td_session *session, td_handle program, 
 TD_API TD_MUST_USE td_status td_execute_for_results(td_session *session, td_handle program, td_handles arguments,
                                                     const td_execute_options *options, td_handle *result,
                                                     td_future **done);
+
+// A run on several devices is a gang, with a part on each. A part's rank is replica * partition_count + partition.
+typedef struct td_gang_options {
+  td_ints devices;        // One for each rank.
+  bool only_for_results;  // As td_execute_for_results.
+  // For a gang across hosts: each rank's host, and which of them this is. Otherwise `hosts` is empty.
+  td_ints hosts;
+  uint32_t host;
+  td_handle job;
+  uint64_t launch;  // The same on all hosts, and different for each of the job's unfinished runs.
+} td_gang_options;
+
+// `arguments` has a row for each of this host's parts, in the order of their ranks, and `results` gets such rows. The
+// options are about one row, and their `device` is ignored. The parts start together, and succeed or fail together.
+// Each uses the queues of its own device, for which `*done` is the `run`.
+TD_API TD_MUST_USE td_status td_execute_gang(td_session *session, td_handle program, td_handles arguments,
+                                             const td_gang_options *gang, const td_execute_options *options,
+                                             td_handle *results, td_future **done);
 
 // ---- Feeds ----
 //

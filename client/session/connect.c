@@ -84,7 +84,23 @@ static td_status greet(choice *chosen, const td_connect_options *options, td_ses
   return td_status_prefix(status, "cannot connect to %s", chosen->contact.address.text);
 }
 
+static td_status read_cpu_devices(uint32_t *count) {
+  const char *text = variable("TENSORD_CPU_DEVICES");
+  if (!text) return NULL;
+  char *end = NULL;
+  long long number = strtoll(text, &end, 10);
+  if (*end || number < 1 || number > UINT32_MAX) {
+    return td_invalid("TENSORD_CPU_DEVICES must be a count of 1 or more, not %.100s", text);
+  }
+  *count = (uint32_t)number;
+  return NULL;
+}
+
 td_status td_connect(const td_connect_options *options, td_session **session) {
+  return td_connect_with_cpu_devices(options, 0, session);
+}
+
+td_status td_connect_with_cpu_devices(const td_connect_options *options, uint32_t cpu_devices, td_session **session) {
   td_connect_options given = options ? *options : (td_connect_options){0};
   choice chosen = {.contact.timeout_seconds =
                        given.timeout_seconds > 0 ? given.timeout_seconds : default_timeout_seconds};
@@ -92,6 +108,8 @@ td_status td_connect(const td_connect_options *options, td_session **session) {
   if (!name) name = given.name ? given.name : program_invocation_short_name;
   td_copy_start(chosen.contact.name, sizeof chosen.contact.name, name);
   *session = NULL;
+  if (!cpu_devices) TD_TRY(read_cpu_devices(&cpu_devices));
+  chosen.contact.cpu_devices = cpu_devices;
   td_status status = choose(&chosen, &given);
   if (!status) status = greet(&chosen, &given, session);
   if (status) {

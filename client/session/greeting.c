@@ -84,6 +84,7 @@ static td_status say_hello(td_session *session, const td_contact *contact, uint6
   body.takes_ring = body.takes_mailbox = true;
   body.most_ring_slots = TD_RING_MOST_SLOTS;
   body.leaves_tls = leaves_tls;
+  body.cpu_devices = contact->cpu_devices;
   body.last_lost_handle = last_lost_handle;
   TD_TRY(call_within(session, TD_CALL(HELLO, hello, &body, .answer = &answer), contact->timeout_seconds));
   if (leaves_tls) {

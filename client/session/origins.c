@@ -8,6 +8,7 @@
 #include "client/session/send.h"
 #include "client/session/weights.h"
 #include "core/base/limits.h"
+#include "core/wire/rows.h"
 
 // A loop may copy a value from device to device for ever, and each copy would keep the one before in mind.
 enum { MOST_DEPTH = 2 * TD_MAX_TUPLE_DEPTH };
@@ -70,9 +71,12 @@ void td_origins_release(td_session *session, td_handle handle) {
 }
 
 static void mark_kept(td_origins *origins, const Td__Execute *run, bool is_kept) {
-  for (size_t i = 0; i < run->n_kept_arguments; i++) {
-    origin *argument = td_find_origin(origins, run->arguments[run->kept_arguments[i]]);
-    if (argument) argument->is_kept = is_kept;
+  size_t row_size = run->n_arguments / td_execute_row_count(run);
+  for (size_t row = 0; row < run->n_arguments; row += row_size) {
+    for (size_t i = 0; i < run->n_kept_arguments; i++) {
+      origin *argument = td_find_origin(origins, run->arguments[row + run->kept_arguments[i]]);
+      if (argument) argument->is_kept = is_kept;
+    }
   }
 }
 

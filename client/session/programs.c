@@ -1,7 +1,4 @@
-// Compiling and running programs.
-#include <inttypes.h>
-#include <stdlib.h>
-
+// Compiling programs.
 #include "client/session/answers.h"
 #include "client/session/call.h"
 #include "client/session/strings.h"
@@ -26,7 +23,9 @@ static td_status read_signature(td_arena *arena, const Td__Signature *signature,
                             .feeds = feeds,
                             .temp_bytes = signature->temp_bytes,
                             .flops = signature->flops,
-                            .transcendentals = signature->transcendentals};
+                            .transcendentals = signature->transcendentals,
+                            .replica_count = 1,
+                            .partition_count = 1};
   for (size_t i = 0; i < info->parameter_count; i++) {
     TD_TRY(copy_shape(arena, signature->parameters[i], &parameters[i]));
   }
@@ -74,6 +73,12 @@ td_status td_compile_program(td_session *session, const void *code, size_t code_
 td_status td_compile_named_program(td_session *session, const char *name, const void *code, size_t code_bytes,
                                    const td_program_options *options, td_handle *program, td_program_info **info,
                                    td_future **done) {
+  return td_compile_gang_program(session, name, code, code_bytes, options, NULL, program, info, done);
+}
+
+td_status td_compile_gang_program(td_session *session, const char *name, const void *code, size_t code_bytes,
+                                  const td_program_options *options, const td_gang_program_options *gang,
+                                  td_handle *program, td_program_info **info, td_future **done) {
   char brief[TD_MAX_PROGRAM_NAME_BYTES + 1];
   td_shorten(name ? name : "", brief, sizeof brief);
   Td__Compile body = TD__COMPILE__INIT;
@@ -92,6 +97,14 @@ td_status td_compile_named_program(td_session *session, const char *name, const 
     body.n_dumped_passes = td_count_strings(options->dumped_passes);
     body.dumped_passes = (char **)options->dumped_passes;
   }
+  if (gang) {
+    body.replica_count = gang->replica_count;
+    body.partition_count = gang->partition_count;
+    body.n_chosen_parameters = gang->chosen_parameters.count;
+    body.chosen_parameters = (int64_t *)gang->chosen_parameters.items;
+    body.n_chosen_results = gang->chosen_results.count;
+    body.chosen_results = (int64_t *)gang->chosen_results.items;
+  }
   if (info) *info = NULL;
   td_client_call *call =
       TD_CALL(COMPILE, compile, &body, .bytes = {code, code_bytes}, .answer = &info_answer, .result = info,
@@ -109,56 +122,4 @@ td_status td_get_program_info(td_session *session, td_handle program, td_program
   td_client_call *call =
       TD_CALL(GET_COMPUTATION_STATS, get_computation_stats, &body, .answer = &info_answer, .result = info);
   return td_make_call(session, call, done);
-}
-
-// The new handles are written to `result` only after the call, since it may be one of the arguments.
-static td_status execute(td_session *session, td_handle program, td_handles arguments,
-                         const td_execute_options *options, bool only_for_results, td_handle *result,
-                         td_future **done) {
-  td_execute_options given = options ? *options : (td_execute_options){0};
-  Td__Execute body = TD__EXECUTE__INIT;
-  body.executable = program;
-  body.n_devices = 1;
-  body.devices = &given.device;
-  body.n_arguments = arguments.count;
-  body.arguments = (td_handle *)arguments.items;
-  body.only_for_results = only_for_results;
-  body.donate = given.donate;
-  body.donate_on_start = given.donate_on_start;
-  body.n_kept_arguments = given.kept_arguments.count;
-  body.n_result_leaves = result ? given.result_leaves : 0;
-  td_status status = NULL;
-  if (body.n_kept_arguments && !(body.kept_arguments = calloc(body.n_kept_arguments, sizeof(uint32_t)))) {
-    status = td_out_of_memory();
-  }
-  if (body.n_result_leaves && !(body.result_leaves = calloc(body.n_result_leaves, sizeof(td_handle)))) {
-    status = td_out_of_memory();
-  }
-  for (size_t i = 0; !status && i < body.n_kept_arguments; i++) {
-    uint64_t position = (uint64_t)given.kept_arguments.items[i];
-    body.kept_arguments[i] = (uint32_t)position;
-    if (position >= arguments.count) status = td_invalid("there is no argument %" PRId64 " to keep", (int64_t)position);
-  }
-  for (size_t i = 0; !status && i < body.n_result_leaves; i++) body.result_leaves[i] = ++session->last_id;
-  if (result && !body.n_result_leaves) body.result = ++session->last_id;
-
-  if (done) *done = NULL;
-  td_client_call *call =
-      TD_CALL(EXECUTE, execute, &body, .timeout_seconds = given.timeout_seconds, .quiet = result != NULL);
-  if (!status) status = td_make_call(session, call, done);
-  if (body.result) *result = status ? 0 : body.result;
-  for (size_t i = 0; i < body.n_result_leaves; i++) result[i] = status ? 0 : body.result_leaves[i];
-  free(body.kept_arguments);
-  free(body.result_leaves);
-  return status;
-}
-
-td_status td_execute(td_session *session, td_handle program, td_handles arguments, const td_execute_options *options,
-                     td_handle *result, td_future **done) {
-  return execute(session, program, arguments, options, false, result, done);
-}
-
-td_status td_execute_for_results(td_session *session, td_handle program, td_handles arguments,
-                                 const td_execute_options *options, td_handle *result, td_future **done) {
-  return execute(session, program, arguments, options, true, result, done);
 }

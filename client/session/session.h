@@ -53,6 +53,7 @@ typedef struct td_contact {
   td_token token;
   char name[256];
   double timeout_seconds;
+  uint32_t cpu_devices;
 } td_contact;
 
 // How to make handles again after a restart.

@@ -87,6 +87,7 @@ static void choose(td_session *session, td_origin *program, td_client_call *call
 }
 
 void td_choose_variant(td_session *session, td_client_call *run) {
+  if (run->request.execute->n_devices > 1) return;
   td_origins *origins = &session->origins;
   pthread_mutex_lock(&origins->lock);
   td_origin *program = origins->value_count ? td_find_origin(origins, run->request.execute->executable) : NULL;

@@ -1,6 +1,7 @@
 #include "devices/executor/runs.h"
 
 #include <semaphore.h>
+#include <string.h>
 #include <uthash.h>
 #include <utlist.h>
 
@@ -109,6 +110,8 @@ static td_status prepare_run(run *self, const td_remote_run *wanted, size_t leaf
   const td_load *load = &program_named(wanted->program)->load;
   TD_TRY(td_status_clone(load->command.status));
   self->own.program = load->program;
+  self->own.rank = wanted->rank;
+  self->own.team = wanted->team;
   self->own.arguments = self->buffers;
   self->own.results = self->buffers + load->program->parameter_leaf_count;
   td_buffer *const *rest = self->own.results + load->program->result_leaf_count;
@@ -118,13 +121,19 @@ static td_status prepare_run(run *self, const td_remote_run *wanted, size_t leaf
 
 // A run that cannot start still takes its place in the stream, so that runs end in order.
 void executor_run(td_link_message message, void *body) {
-  size_t leaf_count = message.bytes / sizeof(td_remote_range);
-  run *added = executor_new(sizeof *added + leaf_count * sizeof(td_buffer *));
+  const td_remote_run *wanted = message.bytes ? body : NULL;
+  size_t leaf_count = wanted ? td_remote_run_leaf_count(wanted, message.bytes) : 0;
+  size_t gang_bytes = wanted ? wanted->gang_bytes : 0;
+  run *added = executor_new(sizeof *added + leaf_count * sizeof(td_buffer *) + gang_bytes);
+  if (gang_bytes) {
+    added->own.gang =
+        memcpy((void *)(added->buffers + leaf_count), td_remote_run_gang(wanted, message.bytes), gang_bytes);
+  }
   added->own.command.done = on_run_stopped;
   added->own.name = message.detail;
   added->stream = stream_named(message.subject);
-  if (message.bytes) added->failure = prepare_run(added, body, leaf_count);
-  added->own.is_cancelled = !message.bytes || added->failure;
+  if (wanted) added->failure = prepare_run(added, wanted, leaf_count);
+  added->own.is_cancelled = !wanted || added->failure;
   pthread_mutex_lock(&executor_mutex);
   DL_APPEND(added->stream->runs, added);
   pthread_mutex_unlock(&executor_mutex);

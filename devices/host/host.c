@@ -137,7 +137,8 @@ static void begin(td_stream *stream, td_run *run) {
                                      .arguments = (void *const *)run->arguments,
                                      .results = (void *const *)run->results,
                                      .prepared = (void *const *)run->prepared,
-                                     .cancelled = &run->is_cancelled};
+                                     .cancelled = &run->is_cancelled,
+                                     .rank = run->rank};
 }
 
 typedef struct entry_move {

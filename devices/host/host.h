@@ -7,7 +7,12 @@
 
 typedef struct td_host_device td_host_device;
 
-typedef enum td_engine_state { TD_ENGINE_DONE, TD_ENGINE_YIELDED, TD_ENGINE_AT_FEED } td_engine_state;
+typedef enum td_engine_state {
+  TD_ENGINE_DONE,
+  TD_ENGINE_YIELDED,
+  TD_ENGINE_AT_FEED,
+  TD_ENGINE_AT_EXCHANGE,  // It has been made when `advance` is next called.
+} td_engine_state;
 
 // What is expected of a run, until its end or its next feed.
 typedef enum td_run_length {
@@ -21,11 +26,14 @@ typedef struct td_engine_run {
   const td_program *program;
   void *const *arguments, *const *results, *const *prepared;
   const atomic_bool *cancelled;
+  uint32_t rank;
   void *own;  // The engine's. NULL at first.
-  // The outcome of `advance`, and at a feed what is to be moved.
+  // The outcome of `advance`, and at a feed or an exchange what is to be moved.
   td_engine_state state;
   const td_feed *feed;
   void *const *feed_leaves;
+  const struct td_exchange *exchange;  // The same address in all parts that have reached the same step.
+  void *const *exchange_slices;
 } td_engine_run;
 
 // Called on the device's threads, but for short runs, and for `unload`, `destroy` and `length`, which may be NULL.

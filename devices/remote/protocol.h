@@ -51,9 +51,19 @@ typedef struct td_remote_range {
 } td_remote_range;
 
 typedef struct td_remote_run {
-  uint64_t program;
-  td_remote_range leaves[];  // Of the arguments, and then of the result.
+  uint64_t program, team;
+  uint32_t rank, gang_bytes;  // The message ends in a td_gang of this size, unless that is 0.
+  td_remote_range leaves[];   // Of the arguments, and then of the result.
 } td_remote_run;
+
+static inline size_t td_remote_run_leaf_count(const td_remote_run *run, size_t message_bytes) {
+  return (message_bytes - sizeof *run - run->gang_bytes) / sizeof(td_remote_range);
+}
+
+// NULL if it has none.
+static inline const td_gang *td_remote_run_gang(const td_remote_run *run, size_t message_bytes) {
+  return run->gang_bytes ? (const td_gang *)(run->leaves + td_remote_run_leaf_count(run, message_bytes)) : NULL;
+}
 
 // The shared memory holds the ring of writes, the ring of reads, and then this.
 typedef struct td_remote_page {

@@ -1,6 +1,7 @@
 #include "devices/remote/streams.h"
 
 #include <stdlib.h>
+#include <string.h>
 #include <utlist.h>
 
 #include "devices/remote/buffers.h"
@@ -68,13 +69,15 @@ static void send_run(remote_device *self, const td_stream *stream, td_run *run) 
   uint64_t program_name = run->command.status ? 0 : remote_supply_program(self, program);
   run->name = td_child_last_number(child) + 1;
   td_link_message message = {TD_REMOTE_RUN, .subject = stream->name, .detail = run->name};
+  size_t gang_bytes = run->gang ? td_gang_bytes(run->gang->rank_count) : 0;
   if (program_name)
-    message.bytes = sizeof(td_remote_run) + (counts[0] + counts[1] + counts[2]) * sizeof(td_remote_range);
+    message.bytes = sizeof(td_remote_run) + (counts[0] + counts[1] + counts[2]) * sizeof(td_remote_range) + gang_bytes;
   td_remote_run *body = td_child_append(child, message);
   if (body && program_name) {
-    body->program = program_name;
+    *body = (td_remote_run){program_name, run->team, run->rank, (uint32_t)gang_bytes};
     td_remote_range *next = body->leaves;
     for (size_t i = 0; i < TD_COUNT(lists); i++) next = remote_list_buffers(next, lists[i], counts[i]);
+    if (run->gang) memcpy(next, run->gang, gang_bytes);
   }
   td_child_flush(child);
 }

@@ -439,7 +439,7 @@ void td_gpu_run(const td_link_message *message, void *body) {
   if (message->bytes) {
     const td_remote_run *head = body;
     added->launcher.program = td_gpu_program_named(head->program);
-    added->leaves = list_buffers(head->leaves, message->bytes - sizeof *head);
+    added->leaves = list_buffers(head->leaves, message->bytes - sizeof *head - head->gang_bytes);
   }
   pthread_mutex_lock(&self->mutex);
   DL_APPEND(self->runs, added);
