@@ -28,6 +28,8 @@
 // What the strides, padding, dilation and windows of one instruction may span, multiplied over all dimensions. Sums
 // of several such element offsets, even in bytes, still fit in 64 bits.
 #define TD_MAX_INDEX_SPAN (INT64_C(1) << 56)
+// Devices in a mesh. A few bytes of a sharding stand for a list of them all.
+#define TD_MAX_MESH_SIZE 4096
 // Spatial dimensions of a convolution. HLO text labels each with one digit.
 #define TD_MAX_SPATIAL_RANK 10
 // Instructions and arrays in a plan, which has each loop and branch written out wherever it is called.

@@ -69,6 +69,7 @@ static td_status read_instruction(decoder *d, const Td__HloInstructionProto *pro
   d->reader.saw_tiles |= has_tiles(proto->shape);
   TD_TRY(read_links(d, proto, instruction));
   TD_TRY(td_attributes_from_proto(d->arena, instruction->opcode, proto, &draft.attributes));
+  draft.sharding = proto->sharding;
   if (proto->result_accuracy) draft.accuracy = read_accuracy(proto->result_accuracy);
   if (instruction->opcode == TD_OP_CONSTANT) {
     const td_shape *shape = NULL;

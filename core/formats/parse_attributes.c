@@ -4,6 +4,7 @@
 #include "core/base/limits.h"
 #include "core/formats/literal_text.h"
 #include "core/formats/parse.h"
+#include "core/formats/sharding_text.h"
 
 static int64_t parse_number(td_scanner *s, const td_attribute *row) {
   if (!row->words) return td_scan_int(s);
@@ -244,6 +245,8 @@ void td_parse_attributes(td_parser *parser, td_instruction_draft *draft) {
     const td_attribute *row = take_row(&rows, name);
     if (row) {
       parse_value(parser, row, draft, &callees);
+    } else if (td_word_is(name, "sharding")) {
+      draft->sharding = td_scan_sharding(s);
     } else if (td_word_is(name, "result_accuracy")) {
       parse_accuracy(s, &draft->accuracy);
     } else if (only_waits || opcode == TD_OP_CUSTOM_CALL || td_attribute_is_ignored(opcode, name.start, name.length)) {

@@ -4,6 +4,7 @@
 
 #include "core/base/map.h"
 #include "core/formats/literal_text.h"
+#include "core/formats/sharding_text.h"
 #include "core/formats/text.h"
 #include "core/hlo/alias.h"
 #include "core/hlo/attribute_table.h"
@@ -160,6 +161,10 @@ static void print_instruction(printer *p, const td_instruction *instruction, boo
     if (!is_printed(row, attributes)) continue;
     PUT(p, ", %s=", row->name);
     print_value(p, row, instruction);
+  }
+  if (instruction->shardings) {
+    PUT(p, ", sharding=");
+    td_print_shardings(p->arena, p->text, instruction->shardings, instruction->shape);
   }
   PUT(p, "\n");
 }

@@ -3,10 +3,12 @@
 #include <float.h>
 #include <inttypes.h>
 #include <stdio.h>
+#include <stdlib.h>
 #include <string.h>
 
 #include "core/base/limits.h"
 #include "core/formats/library_calls.h"
+#include "core/formats/sharding_proto.h"
 #include "core/hlo/custom_calls.h"
 #include "core/hlo/names.h"
 
@@ -201,7 +203,7 @@ static td_status append_start(td_reader *reader, td_instruction_draft *draft, td
   return NULL;
 }
 
-td_status td_append_draft(td_reader *reader, td_instruction_draft *draft, td_instruction **instruction) {
+static td_status append_phase(td_reader *reader, td_instruction_draft *draft, td_instruction **instruction) {
   const td_instruction *given = &draft->instruction;
   bool is_only_result = given->opcode == TD_OP_ALL_REDUCE;
   if (draft->phase == TD_SYNCHRONOUS) return append_synchronous(reader, draft, instruction);
@@ -212,5 +214,31 @@ td_status td_append_draft(td_reader *reader, td_instruction_draft *draft, td_ins
   *instruction = td_replacer_emit(
       (td_replacer){reader->computation, given}, picks ? TD_OP_GET_TUPLE_ELEMENT : TD_OP_COPY, given->shape,
       picks ? &(td_attributes){.index = (int64_t)result_position(given->opcode)} : NULL, 1, given->operands);
+  return NULL;
+}
+
+// A constraint's backend_config may say "unspecified_dims=[0,2]".
+static uint64_t unspecified_dimensions(const td_attributes *attributes) {
+  const char *at = attributes->backend_config ? strstr(attributes->backend_config, "unspecified_dims=[") : NULL;
+  uint64_t open = 0;
+  for (at = at ? strchr(at, '[') : ""; *at == '[' || *at == ',';) {
+    char *end = NULL;
+    unsigned long dimension = strtoul(at + 1, &end, 10);
+    if (end > at + 1 && dimension < TD_MAX_RANK) open |= UINT64_C(1) << dimension;
+    at = end;
+  }
+  return open;
+}
+
+td_status td_append_draft(td_reader *reader, td_instruction_draft *draft, td_instruction **instruction) {
+  if (!draft->sharding) return append_phase(reader, draft, instruction);
+  const td_shape *shape = draft->instruction.shape;
+  size_t first_new = reader->computation->instructions.count;
+  td_sharding *shardings = NULL;
+  TD_TRY(td_shardings_from_proto(reader->computation->module->arena, draft->sharding, shape, &shardings));
+  shardings->open |= unspecified_dimensions(&draft->attributes.kept);
+  TD_TRY(append_phase(reader, draft, instruction));
+  if ((*instruction)->id >= first_new && td_shape_equal((*instruction)->shape, shape))
+    (*instruction)->shardings = shardings;
   return NULL;
 }

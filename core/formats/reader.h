@@ -25,6 +25,7 @@ typedef struct td_instruction_draft {
   td_instruction instruction;  // Without attributes.
   td_phase phase;
   td_accuracy accuracy;
+  const Td__OpSharding *sharding;  // Or NULL.
   td_read_attributes attributes;
   const void *const *leaves;  // Of a constant, row-major.
 } td_instruction_draft;

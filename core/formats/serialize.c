@@ -3,6 +3,7 @@
 #include "core/base/message.h"
 #include "core/formats/attribute_proto.h"
 #include "core/formats/literal_proto.h"
+#include "core/formats/sharding_proto.h"
 #include "core/hlo/alias.h"
 #include "core/hlo/names.h"
 
@@ -28,6 +29,8 @@ static Td__HloInstructionProto *write_instruction(td_arena *arena, const td_inst
   if (instruction->opcode == TD_OP_CONSTANT) {
     proto->literal = td_leaves_to_proto(arena, instruction->shape, &instruction->attributes->literal.data);
   }
+  if (instruction->shardings)
+    proto->sharding = td_shardings_to_proto(arena, instruction->shardings, instruction->shape);
   td_attributes_to_proto(arena, instruction->opcode, instruction->attributes, proto);
   return proto;
 }

@@ -170,7 +170,6 @@ const size_t td_attribute_row_count = TD_COUNT(td_attribute_rows);
 // Hints to a compiler, and what the shapes already say. A row without ops is for every op.
 static const td_attribute ignored[] = {
     {"metadata"},
-    {"sharding"},
     {"frontend_attributes"},
     {"backend_config"},
     {"control-predecessors"},

@@ -35,6 +35,10 @@ typedef enum td_custom_option {
   TD_FROM_THE_LEFT = 4,
   TD_TRANSPOSES = 8,     // And conjugates.
   TD_LIFTS_PIVOTS = 16,  // Tiny ones become larger, so that a singular matrix gives finite results.
+  // Of annotations. See sharding.h.
+  TD_CONSTRAINS = 32,
+  TD_ENTERS_MANUAL = 64,
+  TD_LEAVES_MANUAL = 128,
 } td_custom_option;
 
 typedef struct td_eigh_options {

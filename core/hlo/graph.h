@@ -2,6 +2,7 @@
 #pragma once
 
 #include "core/hlo/attributes.h"
+#include "core/hlo/sharding.h"
 
 typedef struct td_computation td_computation;
 typedef struct td_module td_module;
@@ -16,9 +17,10 @@ typedef struct td_instruction {
   // while: condition, body. conditional: by branch number, or true then false. select-and-scatter: select, scatter.
   size_t called_count;
   td_computation **called;
-  const char *name;  // May be NULL.
-  const char *file;  // Of the user's source code, as plain text. NULL if the place is in HLO text.
-  int line, column;  // Or 0.
+  const char *name;              // May be NULL.
+  const char *file;              // Of the user's source code, as plain text. NULL if the place is in HLO text.
+  int line, column;              // Or 0.
+  const td_sharding *shardings;  // NULL, or td_sharding_count of them. Nothing after the partitioner has any.
 } td_instruction;
 
 typedef TD_VECTOR(td_instruction *) td_instructions;

@@ -5,8 +5,25 @@
 #include "core/hlo/names.h"
 #include "core/verify/rules.h"
 
+static td_status infer_manual_edge(td_inference *in, bool enters) {
+  const td_sharding *own = in->instruction->shardings, *given = in->instruction->operands[0]->shardings;
+  const td_shape *array = td_operand(in, 0);
+  int64_t *dims = td_copy_dims(in, array);
+  TD_TRY(td_sharding_check(own, array));
+  for (size_t d = 0; d < array->rank; d++) {
+    int64_t pieces = enters ? td_manual_pieces(given, own, d) : td_manual_pieces(own, given, d);
+    TD_SUPPORT(!enters || dims[d] % pieces == 0, "the manual axes do not divide dimension %zu evenly", d);
+    dims[d] = enters ? dims[d] / pieces : dims[d] * pieces;
+  }
+  return td_result_array(in, array->type, (td_ints){array->rank, dims});
+}
+
 // One that marks the edge of a region takes all that crosses it, and gives several as a tuple.
 static td_status infer_annotation(td_inference *in) {
+  const td_instruction *x = in->instruction;
+  if (td_custom_call_has(in->attributes, TD_ENTERS_MANUAL | TD_LEAVES_MANUAL) && in->operand_count == 1 &&
+      td_shape_is_array(td_operand(in, 0)) && x->shardings && x->operands[0]->shardings)
+    return infer_manual_edge(in, td_custom_call_has(in->attributes, TD_ENTERS_MANUAL));
   return in->operand_count == 1 ? td_result_is(in, td_operand(in, 0)) : td_infer_tuple(in);
 }
 

@@ -71,8 +71,18 @@ static td_status check_calls(verifier *v, const td_computation *computation, con
   return NULL;
 }
 
+static td_status check_shardings(const td_sharding **next, const td_shape *shape) {
+  if (!shape->tuple_size) return td_sharding_check((*next)++, shape);
+  for (size_t i = 0; i < shape->tuple_size; i++) {
+    if (td_shape_leaf_count(&shape->elements[i])) TD_TRY(check_shardings(next, &shape->elements[i]));
+  }
+  return NULL;
+}
+
 static td_status check_meaning(verifier *v, const td_computation *computation, const td_instruction *instruction) {
   const td_shape *inferred = NULL;
+  if (instruction->shardings)
+    TD_TRY(check_shardings(&(const td_sharding *){instruction->shardings}, instruction->shape));
   TD_TRY(td_infer_shape(&v->arena, instruction, &inferred));
   TD_REQUIRE(td_shape_equal(inferred, instruction->shape), "the result should be %s", td_shape_brief(inferred).text);
   if (instruction->opcode == TD_OP_PARAMETER) {

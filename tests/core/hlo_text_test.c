@@ -36,7 +36,7 @@ START_TEST(every_op_survives_both_forms) {
   }
 }
 
-START_TEST(annotations_leave_no_trace) {
+START_TEST(hints_leave_no_trace) {
   ck_assert_str_eq(printed(must_read(load_program("spellings"))),
                    "HloModule spellings\n\n"
                    "%sum.1 {\n"
@@ -45,7 +45,7 @@ START_TEST(annotations_leave_no_trace) {
                    "  ROOT %r = f32[] add(%a, %b)\n"
                    "}\n\n"
                    "ENTRY %main.2 {\n"
-                   "  %x = f32[2,3]{1,0} parameter(0)\n"
+                   "  %x = f32[2,3]{1,0} parameter(0), sharding={replicated}\n"
                    "  %zero = f32[] constant(0)\n"
                    "  ROOT %total = f32[3]{0} reduce(%x, %zero), dimensions={0}, to_apply=%sum.1\n"
                    "}\n");
@@ -329,7 +329,7 @@ Suite *td_test_suite(void) {
   Suite *suite = suite_create("hlo_text");
   TCase *tests = add_case(suite);
   tcase_add_test(tests, every_op_survives_both_forms);
-  tcase_add_test(tests, annotations_leave_no_trace);
+  tcase_add_test(tests, hints_leave_no_trace);
   tcase_add_loop_test(tests, a_byte_order_mark_and_crlf_change_nothing, 0, TD_COUNT(programs));
   tcase_add_test(tests, a_comment_ends_at_a_lone_carriage_return);
   tcase_add_test(tests, attributes_reach_their_fields);
