@@ -1,5 +1,5 @@
 child_sources = files('child/file_rules.c', 'child/link.c', 'child/parent.c', 'child/sandbox.c')
-device_sources = child_sources + files('device.c', 'plan.c', 'child/child.c',
+device_sources = child_sources + files('device.c', 'exchange.c', 'exchange_in_memory.c', 'plan.c', 'child/child.c',
   'cpu/code_pages.c', 'cpu/convoy.c', 'cpu/convoy_order.c', 'cpu/convoy_steps.c', 'cpu/cpu.c',
   'cpu/loader.c', 'cpu/routines.c', 'cpu/run.c', 'cpu/streaming.c',
   'cpu/library/attention.c', 'cpu/library/concatenate.c', 'cpu/library/fft.c', 'cpu/library/routine.c', 'cpu/routine_table.c',
@@ -29,7 +29,7 @@ devices = declare_dependency(
   link_args: lapack_hooks,
   dependencies: device_dependencies)
 
-cuda_worker_sources = child_sources + files('device.c', 'plan.c')
+cuda_worker_sources = child_sources + files('device.c', 'exchange.c', 'plan.c')
 foreach name : ['clocks', 'copy', 'graph', 'images', 'launch', 'loader', 'main', 'memory', 'pinned', 'probes/halves',
                 'probes/kernel', 'probes/probes', 'probes/products', 'process', 'ptx', 'spares', 'stream']
   cuda_worker_sources += files('cuda/worker' / name + '.c')

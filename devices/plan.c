@@ -1,11 +1,12 @@
 #include "devices/plan.h"
+#include "core/base/limits.h"
 #include "core/base/nibbles.h"
 
 #include <stdlib.h>
 
 enum { CONSTANT_ALIGNMENT = 64 };
 // A run's bases are these, then the parameter leaves, the result leaves, and the prepared arrays.
-enum { TEMP_BASE, CONSTANT_BASE, FIRST_LEAF_BASE };
+enum { TEMP_BASE, CONSTANT_BASE, RANK_BASE, FIRST_LEAF_BASE };
 
 static size_t first_prepared_base(const td_program *program) {
   return FIRST_LEAF_BASE + program->parameter_leaf_count + program->result_leaf_count;
@@ -33,6 +34,13 @@ static bool decode_slice(const td_plan *plan, const Td__Plan *source, const Td__
     decoded->offset += plan->constant_offsets[index];
     room = source->constants[index].len;
     break;
+  case TD__SLICE__SPACE__RANK:
+    if (index >= source->n_constants || source->constants[index].len / TD_RANK_ENTRY_BYTES < plan->rank_count)
+      return false;
+    decoded->base = RANK_BASE;
+    decoded->offset += plan->constant_offsets[index];
+    room = TD_RANK_ENTRY_BYTES;
+    break;
   case TD__SLICE__SPACE__PREPARED:
     if (index >= plan->prepared_count) return false;
     decoded->base = first_prepared_base(program) + index;
@@ -53,6 +61,16 @@ static bool fits_feed(td_program *program, const td_plan_step *step) {
   td_shape_leaves(shape, leaves);
   for (size_t i = 0; i < step->slice_count; i++) {
     if (step->slices[i].bytes != td_shape_device_bytes(leaves[i])) return false;
+  }
+  return true;
+}
+
+static bool fits_exchange(const td_plan *plan, const td_plan_step *step) {
+  if (step->index >= plan->exchange_count || step->preparation_count) return false;
+  const td_exchange *exchange = &plan->exchanges[step->index];
+  if (step->slice_count != td_exchange_slice_count(exchange)) return false;
+  for (size_t i = 0; i < step->slice_count; i++) {
+    if (step->slices[i].bytes != td_exchange_slice_bytes(exchange, i)) return false;
   }
   return true;
 }
@@ -89,6 +107,7 @@ static bool fits_kind(td_program *program, const td_plan *plan, const Td__Plan *
   case TD__STEP__KIND__REPEAT: return step->target_count == 2;
   case TD__STEP__KIND__ROUTINE: return fits_routine(plan, source, step);
   case TD__STEP__KIND__FEED: return fits_feed(program, step);
+  case TD__STEP__KIND__EXCHANGE: return fits_exchange(plan, step);
   case TD__STEP__KIND__RANDOM_SEED: return has_one_slice;
   case TD__STEP__KIND__CLOCK:
     return step->slice_count == 2 && step->count < step->slices[0].bytes / sizeof(uint64_t[2]);
@@ -112,9 +131,10 @@ static td_status decode_step(td_program *program, const td_plan *plan, const Td_
   }
   *decoded = (td_plan_step){
       .kind = step->kind,
-      .index = step->kind == TD__STEP__KIND__FEED      ? step->feed
-               : step->kind == TD__STEP__KIND__ROUTINE ? step->routine
-                                                       : step->kernel,
+      .index = step->kind == TD__STEP__KIND__FEED       ? step->feed
+               : step->kind == TD__STEP__KIND__ROUTINE  ? step->routine
+               : step->kind == TD__STEP__KIND__EXCHANGE ? step->exchange
+                                                        : step->kernel,
       .slice_count = (uint32_t)step->n_slices,
       .target_count = (uint32_t)step->n_targets,
       .slices = slices,
@@ -143,6 +163,17 @@ static td_status decode_prepared(td_program *program, const Td__Plan *source, td
   return NULL;
 }
 
+static td_status decode_exchanges(td_program *program, const Td__Plan *source, td_plan *plan) {
+  const Td__Signature *signature = program->signature;
+  td_exchange *exchanges = TD_NEW(&program->arena, td_exchange, source->n_exchanges);
+  plan->rank_count = (size_t)TD_MAX(signature->replica_count, 1) * TD_MAX(signature->partition_count, 1);
+  plan->exchange_count = source->n_exchanges;
+  plan->exchanges = exchanges;
+  for (uint32_t i = 0; i < source->n_exchanges; i++)
+    TD_TRY(td_exchange_decode(&program->arena, source->exchanges[i], i, plan->rank_count, &exchanges[i]));
+  return NULL;
+}
+
 td_status td_plan_decode(td_program *program, const Td__Plan *source, td_plan *plan) {
   size_t *offsets = TD_NEW(&program->arena, size_t, source->n_constants);
   td_plan_step *steps = TD_NEW(&program->arena, td_plan_step, source->n_steps);
@@ -151,6 +182,7 @@ td_status td_plan_decode(td_program *program, const Td__Plan *source, td_plan *p
     offsets[i] = plan->constant_bytes;
     plan->constant_bytes += TD_ROUND_UP(source->constants[i].len, CONSTANT_ALIGNMENT);
   }
+  TD_TRY(decode_exchanges(program, source, plan));
   TD_TRY(decode_prepared(program, source, plan));
   plan->base_count = first_prepared_base(program) + plan->prepared_count;
   for (size_t i = 0; i < source->n_steps; i++) {
@@ -182,13 +214,18 @@ td_status td_plan_start(const td_plan *plan, void *temp, void *constants, void *
                               .counters = counters,
                               .slices = (void **)(bases + base_count)};
   bases[TEMP_BASE] = temp;
-  bases[CONSTANT_BASE] = constants;
+  bases[CONSTANT_BASE] = bases[RANK_BASE] = constants;
   for (size_t i = 0; i < argument_count; i++) bases[FIRST_LEAF_BASE + i] = arguments[i];
   for (size_t i = 0; i < result_count; i++) bases[FIRST_LEAF_BASE + argument_count + i] = results[i];
   for (size_t i = 0; i < plan->prepared_count; i++)
     bases[first_prepared_base(plan->program) + i] =
         bases[plan->prepared[i].unkept.base] + plan->prepared[i].unkept.offset;
   return NULL;
+}
+
+void td_plan_set_rank(td_plan_cursor *cursor, size_t rank) {
+  if (cursor->plan->constant_bytes)
+    cursor->bases[RANK_BASE] = cursor->bases[CONSTANT_BASE] + rank * TD_RANK_ENTRY_BYTES;
 }
 
 void td_plan_use_prepared(td_plan_cursor *cursor, void *const *prepared) {

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "devices/device.h"
+#include "devices/exchange.h"
 
 // A slice, as an offset from one of a run's bases.
 typedef struct td_plan_slice {
@@ -10,7 +11,7 @@ typedef struct td_plan_slice {
 
 typedef struct td_plan_step {
   Td__Step__Kind kind;
-  uint32_t index;  // Of the kernel, the routine or the feed.
+  uint32_t index;  // Of the kernel, the routine, the feed or the exchange.
   uint32_t slice_count, target_count;
   const td_plan_slice *slices;
   const uint32_t *targets;
@@ -36,6 +37,8 @@ typedef struct td_plan {
   size_t constant_bytes;
   size_t prepared_count;
   const td_prepared_array *prepared;
+  size_t rank_count, exchange_count;
+  const td_exchange *exchanges;
 } td_plan;
 
 // Fails unless every slice lies within its buffer and every number names something. The result lives in the
@@ -61,6 +64,13 @@ TD_MUST_USE td_status td_plan_start(const td_plan *plan, void *temp, void *const
                                     void *const *results, td_plan_cursor **cursor);
 // Before the first step. `prepared` is as in a td_run, and must outlive the cursor.
 void td_plan_use_prepared(td_plan_cursor *cursor, void *const *prepared);
+// Before the first step. The rank is below the plan's count, and is 0 unless it is set.
+void td_plan_set_rank(td_plan_cursor *cursor, size_t rank);
+
+// After TD_PLAN_AT_EXCHANGE.
+static inline const td_exchange *td_plan_exchange(const td_plan_cursor *cursor) {
+  return &cursor->plan->exchanges[cursor->plan->steps[cursor->step - 1].index];
+}
 
 static inline bool td_plan_skips(const td_plan_cursor *cursor, const td_plan_step *step) {
   if (!step->preparation_count || !cursor->prepared) return false;
@@ -89,10 +99,10 @@ typedef struct td_plan_backend {
   bool (*should_stop)(void *context);
 } td_plan_backend;
 
-typedef enum td_plan_state { TD_PLAN_DONE, TD_PLAN_STOPPED, TD_PLAN_AT_FEED } td_plan_state;
+typedef enum td_plan_state { TD_PLAN_DONE, TD_PLAN_STOPPED, TD_PLAN_AT_FEED, TD_PLAN_AT_EXCHANGE } td_plan_state;
 
-// At a feed, the cursor's `slices` are its leaves, and the next call goes on after it. This is inline so that the
-// calls to a constant `backend` are too: a step may be only a few nanoseconds of work.
+// At a feed or an exchange, the cursor's `slices` are its own, and the next call goes on after it. This is inline so
+// that the calls to a constant `backend` are too: a step may be only a few nanoseconds of work.
 static inline td_plan_state td_plan_advance(td_plan_cursor *cursor, const td_plan_backend *backend, void *context,
                                             const td_feed **feed) {
   const td_plan *plan = cursor->plan;
@@ -129,6 +139,7 @@ static inline td_plan_state td_plan_advance(td_plan_cursor *cursor, const td_pla
       *feed = &plan->program->feeds[step->index];
       cursor->step++;
       return TD_PLAN_AT_FEED;
+    case TD__STEP__KIND__EXCHANGE: cursor->step++; return TD_PLAN_AT_EXCHANGE;
     default:
       if (!backend->work(context, step, slices)) return TD_PLAN_STOPPED;
       cursor->step++;

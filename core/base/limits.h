@@ -47,6 +47,10 @@
 // List items, parts of tuples and captured values that reading a StableHLO program may visit. Its tables let a few
 // bytes name something large again and again.
 #define TD_MAX_BYTECODE_WORK(program_bytes) (((size_t)1 << 14) + 64 * (size_t)(program_bytes))
+// Devices that one program runs on, over all hosts. Each exchange lists them all.
+#define TD_MAX_RANKS 1024
+// What a plan's constant holds for each rank. See Slice.RANK in executable.proto.
+#define TD_RANK_ENTRY_BYTES 16
 
 // Twice what the largest boxes hold. Any further ones are not used.
 #define TD_MAX_GPUS 16
