@@ -88,10 +88,13 @@ summary('CUDA', has_cuda ? cuda_root : 'left out')
 cuda_headers = disabler()
 cudart = disabler()
 has_cudnn = false
+has_nccl = false
 if has_cuda
   add_project_arguments('-DTD_HAS_CUDA', language: 'c')
   cuda_headers = declare_dependency(compile_args: ['-isystem', cuda_root / 'include'])
-  # It is no part of the toolkit.
+  # These two are no part of the toolkit.
+  has_nccl = cc.has_header('nccl.h', dependencies: cuda_headers)
+  summary('NCCL', has_nccl ? 'loaded on first use' : 'left out')
   has_cudnn = cc.has_header('cudnn.h', dependencies: cuda_headers)
   summary('cuDNN', has_cudnn ? 'loaded on first use' : 'left out')
   add_project_arguments(has_cudnn ? '-DTD_HAS_CUDNN' : [], language: 'c')

@@ -10,6 +10,12 @@ foreach name : ['device', 'executors', 'graphs', 'kernels', 'routes', 'routines'
     workdir: meson.project_build_root(), timeout: 600)
 endforeach
 
+if has_nccl
+  test('nccl_rules', executable('nccl_rules_test', 'nccl_rules_test.c', link_with: [simulated_cudart, simulated_nccl],
+      dependencies: [test_main, client, cuda_headers]),
+    suite: 'cuda', env: simulator_environment)
+endif
+
 test('rotation', executable('rotation_test', '../server/rotation_test.c', link_with: gpu_harness,
     dependencies: [test_main, client], c_args: '-DIS_GPU=1'),
   suite: 'cuda', env: simulator_environment, depends: [tensord, tensord_cuda, simulator],

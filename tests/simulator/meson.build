@@ -26,6 +26,11 @@ simulator = [simulated_cudart, simulated_cublaslt,
 if has_cudnn
   simulator += shared_library('cudnn', simulated_cudnn_sources, soversion: '9', kwargs: simulator_options)
 endif
+if has_nccl
+  simulated_nccl = shared_library('nccl', 'nccl/calls.c', 'nccl/communicator.c', 'nccl/kernel.c', 'nccl/network.c',
+    soversion: '2', kwargs: simulator_options)
+  simulator += simulated_nccl
+endif
 simulator += simulated_linker
 simulator_environment = test_environment + {
   'LD_LIBRARY_PATH': meson.current_build_dir(),

@@ -49,6 +49,14 @@ const sim_region *sim_regions(void) {
   return regions;
 }
 
+bool sim_take_memory(int device, int64_t bytes) {
+  pthread_mutex_lock(&sim_lock);
+  bool has_room = used_bytes[device] + bytes <= sim_setting.memory_bytes;
+  if (has_room) used_bytes[device] += bytes;
+  pthread_mutex_unlock(&sim_lock);
+  return has_room;
+}
+
 static bool fits(uint64_t address, size_t bytes, uint64_t region_bytes) {
   uint64_t offset = sim_offset_of(address);
   return sim_space_of(address) == SIM_GLOBAL && offset <= region_bytes && bytes <= region_bytes - offset;
@@ -227,6 +235,12 @@ static cudaError_t set_attribute(cudaMemPool_t pool, enum cudaMemPoolAttr attrib
 
 cudaError_t cudaMemPoolSetAttribute(cudaMemPool_t memPool, enum cudaMemPoolAttr attr, void *value) {
   SIM_CALL(set_attribute(memPool, attr, value));
+}
+
+cudaError_t cudaMemPoolGetAttribute(cudaMemPool_t memPool, enum cudaMemPoolAttr attr, void *value) {
+  SIM_CALL(attr == cudaMemPoolAttrReservedMemCurrent
+               ? (*(uint64_t *)value = memPool->used, cudaSuccess)
+               : sim_refuse(cudaErrorNotSupported, "attribute %d is not simulated", attr));
 }
 
 cudaError_t cudaMemPoolTrimTo(cudaMemPool_t memPool, size_t minBytesToKeep) {

@@ -56,7 +56,8 @@ SIM_EXPORT void *sim_allocate(size_t bytes);
 
 // Something that a stream does. It runs with no lock held, and never beside another command of the process.
 typedef struct sim_command {
-  // An error is sticky, and explained in `message`.
+  // An error is sticky, and explained in `message`. With cudaErrorNotReady it waits for another process, and is run
+  // again later. Other streams go on meanwhile.
   cudaError_t (*run)(const struct sim_command *command, int device, char message[SIM_MESSAGE_BYTES]);
   void (*release)(const struct sim_command *command);  // May be NULL. Called under the lock.
   size_t bytes;                                        // Of the struct that starts with this one.
@@ -73,6 +74,9 @@ typedef struct sim_mark {
 cudaError_t sim_submit(cudaStream_t stream, const sim_command *command);
 // The same for the other libraries, which do not hold the lock.
 SIM_EXPORT cudaError_t sim_submit_from_library(cudaStream_t stream, const sim_command *command);
+// These two are for a library whose commands other processes wait for. They are sim_stream_end and sim_reach.
+SIM_EXPORT sim_mark sim_stream_end_from_library(cudaStream_t stream);
+SIM_EXPORT cudaError_t sim_reach_from_library(sim_mark mark);
 SIM_EXPORT bool sim_is_capturing(cudaStream_t stream);
 void sim_enqueue(cudaStream_t stream, sim_command *command);
 void sim_release(sim_command *command);
@@ -92,6 +96,8 @@ void sim_capture(cudaGraph_t graph, sim_command *command);
 // For a call that a capturing stream does not allow: spoils the capture, if there is one.
 cudaError_t sim_forbid_capture(cudaStream_t stream);
 
+// Counts memory that a library takes for itself, or gives back. False if the device has no room.
+SIM_EXPORT bool sim_take_memory(int device, int64_t bytes);
 const sim_region *sim_regions(void);
 // Addresses for the driver's mappings. The first gives 0, and the second NULL, if there is none.
 uint64_t sim_reserve_region(size_t bytes);

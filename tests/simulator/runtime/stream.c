@@ -1,6 +1,7 @@
 // Streams and events. Nothing runs until a thread waits for it, and then that thread runs it.
 #include <stdlib.h>
 #include <string.h>
+#include <unistd.h>
 #include <utlist.h>
 
 #include "core/base/clock.h"
@@ -103,7 +104,8 @@ bool sim_is_capturing(cudaStream_t stream) {
   return is_capturing;
 }
 
-static void run_one_entry(cudaStream_t stream) {
+// False if it has to wait for another process.
+static bool run_one_entry(cudaStream_t stream) {
   while (!sim_is_reached(stream->entries->awaited)) stream = stream->entries->awaited.stream;
   entry *first = stream->entries;
   if (first->command) {
@@ -112,8 +114,9 @@ static void run_one_entry(cudaStream_t stream) {
     int64_t start = td_now_ns();
     cudaError_t error = first->command->run(first->command, stream->device, message);
     stream->busy_ns += td_now_ns() - start;
-    if (error) sim_log("%s", message);
+    if (error && error != cudaErrorNotReady) sim_log("%s", message);
     pthread_mutex_lock(&sim_lock);
+    if (error == cudaErrorNotReady) return false;
     if (error) sim_sticky_error = error;
     sim_release(first->command);
   }
@@ -121,16 +124,39 @@ static void run_one_entry(cudaStream_t stream) {
   DL_DELETE(stream->entries, first);
   free(first);
   stream->finished++;
+  return true;
 }
 
-cudaError_t sim_reach(sim_mark mark) {
-  while (!sim_sticky_error && !sim_is_reached(mark)) {
+// As far as it can without another process.
+static cudaError_t approach(sim_mark mark) {
+  for (bool has_moved = true; has_moved && !sim_sticky_error && !sim_is_reached(mark);) {
     for (uint64_t turn = turns_given++; turn != turns_ended;) pthread_cond_wait(&turn_changed, &sim_lock);
-    if (!sim_sticky_error && !sim_is_reached(mark)) run_one_entry(mark.stream);
+    if (!sim_sticky_error && !sim_is_reached(mark)) has_moved = run_one_entry(mark.stream);
     turns_ended++;
     pthread_cond_broadcast(&turn_changed);
   }
+  return sim_sticky_error ? sim_sticky_error : sim_is_reached(mark) ? cudaSuccess : cudaErrorNotReady;
+}
+
+cudaError_t sim_reach(sim_mark mark) {
+  enum { RETRY_US = 300 };
+  while (approach(mark) == cudaErrorNotReady) {
+    pthread_mutex_unlock(&sim_lock);
+    usleep(RETRY_US);
+    pthread_mutex_lock(&sim_lock);
+  }
   return sim_sticky_error;
+}
+
+sim_mark sim_stream_end_from_library(cudaStream_t stream) {
+  pthread_mutex_lock(&sim_lock);
+  sim_mark end = sim_stream_end(stream);
+  pthread_mutex_unlock(&sim_lock);
+  return end;
+}
+
+cudaError_t sim_reach_from_library(sim_mark mark) {
+  SIM_CALL(sim_reach(mark));
 }
 
 cudaError_t sim_finish_all_streams(void) {
@@ -236,7 +262,7 @@ cudaError_t cudaEventElapsedTime(float *ms, cudaEvent_t start, cudaEvent_t end) 
 
 // The first poll finds the work undone, and the second does it.
 static cudaError_t poll_event(cudaEvent_t event) {
-  if (event->was_polled || sim_is_reached(event->mark)) return sim_reach(event->mark);
+  if (event->was_polled || sim_is_reached(event->mark)) return approach(event->mark);
   event->was_polled = true;
   return cudaErrorNotReady;
 }
