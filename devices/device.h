@@ -130,6 +130,12 @@ static inline size_t td_gang_bytes(size_t rank_count) {
   return sizeof(td_gang) + rank_count * sizeof(td_gang_rank);
 }
 
+// What the parts of a gang share in the server's process.
+typedef struct td_gang_peers {
+  void *own;             // The devices'. NULL at first.
+  td_device *devices[];  // By rank. NULL for one on another host.
+} td_gang_peers;
+
 // Lists of buffers have one entry for each leaf; a token's is NULL.
 typedef struct td_run {
   td_command command;
@@ -137,7 +143,8 @@ typedef struct td_run {
   td_buffer *const *arguments, *const *results;
   // NULL, or two entries for each preparation: a buffer that holds it, and one to fill with it. Either may be NULL.
   td_buffer *const *prepared;
-  const td_gang *gang;  // NULL for a run on one device.
+  const td_gang *gang;   // NULL for a run on one device.
+  td_gang_peers *peers;  // Likewise, and within an executor.
   uint32_t rank;
   uint64_t team;  // If not 0, the streams whose runs agree in this have one fair share between them.
   // When the command is done: NULL if the run has ended. Otherwise it has stopped at this feed. Its stream then
@@ -146,6 +153,7 @@ typedef struct td_run {
   // The device's own. Zero at first.
   atomic_bool is_cancelled;
   uint64_t name;
+  void *own;
   struct td_run *prev, *next;
 } td_run;
 

@@ -438,6 +438,12 @@ typedef struct td_pass_dump {
   size_t text_bytes;  // The text does not end in a NUL.
 } td_pass_dump;
 
+// Which part of an array each partition has: XLA's serialized OpSharding.
+typedef struct td_leaf_sharding {
+  const void *proto;
+  size_t proto_bytes;
+} td_leaf_sharding;
+
 typedef struct td_program_info {
   size_t parameter_count, alias_count, feed_count, dump_count;
   const td_shape *parameters;
@@ -451,6 +457,9 @@ typedef struct td_program_info {
   double compile_ms;  // In the server.
   // It runs on replica_count * partition_count devices. All shapes and figures above are those of one device.
   uint32_t replica_count, partition_count;
+  // If the compiler has partitioned it, one for each leaf of the parameters and of the result. Otherwise none.
+  size_t parameter_sharding_count, result_sharding_count;
+  const td_leaf_sharding *parameter_shardings, *result_shardings;
 } td_program_info;
 
 // `code` is HLO text, a serialized HloModuleProto or a StableHLO portable artifact. `info` may be NULL; what it gets is

@@ -14,7 +14,7 @@ server_sources = files(
   'state/ledger.c', 'state/loss.c', 'state/meter.c', 'state/stored_names.c', 'state/stored_queues.c', 'state/user.c',
   'calls/admission.c', 'calls/calls.c', 'calls/compile.c', 'calls/copy.c', 'calls/execute.c', 'calls/execution.c',
   'calls/feeds.c', 'calls/forecast.c', 'calls/handles.c', 'calls/hello.c', 'calls/oversight.c', 'calls/publish.c',
-  'calls/lookup.c', 'calls/name_order.c',
+  'calls/gang.c', 'calls/lookup.c', 'calls/name_order.c', 'calls/run_admission.c',
   'calls/pinning.c', 'calls/reset.c', 'calls/status.c', 'calls/transfer.c', 'calls/unobserved.c', 'calls/usage.c',
   'access.c', 'dispatch.c', 'http.c', 'metrics.c', 'places.c', 'server.c', 'token_command.c')
 server_dependencies = [compiler, devices, jansson, libraries['inih'], libraries['libmicrohttpd'],

@@ -76,7 +76,8 @@ static void print_devices(page *self, td_service *service) {
   begin(self, "busy_clients", "gauge", "Clients that have a run on the device.");
   for (size_t i = 0; i < service->device_count; i++) {
     uint64_t count = 0;
-    for (const td_client *client = service->clients; client; client = client->next) count += !!client->lanes[i].running;
+    for (const td_client *client = service->clients; client; client = client->next)
+      count += td_client_runs_on(client, (uint32_t)i);
     sample(self, "device", service->places[i].name, count);
   }
   single(self, "device_faults_total", "counter", "Times that a device has lost its memory.", service->counters.faults);

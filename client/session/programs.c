@@ -2,12 +2,22 @@
 #include "client/session/answers.h"
 #include "client/session/call.h"
 #include "client/session/strings.h"
+#include "core/base/message.h"
 
 static td_status copy_shape(td_arena *arena, const Td__ShapeProto *proto, td_shape *copy) {
   const td_shape *shape = NULL;
   TD_TRY(td_shape_from_proto(arena, proto, &shape));
   *copy = *shape;
   return NULL;
+}
+
+static const td_leaf_sharding *pack_shardings(td_arena *arena, size_t count, Td__OpSharding *const *protos) {
+  td_leaf_sharding *shardings = TD_NEW(arena, td_leaf_sharding, count);
+  for (size_t i = 0; i < count; i++) {
+    td_bytes packed = td_message_pack(arena, &protos[i]->base);
+    shardings[i] = (td_leaf_sharding){packed.data, packed.size};
+  }
+  return shardings;
 }
 
 static td_status read_signature(td_arena *arena, const Td__Signature *signature, td_program_info *info) {
@@ -24,8 +34,12 @@ static td_status read_signature(td_arena *arena, const Td__Signature *signature,
                             .temp_bytes = signature->temp_bytes,
                             .flops = signature->flops,
                             .transcendentals = signature->transcendentals,
-                            .replica_count = 1,
-                            .partition_count = 1};
+                            .replica_count = TD_MAX(signature->replica_count, 1),
+                            .partition_count = TD_MAX(signature->partition_count, 1)};
+  info->parameter_sharding_count = signature->n_parameter_shardings;
+  info->parameter_shardings = pack_shardings(arena, signature->n_parameter_shardings, signature->parameter_shardings);
+  info->result_sharding_count = signature->n_result_shardings;
+  info->result_shardings = pack_shardings(arena, signature->n_result_shardings, signature->result_shardings);
   for (size_t i = 0; i < info->parameter_count; i++) {
     TD_TRY(copy_shape(arena, signature->parameters[i], &parameters[i]));
   }

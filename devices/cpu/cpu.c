@@ -114,7 +114,7 @@ static td_status load(td_host_device *device, const Td__Executable *executable, 
   for (size_t i = 0; i < plan->n_routines; i++)
     TD_TRY(prepare_routine(&program->arena, plan->routines[i]->call, &loaded->routines[i]));
   const td_streaming *streaming = td_plan_streaming(loaded);
-  if (streaming) loaded->convoys = td_convoys_create(loaded, streaming);
+  if (streaming && !plan->n_exchanges) loaded->convoys = td_convoys_create(loaded, streaming);
   loaded->least_length = may_be_brief(loaded) ? TD_RUN_BRIEF : may_be_short(loaded, plan) ? TD_RUN_SHORT : TD_RUN_LONG;
   return NULL;
 }
@@ -135,13 +135,16 @@ static td_status start(td_engine_run *run, const td_thread *thread) {
   TD_TRY(td_tile_progress_create(thread, &own->progress));
   TD_TRY(td_plan_start(&program->plan, own->temp, program->constants, run->arguments, run->results, &own->cursor));
   td_plan_use_prepared(own->cursor, run->prepared);
+  td_plan_set_rank(own->cursor, run->rank);
   return NULL;
 }
 
 static td_status advance(td_host_device *device, td_engine_run *run, td_thread *thread) {
   (void)device;
-  static const td_engine_state states[] = {
-      [TD_PLAN_DONE] = TD_ENGINE_DONE, [TD_PLAN_STOPPED] = TD_ENGINE_YIELDED, [TD_PLAN_AT_FEED] = TD_ENGINE_AT_FEED};
+  static const td_engine_state states[] = {[TD_PLAN_DONE] = TD_ENGINE_DONE,
+                                           [TD_PLAN_STOPPED] = TD_ENGINE_YIELDED,
+                                           [TD_PLAN_AT_FEED] = TD_ENGINE_AT_FEED,
+                                           [TD_PLAN_AT_EXCHANGE] = TD_ENGINE_AT_EXCHANGE};
   if (!run->own) TD_TRY(start(run, thread));
   td_cpu_run *own = run->own;
   td_convoys *convoys = ((const td_cpu_program *)run->program)->convoys;
@@ -162,7 +165,8 @@ static td_status advance(td_host_device *device, td_engine_run *run, td_thread *
     note_length((td_cpu_program *)run->program, own->stretch_ns);
     own->stretch_ns = 0;
   }
-  run->feed_leaves = own->cursor->slices;
+  run->feed_leaves = run->exchange_slices = own->cursor->slices;
+  if (run->state == TD_ENGINE_AT_EXCHANGE) run->exchange = td_plan_exchange(own->cursor);
   return own->call.failure;
 }
 

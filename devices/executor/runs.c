@@ -110,8 +110,6 @@ static td_status prepare_run(run *self, const td_remote_run *wanted, size_t leaf
   const td_load *load = &program_named(wanted->program)->load;
   TD_TRY(td_status_clone(load->command.status));
   self->own.program = load->program;
-  self->own.rank = wanted->rank;
-  self->own.team = wanted->team;
   self->own.arguments = self->buffers;
   self->own.results = self->buffers + load->program->parameter_leaf_count;
   td_buffer *const *rest = self->own.results + load->program->result_leaf_count;
@@ -132,7 +130,11 @@ void executor_run(td_link_message message, void *body) {
   added->own.command.done = on_run_stopped;
   added->own.name = message.detail;
   added->stream = stream_named(message.subject);
-  if (wanted) added->failure = prepare_run(added, wanted, leaf_count);
+  if (wanted) {
+    added->own.rank = wanted->rank;
+    added->own.team = wanted->team;
+    added->failure = prepare_run(added, wanted, leaf_count);
+  }
   added->own.is_cancelled = !wanted || added->failure;
   pthread_mutex_lock(&executor_mutex);
   DL_APPEND(added->stream->runs, added);

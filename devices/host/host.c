@@ -118,12 +118,13 @@ static void load(td_device *device, td_load *command) {
 
 // ---- Streams ----
 
-// Its task is with the threads whenever it has runs and is not at a feed.
+// Its task is with the threads whenever it has runs and is neither at a feed nor waits at an exchange.
 struct td_stream {
   td_task task;
   td_host_device *device;
   td_run *current;
   td_engine_run progress;  // Of `current`.
+  td_host_part part;
   td_feed_transfer *transfer;
   size_t moved_bytes;  // Of `transfer`.
   pthread_mutex_t mutex;
@@ -188,6 +189,7 @@ static bool finish_transfer(td_stream *stream, td_thread *thread) {
 static bool end_run(td_stream *stream, td_status status) {
   td_run *run = stream->current;
   stream->device->engine->finish(stream->device, &stream->progress);
+  if (run->gang) status = td_host_part_leave(&stream->part, run, status);
   run->feed = NULL;
   pthread_mutex_lock(&stream->mutex);
   td_run *next = stream->queued;
@@ -199,13 +201,26 @@ static bool end_run(td_stream *stream, td_status status) {
   return next != NULL;
 }
 
+static td_status advance_run(td_stream *stream, td_thread *thread) {
+  td_engine_run *progress = &stream->progress;
+  if (*progress->cancelled) return td_error(TD_CANCELLED, "the run was cancelled");
+  return stream->part.leads ? td_host_part_lead(&stream->part, thread)
+                            : stream->device->engine->advance(stream->device, progress, thread);
+}
+
 static bool take_stream_turn(td_task *task, td_thread *thread) {
   td_stream *stream = (td_stream *)task;
   td_engine_run *progress = &stream->progress;
   if (stream->transfer && !finish_transfer(stream, thread)) return true;
   do {
-    td_status status = *progress->cancelled ? td_error(TD_CANCELLED, "the run was cancelled")
-                                            : stream->device->engine->advance(stream->device, progress, thread);
+    bool was_leading = stream->part.leads, waits = false;
+    td_status status = advance_run(stream, thread);
+    if (!status && !was_leading && progress->state == TD_ENGINE_AT_EXCHANGE) {
+      td_thread_charge(thread, task);
+      status =
+          td_host_part_arrive(&stream->part, stream->current, progress->exchange, progress->exchange_slices, &waits);
+      if (waits) return false;
+    }
     if (status || progress->state == TD_ENGINE_DONE) {
       td_thread_charge(thread, task);
       if (!end_run(stream, status)) return false;
@@ -223,6 +238,7 @@ static td_status open_stream(td_device *device, td_stream **stream) {
   if (!(*stream = malloc(sizeof **stream))) return td_out_of_memory();
   **stream =
       (td_stream){.task = {take_stream_turn}, .device = (td_host_device *)device, .mutex = PTHREAD_MUTEX_INITIALIZER};
+  (*stream)->part = (td_host_part){&((td_host_device *)device)->gangs, &(*stream)->task};
   return NULL;
 }
 
@@ -241,9 +257,11 @@ static void set_going(td_stream *stream) {
   const td_run *run = stream->current;
   bool is_alone = host->last_stream == stream && !host->completions->newest;
   host->last_stream = stream;
+  stream->task.team_name = run->team;
   td_run_length length = TD_RUN_LONG;
   if (!stream->queued && run->is_cancelled) length = TD_RUN_BRIEF;
-  if (!stream->queued && !run->is_cancelled && host->engine->length) length = host->engine->length(run->program);
+  if (!stream->queued && !run->is_cancelled && !run->gang && host->engine->length)
+    length = host->engine->length(run->program);
   if (length == TD_RUN_BRIEF) {
     take_stream_turn(&stream->task, td_threads_caller(host->threads));
   } else if (length == TD_RUN_SHORT && is_alone) {
@@ -254,6 +272,7 @@ static void set_going(td_stream *stream) {
 }
 
 static void submit_run(td_stream *stream, td_run *run) {
+  if (run->gang) td_host_gangs_enrol(&stream->device->gangs, run);
   pthread_mutex_lock(&stream->mutex);
   bool was_idle = !stream->current;
   if (was_idle) {
@@ -266,8 +285,8 @@ static void submit_run(td_stream *stream, td_run *run) {
 }
 
 static void cancel_run(td_stream *stream, td_run *run) {
-  (void)stream;
   run->is_cancelled = true;
+  if (run->gang) td_host_part_cancel(&stream->part, run);
 }
 
 static void resume_run(td_stream *stream, td_feed_transfer *transfer) {
@@ -281,6 +300,7 @@ static void destroy(td_device *device) {
   td_host_device *host = (td_host_device *)device;
   if (host->threads) td_threads_destroy(host->threads);
   if (host->loader) td_threads_destroy(host->loader);
+  td_host_gangs_destroy(&host->gangs);
   if (host->engine->destroy) host->engine->destroy(host);
   trim(device);
   free(host);
@@ -308,7 +328,10 @@ td_status td_host_device_create(const td_engine *engine, const td_device_options
   };
   td_host_device *host = aligned_alloc(_Alignof(td_host_device), sizeof *host);
   if (!host) return td_out_of_memory();
-  *host = (td_host_device){.base = {&calls, engine->kind}, .engine = engine, .completions = options->completions};
+  *host = (td_host_device){.base = {&calls, engine->kind},
+                           .engine = engine,
+                           .completions = options->completions,
+                           .gangs.mutex = PTHREAD_MUTEX_INITIALIZER};
   td_host_memory_keep(options->pooled_bytes);
   host->base.seat = (td_seat){.allotment = &host->allotment, .threads = (uint32_t)options->threads};
   host->allotment.threads = host->base.seat.threads;
@@ -319,6 +342,7 @@ td_status td_host_device_create(const td_engine *engine, const td_device_options
     destroy(&host->base);
     return status;
   }
+  host->gangs.threads = host->threads;
   *device = &host->base;
   return NULL;
 }

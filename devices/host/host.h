@@ -2,6 +2,7 @@
 #pragma once
 
 #include "devices/device.h"
+#include "devices/host/gang.h"
 #include "devices/host/memory.h"
 #include "devices/host/threads.h"
 
@@ -32,7 +33,7 @@ typedef struct td_engine_run {
   td_engine_state state;
   const td_feed *feed;
   void *const *feed_leaves;
-  const struct td_exchange *exchange;  // The same address in all parts that have reached the same step.
+  const td_exchange *exchange;  // The same address in all parts that have reached the same step.
   void *const *exchange_slices;
 } td_engine_run;
 
@@ -57,6 +58,7 @@ struct td_host_device {
   td_completions *completions;
   td_threads *threads;
   td_threads *loader;  // One thread that loads programs and seals images, and needs no allotment.
+  td_host_gangs gangs;
   td_allotment allotment;
   const td_stream *last_stream;  // To be given work. It may be gone.
 };

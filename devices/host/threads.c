@@ -8,12 +8,15 @@
 #include "core/base/arena.h"
 #include "core/base/cores.h"
 #include "core/base/spin.h"
+#include "devices/host/teams.h"
 
 enum {
   CACHE_LINE_BYTES = 64,
   STACK_BYTES = 16 << 20,
   // How long a task goes on while others wait.
   TURN_NS = 500000,
+  // And while others of its team do. They gain nothing by taking turns, and would lose what they have in the caches.
+  STINT_NS = 20 * TURN_NS,
   // The most that one turn is charged. A task would otherwise wait long after a kernel that could not be cut.
   MOST_CHARGED_NS = 100 * TURN_NS,
   // How long an idle thread looks for work while a task runs and may need help.
@@ -54,8 +57,11 @@ typedef struct worker {
   sem_t wakeup;
   atomic_bool is_asleep;  // And no wakeup has been posted.
   int64_t unyielded_ns, charged_time, next_move_time;
-  atomic_int core;    // On which it last had tiles to do, or NO_CORE if it has slept since.
-  bool is_contended;  // Other tasks waited when its turn began.
+  atomic_int core;       // On which it last had tiles to do, or NO_CORE if it has slept since.
+  bool is_contended;     // Other tasks waited when its turn began.
+  td_team *team;         // Its task's, or NULL.
+  int64_t used_ns;       // By that task, when it was last charged.
+  atomic_uint appetite;  // For helpers, beside those of the other running tasks.
   offer offer;
 } worker;
 
@@ -65,9 +71,12 @@ struct td_threads {
   td_allotment *allotment;
   pthread_mutex_t mutex;
   td_fair_queue tasks;
+  td_teams teams;
   // Read by every task at every step, and seldom written.
   _Alignas(CACHE_LINE_BYTES) atomic_size_t waiting_tasks;
-  atomic_size_t running_tasks;
+  atomic_size_t running_tasks, held_tasks;
+  atomic_size_t pressure;     // Not 0 if tasks wait, or a team is cramped.
+  atomic_uint appetite;       // The sum, or 0 if all tasks are alike.
   _Atomic(worker *) *owners;  // Of the running tasks.
   atomic_bool is_stopping;
   atomic_bool has_caller;  // The last task went to the caller, which stands in for the last worker.
@@ -175,7 +184,7 @@ static int64_t batch_size(const td_tiles *tiles) {
 }
 
 static void want(td_threads *pool, size_t helpers) {
-  td_allotment_want(pool->allotment, pool->running_tasks + pool->waiting_tasks + helpers);
+  td_allotment_want(pool->allotment, pool->running_tasks + pool->waiting_tasks + pool->held_tasks + helpers);
 }
 
 // A helper leaves as soon as it may be needed elsewhere.
@@ -273,12 +282,23 @@ static bool join_offer(worker *self, offer *kernel, const atomic_bool *cancelled
   return is_done;
 }
 
-// Helpers begin with different tasks, and so spread evenly over them. False if it left tiles behind.
+// Helpers begin with different tasks, and so spread over them: evenly, or by their appetites.
+static size_t first_to_help(const worker *self, size_t count) {
+  const td_threads *pool = self->pool;
+  if (!pool->appetite) return self->thread.index;
+  const uint32_t golden_ratio = 0x9e3779b9;
+  int64_t point = (int64_t)((uint64_t)(self->thread.index * golden_ratio) * pool->appetite >> 32);
+  size_t first = 0;
+  while (first + 1 < count && (point -= pool->owners[first]->appetite) >= 0) first++;
+  return first;
+}
+
+// False if it left tiles behind.
 static bool help(worker *self) {
   td_threads *pool = self->pool;
-  size_t count = pool->running_tasks;
+  size_t count = pool->running_tasks, first = first_to_help(self, count);
   for (size_t i = 0; i < count; i++) {
-    if (!join_offer(self, &pool->owners[(self->thread.index + i) % count]->offer, NULL)) return false;
+    if (!join_offer(self, &pool->owners[(first + i) % count]->offer, NULL)) return false;
   }
   return true;
 }
@@ -303,10 +323,45 @@ void td_thread_assist(td_thread *thread, _Atomic(td_thread *) *owner, const atom
 
 // ---- Tasks ----
 
+// Each task should get the helpers that its team lacks of its share.
+static unsigned set_appetites(td_threads *pool, size_t width) {
+  enum { UNIT = 1024 };
+  unsigned sum = 0;
+  for (size_t i = 0; i < pool->running_tasks; i++) {
+    worker *owner = pool->owners[i];
+    size_t active = owner->team ? owner->team->active : 1;
+    sum += owner->appetite = (unsigned)((width - TD_MIN(active, width)) * UNIT / active);
+  }
+  return sum;
+}
+
+// Follows any change in the tasks. Each team may be as wide as each task without one could be with its helpers.
+static void share_out(td_threads *pool) {
+  td_teams *teams = &pool->teams;
+  size_t pressure = 0;
+  unsigned appetite = 0;
+  if (teams->count) {
+    size_t rivals = teams->count + pool->waiting_tasks + pool->running_tasks - teams->active;
+    size_t width = TD_MAX((pool->allotment->threads + rivals - 1) / rivals, 1);
+    pool->waiting_tasks += td_teams_fill(teams, width, &pool->tasks);
+    pressure = td_teams_are_cramped(teams, width);
+    if (rivals > 1) appetite = set_appetites(pool, width);
+  }
+  atomic_store_explicit(&pool->held_tasks, teams->held_count, memory_order_relaxed);
+  atomic_store_explicit(&pool->appetite, appetite, memory_order_relaxed);
+  atomic_store_explicit(&pool->pressure, pressure + pool->waiting_tasks, memory_order_relaxed);
+}
+
 void td_threads_submit(td_threads *threads, td_task *task) {
   pthread_mutex_lock(&threads->mutex);
-  td_fair_add(&threads->tasks, &task->rival);
-  size_t waiting = ++threads->waiting_tasks;
+  task->stint_ns = 0;
+  task->team = task->team_name ? td_teams_add(&threads->teams, task->team_name, &task->rival) : NULL;
+  if (!task->team) {
+    td_fair_add(&threads->tasks, &task->rival);
+    threads->waiting_tasks++;
+  }
+  share_out(threads);
+  size_t waiting = threads->waiting_tasks;
   pthread_mutex_unlock(&threads->mutex);
   if (threads->has_caller) threads->has_caller = false;
   want(threads, 0);
@@ -322,6 +377,8 @@ void td_thread_charge(td_thread *thread, td_task *task) {
   self->unyielded_ns += used_ns;
   int64_t most_ns = self->is_contended && self->pool->waiting_tasks ? MOST_CHARGED_NS : TURN_NS;
   td_fair_charge(&task->rival, TD_MIN(used_ns, most_ns), TD_USUAL_WEIGHT);
+  task->stint_ns += used_ns;
+  self->used_ns = task->rival.used_ns;
 }
 
 // While tasks follow one another, a client or the event loop that wakes would else wait for the system's next tick.
@@ -339,6 +396,9 @@ static td_task *begin_turn(worker *self) {
     pool->owners[pool->running_tasks] = self;
     pool->running_tasks++;
     self->is_contended = --pool->waiting_tasks;
+    self->team = TD_CONTAINER(first, td_task, rival)->team;
+    self->used_ns = first->used_ns;
+    share_out(pool);
   }
   pthread_mutex_unlock(&pool->mutex);
   return first ? TD_CONTAINER(first, td_task, rival) : NULL;
@@ -349,15 +409,25 @@ static void end_turn(worker *self, td_task *unfinished) {
   td_threads *pool = self->pool;
   if (unfinished) td_thread_charge(&self->thread, unfinished);
   pthread_mutex_lock(&pool->mutex);
-  if (unfinished) {
+  if (unfinished && self->team) {
+    if (unfinished->stint_ns >= STINT_NS) unfinished->stint_ns = 0;
+    td_teams_hold(&pool->teams, self->team, &unfinished->rival, unfinished->stint_ns != 0);
+  } else if (unfinished) {
     td_fair_add(&pool->tasks, &unfinished->rival);
     pool->waiting_tasks++;
   }
+  if (self->team) td_teams_end_turn(&pool->teams, self->team, self->used_ns);
   size_t place = 0;
   while (pool->owners[place] != self) place++;
   pool->owners[place] = pool->owners[pool->running_tasks - 1];
   pool->running_tasks--;
+  size_t waited = pool->waiting_tasks;
+  share_out(pool);
+  size_t waiting = pool->waiting_tasks;
   pthread_mutex_unlock(&pool->mutex);
+  // A worker takes one of those that are no longer held.
+  size_t for_others = waiting - (self != &pool->caller);
+  if (waiting > waited && for_others) rouse(pool, for_others);
 }
 
 // False if no task waits.
@@ -378,7 +448,6 @@ td_thread *td_threads_caller(td_threads *threads) {
   return &threads->caller.thread;
 }
 
-// Only the caller submits tasks, so none can begin meanwhile.
 void td_threads_begin_here(td_threads *threads, td_task *task) {
   worker *self = &threads->caller;
   pthread_mutex_lock(&threads->mutex);
@@ -475,7 +544,7 @@ td_status td_threads_create(size_t count, size_t scratch_bytes, td_allotment *al
   pool->caller.pool = pool;
   pool->caller.thread =
       (td_thread){aligned_alloc(CACHE_LINE_BYTES, scratch_bytes), NULL, &pool->all_threads, (uint32_t)count - 1};
-  pool->owners = calloc(count, sizeof *pool->owners);
+  pool->owners = calloc(count + 1, sizeof *pool->owners);
   if (!pool->caller.thread.scratch || !pool->owners) {
     td_threads_destroy(pool);
     return td_out_of_memory();
@@ -483,7 +552,7 @@ td_status td_threads_create(size_t count, size_t scratch_bytes, td_allotment *al
   for (size_t i = 0; i < count; i++) pool->workers[i].core = NO_CORE;
   for (; pool->started < count; pool->started++) {
     worker *self = &pool->workers[pool->started];
-    self->thread = (td_thread){NULL, &pool->waiting_tasks, pool->allotment, (uint32_t)pool->started};
+    self->thread = (td_thread){NULL, &pool->pressure, pool->allotment, (uint32_t)pool->started};
     self->pool = pool;
     sem_init(&self->wakeup, 0, 0);
     td_status status = start_worker(self, scratch_bytes);
@@ -504,6 +573,7 @@ void td_threads_destroy(td_threads *threads) {
   for (size_t i = 0; i < threads->count; i++) free(threads->workers[i].thread.scratch);
   free(threads->caller.thread.scratch);
   free((void *)threads->owners);
+  td_teams_destroy(&threads->teams);
   pthread_mutex_destroy(&threads->mutex);
   free(threads);
 }

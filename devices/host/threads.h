@@ -8,8 +8,8 @@
 
 // One of the pool's threads, as the task that it runs sees it.
 typedef struct td_thread {
-  void *scratch;  // Aligned to 64.
-  const atomic_size_t *waiting_tasks;
+  void *scratch;                       // Aligned to 64.
+  const atomic_size_t *waiting_tasks;  // Not 0 while a turn may have to end.
   const td_allotment *allotment;
   uint32_t index;  // It may work only while more threads than this are allotted.
   int64_t unclocked_ns, turn_end;
@@ -20,7 +20,11 @@ typedef struct td_thread {
 typedef struct td_task {
   // Returns true to wait for another turn. After false, the pool does not touch the task again.
   bool (*take_turn)(struct td_task *task, td_thread *thread);
+  uint64_t team_name;  // If not 0, the tasks that agree in this have one fair share between them.
+  // The pool's own.
   td_rival rival;
+  struct td_team *team;
+  int64_t stint_ns;  // For which it has gone on before the others of its team.
 } td_task;
 
 typedef struct td_threads td_threads;
@@ -30,11 +34,12 @@ TD_MUST_USE td_status td_threads_create(size_t count, size_t scratch_bytes, td_a
                                         td_threads **threads);
 // Every task must have ended.
 void td_threads_destroy(td_threads *threads);
+// For any thread.
 void td_threads_submit(td_threads *threads, td_task *task);
 // Makes a task pay for its turn so far. One that ends a turn with false calls this while it is still safe to touch.
 void td_thread_charge(td_thread *thread, td_task *task);
 
-// Stands for the one thread that submits tasks, should it do a brief one itself. Its turn is never over.
+// Stands for the one thread that submits runs, should it do a brief one itself. Its turn is never over.
 td_thread *td_threads_caller(td_threads *threads);
 // As td_threads_submit, but if the threads are idle and all allotted, the caller first takes a turn of
 // TD_CALLER_TURN_NS in the place of one. That saves a short task the way to another thread and back.

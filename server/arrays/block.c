@@ -366,6 +366,7 @@ td_block *td_block_create(const td_place *place, size_t bytes) {
 
 void td_block_overwrite(td_block *block) {
   block->edition = ++block->place->arrays->editions;
+  block->spans_lanes = false;
   while (block->prepared) td_copy_drop(block->prepared);
 }
 

@@ -68,6 +68,7 @@ typedef struct td_block {
   td_copy *copies, *prepared;
   uint64_t edition;     // No other block has had this number, and it changes when the bytes do.
   bool was_published;   // Other clients may use it.
+  bool spans_lanes;     // Runs on several of its client's devices may use it at one time.
   size_t shared_names;  // How often it occurs in those.
   bool is_entry;        // Of a queue. It is not parked, since a run that has begun may want it.
   td_status loss;       // Why it has no bytes any more.

@@ -8,6 +8,8 @@
 // The CPU and the interpreter, which come last.
 #define TD_HOST_DEVICES 2
 #define TD_MAX_DEVICES (TD_MAX_GPUS + TD_HOST_DEVICES)
+// Of one client. Each costs it a lane, and a part in each gang.
+#define TD_MAX_CPU_DEVICES 256
 // The host's comes first.
 #define TD_MAX_MEMORIES (TD_MAX_GPUS + 1)
 

@@ -53,8 +53,8 @@ static void set_overflow(admission *self, bool overflows) {
 
 static uint64_t patience_seconds(const td_client *client) {
   uint64_t seconds = UINT64_MAX;
-  for (size_t i = 0; i < client->service->device_count; i++) {
-    const td_execution *run = (const td_execution *)client->lanes[i].running;
+  for (size_t i = 0; i < client->device_count; i++) {
+    const td_execution *run = td_lane_present_run(&client->lanes[i]);
     if (run)
       seconds = TD_MIN(seconds, run->run.program->signature->n_feeds ? FEED_PATIENCE_SECONDS : RUN_PATIENCE_SECONDS);
   }

@@ -33,6 +33,7 @@ static td_status start_compile(td_request *request, const void *message) {
   const Td__Compile *call = message;
   td_service *service = request->client->service;
   TD_TRY(td_request_bind_one(request, (td_handles){0}, call->handle, call->device));
+  const td_place *place = td_request_place(request);
   // Executables belong to no one device, and outlast its reset.
   request->device = request->outputs[0]->device = TD_NO_DEVICE;
   if (request->data_bytes > TD_MAX_PROGRAM_BYTES) {
@@ -43,11 +44,11 @@ static td_status start_compile(td_request *request, const void *message) {
   compilation->done = on_compiled;
   compilation->account = td_client_account(request->client);
   compilation->share = request->client->user->share;
-  compilation->device = request->client->user->places[call->device].device;
+  compilation->device = place->device;
   TD_TRY(td_slot_name_function(request->outputs[0], call->name));
   td_request_name_function(request, request->outputs[0]->function);
   TD_TRY(
-      td_compilation_open(compilation, service->compiler, &service->places[call->device], call, request->data_bytes));
+      td_compilation_open(compilation, service->compiler, &service->places[place->number], call, request->data_bytes));
   return td_request_admit(request,
                           (td_need){compilation->account, request->data_bytes, "the program", reserve_program});
 }

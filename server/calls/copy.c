@@ -51,11 +51,17 @@ static td_status start_move(copy *self, const td_value *source) {
   return NULL;
 }
 
+static void mark_shared(const td_value *value) {
+  if (value->block) value->block->spans_lanes = true;
+  for (size_t i = 0; i < value->shape.tuple_size; i++) mark_shared(value->elements[i]);
+}
+
 static td_status advance_copy(td_request *request) {
   copy *self = (copy *)request;
   if (self->move || !td_request_await_inputs(request, false)) return NULL;
   td_value *source = request->inputs[0]->value;
-  if (source->place->number == request->device) {
+  if (source->place->number == td_request_place(request)->number) {
+    if (request->inputs[0]->device != request->device) mark_shared(source);
     deliver(request, source);
     return NULL;
   }

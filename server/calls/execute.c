@@ -1,18 +1,25 @@
-// Execute, until the run goes to its device: its checks, donation, and admission to memory.
+// Execute, until it is the run's turn: its handles, its checks, and its place in its lanes.
 #include <stdlib.h>
 #include <string.h>
 
-#include "core/base/nibbles.h"
-#include "core/base/plain_text.h"
-#include "server/calls/admission.h"
+#include "core/wire/rows.h"
 #include "server/calls/calls.h"
 #include "server/calls/execution.h"
+#include "server/calls/gang.h"
+#include "server/calls/run_admission.h"
 #include "server/calls/unobserved.h"
 #include "server/state/binding.h"
 
-// A large run that goes ahead holds its memory for longer by that, so only one does, and only while memory is
-// plentiful: without it a lone client would lose its turn between any two runs.
-enum { MOST_BYTES_AHEAD = 1 << 20, PLENTY = 16 };
+// ---- Checks ----
+
+static td_status check_device_count(const td_execution *self) {
+  const Td__Signature *signature = self->turn.request.inputs[0]->executable->program->signature;
+  uint32_t replicas = TD_MAX(signature->replica_count, 1), partitions = TD_MAX(signature->partition_count, 1);
+  uint32_t given = self->gang ? self->gang->description->rank_count : 1;
+  if ((uint64_t)replicas * partitions == given) return NULL;
+  return td_invalid("the program is for %u replicas of %u partitions, so it cannot run on %u device%s", replicas,
+                    partitions, given, given == 1 ? "" : "s");
+}
 
 static td_status check_call(const td_request *request) {
   const td_executable *executable = request->inputs[0]->executable;
@@ -29,9 +36,7 @@ static td_status check_call(const td_request *request) {
   for (size_t i = 0; i < count; i++) {
     const td_value *argument = request->inputs[1 + i]->value;
     const td_shape *parameter = &program->parameters->elements[i];
-    if (argument->place->number != place->number) {
-      return td_invalid("argument %zu is on the device %s, not %s", i, argument->place->name, place->name);
-    }
+    TD_TRY(td_request_check_device(request, request->inputs[1 + i], "argument", i));
     if (!td_shape_equal(&argument->shape, parameter)) {
       return td_invalid("argument %zu is %s, but the parameter is %s", i, td_shape_brief(&argument->shape).text,
                         td_shape_brief(parameter).text);
@@ -44,187 +49,113 @@ static td_status check_call(const td_request *request) {
   return NULL;
 }
 
-// Writes for each leaf its block if only this request can reach it, and otherwise NULL. Runs ahead of this one may
-// still use the block, but they end first.
-static size_t find_unshared(const td_value *value, bool is_unshared, td_block **blocks) {
-  is_unshared = is_unshared && value->references == 1;
-  size_t count = 0;
-  if (value->block && value->block->was_published) is_unshared = false;
-  if (value->shape.type != TD_TUPLE) blocks[count++] = is_unshared ? value->block : NULL;
-  for (size_t i = 0; i < value->shape.tuple_size; i++) {
-    count += find_unshared(value->elements[i], is_unshared, blocks + count);
-  }
-  return count;
-}
+// ---- Waiting ----
 
-// For each result leaf, the argument's block that it takes over, or NULL.
-static td_block **choose_reused(td_request *request, const td_program *program, uint64_t *saved_bytes) {
-  td_arena *scratch = td_request_scratch(request);
-  td_block **unshared = TD_NEW(scratch, td_block *, program->parameter_leaf_count);
-  for (size_t i = 1, count = 0; i < request->input_count; i++) {
-    count +=
-        find_unshared(request->inputs[i]->value, td_execution_owns_input((td_execution *)request, i), unshared + count);
-  }
-  td_block **reused = TD_NEW(scratch, td_block *, program->result_leaf_count);
-  for (size_t i = 0; i < program->result_leaf_count; i++) {
-    if (program->reusable[i] >= 0) reused[i] = unshared[program->reusable[i]];
-    if (reused[i]) *saved_bytes += td_block_cost(reused[i]->bytes);
-  }
-  return reused;
-}
-
-static void wake_for_memory(td_memory_claim *claim) {
-  td_request_wake(&TD_CONTAINER(claim, td_execution, claim)->turn.request);
-}
-
-static bool may_go_ahead(const td_lane *lane, td_memory *memory, uint64_t bytes) {
-  if (bytes <= MOST_BYTES_AHEAD) return td_memory_has_room(memory, bytes);
-  return lane->running_count == 1 && bytes <= memory->limit / PLENTY && td_memory_has_room(memory, PLENTY * bytes);
-}
-
-// Names the largest few of the arrays.
-static void list_largest(td_arena *arena, td_text *text, const char *title, const td_shape *const *shapes,
-                         size_t count) {
-  enum { LISTED = 3 };
-  const td_shape *largest[LISTED + 1] = {0};
-  for (size_t i = 0; i < count; i++) {
-    size_t place = LISTED, bytes = td_shape_device_bytes(shapes[i]);
-    for (; place && (!largest[place - 1] || td_shape_device_bytes(largest[place - 1]) < bytes); place--) {
-      largest[place] = largest[place - 1];
-    }
-    largest[place] = shapes[i];
-  }
-  for (size_t i = 0; i < LISTED && largest[i]; i++) {
-    td_text_printf(arena, text, "%s %s (%s)", i ? "," : title, td_shape_brief(largest[i]).text,
-                   td_size(td_shape_device_bytes(largest[i])).text);
-  }
-}
-
-static const char *describe_arrays(td_arena *arena, const td_program *program, uint64_t temp_bytes) {
-  const Td__Signature *signature = program->signature;
-  const td_shape **temporaries = TD_NEW(arena, const td_shape *, signature->n_largest_temporaries);
-  size_t count = 0;
-  for (size_t i = 0; i < signature->n_largest_temporaries; i++) {
-    td_status malformed = td_shape_from_proto(arena, signature->largest_temporaries[i], &temporaries[count]);
-    count += !malformed;
-    td_status_free(malformed);
-  }
-  td_text text = {0};
-  td_text_printf(arena, &text, "; working memory: %s", td_size(temp_bytes).text);
-  list_largest(arena, &text, "; largest temporaries:", temporaries, count);
-  list_largest(arena, &text, "; largest results:", program->result_leaves, program->result_leaf_count);
-  list_largest(arena, &text, "; largest arguments:", program->parameter_leaves, program->parameter_leaf_count);
-  return text.items;
-}
-
-// Takes `refusal`.
-static td_status explain_refusal(td_execution *self, const td_program *program, td_status refusal) {
-  td_request *request = &self->turn.request;
-  td_arena *scratch = td_request_scratch(request);
-  char cause[512];
-  snprintf(cause, sizeof cause, "%s", td_status_message(refusal));
-  td_status_free(refusal);  // The arena may leave by a jump.
-  const char *function = request->inputs[0]->function;
-  return td_error(TD_RESOURCE_EXHAUSTED, "%s%s%s%s", function ? function : "", function ? ": " : "", cause,
-                  describe_arrays(scratch, program, self->temp_bytes));
-}
-
-static td_status ask_for_memory(td_execution *self, uint64_t run_bytes, td_survey survey, bool *is_granted) {
-  td_request *request = &self->turn.request;
-  const td_lane *lane = td_request_lane(request);
-  td_memory *memory = td_request_place(request)->memory;
-  uint64_t bytes = td_saturating_add(run_bytes, survey.bytes);
-  // The end of a run ahead wakes this one.
-  if (lane->running && bytes <= memory->limit && !may_go_ahead(lane, memory, bytes)) return NULL;
-  self->claim.account = memory;
-  self->claim.bytes = bytes;
-  self->claim.others_bytes = survey.others_bytes;
-  self->claim.wake = wake_for_memory;
-  td_status refusal = td_claim_ask(&self->claim, is_granted);
-  if (refusal) return explain_refusal(self, request->inputs[0]->executable->program, refusal);
-  if (self->memory_wait_start) {
-    self->memory_wait_ns = uv_hrtime() - self->memory_wait_start;
-  } else if (!*is_granted) {
-    self->memory_wait_start = uv_hrtime();
-  }
-  // Arrays may become ripe for eviction meanwhile.
-  if (!*is_granted && (memory->whole->idle || memory->whole->pinned)) td_request_await_memory(request);
-  return NULL;
-}
-
-static td_blocks list_arguments(td_request *request, const td_program *program) {
-  size_t room = program->parameter_leaf_count + program->result_leaf_count + 2 * program->preparation_count;
-  td_blocks blocks = {0, TD_NEW(td_request_scratch(request), td_block *, room)};
-  for (size_t i = 1; i < request->input_count; i++) {
-    blocks.count += td_value_list_blocks(request->inputs[i]->value, blocks.items + blocks.count);
-  }
-  return blocks;
-}
-
-// `was_fetching` if it has just given back the memory that it was granted, which is then still its to take.
-static td_status admit(td_execution *self, bool was_fetching) {
-  td_request *request = &self->turn.request;
-  request->program = request->inputs[0]->program;
-  TD_TRY(check_call(request));
-  const td_program *program = request->inputs[0]->executable->program;
-  td_memory *memory = td_request_place(request)->memory;
-  // A freed tuple must not keep a donated array from being used again when that matters.
-  while (memory->whole->litter && !td_memory_has_room(memory, request->inputs[0]->executable->run_bytes)) {
-    td_memory_clear_litter(memory->whole);
-  }
-  uint64_t saved_bytes = 0;
-  td_block **reused = choose_reused(request, program, &saved_bytes);
-  self->temp_bytes = td_saturating_add(program->signature->temp_bytes, program->workspace_bytes);
-  uint64_t bytes = request->inputs[0]->executable->run_bytes - saved_bytes;
-  td_blocks arguments = list_arguments(request, program);
-  td_survey survey;
-  TD_TRY(td_survey_blocks(td_request_place(request), arguments, TD_TO_RUN, &survey));
-  if (survey.must_wait) {
-    td_claim_withdraw(&self->claim);
-    td_request_await_move(request);
-    return NULL;
-  }
-  bool is_granted = was_fetching && survey.is_complete && bytes <= self->claim.bytes;
-  if (!is_granted) TD_TRY(ask_for_memory(self, bytes, survey, &is_granted));
-  if (!is_granted) return NULL;
-  return survey.is_complete ? td_execution_submit(self, arguments, reused) : td_execution_fetch(self, arguments, bytes);
+static bool is_next(const td_execution *part) {
+  const td_lane *lane = td_request_lane(&part->turn.request);
+  return lane->waiting == &part->turn && lane->running_count < TD_MOST_RUNS_AHEAD;
 }
 
 static td_status advance_execution(td_request *request) {
   td_execution *self = (td_execution *)request;
-  const td_lane *lane = td_request_lane(request);
   if (self->awaited_feed) return td_execution_serve_feed(self);
-  if (lane->waiting != &self->turn || lane->running_count == TD_MOST_RUNS_AHEAD) return NULL;
-  bool was_fetching = self->pins.copies, have_arrived = true;
-  if (was_fetching) TD_TRY(td_execution_end_fetch(self, &have_arrived));
-  return have_arrived && td_request_await_inputs(request, true) ? admit(self, was_fetching) : NULL;
+  if (!is_next(self)) return NULL;
+  td_parts parts = td_parts_of(&self);
+  if (request->is_part) {
+    td_request_wake(&parts.items[0]->turn.request);
+    return NULL;
+  }
+  for (size_t i = 1; i < parts.count; i++) {
+    if (!is_next(parts.items[i])) return NULL;
+  }
+  for (size_t i = 0; i < parts.count; i++) {
+    if (!td_request_await_inputs(&parts.items[i]->turn.request, true)) return NULL;
+  }
+  request->program = request->inputs[0]->program;
+  TD_TRY(check_device_count(self));
+  for (size_t i = 0; i < parts.count; i++)
+    TD_TRY(td_gang_blame(parts.items[i], check_call(&parts.items[i]->turn.request)));
+  return td_admit_run(parts);
+}
+
+// In the order in which they say more about a gang.
+typedef enum progress {
+  WAITS_FOR_INPUTS,
+  QUEUED,
+  WAITS_FOR_MOVES,
+  WAITS_FOR_MEMORY,
+  RUNNING,
+  WAITS_FOR_READER,
+  WAITS_FOR_INFEED
+} progress;
+
+static progress progress_of(const td_execution *self) {
+  const td_request *request = &self->turn.request;
+  const td_lane *lane = td_request_lane(request);
+  if (self->awaited_feed) return self->awaited_feed->to_device ? WAITS_FOR_INFEED : WAITS_FOR_READER;
+  if (td_lane_present_run(lane) == self) return RUNNING;
+  if (self->claim.waits_for) return WAITS_FOR_MEMORY;
+  if (request->waiting_in == &request->client->service->awaiting_moves) return WAITS_FOR_MOVES;
+  return lane->waiting == &self->turn && !lane->running ? WAITS_FOR_INPUTS : QUEUED;
 }
 
 static const char *describe_execution(const td_request *request) {
-  const td_execution *self = (const td_execution *)request;
-  const td_lane *lane = td_request_lane(request);
-  if (self->awaited_feed) return self->awaited_feed->to_device ? "waits for infeed" : "waits for a reader";
-  if (lane->running == &self->turn) return "running";
-  if (self->claim.waits_for) return "waits for memory";
-  if (request->waiting_in == &request->client->service->awaiting_moves) return "waits for arrays to move";
-  return lane->waiting == &self->turn && !lane->running ? "waits for inputs" : "queued";
+  static const char *const words[] = {"waits for inputs", "queued",  "waits for arrays to move",
+                                      "waits for memory", "running", "waits for a reader",
+                                      "waits for infeed"};
+  td_execution *self = (td_execution *)request;
+  td_parts parts = td_parts_of(&self);
+  progress most = WAITS_FOR_INPUTS;
+  for (size_t i = 0; i < parts.count; i++) most = TD_MAX(most, progress_of(parts.items[i]));
+  return words[most];
 }
 
-static td_handles prepend(td_arena *arena, uint64_t first, size_t count, const uint64_t *rest) {
+// ---- Starting ----
+
+static td_handles prepend(td_arena *arena, uint64_t first, size_t count, const uint64_t *rows, size_t row) {
   uint64_t *handles = TD_NEW(arena, uint64_t, 1 + count);
   handles[0] = first;
-  if (count) memcpy(handles + 1, rest, count * sizeof *rest);
+  if (count) memcpy(handles + 1, rows + row * count, count * sizeof *rows);
   return (td_handles){1 + count, handles};
 }
 
-static td_status check_request(td_request *request, const Td__Execute *call, uint32_t device) {
-  TD_TRY(td_request_set_device(request, device));
-  if (call->n_devices > 1) return td_error(TD_UNIMPLEMENTED, "a program runs on one device, not %zu", call->n_devices);
-  for (size_t i = 0; i < call->n_kept_arguments; i++) {
-    if (call->kept_arguments[i] < call->n_arguments) continue;
-    return td_invalid("argument %u cannot be kept, as there are only %zu", call->kept_arguments[i], call->n_arguments);
+static td_status check_rows(const Td__Execute *call, size_t rows) {
+  if (!rows) return td_invalid("malformed Execute: none of its ranks is on this host");
+  if (call->n_arguments % rows || call->n_result_leaves % rows || (call->n_results && call->n_results != rows) ||
+      (call->result && (rows > 1 || call->n_results))) {
+    return td_invalid("malformed Execute: its arguments and results are not a row for each of %zu devices", rows);
   }
-  for (size_t i = 0; i < request->input_count; i++) TD_TRY(td_request_check_input(request, i, i == 0));
+  return NULL;
+}
+
+static uint32_t device_of(const td_execution *part, const Td__Execute *call) {
+  return call->n_devices ? call->devices[part->rank] : 0;
+}
+
+static td_status bind_row(td_parts parts, size_t row, const Td__Execute *call) {
+  td_request *request = &parts.items[row]->turn.request;
+  td_arena *scratch = td_request_scratch(request);
+  uint32_t device = device_of(parts.items[row], call);
+  if (device < request->client->device_count) request->device = device;
+  return td_request_bind(request,
+                         prepend(scratch, call->executable, call->n_arguments / parts.count, call->arguments, row),
+                         prepend(scratch, call->n_results ? call->results[row] : call->result,
+                                 call->n_result_leaves / parts.count, call->result_leaves, row));
+}
+
+static td_status check_row(td_execution *part, const Td__Execute *call) {
+  td_request *request = &part->turn.request;
+  size_t count = request->input_count - 1;
+  TD_TRY(td_request_set_device(request, device_of(part, call)));
+  for (size_t i = 0; i < call->n_kept_arguments; i++) {
+    if (call->kept_arguments[i] < count) continue;
+    return td_invalid("argument %u cannot be kept, as there are only %zu", call->kept_arguments[i], count);
+  }
+  for (size_t i = 0; i < request->input_count; i++) {
+    TD_TRY(td_request_check_input(request, i, i == 0));
+    const td_request *maker = request->inputs[i]->maker;
+    if (maker && maker->id == request->id) return td_invalid("argument %zu is a result of the same run", i - 1);
+  }
   return NULL;
 }
 
@@ -235,29 +166,53 @@ static td_status offer_arguments(td_execution *self, const bool *is_kept, size_t
   return NULL;
 }
 
+static td_status enqueue(td_execution *part, const Td__Execute *call, const bool *is_kept) {
+  td_request *request = &part->turn.request;
+  size_t count = request->input_count - 1;
+  if (call->donate && call->donate_on_start && count) TD_TRY(offer_arguments(part, is_kept, count));
+  request->program = request->inputs[0]->program;
+  part->is_only_for_results = call->only_for_results;
+  request->is_droppable |= call->only_for_results && request->outputs_in_use;
+  // Other hosts may want their results.
+  if (call->launch) request->is_droppable = false;
+  td_turn_move(&part->turn, &td_request_lane(request)->waiting);
+  return NULL;
+}
+
+// The handles are made, and the donated ones freed, even if it fails.
+static td_status bind_rows(td_execution *self, const Td__Execute *call, size_t rows, const bool *is_kept) {
+  td_client *client = self->turn.request.client;
+  td_status status = call->n_devices > 1 || call->launch ? td_gang_create(self, call) : NULL;
+  if (status) {
+    td_refused_add(&client->refused, (td_handles){call->n_results, call->results}, status);
+    td_refused_add(&client->refused, (td_handles){call->n_result_leaves, call->result_leaves}, status);
+  }
+  td_parts parts = status ? (td_parts){0} : td_parts_of(&self);
+  for (size_t row = 0; row < parts.count; row++) {
+    td_status failure = bind_row(parts, row, call);
+    if (status) td_status_free(failure);
+    if (!status) status = failure;
+  }
+  for (size_t i = 0; call->donate && !call->donate_on_start && i < call->n_arguments; i++) {
+    if (!is_kept[i % (call->n_arguments / rows)]) td_client_unregister(client, call->arguments[i]);
+  }
+  return status;
+}
+
 static td_status start_execution(td_request *request, const void *message) {
   const Td__Execute *call = message;
-  td_arena *scratch = td_request_scratch(request);
-  uint32_t device = call->n_devices ? call->devices[0] : 0;
-  bool *is_kept = TD_NEW(scratch, bool, call->n_arguments);
+  td_execution *self = (td_execution *)request;
+  size_t rows = td_execute_row_count(call);
+  TD_TRY(check_rows(call, rows));
+  bool *is_kept = TD_NEW(td_request_scratch(request), bool, call->n_arguments / rows);
   for (size_t i = 0; i < call->n_kept_arguments; i++) {
-    if (call->kept_arguments[i] < call->n_arguments) is_kept[call->kept_arguments[i]] = true;
+    if (call->kept_arguments[i] < call->n_arguments / rows) is_kept[call->kept_arguments[i]] = true;
   }
-  if (device < request->client->service->device_count) request->device = device;
-  td_status status = td_request_bind(request, prepend(scratch, call->executable, call->n_arguments, call->arguments),
-                                     prepend(scratch, call->result, call->n_result_leaves, call->result_leaves));
-  for (size_t i = 0; call->donate && !call->donate_on_start && i < call->n_arguments; i++) {
-    if (!is_kept[i]) td_client_unregister(request->client, call->arguments[i]);
-  }
-  TD_TRY(status);
-  TD_TRY(check_request(request, call, device));
-  if (call->donate && call->donate_on_start && call->n_arguments) {
-    TD_TRY(offer_arguments((td_execution *)request, is_kept, call->n_arguments));
-  }
-  request->program = request->inputs[0]->program;
-  ((td_execution *)request)->is_only_for_results = call->only_for_results;
-  request->is_droppable |= call->only_for_results && request->outputs_in_use;
-  td_turn_move((td_turn *)request, &td_request_lane(request)->waiting);
+  TD_TRY(bind_rows(self, call, rows, is_kept));
+  td_parts parts = td_parts_of(&self);
+  for (size_t i = 0; i < parts.count; i++) TD_TRY(check_row(parts.items[i], call));
+  if (self->gang) TD_TRY(td_gang_describe(self->gang, call));
+  for (size_t i = 0; i < parts.count; i++) TD_TRY(enqueue(parts.items[i], call, is_kept));
   return NULL;
 }
 

@@ -4,6 +4,7 @@
 
 #include "server/arrays/prepared.h"
 #include "server/calls/feeds.h"
+#include "server/calls/gang.h"
 #include "server/calls/pinning.h"
 #include "server/state/meter.h"
 
@@ -19,7 +20,8 @@ static bool has_temp_buffer(const td_request *request) {
 // Tells the device's arbiter, so it must come before the work does.
 static void note_work(const td_request *request) {
   td_lane *lane = td_request_lane(request);
-  bool has_work = lane->running && !((const td_execution *)lane->running)->awaited_feed;
+  const td_execution *present = td_lane_present_run(lane);
+  bool has_work = present && !present->awaited_feed;
   td_seat *seat = &td_request_place(request)->device->seat;
   if (has_work && !lane->has_work) td_seat_begin_job(seat, &request->client->user->share);
   if (!has_work && lane->has_work) td_seat_end_job(seat);
@@ -66,31 +68,31 @@ td_status td_execution_serve_feed(td_execution *self) {
   return NULL;
 }
 
-// ---- Fetching ----
+// ---- Holding memory ----
 
-td_status td_execution_fetch(td_execution *self, td_blocks arguments, uint64_t run_bytes) {
+size_t td_execution_list_arguments(const td_execution *self, td_block **blocks) {
+  const td_request *request = &self->turn.request;
+  size_t count = 0;
+  for (size_t i = 1; i < request->input_count; i++)
+    count += td_value_list_blocks(request->inputs[i]->value, blocks + count);
+  return count;
+}
+
+td_status td_execution_hold(td_execution *self, td_blocks arguments, uint64_t run_bytes) {
   td_request *request = &self->turn.request;
   td_status status = td_pins_take(&self->pins, td_request_place(request), arguments, TD_TO_RUN);
   if (!self->pins.copies) return status;
   self->claim.bytes = self->reserved_bytes = run_bytes;
   td_memory_charge(self->claim.account, TD_LIVE, run_bytes);
   td_claim_begin(&self->claim);
-  td_request_await_move(request);
   return status;
 }
 
-static void stop_fetching(td_execution *self) {
+void td_execution_let_go(td_execution *self) {
   td_memory_refund(self->claim.account, TD_LIVE, self->reserved_bytes);
   self->reserved_bytes = 0;
   td_claim_end(&self->claim);
   td_pins_release(&self->pins);
-}
-
-td_status td_execution_end_fetch(td_execution *self, bool *have_arrived) {
-  TD_TRY(td_pins_check(&self->pins, have_arrived));
-  if (*have_arrived) stop_fetching(self);
-  if (!*have_arrived) td_request_await_move(&self->turn.request);
-  return NULL;
 }
 
 // ---- The end ----
@@ -101,8 +103,9 @@ static void count_run(const td_execution *self, bool has_succeeded) {
   td_client *client = request->client;
   td_lane *lane = td_request_lane(request);
   uint64_t now = uv_hrtime(), run_ns = now - lane->busy_since, whole_ns = now - request->start_time;
-  td_meter_run(client, request->device);
   lane->busy_since = now;
+  if (request->is_part) return;
+  td_meter_run(client, lane->place->number);
   if (has_succeeded) self->executable->longest_run_ns = TD_MAX(self->executable->longest_run_ns, run_ns);
   client->runs++;
   client->busy_ns += run_ns;
@@ -117,30 +120,75 @@ static void count_run(const td_execution *self, bool has_succeeded) {
                 TD_LOG_TEXT("function", td_request_function(request)));
 }
 
-static void on_run_stopped(td_command *command) {
-  td_execution *self = TD_CONTAINER(command, td_execution, run.command);
+static void conclude(td_execution *self) {
   td_request *request = &self->turn.request;
-  if (self->run.feed) {
-    self->awaited_feed = self->run.feed;
-    self->feed_wait_start_ms = uv_now(request->client->service->loop);
-    note_work(request);
-    if (request->is_finished) resume(self, NULL);
-    td_request_wake(request);
-    return;
-  }
-  bool has_succeeded = !command->status && !request->is_finished;
+  td_memory *memory = td_request_place(request)->memory;
+  bool has_succeeded = !request->is_finished;
   count_run(self, has_succeeded);
   td_prepared_settle(&self->pins, self->run.program, has_succeeded);
-  td_request_finish(request, command->status);
+  td_request_finish(request, NULL);
   td_turn_move(&self->turn, NULL);
-  note_work(request);
   td_pins_release(&self->pins);
-  if (has_temp_buffer(request)) td_memory_refund_buffer(self->claim.account, self->temp_bytes);
-  if (!has_temp_buffer(request)) td_memory_refund(self->claim.account, TD_LIVE, self->temp_bytes);
+  if (has_temp_buffer(request)) td_memory_refund_buffer(memory, self->temp_bytes);
+  if (!has_temp_buffer(request)) td_memory_refund(memory, TD_LIVE, self->temp_bytes);
   request->client->temp_bytes -= self->temp_bytes;
   td_claim_end(&self->claim);
   td_wake_all(&request->client->service->short_of_memory);
   td_request_release(request);
+}
+
+// The outcome of a gang is known only once all its parts have ended, and all runs ahead of any of them have one.
+static bool conclude_first(td_lane *lane) {
+  td_execution *first = (td_execution *)lane->running;
+  if (!first || !first->has_ended || (first->gang && first->gang->unended)) return false;
+  td_parts parts = td_parts_of(&first);
+  size_t count = 0;
+  for (size_t i = 0; i < parts.count; i++) {
+    const td_execution *part = parts.items[i];
+    if (!part || !part->has_ended) continue;
+    if (td_request_lane(&part->turn.request)->running != &part->turn) return false;
+    count++;
+  }
+  // The list goes with the last of them.
+  for (td_execution *const *part = parts.items; count; part++) {
+    if (!*part || !(*part)->has_ended) continue;
+    count--;
+    conclude(*part);
+  }
+  return true;
+}
+
+static void end_run(td_execution *self, td_status status) {
+  td_request *request = &self->turn.request;
+  td_client *client = request->client;
+  self->has_ended = true;
+  note_work(request);
+  if (status) td_request_finish(request, td_gang_blame(self, status));
+  if (!self->gang) {
+    conclude_first(td_request_lane(request));
+    return;
+  }
+  if (--self->gang->unended) return;
+  client->references++;
+  for (bool has_changed = true; has_changed;) {
+    has_changed = false;
+    for (size_t i = 0; i < client->device_count; i++) has_changed |= conclude_first(&client->lanes[i]);
+  }
+  td_client_release(client);
+}
+
+static void on_run_stopped(td_command *command) {
+  td_execution *self = TD_CONTAINER(command, td_execution, run.command);
+  td_request *request = &self->turn.request;
+  if (!self->run.feed) {
+    end_run(self, command->status);
+    return;
+  }
+  self->awaited_feed = self->run.feed;
+  self->feed_wait_start_ms = uv_now(request->client->service->loop);
+  note_work(request);
+  if (request->is_finished) resume(self, NULL);
+  td_request_wake(request);
 }
 
 bool td_execution_has_heir(const td_execution *self) {
@@ -154,14 +202,15 @@ bool td_execution_has_heir(const td_execution *self) {
 void td_execution_finished(td_request *request, td_status status) {
   td_execution *self = (td_execution *)request;
   td_claim_withdraw(&self->claim);
+  if (status && self->gang) td_gang_fail(self->gang, status);
   if (!self->turn.list) return;
   if (self->turn.list == &td_request_lane(request)->waiting) {
-    if (self->pins.copies) stop_fetching(self);
+    if (self->pins.copies) td_execution_let_go(self);
     td_turn_move(&self->turn, NULL);
     return;
   }
   if (!status) return;
-  calls_of(request)->cancel(td_request_lane(request)->stream, &self->run);
+  if (!self->has_ended) calls_of(request)->cancel(td_request_lane(request)->stream, &self->run);
   if (self->awaited_feed) resume(self, NULL);
   for (td_turn *earlier = *self->turn.list; earlier != &self->turn; earlier = earlier->next) {
     if (self->needs & ((td_execution *)earlier)->bit) td_request_reconsider(&earlier->request);
@@ -177,7 +226,8 @@ void td_execution_destroy(td_request *request) {
   td_execution *self = (td_execution *)request;
   release_entry(self);
   free(self->is_offered);
-  if (self->executable) td_executable_let_go(self->executable, self->claim.account);
+  if (self->executable) td_executable_let_go(self->executable, td_request_place(request)->memory);
+  if (self->gang) td_gang_leave(self);
 }
 
 // ---- The start ----
@@ -198,10 +248,13 @@ static void take_offered(td_execution *self) {
 }
 
 // Makes the result, promises it to the outputs, and trades the inputs for pins.
-static td_status gather_buffers(td_execution *self, td_blocks blocks, td_block *const *reused) {
+static td_status gather_buffers(td_execution *self, td_block *const *reused, uint64_t later_bytes) {
   td_request *request = &self->turn.request;
   const td_program *program = self->executable->program;
   td_value **leaves = TD_NEW(td_request_scratch(request), td_value *, program->result_leaf_count), *result = NULL;
+  size_t room = program->parameter_leaf_count + program->result_leaf_count + 2 * program->preparation_count;
+  td_blocks blocks = {0, TD_NEW(td_request_scratch(request), td_block *, room)};
+  blocks.count = td_execution_list_arguments(self, blocks.items);
   TD_TRY(td_value_create(td_request_place(request), program->result, reused, &result));
   blocks.count += td_value_list_blocks(result, blocks.items + blocks.count);
   size_t leaf_count = blocks.count;
@@ -213,7 +266,7 @@ static td_status gather_buffers(td_execution *self, td_blocks blocks, td_block *
     return status;
   }
 
-  td_prepared_pin(&self->pins, td_request_place(request), program, self->temp_bytes);
+  td_prepared_pin(&self->pins, td_request_place(request), program, self->temp_bytes + later_bytes);
   for (size_t i = 0; i < program->result_leaf_count; i++) {
     if (reused[i]) td_block_overwrite(reused[i]);
   }
@@ -231,11 +284,16 @@ static td_status gather_buffers(td_execution *self, td_blocks blocks, td_block *
                        program,
                        buffers,
                        buffers + program->parameter_leaf_count,
-                       program->preparation_count ? buffers + leaf_count : NULL};
+                       program->preparation_count ? buffers + leaf_count : NULL,
+                       self->gang ? self->gang->description : NULL,
+                       self->gang ? self->gang->peers : NULL,
+                       self->rank};
+  const td_client *client = request->client;
+  if (client->device_count > client->service->device_count) self->run.team = client->number;
   return NULL;
 }
 
-td_status td_execution_submit(td_execution *self, td_blocks arguments, td_block *const *reused) {
+td_status td_execution_submit(td_execution *self, td_block *const *reused, uint64_t later_bytes) {
   td_request *request = &self->turn.request;
   const td_program *program = request->inputs[0]->executable->program;
   const td_place *place = td_request_place(request);
@@ -244,12 +302,14 @@ td_status td_execution_submit(td_execution *self, td_blocks arguments, td_block 
   if (!lane->stream) TD_TRY(place->device->calls->open_stream(place->device, &lane->stream));
   TD_TRY(td_executable_hold(request->inputs[0]->executable, place->memory));
   self->executable = request->inputs[0]->executable;
-  TD_TRY(gather_buffers(self, arguments, reused));
+  TD_TRY(gather_buffers(self, reused, later_bytes));
 
   if (has_temp_buffer(request)) td_memory_charge_buffer(place->memory, self->temp_bytes);
   if (!has_temp_buffer(request)) td_memory_charge(place->memory, TD_LIVE, self->temp_bytes);
   request->client->temp_bytes += self->temp_bytes;
+  self->claim.account = place->memory;
   td_claim_begin(&self->claim);
+  if (self->gang) self->gang->unended++;
   self->bit = UINT64_C(1) << (lane->runs_submitted++ % (2 * TD_MOST_RUNS_AHEAD));
   request->references++;
   if (program->signature->n_feeds && !self->is_only_for_results) request->is_droppable = false;

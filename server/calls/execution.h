@@ -6,14 +6,15 @@
 // Small runs go to the device before those ahead of them have ended, so that it never waits for this thread.
 #define TD_MOST_RUNS_AHEAD 32
 
-// For one whose claim is granted, and whose arguments have just been surveyed. This brings those that are missing,
-// and meanwhile holds the bytes that the run itself needs.
-TD_MUST_USE td_status td_execution_fetch(td_execution *self, td_blocks arguments, uint64_t run_bytes);
-// Gives those bytes back if all have arrived, and otherwise waits.
-TD_MUST_USE td_status td_execution_end_fetch(td_execution *self, bool *have_arrived);
-// For one that misses none. The list has zeroed room for the result's blocks and the prepared ones. `reused` is as
-// `given` for td_value_create.
-TD_MUST_USE td_status td_execution_submit(td_execution *self, td_blocks arguments, td_block *const *reused);
+// Writes a block for each leaf, and returns their number.
+size_t td_execution_list_arguments(const td_execution *self, td_block **blocks);
+// For one whose claim is granted, and whose arguments have just been surveyed. This pins them and brings those that
+// are missing, and holds the bytes that the run itself needs.
+TD_MUST_USE td_status td_execution_hold(td_execution *self, td_blocks arguments, uint64_t run_bytes);
+void td_execution_let_go(td_execution *self);
+// For one that misses no argument. `reused` is as `given` for td_value_create. It leaves `later_bytes` of room for the
+// parts of its gang that follow.
+TD_MUST_USE td_status td_execution_submit(td_execution *self, td_block *const *reused, uint64_t later_bytes);
 // Whether nothing but this run, and a handle that gives way to it, refers to its input of this number.
 bool td_execution_owns_input(const td_execution *self, size_t input);
 // For one with an `awaited_feed`.

@@ -93,8 +93,7 @@ static td_status advance_construct(td_request *request) {
   td_value **elements = TD_NEW(td_request_scratch(request), td_value *, request->input_count);
   for (size_t i = 0; i < request->input_count; i++) {
     elements[i] = request->inputs[i]->value;
-    if (elements[i]->place->number == place->number) continue;
-    return td_invalid("element %zu is on the device %s, not %s", i, elements[i]->place->name, place->name);
+    TD_TRY(td_request_check_device(request, request->inputs[i], "element", i));
   }
   td_value *tuple = NULL;
   td_status status = request->outputs[0] ? td_value_create_tuple(place, request->input_count, elements, &tuple) : NULL;

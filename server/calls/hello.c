@@ -82,9 +82,9 @@ static td_status admit(td_client *client, const Td__Hello *hello) {
   TD_TRY(identify(client, hello->token, &grant));
   TD_TRY(check_connections(client->service, &grant));
   TD_TRY(td_user_get(client->service, grant.user.text, &user));
+  TD_TRY(td_client_adopt(client, user, hello->cpu_devices));
   if (!client->peer.is_tcp) user->uid = client->peer.uid;
   user->has_uid |= !client->peer.is_tcp;
-  td_client_adopt(client, user);
   client->is_operator = grant.is_operator;
   client->connection.takes_ring = hello->takes_ring && !client->peer.is_tcp;
   client->connection.takes_mailbox = hello->takes_mailbox && !client->peer.is_tcp;

@@ -125,7 +125,8 @@ static td_status set_device(finder *self, uint32_t device) {
 
 // What the client sends next must find the handle's device, or the queue, as if there had been no wait.
 static td_status anticipate(finder *self, const td_name_request *earlier) {
-  if (!self->has_device && earlier->request.device != TD_NO_DEVICE) TD_TRY(set_device(self, earlier->request.device));
+  if (!self->has_device && earlier->request.device != TD_NO_DEVICE)
+    TD_TRY(set_device(self, td_request_place(&earlier->request)->number));
   if (self->call.target_case != TD__LOOKUP__TARGET_CHANNEL || !earlier->queue) return NULL;
   TD_TRY(td_port_attach(self->head.request.client, self->channel, earlier->queue));
   self->head.queue = earlier->queue;

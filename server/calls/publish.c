@@ -155,6 +155,10 @@ static td_status take_queue(changer *self, const Td__Queue *subject) {
   td_request *request = &self->head.request;
   td_port *port = NULL;
   TD_TRY(td_request_set_device(request, subject->device));
+  if (subject->device != td_request_place(request)->number) {
+    return td_invalid("a queue of %s cannot be published, as other clients need not have that device",
+                      td_request_device_name(request));
+  }
   TD_TRY(td_port_find(request, subject->channel, &port));
   td_queue *queue = port->queue;
   if (queue->account != td_client_account(request->client)) {
@@ -237,7 +241,7 @@ static td_status save(changer *self) {
   stored->name.user = name->user->name.text;
   stored->name.name = name->text;
   stored->name.shared = name->is_shared;
-  stored->name.device = (char *)td_request_device_name(request);
+  stored->name.device = (char *)td_request_place(request)->name;
   stored->name.version = name->version;
   stored->name.time = name->time;
   stored->name.bytes = name->value_bytes;
@@ -297,7 +301,8 @@ static td_status check_old_name(changer *self) {
   const td_name *old = self->old;
   td_name *name = self->draft;
   bool may_be_same = old->is_inherited && self->stores && !old->queue && !name->queue &&
-                     old->is_shared == name->is_shared && old->device == self->head.request.device &&
+                     old->is_shared == name->is_shared &&
+                     old->device == td_request_place(&self->head.request)->number &&
                      old->value_bytes == self->head.request.inputs[0]->value->bytes;
   if (!may_be_same || (self->compared_file && !self->is_unchanged))
     return td_error(TD_ALREADY_EXISTS, "%s is published already", name->text);
@@ -320,7 +325,7 @@ static td_status advance_publish(td_request *request) {
   if (self->old && !self->replaces) TD_TRY(check_old_name(self));
   if (self->is_busy) return NULL;
   if (!name->queue && !name->value) TD_TRY(take_value(self));
-  name->device = request->device;
+  name->device = td_request_place(request)->number;
   if (!self->is_saved) name->time = td_name_clock();
   if (self->stores && !self->is_saved) return save(self);
   bool is_safe = self->stores || name->user->owns_server;

@@ -11,28 +11,30 @@ static bool device_matches(const Td__Device *device, const char *name) {
   return !name[0] || strcmp(name, device->kind) == 0 || strcmp(name, numbered) == 0;
 }
 
-static size_t list_devices(const td_client *client, const char *name, Td__Device *devices[TD_MAX_DEVICES]) {
-  td_service *service = client->service;
-  size_t count = 0;
-  for (uint32_t i = 0; i < service->device_count; i++) {
-    if (!device_matches(&service->descriptions[i], name)) continue;
-    devices[count] = td_place_describe(service, i);
-    devices[count++]->memory_limit = client->user->places[i].memory->limit;
+static Td__Device **list_devices(const td_client *client, const char *name, size_t *count) {
+  Td__Device **devices = TD_NEW(&client->service->scratch, Td__Device *, client->device_count);
+  *count = 0;
+  for (uint32_t i = 0; i < client->device_count; i++) {
+    const td_lane *lane = &client->lanes[i];
+    Td__Device *device = td_place_describe(client->service, lane->place->number);
+    device->id = i;
+    device->ordinal = lane->ordinal;
+    device->memory_limit = lane->place->memory->limit;
+    if (device_matches(device, name)) devices[(*count)++] = device;
   }
-  return count;
+  return devices;
 }
 
 td_status td_respond_with_devices(td_request *request, const char *name) {
   td_service *service = request->client->service;
   Td__DeviceList list = TD__DEVICE_LIST__INIT;
   list.server_id = service->id;
-  list.devices = (Td__Device *[TD_MAX_DEVICES]){0};
-  list.n_devices = list_devices(request->client, name, list.devices);
+  list.devices = list_devices(request->client, name, &list.n_devices);
   if (!list.n_devices) {
     td_text choices = {0};
-    for (size_t i = 0; i < service->device_count; i++) {
-      const Td__Device *device = &service->descriptions[i];
-      td_text_printf(&service->scratch, &choices, "%s%s:%u", i ? ", " : "", device->kind, device->ordinal);
+    for (size_t i = 0; i < request->client->device_count; i++) {
+      const td_lane *lane = &request->client->lanes[i];
+      td_text_printf(&service->scratch, &choices, "%s%s:%u", i ? ", " : "", lane->place->device->kind, lane->ordinal);
     }
     for (uint32_t i = 0; i < TD_MAX_GPUS; i++) {
       if (!service->gpu_refusals[i] || !device_matches(&(Td__Device){.kind = "cuda", .ordinal = i}, name)) continue;
@@ -76,8 +78,7 @@ static td_status get_status(td_request *request, const void *message) {
   status.library_fallbacks = gpus.library_fallbacks;
   status.graph_hits = gpus.graph_hits;
   status.graph_misses = gpus.graph_misses;
-  status.devices = (Td__Device *[TD_MAX_DEVICES]){0};
-  status.n_devices = list_devices(request->client, "", status.devices);
+  status.devices = list_devices(request->client, "", &status.n_devices);
   return td_request_respond(request, TD_RESPONSE(STATUS, status, &status));
 }
 

@@ -18,11 +18,19 @@ static td_executable *executable_of(const td_execution *run) {
   return run->executable ? run->executable : run->turn.request.inputs[0]->executable;
 }
 
-static bool is_observed(const td_execution *run) {
+static bool is_part_observed(const td_execution *run) {
   const td_executable *executable = executable_of(run);
   if (!td_request_is_unwanted(&run->turn.request) || !executable) return true;
   if (executable->program->signature->n_feeds && !run->is_only_for_results) return true;
   return run->executable && td_execution_has_heir(run);
+}
+
+static bool is_observed(td_execution *run) {
+  td_parts parts = td_parts_of(&run);
+  for (size_t i = 0; i < parts.count; i++) {
+    if (is_part_observed(parts.items[i])) return true;
+  }
+  return false;
 }
 
 static bool is_stuck(const td_lane *lane, uint64_t now) {
@@ -33,7 +41,7 @@ static bool is_stuck(const td_lane *lane, uint64_t now) {
 }
 
 // The runs behind this one have been judged in the client's last sweep.
-static bool should_drop(const td_execution *run, uint64_t now) {
+static bool should_drop(td_execution *run, uint64_t now) {
   const td_request *request = &run->turn.request;
   td_executable *executable = executable_of(run);
   if (is_observed(run) || now - request->start_time < NEW_NS) {
@@ -75,7 +83,7 @@ static void sweep(uv_timer_t *timer) {
     client->needs_sweep = false;
     client->sweep = ++service->sweeps;
     client->drop_time = 0;
-    for (td_lane *lane = client->lanes; lane < client->lanes + service->device_count; lane++) {
+    for (td_lane *lane = client->lanes; lane < client->lanes + client->device_count; lane++) {
       if (sweep_list(lane->waiting, uv_hrtime())) plan_sweep(client);
       if (sweep_list(lane->running, uv_hrtime())) plan_sweep(client);
     }

@@ -301,6 +301,12 @@ static td_status prepare_job(job *self, const Td__Compile *call, size_t program_
   options.disabled_passes = call->disabled_passes;
   options.n_weights = call->n_weights;
   options.weights = call->weights;
+  options.replica_count = call->replica_count;
+  options.partition_count = call->partition_count;
+  options.n_chosen_parameters = call->n_chosen_parameters;
+  options.chosen_parameters = call->chosen_parameters;
+  options.n_chosen_results = call->n_chosen_results;
+  options.chosen_results = call->chosen_results;
   options.n_dumped_passes = call->n_dumped_passes;
   options.dumped_passes = call->dumped_passes;
   options.dumped_capability = call->n_dumped_passes ? call->dumped_capability : 0;

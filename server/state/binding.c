@@ -77,7 +77,7 @@ td_status td_request_bind(td_request *request, td_handles inputs, td_handles out
 
 td_status td_request_bind_one(td_request *request, td_handles inputs, uint64_t output, uint32_t device) {
   if (!output) return td_invalid("0 cannot be a handle");
-  if (device < request->client->service->device_count) request->device = device;
+  if (device < request->client->device_count) request->device = device;
   TD_TRY(td_request_bind(request, inputs, (td_handles){1, &output}));
   return td_request_set_device(request, device);
 }
@@ -87,6 +87,16 @@ td_status td_request_check_input(const td_request *request, size_t input, bool i
   if (slot->is_executable == is_executable) return NULL;
   return td_invalid("handle %" PRIu64 " is %s", slot->handle,
                     is_executable ? "a value, not an executable" : "an executable, not a value");
+}
+
+td_status td_request_check_device(const td_request *request, const td_slot *value, const char *what, size_t number) {
+  const td_lane *lanes = request->client->lanes;
+  // A handle that was made from a lookup may have been given its device before that was known.
+  uint32_t place = value->value->place->number,
+           device = lanes[value->device].place->number == place ? value->device : place;
+  if (device == request->device) return NULL;
+  return td_invalid("%s %zu is on the device %s, not %s", what, number, lanes[device].name,
+                    lanes[request->device].name);
 }
 
 bool td_request_await_inputs(td_request *request, bool promises_do) {

@@ -26,29 +26,62 @@ void td_client_unlist_stranger(td_client *client) {
   client->service->stranger_count--;
 }
 
-void td_client_adopt(td_client *client, td_user *user) {
+static size_t record_bytes(const td_client *client) {
+  return sizeof *client + client->device_count * sizeof *client->lanes;
+}
+
+static td_status open_lanes(td_client *client, const td_user *user, uint32_t cpu_devices) {
+  const td_service *service = client->service;
+  if (cpu_devices > TD_MAX_CPU_DEVICES) {
+    return td_error(TD_RESOURCE_EXHAUSTED, "a client can have at most %d CPU devices, not %u", TD_MAX_CPU_DEVICES,
+                    cpu_devices);
+  }
+  uint32_t added = TD_MAX(cpu_devices, 1) - 1, count = service->device_count + TD_HOST_DEVICES * added;
+  td_lane *lane = client->lanes = calloc(count, sizeof *lane);
+  if (!lane) return td_out_of_memory();
+  client->device_count = count;
+  for (uint32_t i = 0; i < service->device_count; i++, lane++) {
+    *lane = (td_lane){&user->places[i], service->descriptions[i].ordinal};
+    snprintf(lane->name, sizeof lane->name, "%s", lane->place->name);
+  }
+  for (uint32_t i = service->device_count - TD_HOST_DEVICES; i < service->device_count; i++) {
+    for (uint32_t ordinal = 1; ordinal <= added; ordinal++, lane++) {
+      *lane = (td_lane){&user->places[i], ordinal};
+      snprintf(lane->name, sizeof lane->name, "%s:%u", lane->place->name, ordinal);
+    }
+  }
+  return NULL;
+}
+
+td_status td_client_adopt(td_client *client, td_user *user, uint32_t cpu_devices) {
+  TD_TRY(open_lanes(client, user, cpu_devices));
   td_client_unlist_stranger(client);
   client->user = user;
   user->clients++;
   user->open_clients++;
   client->connection.account = td_client_account(client);
-  td_memory_charge(td_client_account(client), TD_RECORDS, sizeof *client);
+  td_memory_charge(td_client_account(client), TD_RECORDS, record_bytes(client));
+  return NULL;
 }
 
 void td_client_release(td_client *client) {
   if (--client->references) return;
+  for (size_t i = 0; i < client->device_count; i++) {
+    const td_lane *lane = &client->lanes[i];
+    if (lane->stream) lane->place->device->calls->close_stream(lane->stream);
+  }
   for (size_t i = 0; client->user && i < client->service->device_count; i++) {
     td_device *device = client->user->places[i].device;
-    if (client->lanes[i].stream) device->calls->close_stream(client->lanes[i].stream);
     if (client->connection.ring && device->calls->unpin) device->calls->unpin(device, &client->connection.ring->memory);
   }
   td_connection_close_ring(&client->connection);
   if (client->user) {
-    td_memory_refund(td_client_account(client), TD_RECORDS, sizeof *client);
+    td_memory_refund(td_client_account(client), TD_RECORDS, record_bytes(client));
     client->service->has_chores |= !--client->user->clients;
   }
   DL_DELETE(client->service->clients, client);
   td_status_free(client->refused.cause);
+  free(client->lanes);
   free(client);
 }
 
@@ -57,10 +90,17 @@ void td_client_hold(td_client *client, bool is_added) {
   td_connection_hold(&client->connection, client->holds != 0);
 }
 
+bool td_client_runs_on(const td_client *client, uint32_t place) {
+  for (size_t i = 0; i < client->device_count; i++) {
+    if (client->lanes[i].running && client->lanes[i].place->number == place) return true;
+  }
+  return false;
+}
+
 uint64_t td_client_busy_ns(const td_client *client) {
   uint64_t now = uv_hrtime(), busy_ns = client->busy_ns;
-  for (size_t i = 0; i < client->service->device_count; i++) {
-    if (client->lanes[i].running) busy_ns += now - client->lanes[i].busy_since;
+  for (size_t i = 0; i < client->device_count; i++) {
+    if (client->lanes[i].running && !client->lanes[i].is_led) busy_ns += now - client->lanes[i].busy_since;
   }
   return busy_ns;
 }

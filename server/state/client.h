@@ -5,14 +5,19 @@
 #include "server/state/refused.h"
 #include "server/state/user.h"
 
-// A client's runs and queues on one device.
+// A client's runs and queues on one of its devices. The first of those are the server's own. Any further ones are more
+// lanes on the host's places.
 typedef struct td_lane {
+  const td_place *place;  // Its user's.
+  uint32_t ordinal;
+  char name[20];
   td_stream *stream;
   struct td_turn *waiting, *running;
   size_t running_count;
-  bool has_work;  // For the device: the first of `running` does not wait at a feed.
+  bool has_work;  // For the device: its present run does not wait at a feed.
   uint64_t runs_submitted;
   uint64_t busy_since;       // When the first of `running` became so.
+  bool is_led;               // That one is a part of a request on another lane.
   __uint128_t orphan_bytes;  // Of the values whose handles have been freed, and which requests still hold.
   struct td_port *ports;
 } td_lane;
@@ -36,7 +41,8 @@ typedef struct td_client {
   struct td_slot *handles;
   uint64_t last_lost_handle;  // Those up to this one were first made before the server restarted.
   __uint128_t value_bytes;    // Of the handles. One array can count very many times.
-  td_lane lanes[TD_MAX_DEVICES];
+  uint32_t device_count;      // 0 until it has said Hello.
+  td_lane *lanes;
   td_waiters put_off;   // Requests that were woken while the connection rested.
   td_waiters senders;   // Requests whose response has more data.
   size_t staged_bytes;  // Being read from devices for them.
@@ -60,14 +66,16 @@ static inline td_memory *td_client_account(const td_client *client) {
 
 // A stranger, whose connection is yet to be accepted. NULL if there is no memory.
 td_client *td_client_create(td_service *service);
-// Makes a stranger the user's.
-void td_client_adopt(td_client *client, td_user *user);
+// Makes a stranger the user's, with so many devices on each of the host's places.
+TD_MUST_USE td_status td_client_adopt(td_client *client, td_user *user, uint32_t cpu_devices);
 // Does nothing if it is not among the strangers.
 void td_client_unlist_stranger(td_client *client);
 void td_client_release(td_client *client);
 // Adds a reason not to read its connection, or takes one away.
 void td_client_hold(td_client *client, bool is_added);
-// For which it has had a run on a device, with the runs that have not ended.
+// Whether it has a run on any device of the place with this number.
+bool td_client_runs_on(const td_client *client, uint32_t place);
+// For which it has had a run on a device, with the runs that have not ended. A gang counts once.
 uint64_t td_client_busy_ns(const td_client *client);
 
 // Begins with who the client is. The rate of such lines is limited for each user and topic.

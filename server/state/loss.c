@@ -26,7 +26,8 @@ static void lose_copies(td_memory *account, const td_device *device, td_status c
 
 static void fail_lost_handles(td_client *client, uint32_t number, td_status cause) {
   for (td_slot *slot = client->handles; slot; slot = slot->hh.next) {
-    if (slot->device == number && slot->value && td_value_find_loss(slot->value)) td_slot_fail(slot, cause);
+    if (slot->value && slot->value->place->number == number && td_value_find_loss(slot->value))
+      td_slot_fail(slot, cause);
   }
 }
 
@@ -57,8 +58,8 @@ void td_service_lose_buffers(td_service *service, const td_device *device, td_st
   for (td_user *user = service->users; user; user = user->hh.next)
     lose_copies(user->places[number].memory, device, cause);
   for (td_client *client = service->clients; client; client = client->next) {
-    if (client->user && client->user->places[number].device == device) {
-      td_client_fail_requests(client, number, NULL, cause);
+    for (uint32_t i = 0; i < client->device_count; i++) {
+      if (client->lanes[i].place->device == device) td_client_fail_requests(client, i, NULL, cause);
     }
     fail_lost_handles(client, number, cause);
   }

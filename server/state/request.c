@@ -148,7 +148,7 @@ td_status td_request_check_load(const td_request *request) {
 }
 
 td_status td_request_set_device(td_request *request, uint32_t device) {
-  if (device >= request->client->service->device_count) {
+  if (device >= request->client->device_count) {
     return td_error(TD_NOT_FOUND, "there is no device number %u", device);
   }
   request->device = device;
@@ -160,16 +160,22 @@ void td_request_name_function(td_request *request, const char *function) {
 }
 
 const char *td_request_device_name(const td_request *request) {
-  return request->device == TD_NO_DEVICE ? NULL : request->client->service->places[request->device].name;
+  if (request->device_names) return request->device_names;
+  return request->device == TD_NO_DEVICE ? NULL : request->client->lanes[request->device].name;
 }
 
-td_status td_request_create(td_client *client, uint64_t id, const td_call *call, td_request **created) {
+static td_status create(td_client *client, uint64_t id, const td_call *call, bool is_part, td_request **created) {
   td_request *request = calloc(1, call->bytes);
   if (!request) return td_out_of_memory();
-  *request = (td_request){
-      .id = id, .client = client, .call = call, .device = TD_NO_DEVICE, .start_time = uv_hrtime(), .references = 1};
-  HASH_ADD(hh, client->requests, id, sizeof id, request);
-  if (!TD_WAS_ADDED(request)) {
+  *request = (td_request){.id = id,
+                          .client = client,
+                          .call = call,
+                          .device = TD_NO_DEVICE,
+                          .start_time = uv_hrtime(),
+                          .is_part = is_part,
+                          .references = 1};
+  if (!is_part) HASH_ADD(hh, client->requests, id, sizeof id, request);
+  if (!is_part && !TD_WAS_ADDED(request)) {
     free(request);
     return td_out_of_memory();
   }
@@ -181,6 +187,18 @@ td_status td_request_create(td_client *client, uint64_t id, const td_call *call,
   return NULL;
 }
 
+td_status td_request_create(td_client *client, uint64_t id, const td_call *call, td_request **request) {
+  return create(client, id, call, false, request);
+}
+
+td_status td_request_create_part(const td_request *whole, td_request **part) {
+  TD_TRY(create(whole->client, whole->id, whole->call, true, part));
+  (*part)->name = whole->name;
+  (*part)->is_quiet = whole->is_quiet;
+  (*part)->start_time = whole->start_time;
+  return NULL;
+}
+
 void td_request_finish(td_request *request, td_status status) {
   td_client *client = request->client;
   if (request->is_finished) {
@@ -188,7 +206,7 @@ void td_request_finish(td_request *request, td_status status) {
     return;
   }
   request->is_finished = true;
-  HASH_DELETE(hh, client->requests, request);
+  if (!request->is_part) HASH_DELETE(hh, client->requests, request);
   client->request_load -= 1 + request->extra_load;
   // Its callers may still be using it.
   td_request_wait(request, &client->service->finished);
@@ -196,8 +214,9 @@ void td_request_finish(td_request *request, td_status status) {
   if (request->detour) request->detour->end(request->detour);
   if (request->deadline) uv_close((uv_handle_t *)&request->deadline->timer, free_deadline);
   if (status && !request->is_failure_told) td_client_log_failure(client, request->id, request, status);
-  if (!request->is_quiet && status) td_connection_send_error(&client->connection, request->id, status);
-  if (!request->is_quiet && !status && !request->has_responded) {
+  bool answers = !request->is_quiet && !request->is_part;
+  if (answers && status) td_connection_send_error(&client->connection, request->id, status);
+  if (answers && !status && !request->has_responded) {
     td_connection_send(&client->connection, request->id, NULL, (td_bytes){0});
   }
   resolve_outputs(request, status);

@@ -44,12 +44,14 @@ struct td_request {
   const td_call *call;
   td_detour *detour;
   const char *name;
-  uint32_t device;           // ResetDevice cancels by this.
+  uint32_t device;           // Among its client's. ResetDevice cancels by this.
+  const char *device_names;  // If it has several. Otherwise NULL.
   td_program_label program;  // Empty unless it is about one.
   char function[64];         // The start of what the client calls that program.
   uint64_t start_time, charged_bytes;
   struct td_deadline *deadline;
   bool is_quiet, is_finished;
+  bool is_part;  // Of another request, whose id it has. That one answers, and the client's table has only that one.
   bool is_droppable;     // Only its outputs matter.
   bool is_doomed;        // It is dropped at its next step.
   bool has_responded;    // So success needs no more words.
@@ -70,6 +72,8 @@ struct td_request {
 
 // The id is not in use. On success the request must be started or finished.
 TD_MUST_USE td_status td_request_create(td_client *client, uint64_t id, const td_call *call, td_request **request);
+// Likewise. Its call must see to it that the two finish together.
+TD_MUST_USE td_status td_request_create_part(const td_request *whole, td_request **part);
 td_request *td_request_find(const td_client *client, uint64_t id);
 TD_MUST_USE td_status td_request_set_deadline(td_request *request, uint64_t milliseconds);
 // Starts it with its call's message, or with NULL advances it.
@@ -108,7 +112,7 @@ TD_MUST_USE td_status td_request_check_load(const td_request *request);
 // Checks the number, and makes it the request's device.
 TD_MUST_USE td_status td_request_set_device(td_request *request, uint32_t device);
 static inline const td_place *td_request_place(const td_request *request) {
-  return &request->client->user->places[request->device];
+  return request->client->lanes[request->device].place;
 }
 // What is in it lasts until the present step ends.
 static inline td_arena *td_request_scratch(const td_request *request) {

@@ -1,6 +1,19 @@
 #include "server/state/reset.h"
 
 #include "server/state/queue.h"
+#include "server/state/turn.h"
+
+static void fail(td_request *request, td_status reason) {
+  request->is_failure_told = true;
+  td_request_finish(request, td_status_clone(reason));
+}
+
+static void fail_parts(td_turn *list, td_status reason) {
+  td_turn *turn = NULL, *next = NULL;
+  DL_FOREACH_SAFE(list, turn, next) {
+    if (turn->request.is_part) fail(&turn->request, reason);
+  }
+}
 
 void td_client_fail_requests(td_client *client, uint32_t device, const td_request *spared, td_status reason) {
   // The newest first, so that finishing one never finishes another that is yet to be visited.
@@ -8,10 +21,11 @@ void td_client_fail_requests(td_client *client, uint32_t device, const td_reques
   while (request && request->hh.next) request = request->hh.next;
   for (td_request *older = NULL; request; request = older) {
     older = request->hh.prev;
-    if (request->device != device || request == spared) continue;
-    request->is_failure_told = true;
-    td_request_finish(request, td_status_clone(reason));
+    if (request->device == device && request != spared) fail(request, reason);
   }
+  if (device == TD_NO_DEVICE) return;
+  fail_parts(client->lanes[device].waiting, reason);
+  fail_parts(client->lanes[device].running, reason);
 }
 
 void td_client_reset_device(td_client *client, uint32_t device, const td_request *spared, td_status reason) {

@@ -63,6 +63,7 @@ typedef struct td_service {
   // Look for runs that nothing observes.
   uv_timer_t sweep_timer;
   uint64_t sweeps;
+  uint64_t gangs_started;
 
   td_waiters woken, finished;
   td_arena scratch;  // Guarded while a request starts or advances, and freed afterwards.

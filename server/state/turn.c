@@ -9,5 +9,6 @@ void td_turn_move(td_turn *turn, td_turn **list) {
   turn->list = list;
   if (list == &lane->running && !lane->running_count) lane->busy_since = uv_hrtime();
   lane->running_count += (list == &lane->running) - (old == &lane->running);
+  lane->is_led = lane->running && lane->running->request.is_part;
   if (was_ahead && lane->waiting) td_request_wake(&lane->waiting->request);
 }
