@@ -24,7 +24,8 @@ help2man = find_program('help2man', required: false)
 missing += help2man.found() or is_wheel ? [] : 'help2man'
 versions = {'libprotobuf-c': [], 'openssl': ['>=3.0'], 'jansson': [], 'libzip': []}
 if has_server
-  versions += {'libuv': ['>=1.44'], 'libmicrohttpd': [], 'libseccomp': [], 'libsystemd': [], 'inih': []}
+  versions += {'libuv': ['>=1.44'], 'libmicrohttpd': [], 'libseccomp': [], 'libsystemd': [], 'inih': [],
+    'ucx': ['>=1.13']}
   llvm_config = find_program('llvm-config-19', 'llvm-config', version: ['>=19', '<20'], required: false)
   llvm_headers = llvm_config.found() ? run_command(llvm_config, '--includedir', check: true).stdout().strip() : ''
   missing += llvm_config.found() and fs.exists(llvm_headers / 'llvm-c/Core.h') ? [] : 'LLVM 19'

@@ -21,13 +21,14 @@ subdir('cpu/attention')
 subdir('cpu/fft')
 subdir('cpu/math')
 subdir('cpu/algebra')
-device_dependencies = [core, llvm, threads, libraries['libseccomp'], libraries['libuv']]
+subdir('job')
+device_dependencies = [core, llvm, openssl, threads, ucx_headers, libraries['libseccomp'], libraries['libuv']]
 
 devices = declare_dependency(
   link_with: static_library('devices', device_sources, link_whole: vector_libraries,
     # Generated code lacks the signature that clang's sanitizer reads before each function.
     c_args: cc.get_supported_arguments('-fno-sanitize=function'), dependencies: device_dependencies),
-  link_args: lapack_hooks,
+  link_args: lapack_hooks + ucx_hooks,
   dependencies: device_dependencies)
 
 cuda_worker_sources = child_sources + files('device.c', 'exchange.c', 'plan.c')

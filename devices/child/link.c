@@ -12,6 +12,12 @@ typedef struct file_note {
   _Alignas(struct cmsghdr) char bytes[CMSG_SPACE(sizeof(int))];
 } file_note;
 
+td_link_message td_link_with_outcome(td_link_message message, td_status outcome) {
+  message.number = td_status_code(outcome);
+  message.bytes = outcome ? strnlen(td_status_message(outcome), TD_MOST_OUTCOME_BYTES) : 0;
+  return message;
+}
+
 td_status td_link_outcome(td_link_message message, const char *body) {
   if (!message.number) return NULL;
   return td_error(message.number <= TD_UNAUTHENTICATED ? (td_code)message.number : TD_INTERNAL, "%s", body);

@@ -16,6 +16,10 @@ typedef struct td_link_message {
   uint64_t subject, detail, bytes;
 } td_link_message;
 
+// The server refuses longer words.
+enum { TD_MOST_OUTCOME_BYTES = 8 << 10 };
+// The message, for the outcome's words as its body.
+td_link_message td_link_with_outcome(td_link_message message, td_status outcome);
 // NULL for success. A child may have sent anything.
 TD_MUST_USE td_status td_link_outcome(td_link_message message, const char *body);
 

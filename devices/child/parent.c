@@ -61,9 +61,7 @@ void td_parent_send(td_link_message message, const void *body) {
 }
 
 void td_parent_send_outcome(td_link_message message, td_status outcome) {
-  message.number = td_status_code(outcome);
-  message.bytes = outcome ? strnlen(td_status_message(outcome), TD_MOST_OUTCOME_BYTES) : 0;
-  td_parent_send(message, td_status_message(outcome));
+  td_parent_send(td_link_with_outcome(message, outcome), td_status_message(outcome));
   td_status_free(outcome);
 }
 

@@ -18,6 +18,3 @@ void td_parent_send(td_link_message message, const void *body);
 void td_parent_send_outcome(td_link_message message, td_status outcome);
 void td_parent_pass(td_link_message message, int file);
 void td_parent_flush(void);
-
-// The server refuses longer words.
-enum { TD_MOST_OUTCOME_BYTES = 8 << 10 };

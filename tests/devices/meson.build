@@ -11,3 +11,6 @@ foreach name : ['arbiter', 'attention', 'convoy', 'cpu', 'fft', 'loader', 'math'
       c_args: '-DOBJECT_FOLDER="@0@"'.format(meson.current_build_dir())),
     suite: 'devices', env: test_environment, depends: kernel_objects, timeout: 600)
 endforeach
+
+test('job', executable('job_test', 'job_test.c', 'members.c', dependencies: [test_main, devices]),
+  suite: 'devices', env: test_environment, timeout: 600)
