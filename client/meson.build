@@ -1,6 +1,6 @@
 client_sources = files(
   'literal_proto.c',
-  'builder/algebra.c', 'builder/builder.c', 'builder/control.c', 'builder/data.c', 'builder/decompositions.c',
+  'builder/algebra.c', 'builder/builder.c', 'builder/collectives.c', 'builder/control.c', 'builder/data.c', 'builder/decompositions.c',
   'builder/dimensions.c', 'builder/elementwise.c',
   'session/answers.c', 'session/call.c', 'session/clients.c', 'session/connect.c', 'session/feeds.c',
   'session/future.c', 'session/infeeds.c', 'session/pieces.c', 'session/private_server.c', 'session/programs.c',

@@ -863,15 +863,39 @@ TD_API td_op *td_op_outfeed(td_op *x);
 TD_API td_op *td_op_recv(td_program_builder *builder, td_shape shape, int64_t channel);
 TD_API td_op *td_op_send(td_op *x, int64_t channel);
 
-// -- Collectives, over the one replica --
+// -- Collectives --
+
+// The program is for replicas x partitions devices, and otherwise for one. Say it before the first collective.
+// A device's rank is replica * partitions + partition.
+TD_API void td_builder_set_devices(td_program_builder *builder, size_t replicas, size_t partitions);
 
 TD_API td_op *td_op_replica_id(td_program_builder *builder);
 TD_API td_op *td_op_partition_id(td_program_builder *builder);
+// These join all replicas of a partition. The permute sends from replica 0 to itself, and the others get zeros.
 TD_API td_op *td_op_all_gather(td_op *x, int64_t dimension);
 TD_API td_op *td_op_all_to_all(td_op *x, int64_t dimension);
 TD_API td_op *td_op_all_reduce(td_op *x, td_subroutine *combine);
 TD_API td_op *td_op_reduce_scatter(td_op *x, td_subroutine *combine, int64_t dimension);
 TD_API td_unary_op td_op_collective_broadcast, td_op_collective_permute;
+
+// Lists of ranks, in the order in which an op gathers or reduces. Each rank is in one. No lists at all mean one of all.
+typedef struct td_groups {
+  size_t count;
+  const td_ints *items;
+} td_groups;
+
+TD_API td_op *td_op_all_gather_among(td_op *x, int64_t dimension, td_groups groups);
+TD_API td_op *td_op_all_to_all_among(td_op *x, int64_t dimension, td_groups groups);
+TD_API td_op *td_op_all_reduce_among(td_op *x, td_subroutine *combine, td_groups groups);
+TD_API td_op *td_op_reduce_scatter_among(td_op *x, td_subroutine *combine, int64_t dimension, td_groups groups);
+// From the first of each group. A rank may be in none, and then gets zeros.
+TD_API td_op *td_op_collective_broadcast_among(td_op *x, td_groups groups);
+// `pairs` has a source rank, its target, the next source, and so on. A rank that is no target gets zeros.
+TD_API td_op *td_op_collective_permute_among(td_op *x, td_ints pairs);
+// Sends runs of the rows of `input`, and gives `output` with the rows that came. The four lists have equally many
+// entries for each member of the group. `output_offsets` are places in the receivers' outputs.
+TD_API td_op *td_op_ragged_all_to_all_among(td_op *input, td_op *output, td_op *input_offsets, td_op *send_sizes,
+                                            td_op *output_offsets, td_op *receive_sizes, td_groups groups);
 
 #ifdef __cplusplus
 }

@@ -7,6 +7,7 @@
 #include "core/formats/serialize.h"
 #include "core/formats/text.h"
 #include "core/hlo/attribute_walk.h"
+#include "core/hlo/collectives.h"
 #include "core/verify/verify.h"
 
 enum { OPERANDS_IN_MESSAGE = 6 };
@@ -123,6 +124,20 @@ static td_status link_callees(td_arena *arena, const td_op_request *request, td_
   return NULL;
 }
 
+// A group of all is written out, since the shape of a result may depend on its size.
+static void set_groups(td_arena *arena, const td_op_request *request, td_device_counts counts,
+                       td_attributes *attributes) {
+  size_t id_count = request->groups ? td_rank_count(counts) : counts.replicas;
+  td_ints all = td_ints_others(arena, id_count, (td_ints){0});
+  attributes->use_global_device_ids = request->groups;
+  attributes->channel_id = attributes->use_global_device_ids;
+  if (request->groups && request->groups->count) {
+    td_set_groups(arena, attributes, *request->groups);
+  } else if (id_count > 1 && request->opcode != TD_OP_COLLECTIVE_PERMUTE) {
+    td_set_groups(arena, attributes, (td_groups){1, &all});
+  }
+}
+
 static td_status make_instruction(td_arena *arena, const td_op_request *request, td_instruction *instruction) {
   if (request->builder->computation->root) return td_invalid("its builder has ended");
   TD_TRY(link_operands(arena, request, instruction));
@@ -137,9 +152,13 @@ static td_status make_instruction(td_arena *arena, const td_op_request *request,
     td_relayout(request->shape, data, &request->literal->shape, request->literal->leaves[0]);
     attributes.literal = (td_bytes){data, td_shape_bytes(request->shape)};
   }
+  td_device_counts counts = request->builder->program->module->counts;
+  bool is_collective = td_op_is(request->opcode, TD_IS_COLLECTIVE);
+  if (is_collective) set_groups(arena, request, counts, &attributes);
   instruction->attributes = td_attributes_copy(arena, &attributes);
   TD_TRY(td_infer_shape(arena, instruction, &instruction->shape));
-  return td_shape_check(instruction->shape);
+  TD_TRY(td_shape_check(instruction->shape));
+  return is_collective ? td_verify_collective(counts, instruction) : NULL;
 }
 
 static td_status add_op(void *context) {
@@ -199,6 +218,19 @@ static td_status add_alias(void *context) {
 
 void td_builder_alias(td_program_builder *builder, td_alias alias) {
   if (builder) take_step(add_alias, &(step){builder->program, &alias});
+}
+
+static td_status set_devices(void *context) {
+  step *state = context;
+  td_device_counts counts = *(const td_device_counts *)state->input;
+  if (state->program->module->entry->root) return td_invalid("the devices are set after the program has ended");
+  TD_TRY(td_verify_device_counts(counts));
+  state->program->module->counts = counts;
+  return NULL;
+}
+
+void td_builder_set_devices(td_program_builder *builder, size_t replicas, size_t partitions) {
+  if (builder) take_step(set_devices, &(step){builder->program, &(td_device_counts){replicas, partitions}});
 }
 
 static td_status set_root(const td_op *root, bool of_entry) {

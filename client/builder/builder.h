@@ -29,6 +29,7 @@ typedef struct td_op_request {
   td_program_builder *builder;  // The default is that of the operands.
   const td_shape *shape;        // As td_infer_shape needs it.
   const td_literal *literal;    // Of a constant.
+  const td_groups *groups;      // Of a collective whose numbers are ranks.
   size_t called_count;
   td_subroutine *const *called;
   td_attributes attributes;

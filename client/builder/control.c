@@ -1,4 +1,4 @@
-// Tuples, control flow, feeds and collectives.
+// Tuples, control flow and feeds.
 #include "client/builder/builder.h"
 
 td_op *td_op_tuple(td_program_builder *builder, td_ops elements) {
@@ -62,32 +62,4 @@ td_op *td_op_send(td_op *x, int64_t channel) {
   td_attributes host = {.channel_id = channel, .is_host_transfer = true};
   td_op *started = TD_ADD_OP(SEND, {TD_OPS(x, last_token(td_builder_of(TD_OPS(x))))}, .attributes = host);
   return keep_token(TD_ADD_OP(SEND_DONE, {TD_OPS(started)}, .attributes = host));
-}
-
-td_op *td_op_replica_id(td_program_builder *builder) {
-  return TD_ADD_OP(REPLICA_ID, .builder = builder);
-}
-
-td_op *td_op_partition_id(td_program_builder *builder) {
-  return TD_ADD_OP(PARTITION_ID, .builder = builder);
-}
-
-td_op *td_op_all_gather(td_op *x, int64_t dimension) {
-  return TD_ADD_OP(ALL_GATHER, {TD_OPS(x)}, .attributes.dimensions = TD_INTS(dimension));
-}
-
-td_op *td_op_all_to_all(td_op *x, int64_t dimension) {
-  return TD_ADD_OP(ALL_TO_ALL, {TD_OPS(x)}, .attributes.dimensions = TD_INTS(dimension));
-}
-
-td_op *td_op_all_reduce(td_op *x, td_subroutine *combine) {
-  return TD_ADD_OP(ALL_REDUCE, {TD_OPS(x)}, TD_CALLING(combine));
-}
-
-td_op *td_op_reduce_scatter(td_op *x, td_subroutine *combine, int64_t dimension) {
-  return TD_ADD_OP(REDUCE_SCATTER, {TD_OPS(x)}, TD_CALLING(combine), .attributes.dimensions = TD_INTS(dimension));
-}
-
-td_op *td_op_collective_permute(td_op *x) {
-  return TD_ADD_OP(COLLECTIVE_PERMUTE, {TD_OPS(x)}, .attributes.source_target_pairs = TD_INTS(0, 0));
 }

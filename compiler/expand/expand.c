@@ -12,16 +12,6 @@ static hlo_value zeros(td_rewriter *r, td_instruction *instruction) {
   return td_emit_zeros(r, instruction->shape->type, td_dims_of(instruction));
 }
 
-// The only replica gets its own data back.
-static hlo_value collective(td_rewriter *r, td_instruction *instruction) {
-  if (instruction->shape->type != TD_TUPLE) return instruction->operands[0];
-  return td_emit_tuple(r, instruction->operand_count, instruction->operands);
-}
-
-static hlo_value collective_permute(td_rewriter *r, td_instruction *instruction) {
-  return instruction->attributes->source_target_pairs.count ? instruction->operands[0] : zeros(r, instruction);
-}
-
 // The CPU has made routines of those that have work to do.
 static hlo_value call_for_cpu(td_rewriter *r, td_instruction *instruction, td_custom_call kind) {
   bool is_idle = false;
@@ -49,27 +39,20 @@ static hlo_value custom_call(td_rewriter *r, td_instruction *instruction) {
   if (kind == TD_CUSTOM_TRIDIAGONAL_SOLVE) return td_expand_tridiagonal_solve(r, instruction);
   if (td_is_only_for_cpu(kind)) return call_for_cpu(r, instruction, kind);
   if (kind == TD_CUSTOM_ALLOCATE) return zeros(r, instruction);
-  return instruction->operand_count == 1 ? instruction->operands[0] : collective(r, instruction);
+  return instruction->operand_count == 1 ? instruction->operands[0]
+                                         : td_emit_tuple(r, instruction->operand_count, instruction->operands);
 }
 
 static const td_rule expanders[TD_OPCODE_COUNT] = {
     [TD_OP_ADD_DEPENDENCY] = first_operand,
-    [TD_OP_ALL_GATHER] = collective,
-    [TD_OP_ALL_REDUCE] = collective,
-    [TD_OP_ALL_TO_ALL] = collective,
     [TD_OP_BATCH_NORM_GRAD] = td_expand_batch_norm,
     [TD_OP_BATCH_NORM_INFERENCE] = td_expand_batch_norm,
     [TD_OP_BATCH_NORM_TRAINING] = td_expand_batch_norm,
     [TD_OP_CHOLESKY] = td_expand_cholesky,
-    [TD_OP_COLLECTIVE_BROADCAST] = collective,
-    [TD_OP_COLLECTIVE_PERMUTE] = collective_permute,
     [TD_OP_COPY] = first_operand,
     [TD_OP_CUSTOM_CALL] = custom_call,
     [TD_OP_FFT] = td_expand_fft,
-    [TD_OP_PARTITION_ID] = zeros,
     [TD_OP_RAGGED_DOT] = td_expand_ragged_dot,
-    [TD_OP_REDUCE_SCATTER] = collective,
-    [TD_OP_REPLICA_ID] = zeros,
     [TD_OP_RNG] = td_expand_rng,
     [TD_OP_RNG_BIT_GENERATOR] = td_expand_rng_bit_generator,
     [TD_OP_SCAN] = td_expand_scan,

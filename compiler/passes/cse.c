@@ -54,7 +54,8 @@ static hlo_value merge_instruction(td_rewriter *r, td_instruction *instruction) 
   for (size_t i = 0; i < instruction->called_count; i++) {
     instruction->called[i] = m->first_equal[instruction->called[i]->id];
   }
-  if (td_instruction_has_effect(instruction, m->effects)) return NULL;
+  bool is_device_id = instruction->opcode == TD_OP_REPLICA_ID || instruction->opcode == TD_OP_PARTITION_ID;
+  if (!is_device_id && td_instruction_has_effect(instruction, m->effects)) return NULL;
   add_instruction(m, instruction);
   hlo_value first = first_with_key(m, &m->instructions, instruction);
   return first == instruction ? NULL : first;

@@ -1,4 +1,4 @@
-// Removes what neither the root nor an effect needs. Parameters stay.
+// Removes what neither the root nor a lasting effect needs. Parameters stay.
 #include "compiler/passes/list.h"
 
 static void sweep(td_computation *computation, const bool *effects) {
@@ -7,7 +7,7 @@ static void sweep(td_computation *computation, const bool *effects) {
   live[computation->root->id] = true;
   for (size_t i = instructions->count; i-- > 0;) {
     const td_instruction *instruction = instructions->items[i];
-    live[i] = live[i] || instruction->opcode == TD_OP_PARAMETER || td_instruction_has_effect(instruction, effects);
+    live[i] = live[i] || instruction->opcode == TD_OP_PARAMETER || td_has_lasting_effect(instruction, effects);
     for (size_t k = 0; live[i] && k < instruction->operand_count; k++) live[instruction->operands[k]->id] = true;
   }
   size_t kept = 0;
@@ -20,7 +20,7 @@ static void sweep(td_computation *computation, const bool *effects) {
 }
 
 td_status td_remove_dead_code(td_module *module) {
-  const bool *effects = td_module_effects(module);
+  const bool *effects = td_module_lasting_effects(module);
   for (size_t id = 0; id < module->computations.count; id++) sweep(module->computations.items[id], effects);
   td_module_sort(module);
   return NULL;

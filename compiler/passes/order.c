@@ -54,9 +54,9 @@ static void find_dependencies(graph *g, const bool *effects) {
     td_instruction *x = all.items[id];
     for (size_t i = 0; i < g->stored[id].inputs.count; i++) require_order(g, g->stored[id].inputs.items[i], x);
     keep_last_reader_last(g, x);
-    // A loop may never end, so it keeps its place among the effects too.
-    bool may_hang = x->opcode == TD_OP_WHILE || x->opcode == TD_OP_CONDITIONAL;
-    if (td_instruction_has_effect(x, effects) || (may_hang && effects[g->computation->id])) {
+    // A loop may never end and a collective waits for others, so they keep their places among the effects too.
+    bool may_hang = x->opcode == TD_OP_WHILE || x->opcode == TD_OP_CONDITIONAL || td_op_is(x->opcode, TD_IS_COLLECTIVE);
+    if (td_has_lasting_effect(x, effects) || (may_hang && effects[g->computation->id])) {
       if (last_effect) require_order(g, last_effect, x);
       last_effect = x;
     }
@@ -250,7 +250,7 @@ static void order_computation(td_computation *computation, const td_stored *stor
 }
 
 td_status td_order_for_memory(td_module *module, const td_target *target) {
-  const bool *effects = td_module_effects(module);
+  const bool *effects = td_module_lasting_effects(module);
   for (size_t id = 0; id < module->computations.count; id++) {
     const td_stored *stored = td_find_stored(module->computations.items[id], target);
     if (stored) order_computation(module->computations.items[id], stored, effects);

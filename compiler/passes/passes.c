@@ -2,6 +2,7 @@
 
 #include <string.h>
 
+#include "compiler/collectives/collectives.h"
 #include "compiler/expand/expand.h"
 #include "compiler/passes/list.h"
 #include "compiler/rewrite/match.h"
@@ -40,6 +41,7 @@ static td_status recompute(td_module *module, const td_target *target) {
 const td_pass td_hlo_passes[] = {
     {"bitcast", td_resolve_bitcasts, false},  // First, since no other pass keeps layouts.
     {"inline", td_inline_calls, false},
+    {"collectives", .run_for = td_lower_collectives},
     {"svd", td_expand_svds, true, 1U << TD_TARGET_CUDA},
     {"lapack", NULL, false, 1U << TD_TARGET_CPU, td_use_needed_routines},
     {"routines", NULL, true, 1U << TD_TARGET_CPU | 1U << TD_TARGET_CUDA, td_use_routines},
@@ -76,6 +78,7 @@ const td_pass td_hlo_passes[] = {
     {"barriers", td_narrow_barriers, true},
     {"order", .is_optimization = true, .run_for = td_order_for_memory},
     {"recompute", .is_optimization = true, .run_for = recompute},
+    {"combine", .is_optimization = true, .run_for = td_combine_collectives},
 };
 const size_t td_hlo_pass_count = TD_COUNT(td_hlo_passes);
 

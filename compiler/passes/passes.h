@@ -18,6 +18,7 @@ extern const size_t td_hlo_pass_count;
 
 // Runs the list. Whichever optimizations are off, the module then verifies and is ready for a back end:
 // - No op is flagged EXPANDED but the calls that are routines, and the entry reaches every computation.
+// - Each collective is one exchange.
 // - The operands of an elementwise op all have its dimensions.
 // - What reduce, reduce-window, scatter and sort call holds only scalar parameters and constants, elementwise ops,
 //   bitcast-convert between scalars, and a tuple as its root.

@@ -15,10 +15,14 @@ typedef struct td_planned_buffer {
   int64_t offset;
   bool is_placed;                     // It is a temporary, and has been given its offset.
   const td_shape *shape;              // NULL unless it holds an array of the program.
-  td_bytes literal;                   // Of a constant.
+  td_bytes literal;                   // Of a constant. In the space RANK, of all ranks.
   size_t prepared_number;             // From 1 among the arrays of all preparations, or 0.
   struct td_planned_buffer *same_as;  // The buffer whose memory this one is, or NULL.
 } td_planned_buffer;
+
+static inline bool td_is_constant(const td_planned_buffer *buffer) {
+  return buffer->space == TD__SLICE__SPACE__CONSTANT || buffer->space == TD__SLICE__SPACE__RANK;
+}
 
 typedef enum td_usage {
   TD_READ,
@@ -47,6 +51,7 @@ typedef struct td_step {
   kir_kernel kernel;
   const td_library_call *library_call;  // May be NULL.
   const td_routine *routine;            // Of a ROUTINE.
+  const Td__Exchange *exchange;         // Of an EXCHANGE.
   td_sources sources;
   const td_instruction
       *opens;       // Of the label at the head of a loop, branch or fallback. A JUMP that is not void closes it.
@@ -107,7 +112,7 @@ td_step *td_new_step(td_plan_draft *draft, Td__Step__Kind kind);
 
 // ---- In the order in which they run ----
 
-// schedule.c: one step for each stage, copy, jump and feed.
+// schedule.c: one step for each stage, copy, jump, feed and exchange.
 TD_MUST_USE td_status td_schedule(const td_module *module, const td_compile_options *options, td_plan_draft *draft);
 // stage_fusion.c: makes one stage of several over the same points.
 void td_fuse_stages(td_plan_draft *draft, const td_module *module);

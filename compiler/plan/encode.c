@@ -10,7 +10,8 @@ typedef struct encoder {
   td_arena *arena;
   Td__Plan *plan;
   td_steps *kernels;
-  td_map kernel_numbers, constant_numbers, routine_numbers;
+  td_map kernel_numbers, constant_numbers, routine_numbers, exchange_numbers;
+  TD_VECTOR(Td__Exchange *) exchanges;
   TD_VECTOR(Td__Routine *) routines;
   TD_VECTOR(ProtobufCBinaryData) constants;
   td_text key;
@@ -58,7 +59,7 @@ static Td__Slice *encode_place(encoder *e, const td_planned_buffer *buffer) {
   slice->index = (uint32_t)buffer->index;
   slice->offset = (uint64_t)buffer->offset;
   slice->bytes = (uint64_t)buffer->buffer.bytes;
-  if (buffer->space != TD__SLICE__SPACE__CONSTANT) return slice;
+  if (!td_is_constant(buffer)) return slice;
   slice->index = number_of(e->arena, &e->constant_numbers, (td_bytes){&buffer, sizeof buffer}, e->constants.count);
   if (slice->index == e->constants.count) {
     TD_PUSH(e->arena, &e->constants, (ProtobufCBinaryData){buffer->literal.size, (uint8_t *)buffer->literal.data});
@@ -111,6 +112,13 @@ static uint32_t number_routine(encoder *e, Td__Routine *routine) {
   return number;
 }
 
+static uint32_t number_exchange(encoder *e, const Td__Exchange *exchange) {
+  uint32_t number =
+      number_of(e->arena, &e->exchange_numbers, (td_bytes){&exchange, sizeof exchange}, e->exchanges.count);
+  if (number == e->exchanges.count) TD_PUSH(e->arena, &e->exchanges, (Td__Exchange *)exchange);
+  return number;
+}
+
 static Td__Step *add_step(encoder *e, Td__Step__Kind kind, size_t slice_count, size_t target_count) {
   Td__Step *encoded = td_message_new(e->arena, &td__step__descriptor);
   encoded->kind = kind;
@@ -132,6 +140,7 @@ static void encode_step(encoder *e, td_step *step) {
   for (size_t i = 0; i < encoded->n_targets; i++) encoded->targets[i] = (uint32_t)step->targets.items[i]->position;
   if (step->kind == TD__STEP__KIND__KERNEL) encoded->kernel = number_stages(e, step);
   if (step->routine) encoded->routine = number_routine(e, step->routine->message);
+  if (step->exchange) encoded->exchange = number_exchange(e, step->exchange);
 }
 
 // `head` is the label that the loop begins with.
@@ -175,6 +184,8 @@ Td__Plan *td_encode_plan(td_plan_draft *draft, td_steps *kernels) {
   plan->constants = e.constants.items;
   plan->n_routines = e.routines.count;
   plan->routines = e.routines.items;
+  plan->n_exchanges = e.exchanges.count;
+  plan->exchanges = e.exchanges.items;
   plan->n_reusable = draft->reusable.count;
   plan->reusable = TD_NEW(e.arena, Td__Signature__Alias *, plan->n_reusable);
   for (size_t i = 0; i < plan->n_reusable; i++) {
@@ -186,7 +197,7 @@ Td__Plan *td_encode_plan(td_plan_draft *draft, td_steps *kernels) {
 }
 
 static void print_buffer(td_arena *arena, td_text *text, const td_planned_buffer *buffer, bool with_places) {
-  static const char *const spaces[] = {"temp", "parameter", "result", "constant"};
+  static const char *const spaces[] = {"temp", "parameter", "result", "constant", "prepared", "rank"};
   bool is_leaf = buffer->space == TD__SLICE__SPACE__PARAMETER || buffer->space == TD__SLICE__SPACE__RESULT;
   if (buffer->prepared_number) {
     td_text_printf(arena, text, " prepared%zu", buffer->prepared_number - 1);
@@ -223,6 +234,7 @@ void td_print_draft(td_plan_draft *draft, td_text *text, bool with_places) {
     td_text_printf(arena, text, "\n");
     if (step->kind == TD__STEP__KIND__KERNEL) kir_print(arena, text, &step->kernel);
     print_library_call(arena, text, step->library_call);
+    if (step->exchange) td_text_printf(arena, text, "  %s\n", td_op_of(step->sources.items[0]->opcode)->name);
     if (step->routine)
       td_text_printf(arena, text, "  a library's %s\n", td_routine_name(step->routine->message->call->routine));
   }

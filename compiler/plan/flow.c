@@ -42,7 +42,7 @@ static void set_source(tracer *t, const kir_buffer *buffer, td_flow_node *node) 
 
 // NULL if nothing has written the buffer.
 static td_flow_node *find_source(tracer *t, const kir_buffer *buffer) {
-  bool is_constant = ((const td_planned_buffer *)buffer)->space == TD__SLICE__SPACE__CONSTANT;
+  bool is_constant = td_is_constant((const td_planned_buffer *)buffer);
   if (is_constant && !t->notes[buffer->id].source) set_source(t, buffer, place(t, new_node(t, TD_FLOW_CONSTANT)));
   return t->notes[buffer->id].source;
 }
@@ -66,7 +66,7 @@ static td_flow_node *add_step(tracer *t, const td_step *step) {
   node->step = step;
   for (size_t i = 0; i < step->operands.count; i++) {
     td_step_operand operand = step->operands.items[i];
-    bool is_repeated = step->kind == TD__STEP__KIND__KERNEL && has_input(node, operand.buffer);
+    bool is_repeated = (step->kind == TD__STEP__KIND__KERNEL || step->exchange) && has_input(node, operand.buffer);
     if (operand.usage != TD_WRITE && !is_repeated) connect(t, find_source(t, operand.buffer), operand.buffer, node);
   }
   return place(t, node);

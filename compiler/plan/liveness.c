@@ -155,7 +155,7 @@ td_lifetime *td_find_lifetimes(td_plan_draft *draft, const td_alias *aliases, si
   td_lifetime *lifetimes = TD_NEW(draft->arena, td_lifetime, draft->buffers.count);
   tracer t = {draft->arena, of_step[0]};
   for (size_t id = draft->parameter_count; id < draft->buffers.count; id++) {
-    if (draft->buffers.items[id]->space != TD__SLICE__SPACE__CONSTANT) lifetimes[id] = trace(&t, lists[id]);
+    if (!td_is_constant(draft->buffers.items[id])) lifetimes[id] = trace(&t, lists[id]);
   }
   for (size_t i = 0; i < alias_count; i++)
     lifetimes[aliases[i].parameter_leaf] = trace(&t, lists[aliases[i].parameter_leaf]);

@@ -59,7 +59,9 @@ static size_t find_end(const td_target *target, td_steps steps, size_t head) {
   double cost = 0, count = 0;
   for (size_t t = head; count <= MOST_STATEMENTS; t++) {
     const td_step *step = steps.items[t];
-    if (step->kind == TD__STEP__KIND__FEED || step->kind == TD__STEP__KIND__RANDOM_SEED || step->routine) return 0;
+    if (step->kind == TD__STEP__KIND__FEED || step->kind == TD__STEP__KIND__RANDOM_SEED || step->routine ||
+        step->exchange)
+      return 0;
     double own = step_cost(target, step);
     if (own > td_tile_cost(target)) return 0;  // It would be shared between threads.
     cost += own;

@@ -1,20 +1,25 @@
 // Turns a module into steps. Tuples vanish, control flow becomes jumps, and every value that changes hands is copied;
 // memory assignment removes the copies that were not needed.
+#include <string.h>
+
+#include "compiler/collectives/collectives.h"
 #include "compiler/lower/fusion.h"
 #include "compiler/plan/packed_steps.h"
 #include "compiler/plan/updates.h"
 #include "compiler/rewrite/trip_count.h"
 #include "core/base/limits.h"
 #include "core/base/nibbles.h"
+#include "core/hlo/collectives.h"
 
 typedef struct scheduler {
   td_plan_draft *draft;
   td_arena *arena;
+  const td_module *module;
   bool with_fusion, keeps_sources;
   const bool *effects;
   int loop_depth;
   size_t work, loop_count;
-  td_map feed_numbers, constants;  // By instruction.
+  td_map feed_numbers, constants, exchanges;  // By instruction.
 } scheduler;
 
 typedef TD_VECTOR(kir_buffer *) leaves;
@@ -274,6 +279,41 @@ static td_storage schedule_feed(scheduler *s, const td_instruction *feed, const 
   return result;
 }
 
+static td_storage device_id_storage(scheduler *s, const td_instruction *id) {
+  size_t rank_count = td_rank_count(s->module->counts);
+  td_storage storage = constant_storage(s, id, id->shape, NULL);
+  td_planned_buffer *table = td_planned(storage.buffer);
+  char *entries = td_arena_alloc(s->arena, rank_count, TD_RANK_ENTRY_BYTES);
+  for (size_t rank = 0; rank < rank_count; rank++) {
+    uint32_t value = td_device_id(s->module->counts, id->opcode, rank);
+    memcpy(entries + rank * TD_RANK_ENTRY_BYTES, &value, sizeof value);
+  }
+  table->space = TD__SLICE__SPACE__RANK;
+  table->literal = (td_bytes){entries, rank_count * TD_RANK_ENTRY_BYTES};
+  return storage;
+}
+
+// An all-reduce updates a copy of a temporary, and that copy is removed unless the operand is needed later.
+static td_storage schedule_exchange(scheduler *s, const td_instruction *collective, const td_storage *storage) {
+  td_storage result = new_storage(s, collective->shape);
+  leaves results = leaves_of(s, collective->shape, result);
+  td_step_operand *operands = TD_NEW(s->arena, td_step_operand, 2 * results.count);
+  for (size_t i = 0; i < results.count; i++) {
+    kir_buffer *from = storage[collective->operands[i]->id].buffer, *to = results.items[i];
+    bool is_in_place = collective->opcode == TD_OP_ALL_REDUCE && td_planned(from)->space == TD__SLICE__SPACE__TEMP;
+    if (is_in_place) add_copy(s, to, from);
+    operands[2 * i] = (td_step_operand){is_in_place ? to : from, TD_READ};
+    operands[2 * i + 1] = (td_step_operand){to, is_in_place ? TD_UPDATE : TD_WRITE};
+  }
+  td_step *step = td_new_step(s->draft, TD__STEP__KIND__EXCHANGE);
+  for (size_t i = 0; i < 2 * results.count; i++) TD_PUSH(s->arena, &step->operands, operands[i]);
+  void **exchange = td_map_slot(s->arena, &s->exchanges, &collective, sizeof collective);
+  if (!*exchange) *exchange = td_describe_exchange(s->module, collective);
+  step->exchange = *exchange;
+  TD_PUSH(s->arena, &step->sources, collective);
+  return result;
+}
+
 // An instruction and what is fused into it, without the ops that only change the view.
 static td_sources list_sources(const td_stage_inputs *inputs, const td_instruction *root) {
   td_sources fused = {0}, sources = {0};
@@ -336,6 +376,8 @@ static td_status schedule_instruction(scheduler *s, const td_stage_inputs *input
   case TD_OP_OUTFEED:
   case TD_OP_RECV:
   case TD_OP_SEND: *result = schedule_feed(s, instruction, storage); return NULL;
+  case TD_OP_PARTITION_ID:
+  case TD_OP_REPLICA_ID: *result = device_id_storage(s, instruction); return NULL;
   case TD_OP_RNG_STATE:
     *result = new_storage(s, instruction->shape);
     add_step_on(s, TD__STEP__KIND__RANDOM_SEED, (leaves){&result->buffer, 1}, TD_WRITE);
@@ -344,7 +386,10 @@ static td_status schedule_instruction(scheduler *s, const td_stage_inputs *input
   case TD_OP_CONDITIONAL: return schedule_conditional(s, instruction, storage, result);
   case TD_OP_CALL:
   case TD_OP_CUSTOM_CALL: return schedule_routine(s, instruction, storage, result);
-  default: return schedule_computed(s, inputs, instruction, result);
+  default:
+    if (!td_op_is(instruction->opcode, TD_IS_COLLECTIVE)) return schedule_computed(s, inputs, instruction, result);
+    *result = schedule_exchange(s, instruction, storage);
+    return NULL;
   }
 }
 
@@ -388,8 +433,12 @@ static void place_new_buffers(td_plan_draft *draft, size_t first, Td__Slice__Spa
 
 td_status td_schedule(const td_module *module, const td_compile_options *options, td_plan_draft *draft) {
   *draft = (td_plan_draft){module->arena, &options->target};
-  scheduler s = {draft, module->arena, td_pass_is_enabled(options, "fusion"),
-                 options->profiles || td_plan_is_dumped(options), td_module_effects(module)};
+  scheduler s = {draft,
+                 module->arena,
+                 module,
+                 td_pass_is_enabled(options, "fusion"),
+                 options->profiles || td_plan_is_dumped(options),
+                 td_module_effects(module)};
   number_feeds(&s, module);
   const td_computation *entry = module->entry;
   td_storage *arguments = TD_NEW(s.arena, td_storage, entry->parameters.count);

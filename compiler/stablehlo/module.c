@@ -195,11 +195,13 @@ static td_status import(void *context) {
 
 // Takes the first platform whose code is supported, and otherwise gives the error of the first. A bare artifact does
 // not list its platforms, but chooses among as many branches as it has of them.
-static td_status import_for_any_platform(td_arena *arena, const shlo_export *export, td_module **module) {
+static td_status import_for_any_platform(td_arena *arena, const shlo_export *export, td_device_counts counts,
+                                         td_module **module) {
   td_status first = NULL;
   for (size_t i = 0, count = 1; i < count; i++) {
     attempt self = {{{arena, export->artifact}}, export, export->platforms.count ? export->platforms.items[i] : (int)i};
     td_status status = td_arena_guard(arena, import, &self);
+    if (!status) td_module_set_counts(self.im.module, counts);
     if (!status) status = td_verify(*module = self.im.module);
     if (td_status_code(status) != TD_UNIMPLEMENTED) {
       td_status_free(first);
@@ -217,11 +219,11 @@ static bool is_artifact(td_bytes bytes) {
   return bytes.size >= strlen(MLIR_MAGIC) && memcmp(bytes.data, MLIR_MAGIC, strlen(MLIR_MAGIC)) == 0;
 }
 
-td_status td_load_program(td_arena *arena, td_bytes program, td_module **module) {
+td_status td_load_program_for(td_arena *arena, td_bytes program, td_device_counts counts, td_module **module) {
   shlo_export export = {program};
-  if (is_artifact(program)) return import_for_any_platform(arena, &export, module);
-  if (!shlo_is_export(program)) return td_read_program(arena, program, module);
+  if (is_artifact(program)) return import_for_any_platform(arena, &export, counts, module);
+  if (!shlo_is_export(program)) return td_read_program_for(arena, program, counts, module);
   TD_TRY(shlo_read_export(arena, program, &export));
   TD_REQUIRE(is_artifact(export.artifact), "the function that jax.export serialized holds no StableHLO");
-  return import_for_any_platform(arena, &export, module);
+  return import_for_any_platform(arena, &export, counts, module);
 }

@@ -53,7 +53,11 @@ static void read_property(shlo_step *s, const shlo_property *property, mlir_entr
   case SHLO_FLOAT: *(double *)field = (float)mlir_float(given); break;
   case SHLO_LIST: *(td_ints *)field = mlir_ints(given); break;
   case SHLO_SINGLE: *(td_ints *)field = td_ints_copy(s->file->arena, TD_INTS(mlir_integer(given))); break;
-  case SHLO_GROUPS: *(td_ints *)field = read_groups(s, given); break;
+  case SHLO_GROUPS:
+    kept->replica_ids = read_groups(s, given);
+    if (kept->replica_ids.count)
+      kept->group_sizes = td_ints_copy(s->file->arena, TD_INTS((int64_t)kept->replica_ids.count));
+    break;
   case SHLO_PADDING: read_padding(given, &kept->window); break;
   case SHLO_DIRECTION:
     kept->direction = directions[mlir_enum(given, VHLO_COMPARISON_DIRECTION, 0, TD_COUNT(directions) - 1)];

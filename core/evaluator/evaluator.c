@@ -4,6 +4,7 @@
 #include <stdlib.h>
 
 #include "core/evaluator/step.h"
+#include "core/hlo/collectives.h"
 
 typedef struct slot {
   td_eval_value *value;
@@ -27,6 +28,7 @@ struct td_evaluation {
   const td_instruction *feed;
   td_eval_value *feed_data;
   void **feed_leaves;
+  const td_instruction *collective;  // That waits for the run's `met` to be filled.
 };
 
 // The caller fills in the parameters.
@@ -175,6 +177,34 @@ static void close_feed(td_evaluation *evaluation) {
   evaluation->feed_leaves = NULL;
 }
 
+static td_status open_collective(td_evaluation *evaluation, const td_instruction *instruction) {
+  void **met = evaluation->run->met = (void **)calloc(2 * instruction->operand_count, sizeof *met);
+  if (!met) return td_out_of_memory();
+  evaluation->collective = instruction;
+  for (size_t i = 0; i < instruction->operand_count; i++) {
+    met[2 * i] = evaluation->top->operands[i]->data;
+    met[2 * i + 1] = malloc(TD_MAX(td_eval_met_bytes(evaluation->run->counts, instruction, i), 1));
+    if (!met[2 * i + 1]) return td_out_of_memory();
+  }
+  return NULL;
+}
+
+static void close_collective(td_evaluation *evaluation) {
+  if (!evaluation->collective) return;
+  for (size_t i = 0; i < evaluation->collective->operand_count; i++) free(evaluation->run->met[2 * i + 1]);
+  free((void *)evaluation->run->met);
+  evaluation->run->met = NULL;
+  evaluation->collective = NULL;
+}
+
+static td_status finish_collective(td_evaluation *evaluation) {
+  td_eval_value *value = NULL;
+  TD_TRY(td_eval_execute(evaluation->run, evaluation->collective, evaluation->top->operands, &value));
+  close_collective(evaluation);
+  finish(evaluation->top, value);
+  return NULL;
+}
+
 static td_status advance(td_evaluation *evaluation) {
   frame *top = evaluation->top;
   if (top->position == top->computation->instructions.count) return return_to_caller(evaluation);
@@ -183,6 +213,8 @@ static td_status advance(td_evaluation *evaluation) {
   td_eval_value **operands = top->operands;
   for (size_t i = 0; i < instruction->operand_count; i++) operands[i] = top->slots[instruction->operands[i]->id].value;
   if (td_feed_shape(instruction)) return open_feed(evaluation, instruction);
+  if (td_op_is(instruction->opcode, TD_IS_COLLECTIVE) && td_rank_count(evaluation->run->counts) > 1)
+    return open_collective(evaluation, instruction);
   td_eval_value *value = NULL;
   switch (instruction->opcode) {
   case TD_OP_CALL:
@@ -203,6 +235,7 @@ static td_status advance(td_evaluation *evaluation) {
 
 static void unwind(td_evaluation *evaluation) {
   close_feed(evaluation);
+  close_collective(evaluation);
   while (evaluation->top) pop(evaluation);
 }
 
@@ -211,29 +244,43 @@ td_status td_evaluation_create(const td_module *module, const void *const *argum
   *evaluation = NULL;
   td_evaluation *created = malloc(sizeof *created);
   if (!created) return td_out_of_memory();
-  *created = (td_evaluation){.run = &created->own_run,
-                             .own_run = {.limit = UINT64_MAX, .cancelled = cancelled, .random_key = random_seed},
-                             .results = results};
+  *created = (td_evaluation){
+      .run = &created->own_run,
+      .own_run = {.limit = UINT64_MAX, .cancelled = cancelled, .random_key = random_seed, .counts = module->counts},
+      .results = results};
   td_status status = start(created, module->entry, arguments);
   if (status) td_evaluation_free(created);
   *evaluation = status ? NULL : created;
   return status;
 }
 
+void td_evaluation_set_rank(td_evaluation *evaluation, size_t rank) {
+  evaluation->run->rank = rank;
+}
+
 td_status td_evaluation_run(td_evaluation *evaluation, int64_t budget, td_evaluation_state *state) {
   close_feed(evaluation);
   uint64_t spent_before = evaluation->run->spent;
-  while (evaluation->top && !evaluation->feed) {
+  if (evaluation->collective) TD_TRY(finish_collective(evaluation));
+  while (evaluation->top && !evaluation->feed && !evaluation->collective) {
     TD_TRY(advance(evaluation));
     if (evaluation->run->spent - spent_before >= (uint64_t)TD_MAX(budget, 1)) break;
   }
-  *state = evaluation->feed ? TD_EVALUATION_AT_FEED : evaluation->top ? TD_EVALUATION_YIELDED : TD_EVALUATION_DONE;
+  *state = evaluation->feed         ? TD_EVALUATION_AT_FEED
+           : evaluation->collective ? TD_EVALUATION_AT_COLLECTIVE
+           : evaluation->top        ? TD_EVALUATION_YIELDED
+                                    : TD_EVALUATION_DONE;
   return NULL;
 }
 
 const td_instruction *td_evaluation_feed(const td_evaluation *evaluation, void *const **leaves) {
   *leaves = evaluation->feed_leaves;
   return evaluation->feed;
+}
+
+const td_instruction *td_evaluation_collective(const td_evaluation *evaluation, void *const **arrays) {
+  *arrays = evaluation->run->met;
+  return evaluation->collective;
 }
 
 void td_evaluation_free(td_evaluation *evaluation) {
@@ -277,7 +324,7 @@ td_status td_evaluate_instruction(const td_instruction *instruction, const void 
                                   int64_t budget) {
   if (instruction->opcode == TD_OP_PARAMETER) return td_invalid("a parameter has no value of its own");
   isolation job = {.instruction = instruction};
-  td_eval_run run = {.limit = (uint64_t)TD_MAX(budget, 0)};
+  td_eval_run run = {.limit = (uint64_t)TD_MAX(budget, 0), .counts = {1, 1}};
   td_status status = td_arena_guard(&job.arena, isolate, &job);
   if (!status) status = td_eval_compute(&run, job.computation, operands, results);
   td_arena_free(&job.arena);

@@ -14,14 +14,9 @@ static td_status elementwise(const td_eval_step *step) {
   return NULL;
 }
 
-// The one replica is number 0, and gets zeros unless it sends to itself.
 static td_status leave_zeros(const td_eval_step *step) {
   (void)step;
   return NULL;
-}
-
-static td_status collective_permute(const td_eval_step *step) {
-  return step->attributes->source_target_pairs.count ? td_eval_reshape(step) : NULL;
 }
 
 static td_status refuse(const td_eval_step *step) {
@@ -35,6 +30,9 @@ typedef struct method {
 
 static const method ops[TD_OPCODE_COUNT] = {
     [TD_OP_AFTER_ALL] = {leave_zeros},
+    [TD_OP_ALL_GATHER] = {td_eval_all_gather},
+    [TD_OP_ALL_REDUCE] = {td_eval_reduce_across},
+    [TD_OP_ALL_TO_ALL] = {td_eval_all_to_all},
     [TD_OP_BATCH_NORM_GRAD] = {td_eval_batch_norm_grad},
     [TD_OP_BATCH_NORM_INFERENCE] = {td_eval_batch_norm_inference},
     [TD_OP_BATCH_NORM_TRAINING] = {td_eval_batch_norm_training},
@@ -42,7 +40,8 @@ static const method ops[TD_OPCODE_COUNT] = {
     [TD_OP_BITCAST_CONVERT] = {td_eval_bitcast},
     [TD_OP_BROADCAST] = {td_eval_broadcast},
     [TD_OP_CHOLESKY] = {td_eval_cholesky, td_eval_matrix_scratch},
-    [TD_OP_COLLECTIVE_PERMUTE] = {collective_permute},
+    [TD_OP_COLLECTIVE_BROADCAST] = {td_eval_from_source},
+    [TD_OP_COLLECTIVE_PERMUTE] = {td_eval_from_source},
     [TD_OP_CONCATENATE] = {td_eval_concatenate},
     [TD_OP_CONVOLUTION] = {td_eval_convolution, td_eval_contraction_scratch},
     [TD_OP_DOT] = {td_eval_dot, td_eval_contraction_scratch},
@@ -53,11 +52,13 @@ static const method ops[TD_OPCODE_COUNT] = {
     [TD_OP_IOTA] = {td_eval_iota},
     [TD_OP_MAP] = {td_eval_map},
     [TD_OP_PAD] = {td_eval_pad},
-    [TD_OP_PARTITION_ID] = {leave_zeros},
+    [TD_OP_PARTITION_ID] = {td_eval_device_id},
+    [TD_OP_RAGGED_ALL_TO_ALL] = {td_eval_ragged_all_to_all},
     [TD_OP_RAGGED_DOT] = {td_eval_ragged_dot, td_eval_contraction_scratch},
     [TD_OP_REDUCE] = {td_eval_reduce},
+    [TD_OP_REDUCE_SCATTER] = {td_eval_reduce_across},
     [TD_OP_REDUCE_WINDOW] = {td_eval_reduce_window},
-    [TD_OP_REPLICA_ID] = {leave_zeros},
+    [TD_OP_REPLICA_ID] = {td_eval_device_id},
     [TD_OP_RESHAPE] = {td_eval_reshape},
     [TD_OP_REVERSE] = {td_eval_reverse},
     [TD_OP_RNG] = {td_eval_rng},
@@ -104,9 +105,8 @@ static td_eval_value *forward(const td_instruction *instruction, td_eval_value *
     return td_eval_tuple(shape, (td_eval_value *[]){operands[0]->elements[0], operands[0]->elements[2]});
   case TD_OP_TUPLE: return td_eval_tuple(shape, operands);
   default:
-    // Annotations and collectives pass their operand on, or several as a tuple.
-    if (instruction->opcode == TD_OP_CUSTOM_CALL ? instruction->operand_count != 1
-                                                 : shape->type == TD_TUPLE && operands[0]->shape->type != TD_TUPLE)
+    // Annotations pass their operand on, or several as a tuple.
+    if (instruction->opcode == TD_OP_CUSTOM_CALL && instruction->operand_count != 1)
       return td_eval_tuple(shape, operands);
     return td_eval_retain(operands[0]);
   }

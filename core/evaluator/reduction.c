@@ -21,7 +21,7 @@ typedef struct fold {
   td_eval_number *sums;
 } fold;
 
-static bool is_float_sum(const td_computation *reducer, size_t arrays, size_t k) {
+bool td_eval_is_float_sum(const td_computation *reducer, size_t arrays, size_t k) {
   const td_instruction *result = reducer->root->opcode == TD_OP_TUPLE ? reducer->root->operands[k] : reducer->root;
   if (result->opcode != TD_OP_ADD || !td_type_is(result->shape->type, TD_CLASS_INEXACT)) return false;
   const td_instruction *total = reducer->parameters.items[k], *term = reducer->parameters.items[arrays + k];
@@ -35,7 +35,7 @@ static fold fold_of(const td_eval_step *step) {
                 arrays, TD_NEW(step->arena, bool, arrays),
                 true,   TD_NEW(step->arena, td_eval_number, arrays)};
   for (size_t k = 0; k < arrays; k++) {
-    state.is_sum[k] = is_float_sum(state.callee.computation, arrays, k);
+    state.is_sum[k] = td_eval_is_float_sum(state.callee.computation, arrays, k);
     state.only_sums &= state.is_sum[k];
   }
   return state;

@@ -10,6 +10,9 @@ typedef struct td_eval_run {
   uint64_t spent, limit;  // In element operations.
   const atomic_bool *cancelled;
   uint64_t random_key, random_counter;
+  td_device_counts counts;
+  size_t rank;
+  void **met;  // During a collective of several devices, as td_evaluation_collective gives them.
 } td_eval_run;
 
 // Every loop whose length a program chooses calls this.
@@ -27,6 +30,8 @@ TD_MUST_USE td_status td_eval_execute(td_eval_run *run, const td_instruction *in
                                       td_eval_value *const *operands, td_eval_value **result);
 // What that takes for arrays beside its operands, its result and the values of its callees.
 size_t td_eval_scratch_bytes(const td_instruction *instruction);
+// What an instruction is handed by the devices of its group, for one of its operands.
+size_t td_eval_met_bytes(td_device_counts counts, const td_instruction *instruction, size_t operand);
 // Runs a computation that has no feeds to its end, on lists of leaves.
 TD_MUST_USE td_status td_eval_compute(td_eval_run *run, const td_computation *computation, const void *const *arguments,
                                       void *const *results);
@@ -50,6 +55,8 @@ td_eval_op td_eval_bitcast, td_eval_broadcast, td_eval_concatenate, td_eval_iota
 td_eval_op td_eval_reverse, td_eval_slice, td_eval_transpose;
 td_eval_op td_eval_rng, td_eval_rng_bit_generator, td_eval_rng_state;
 td_eval_op td_eval_scan;
+td_eval_op td_eval_all_gather, td_eval_all_to_all, td_eval_device_id, td_eval_from_source, td_eval_ragged_all_to_all,
+    td_eval_reduce_across;
 td_eval_op td_eval_map, td_eval_reduce, td_eval_reduce_window, td_eval_select_and_scatter, td_eval_sort, td_eval_topk;
 
 // Sets every element of the result.
@@ -74,6 +81,9 @@ typedef struct td_eval_callee {
 
 td_eval_callee td_eval_callee_of(const td_eval_step *step, size_t number);
 TD_MUST_USE td_status td_eval_invoke(const td_eval_callee *callee);
+
+// Whether result `k` of a reducer of so many arrays only adds floats.
+bool td_eval_is_float_sum(const td_computation *reducer, size_t arrays, size_t k);
 
 // ---- Views ----
 

@@ -20,6 +20,8 @@ static byte_count passing_bytes(const estimate *job, const td_instruction *instr
   byte_count bytes = 0;
   for (size_t i = 0; i < instruction->called_count; i++) bytes = TD_MAX(bytes, job->peaks[instruction->called[i]->id]);
   if (td_feed_shape(instruction)) bytes += td_shape_total_bytes(td_feed_shape(instruction));
+  for (size_t i = 0; i < instruction->operand_count; i++)
+    bytes += td_eval_met_bytes(job->module->counts, instruction, i);
   return bytes + td_eval_scratch_bytes(instruction);
 }
 

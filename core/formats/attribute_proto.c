@@ -5,6 +5,7 @@
 #include <string.h>
 
 #include "core/base/message.h"
+#include "core/formats/groups.h"
 #include "core/hlo/names.h"
 
 // One field of one message.
@@ -57,11 +58,14 @@ void td_attributes_to_proto(td_arena *arena, td_opcode opcode, const td_attribut
       *(float *)member = (float)TD_ATTRIBUTE_FIELD(const double, row, attributes);
     } else if (row->kind == TD_ATTRIBUTE_STRING) {
       *(const char **)member = TD_ATTRIBUTE_FIELD(const char *, row, attributes);
+    } else if (row->kind == TD_ATTRIBUTE_GROUPS) {
+      td_groups_to_proto(arena, attributes, proto);
+    } else if (row->kind == TD_ATTRIBUTE_PAIRS) {
+      td_pairs_to_proto(arena, attributes, proto);
     } else if (td_attribute_is_number(row)) {
       write_values(arena, row, &proto->base, row->proto, TD_INTS(td_attribute_number(row, attributes)));
     } else {
       td_ints list = TD_ATTRIBUTE_FIELD(const td_ints, row, attributes);
-      if (row->kind == TD_ATTRIBUTE_PAIRS) list.count /= 2;  // Every target is replica 0, which needs no writing.
       if (list.count) write_values(arena, row, &proto->base, row->proto, list);
     }
   }
@@ -106,16 +110,18 @@ td_status td_attributes_from_proto(td_arena *arena, td_opcode opcode, const Td__
       TD_ATTRIBUTE_FIELD(double, row, attributes) = *(const float *)member;
     } else if (row->kind == TD_ATTRIBUTE_STRING) {
       TD_ATTRIBUTE_FIELD(const char *, row, attributes) = *(const char *const *)member;
+    } else if (row->kind == TD_ATTRIBUTE_GROUPS) {
+      TD_TRY(td_groups_from_proto(arena, proto, &attributes->kept));
+    } else if (row->kind == TD_ATTRIBUTE_PAIRS) {
+      td_pairs_from_proto(arena, proto, &attributes->kept);
     } else if (td_attribute_is_number(row)) {
       TD_TRY(read_values(arena, row, &proto->base, row->proto, &values));
       int64_t value = values.count ? values.items[0] : 0;
       // Zero is absent, which for a bool means false.
       td_attribute_set_number(row, attributes, value || row->kind == TD_ATTRIBUTE_BOOL ? value : row->initial);
     } else {
-      td_ints *list = &TD_ATTRIBUTE_FIELD(td_ints, row, attributes);
-      for (size_t i = 0; i < list->count; i++) TD_PUSH(arena, &values, list->items[i]);  // Rows may share a field.
       TD_TRY(read_values(arena, row, &proto->base, row->proto, &values));
-      *list = (td_ints){values.count, values.items};
+      TD_ATTRIBUTE_FIELD(td_ints, row, attributes) = (td_ints){values.count, values.items};
     }
   }
   return NULL;

@@ -115,6 +115,7 @@ static td_status read_module(void *context) {
   TD_TRY(td_message_unpack(d->arena, &td__hlo_module_proto__descriptor, d->bytes, &message));
   const Td__HloModuleProto *proto = (const Td__HloModuleProto *)message;
   d->module = td_module_new(d->arena, td_plain_name(d->arena, proto->name));
+  td_module_set_counts(d->module, (td_device_counts){proto->replica_count, proto->partition_count});
   for (size_t i = 0; i < proto->n_computations; i++) TD_TRY(read_computation(d, proto->computations[i]));
   d->module->entry = find(&d->computations, proto->entry_computation_id);
   TD_REQUIRE(d->module->entry, "the HloModuleProto has no entry computation");

@@ -236,8 +236,7 @@ static bool is_one_of(td_word word, const char *const *texts) {
   return *texts;
 }
 
-static void parse_module_attribute(td_scanner *s, alias_list *aliases) {
-  static const char *const device_counts[] = {"replica_count", "num_partitions", NULL};
+static void parse_module_attribute(td_scanner *s, alias_list *aliases, td_device_counts *counts) {
   static const char *const ignored[] = {
       "alias_passthrough_params",
       "allow_spmd_sharding_propagation_to_output",
@@ -255,12 +254,10 @@ static void parse_module_attribute(td_scanner *s, alias_list *aliases) {
   td_scan_expect(s, "=");
   if (td_word_is(name, "input_output_alias")) {
     parse_aliases(s, aliases);
-  } else if (is_one_of(name, device_counts)) {
-    int64_t count = td_scan_int(s);
-    if (count == 1) return;
-    td_scan_fail(s, name.start,
-                 td_error(TD_UNIMPLEMENTED, "several replicas or partitions are not supported, and %.*s is %" PRId64,
-                          TD_SHOW(name), count));
+  } else if (td_word_is(name, "replica_count")) {
+    counts->replicas = td_scan_unsigned(s);
+  } else if (td_word_is(name, "num_partitions")) {
+    counts->partitions = td_scan_unsigned(s);
   } else if (is_one_of(name, ignored)) {
     td_scan_skip_value(s);
   } else {
@@ -302,7 +299,7 @@ static void parse_module(td_parser *parser) {
   refuse_mlir(s);
   if (td_scan_keyword(s, "HloModule")) {
     module->name = td_word_copy(s->arena, td_scan_name(s, "the module's name"));
-    while (td_scan_accept(s, ",")) parse_module_attribute(s, &aliases);
+    while (td_scan_accept(s, ",")) parse_module_attribute(s, &aliases, &module->counts);
   }
   td_computation *last = NULL;
   while ((td_scan_here(s) < s->end || !last) && !s->error) {

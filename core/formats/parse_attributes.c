@@ -2,6 +2,7 @@
 #include <string.h>
 
 #include "core/base/limits.h"
+#include "core/formats/groups.h"
 #include "core/formats/literal_text.h"
 #include "core/formats/parse.h"
 #include "core/formats/sharding_text.h"
@@ -14,33 +15,12 @@ static int64_t parse_number(td_scanner *s, const td_attribute *row) {
   return value;
 }
 
-// [2,4]<=[4,2]T(1,0), or mesh['x'=2,'y'=4] {'x'}. The sizes tell whether there is more than one device.
-static td_ints parse_device_counts(td_scanner *s) {
-  td_int_vector counts = {0};
-  bool is_mesh = td_scan_keyword(s, "mesh");
-  TD_SCAN_LIST(s, "[", "]") {
-    while (is_mesh && s->at < s->end && *s->at != '=') s->at++;
-    if (is_mesh) td_scan_expect(s, "=");
-    TD_PUSH(s->arena, &counts, td_scan_int(s));
-  }
-  if (!is_mesh) td_scan_expect(s, "<=");
-  td_scan_skip_value(s);
-  return td_ints_of(counts);
-}
-
-static td_ints parse_list(td_scanner *s, const td_attribute *row, td_read_attributes *attributes) {
+static td_ints parse_list(td_scanner *s, const td_attribute *row) {
   td_int_vector list = {0};
   if (row->kind == TD_ATTRIBUTE_SINGLE) {
     TD_PUSH(s->arena, &list, parse_number(s, row));
-  } else if (row->kind == TD_ATTRIBUTE_LIST) {
-    TD_SCAN_LIST(s, "{", "}") TD_PUSH(s->arena, &list, parse_number(s, row));
-  } else if (row->kind == TD_ATTRIBUTE_GROUPS && td_scan_peek(s) != '{') {
-    attributes->device_counts = parse_device_counts(s);
   } else {
-    TD_SCAN_LIST(s, "{", "}") {
-      td_ints group = td_scan_ints(s);
-      for (size_t i = 0; i < group.count; i++) TD_PUSH(s->arena, &list, group.items[i]);
-    }
+    TD_SCAN_LIST(s, "{", "}") TD_PUSH(s->arena, &list, parse_number(s, row));
   }
   return td_ints_of(list);
 }
@@ -198,6 +178,8 @@ static void parse_value(td_parser *parser, const td_attribute *row, td_instructi
       TD_ATTRIBUTE_FIELD(const char *, row, attributes) = td_word_copy(s->arena, td_scan_string(s));
     }
     break;
+  case TD_ATTRIBUTE_GROUPS: td_scan_groups(s, attributes); break;
+  case TD_ATTRIBUTE_PAIRS: td_scan_pairs(s, attributes); break;
   case TD_ATTRIBUTE_SLICE: parse_slice(s, attributes); break;
   case TD_ATTRIBUTE_PADDING: parse_padding(s, draft->instruction.shape, attributes); break;
   case TD_ATTRIBUTE_WINDOW: parse_window(s, &attributes->window); break;
@@ -208,7 +190,7 @@ static void parse_value(td_parser *parser, const td_attribute *row, td_instructi
     TD_SCAN_LIST(s, "{", "}") parse_callee(parser, callees, position++);
     break;
   }
-  default: TD_ATTRIBUTE_FIELD(td_ints, row, attributes) = parse_list(s, row, &draft->attributes);
+  default: TD_ATTRIBUTE_FIELD(td_ints, row, attributes) = parse_list(s, row);
   }
 }
 

@@ -3,6 +3,7 @@
 #include <string.h>
 
 #include "core/base/map.h"
+#include "core/formats/groups.h"
 #include "core/formats/literal_text.h"
 #include "core/formats/sharding_text.h"
 #include "core/formats/text.h"
@@ -38,14 +39,13 @@ static void print_number(printer *p, const td_attribute *row, int64_t value) {
 }
 
 static void print_list(printer *p, const td_attribute *row, td_ints list) {
-  td_attribute_kind kind = row ? row->kind : TD_ATTRIBUTE_LIST;
-  int braces = kind == TD_ATTRIBUTE_SINGLE ? 0 : kind == TD_ATTRIBUTE_LIST || !list.count ? 1 : 2;
-  PUT(p, "%.*s", braces, "{{");
+  bool has_braces = !row || row->kind != TD_ATTRIBUTE_SINGLE;
+  if (has_braces) PUT(p, "{");
   for (size_t i = 0; i < list.count; i++) {
     if (i) PUT(p, ",");
     print_number(p, row, list.items[i]);
   }
-  PUT(p, "%.*s", braces, "}}");
+  if (has_braces) PUT(p, "}");
 }
 
 static void print_slice(printer *p, const td_attributes *attributes) {
@@ -117,6 +117,8 @@ static void print_value(printer *p, const td_attribute *row, const td_instructio
                    td_float_encode(TD_F32, TD_ATTRIBUTE_FIELD(const double, row, attributes)));
     break;
   case TD_ATTRIBUTE_STRING: print_string(p, TD_ATTRIBUTE_FIELD(const char *, row, attributes)); break;
+  case TD_ATTRIBUTE_GROUPS: td_print_groups(p->arena, p->text, attributes); break;
+  case TD_ATTRIBUTE_PAIRS: td_print_pairs(p->arena, p->text, attributes); break;
   case TD_ATTRIBUTE_SLICE: print_slice(p, attributes); break;
   case TD_ATTRIBUTE_PADDING:
     print_by_dimension(p, (td_ints[]){attributes->pad_low, attributes->pad_high, attributes->pad_interior},
@@ -198,6 +200,8 @@ void td_print_module(td_arena *arena, td_text *text, const td_module *module) {
   const char *name = td_plain_name(arena, module->name);
   PUT(&p, "HloModule %s", name ? name : "unnamed");
   print_aliases(&p, module);
+  if (module->counts.replicas != 1) PUT(&p, ", replica_count=%zu", module->counts.replicas);
+  if (module->counts.partitions != 1) PUT(&p, ", num_partitions=%zu", module->counts.partitions);
   PUT(&p, "\n");
   td_map taken = {0};
   for (size_t i = 0; i < module->computations.count; i++) {

@@ -39,7 +39,7 @@ static td_status drop_unused(void *module) {
   return NULL;
 }
 
-td_status td_read_program(td_arena *arena, td_bytes program, td_module **module) {
+td_status td_read_program_for(td_arena *arena, td_bytes program, td_device_counts counts, td_module **module) {
   if (!program.size) return td_invalid("the program is empty");
   if (starts_with(program, "\xff\xfe") || starts_with(program, "\xfe\xff")) {
     return td_invalid("the program is UTF-16 text; save it as UTF-8");
@@ -50,6 +50,7 @@ td_status td_read_program(td_arena *arena, td_bytes program, td_module **module)
     TD_TRY(td_status_prefix(td_deserialize_module(arena, unwrap(program), module),
                             "reading a binary program as HloModuleProto"));
   }
+  td_module_set_counts(*module, counts);
   TD_TRY(td_verify(*module));
   return td_arena_guard(arena, drop_unused, *module);
 }

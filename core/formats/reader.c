@@ -164,9 +164,6 @@ static td_status append_synchronous(td_reader *reader, td_instruction_draft *dra
   case TD_OP_BITCAST: TD_SUPPORT(!reader->saw_tiles, "bitcast is not supported in a program with tiled layouts"); break;
   default: break;
   }
-  for (size_t i = 0; i < attributes->device_counts.count; i++) {
-    TD_SUPPORT(attributes->device_counts.items[i] == 1, "several replicas or partitions are not supported");
-  }
   TD_TRY(settle_algorithm(reader->computation, draft));
   TD_TRY(check_accuracy(draft));
   // XLA's messages state this and its text does not.

@@ -74,6 +74,8 @@ td_bytes td_serialize_module(td_arena *arena, const td_module *module, bool with
   for (size_t i = 0; i < proto->n_computations; i++) {
     proto->computations[i] = write_computation(arena, module->computations.items[i], with_names);
   }
+  if (module->counts.replicas != 1) proto->replica_count = (uint32_t)module->counts.replicas;
+  if (module->counts.partitions != 1) proto->partition_count = (uint32_t)module->counts.partitions;
   proto->input_output_alias = write_aliases(arena, module);
   return td_message_pack(arena, &proto->base);
 }

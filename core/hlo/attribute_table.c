@@ -44,7 +44,10 @@ static const char *const algorithms[] = {"rng_default", "rng_three_fry", "rng_ph
 #define PRODUCTS TD_OP_CONVOLUTION, TD_OP_DOT, TD_OP_RAGGED_DOT
 #define BATCH_NORMS TD_OP_BATCH_NORM_GRAD, TD_OP_BATCH_NORM_INFERENCE, TD_OP_BATCH_NORM_TRAINING
 #define TRANSFERS TD_OP_SEND, TD_OP_SEND_DONE, TD_OP_RECV, TD_OP_RECV_DONE
-#define GROUPED TD_OP_ALL_GATHER, TD_OP_ALL_REDUCE, TD_OP_ALL_TO_ALL, TD_OP_COLLECTIVE_BROADCAST, TD_OP_REDUCE_SCATTER
+#define GROUPED                                                                                              \
+  TD_OP_ALL_GATHER, TD_OP_ALL_REDUCE, TD_OP_ALL_TO_ALL, TD_OP_COLLECTIVE_BROADCAST, TD_OP_RAGGED_ALL_TO_ALL, \
+      TD_OP_REDUCE_SCATTER
+#define COLLECTIVES GROUPED, TD_OP_COLLECTIVE_PERMUTE
 
 const td_attribute td_attribute_rows[] = {
     {NULL, FIELD(INT, index), {TD_OP_PARAMETER}, {9}},
@@ -145,12 +148,11 @@ const td_attribute td_attribute_rows[] = {
 
     {"channel_id", FIELD(INT, channel_id), {TRANSFERS}, {26}},
     {"is_host_transfer", FIELD(BOOL, is_host_transfer), {TRANSFERS}, {47}, .words = booleans},
-    {"replica_groups", FIELD(GROUPS, replica_ids), {GROUPED}, {87, 1, 1}},
-    {NULL, FIELD(LIST, replica_ids), {GROUPED}, {49, 1}, READ_ONLY},
-    {NULL, READ(LIST, device_counts), {GROUPED}, {92, 3}, READ_ONLY},
-    {NULL, READ(LIST, device_counts), {GROUPED}, {93, 1, 1, 2}, READ_ONLY},
-    {"source_target_pairs", FIELD(PAIRS, source_target_pairs), {TD_OP_COLLECTIVE_PERMUTE}, {52, 1}, REQUIRED},
-    {NULL, FIELD(LIST, source_target_pairs), {TD_OP_COLLECTIVE_PERMUTE}, {52, 2}, READ_ONLY},
+    {"channel_id", FIELD(INT, channel_id), {COLLECTIVES}, {26}},
+    {"replica_groups", FIELD(GROUPS, replica_ids), {GROUPED}, {87}},
+    {NULL, FIELD(LIST, group_sizes), {GROUPED}},
+    {"source_target_pairs", FIELD(PAIRS, source_target_pairs), {TD_OP_COLLECTIVE_PERMUTE}, {52}, REQUIRED},
+    {"use_global_device_ids", FIELD(BOOL, use_global_device_ids), {COLLECTIVES}, {71}, .words = booleans},
     {"custom_call_target", FIELD(STRING, custom_call_target), {TD_OP_CUSTOM_CALL}, {28}, REQUIRED},
     {"backend_config", FIELD(STRING, backend_config), {TD_OP_CUSTOM_CALL}, {43}},
 
@@ -186,9 +188,7 @@ static const td_attribute ignored[] = {
     {"infeed_config", .ops = {TD_OP_INFEED}},
     {"outfeed_config", .ops = {TD_OP_OUTFEED}},
     {"outfeed_shape", .ops = {TD_OP_OUTFEED}},
-    {"channel_id", .ops = {GROUPED, TD_OP_COLLECTIVE_PERMUTE}},
     {"constrain_layout", .ops = {GROUPED}},
-    {"use_global_device_ids", .ops = {GROUPED}},
 };
 
 const td_window_part td_window_parts[] = {

@@ -11,7 +11,7 @@ typedef enum td_attribute_kind {
   // A td_ints.
   TD_ATTRIBUTE_LIST,    // {1,2}
   TD_ATTRIBUTE_SINGLE,  // 1
-  TD_ATTRIBUTE_GROUPS,  // {{1},{2}}
+  TD_ATTRIBUTE_GROUPS,  // {{1},{2}}. The sizes have a nameless row.
   TD_ATTRIBUTE_PAIRS,   // {{1,2}}
   // Other fields.
   TD_ATTRIBUTE_FLOAT,
@@ -54,7 +54,6 @@ typedef struct td_read_attributes {
   td_attributes kept;
   td_comparison_type comparison_type;
   td_dot_algorithm dot_algorithm;
-  td_ints device_counts;  // Of replica groups that are given by their sizes.
 } td_read_attributes;
 
 typedef struct td_attribute {

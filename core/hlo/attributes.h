@@ -53,8 +53,9 @@ typedef struct td_attributes {
   int64_t feature_index;
   int64_t channel_id;
   bool is_host_transfer;
-  td_ints replica_ids;          // Every member of replica_groups.
-  td_ints source_target_pairs;  // Flattened.
+  bool use_global_device_ids;
+  td_ints replica_ids, group_sizes;  // The members of replica_groups in a row, and how many each has.
+  td_ints source_target_pairs;       // Flattened.
   const char *custom_call_target;
   const char *backend_config;  // Kept only for Eigh, as static text.
   // Of a call or custom-call that a library may make. Only the compiler sets it, and no format holds it.

@@ -4,7 +4,13 @@ td_module *td_module_new(td_arena *arena, const char *name) {
   td_module *module = TD_NEW(arena, td_module, 1);
   module->arena = arena;
   module->name = name;
+  module->counts = (td_device_counts){1, 1};
   return module;
+}
+
+void td_module_set_counts(td_module *module, td_device_counts counts) {
+  if (counts.replicas) module->counts.replicas = counts.replicas;
+  if (counts.partitions) module->counts.partitions = counts.partitions;
 }
 
 td_computation *td_computation_new(td_module *module, const char *name) {
@@ -71,22 +77,37 @@ td_status td_status_at(td_status status, const td_instruction *instruction) {
   return line ? td_status_prefix(status, "line %d, column %d", line, column) : status;
 }
 
-bool td_instruction_has_effect(const td_instruction *instruction, const bool *computation_effects) {
+static bool calls_effect(const td_instruction *instruction, const bool *computation_effects) {
   for (size_t i = 0; i < instruction->called_count; i++) {
     if (computation_effects[instruction->called[i]->id]) return true;
   }
-  return td_op_is(instruction->opcode, TD_IS_EFFECT);
+  return false;
 }
 
-bool *td_module_effects(const td_module *module) {
+bool td_instruction_has_effect(const td_instruction *instruction, const bool *computation_effects) {
+  return td_op_is(instruction->opcode, TD_IS_EFFECT) || calls_effect(instruction, computation_effects);
+}
+
+bool td_has_lasting_effect(const td_instruction *instruction, const bool *lasting_effects) {
+  return !td_op_is(instruction->opcode, TD_IS_RANKED) && td_instruction_has_effect(instruction, lasting_effects);
+}
+
+static bool *find_effects(const td_module *module, bool (*has_effect)(const td_instruction *, const bool *)) {
   bool *effects = TD_NEW(module->arena, bool, module->computations.count);
   for (size_t id = 0; id < module->computations.count; id++) {
     const td_instructions *instructions = &module->computations.items[id]->instructions;
-    for (size_t i = 0; i < instructions->count && !effects[id]; i++) {
-      effects[id] = td_instruction_has_effect(instructions->items[i], effects);
-    }
+    for (size_t i = 0; i < instructions->count && !effects[id]; i++)
+      effects[id] = has_effect(instructions->items[i], effects);
   }
   return effects;
+}
+
+bool *td_module_effects(const td_module *module) {
+  return find_effects(module, td_instruction_has_effect);
+}
+
+bool *td_module_lasting_effects(const td_module *module) {
+  return find_effects(module, td_has_lasting_effect);
 }
 
 const td_shape *td_feed_shape(const td_instruction *instruction) {

@@ -35,6 +35,11 @@ struct td_computation {
   td_instruction *root;
 };
 
+// A module runs on replicas x partitions devices.
+typedef struct td_device_counts {
+  size_t replicas, partitions;
+} td_device_counts;
+
 struct td_module {
   td_arena *arena;
   const char *name;  // May be NULL.
@@ -42,9 +47,12 @@ struct td_module {
   TD_VECTOR(td_computation *) computations;
   td_computation *entry;
   TD_VECTOR(td_alias) aliases;
+  td_device_counts counts;  // Each is 1 at first.
 };
 
 td_module *td_module_new(td_arena *arena, const char *name);
+// Sets those of the counts that are not 0.
+void td_module_set_counts(td_module *module, td_device_counts counts);
 // Appends an empty computation. One that is added after its caller needs a td_module_sort.
 td_computation *td_computation_new(td_module *module, const char *name);
 // Puts callees before callers again, and drops what the entry does not reach. The calls must not form a cycle.
@@ -61,6 +69,11 @@ TD_MUST_USE td_status td_status_at(td_status status, const td_instruction *instr
 // For each computation, by id: whether it or anything that it calls has an effect.
 bool *td_module_effects(const td_module *module);
 bool td_instruction_has_effect(const td_instruction *instruction, const bool *computation_effects);
+// The same, without the ops that are TD_IS_RANKED. All ranks run one plan, so they agree if such an op is dropped, or
+// moved among the others of its computation. It must not pass a lasting effect, at which a rank may wait for the
+// client.
+bool *td_module_lasting_effects(const td_module *module);
+bool td_has_lasting_effect(const td_instruction *instruction, const bool *lasting_effects);
 
 // The shape of the data that infeed, outfeed, recv or send moves; NULL for any other op. The data moves at recv and
 // send, whose results are (data, u32[] 0, token); recv-done and send-done only pick from those.

@@ -20,6 +20,8 @@ typedef enum td_op_flags {
   TD_IS_EFFECT = 16,    // Never removed, merged or reordered.
   TD_IS_EXPANDED = 32,  // A pass replaces it with other ops, so no back end meets it.
   TD_IS_EXPANDED_EFFECT = TD_IS_EXPANDED | TD_IS_EFFECT,
+  TD_IS_RANKED = 64 | TD_IS_EFFECT,  // Its result depends on the device that runs it. It may go if nothing uses that.
+  TD_IS_COLLECTIVE = 128 | TD_IS_RANKED,
 } td_op_flags;
 
 typedef struct td_op_info {

@@ -119,6 +119,8 @@ Td__Signature *td_module_signature(const td_module *module) {
     signature->aliases[i]->result_leaf = (uint32_t)module->aliases.items[i].result_leaf;
     signature->aliases[i]->parameter_leaf = (uint32_t)module->aliases.items[i].parameter_leaf;
   }
+  signature->replica_count = (uint32_t)module->counts.replicas;
+  signature->partition_count = (uint32_t)module->counts.partitions;
   add_costs_and_feeds(module, signature);
   return signature;
 }

@@ -1,1 +1,1 @@
-core_sources += files('fft.c', 'libraries.c', 'stretches.c')
+core_sources += files('exchanges.c', 'fft.c', 'libraries.c', 'stretches.c')

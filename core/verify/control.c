@@ -1,4 +1,4 @@
-// Shape rules of tuples, control flow, transfers and collectives.
+// Shape rules of tuples, control flow and transfers.
 #include "core/verify/rules.h"
 
 static const td_shape token = {.type = TD_TOKEN}, u32_scalar = {.type = TD_U32};
@@ -112,34 +112,6 @@ static td_status infer_done(td_inference *in) {
   return td_result_tuple(in, 2, (td_shape[]){started->elements[0], token});
 }
 
-static td_status infer_device_id(td_inference *in) {
-  return td_result_is(in, &u32_scalar);
-}
-
-static td_status check_one_replica(td_ints ids, size_t count) {
-  for (size_t i = 0; i < ids.count; i++) {
-    TD_SUPPORT(ids.items[i] == 0, "several replicas or partitions are not supported, and this names number %" PRId64,
-               ids.items[i]);
-  }
-  TD_REQUIRE(ids.count == 0 || ids.count == count, "replica 0 must be named once");
-  return NULL;
-}
-
-static td_status infer_collective(td_inference *in) {
-  td_opcode opcode = in->instruction->opcode;
-  TD_TRY(check_one_replica(in->attributes->replica_ids, 1));
-  TD_TRY(check_one_replica(in->attributes->source_target_pairs, 2));
-  bool exchanges_arrays = opcode == TD_OP_ALL_TO_ALL && !in->attributes->dimensions.count;
-  bool splits = opcode == TD_OP_ALL_GATHER || opcode == TD_OP_REDUCE_SCATTER || opcode == TD_OP_ALL_TO_ALL;
-  TD_SUPPORT(opcode != TD_OP_ALL_TO_ALL || in->operand_count == 1,
-             "several replicas or partitions are not supported, and this has an operand for each");
-  for (size_t i = 0; i < in->operand_count; i++) {
-    if (splits && !exchanges_arrays) TD_TRY(td_check_one_dimension(in, td_operand(in, i)));
-  }
-  if (in->instruction->called_count) TD_TRY(td_check_reducer(in, in->instruction->called[0], 1));
-  return in->operand_count > 1 || exchanges_arrays ? td_infer_tuple(in) : infer_identity(in);
-}
-
 #define ANY TD_RULE_ANY_OPERANDS
 const td_shape_rule td_control_rules[TD_OPCODE_COUNT] = {
     [TD_OP_PARAMETER] = {infer_parameter, ANY | TD_RULE_DECLARED},
@@ -160,12 +132,4 @@ const td_shape_rule td_control_rules[TD_OPCODE_COUNT] = {
     [TD_OP_RECV] = {infer_recv, ANY | TD_RULE_DECLARED},
     [TD_OP_SEND_DONE] = {infer_done, ANY},
     [TD_OP_RECV_DONE] = {infer_done, ANY},
-    [TD_OP_PARTITION_ID] = {infer_device_id},
-    [TD_OP_REPLICA_ID] = {infer_device_id},
-    [TD_OP_ALL_GATHER] = {infer_collective},
-    [TD_OP_ALL_REDUCE] = {infer_collective, .callees = 1},
-    [TD_OP_ALL_TO_ALL] = {infer_collective},
-    [TD_OP_COLLECTIVE_BROADCAST] = {infer_collective},
-    [TD_OP_COLLECTIVE_PERMUTE] = {infer_collective},
-    [TD_OP_REDUCE_SCATTER] = {infer_collective, .callees = 1},
 };

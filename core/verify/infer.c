@@ -4,8 +4,8 @@
 #include "core/verify/verify.h"
 
 static td_shape_rule rule_of(td_opcode opcode) {
-  const td_shape_rule *const families[] = {td_movement_rules, td_indexing_rules, td_reduction_rules, td_algebra_rules,
-                                           td_control_rules};
+  const td_shape_rule *const families[] = {td_movement_rules, td_indexing_rules, td_reduction_rules,
+                                           td_algebra_rules,  td_control_rules,  td_collective_rules};
   for (size_t i = 0; i < TD_COUNT(families); i++) {
     if (families[i][opcode].infer) return families[i][opcode];
   }

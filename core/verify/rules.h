@@ -29,7 +29,8 @@ typedef struct td_shape_rule {
 
 // Indexed by opcode. Each op has a rule in one of these, or is elementwise.
 extern const td_shape_rule td_movement_rules[TD_OPCODE_COUNT], td_indexing_rules[TD_OPCODE_COUNT],
-    td_reduction_rules[TD_OPCODE_COUNT], td_algebra_rules[TD_OPCODE_COUNT], td_control_rules[TD_OPCODE_COUNT];
+    td_reduction_rules[TD_OPCODE_COUNT], td_algebra_rules[TD_OPCODE_COUNT], td_control_rules[TD_OPCODE_COUNT],
+    td_collective_rules[TD_OPCODE_COUNT];
 td_status td_infer_elementwise(td_inference *in);
 td_status td_infer_custom_call(td_inference *in);
 td_status td_infer_decomposition(td_inference *in);

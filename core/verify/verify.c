@@ -3,6 +3,7 @@
 #include <stdio.h>
 
 #include "core/base/limits.h"
+#include "core/hlo/collectives.h"
 #include "core/hlo/names.h"
 
 enum { OPERANDS_IN_MESSAGE = 6 };
@@ -62,11 +63,12 @@ static td_status check_calls(verifier *v, const td_computation *computation, con
   for (size_t i = 0; i < instruction->called_count; i++) {
     const td_computation *callee = instruction->called[i];
     TD_REQUIRE(is_control_flow || !v->effects[callee->id],
-               "computation %s has an effect, such as a feed or rng, so it cannot be applied to elements",
+               "computation %s has an effect, such as a feed, rng or a collective, so it cannot be applied to elements",
                td_brief_name(callee->name).text);
     TD_REQUIRE(v->depths[callee->id] < TD_MAX_CALL_DEPTH, "calls are nested more than %d deep", TD_MAX_CALL_DEPTH);
     v->depths[computation->id] = TD_MAX(v->depths[computation->id], v->depths[callee->id] + 1);
   }
+  if (td_op_is(opcode, TD_IS_RANKED) && td_rank_count(v->module->counts) == 1) return NULL;
   v->effects[computation->id] |= td_instruction_has_effect(instruction, v->effects);
   return NULL;
 }
@@ -85,6 +87,7 @@ static td_status check_meaning(verifier *v, const td_computation *computation, c
     TD_TRY(check_shardings(&(const td_sharding *){instruction->shardings}, instruction->shape));
   TD_TRY(td_infer_shape(&v->arena, instruction, &inferred));
   TD_REQUIRE(td_shape_equal(inferred, instruction->shape), "the result should be %s", td_shape_brief(inferred).text);
+  if (td_op_is(instruction->opcode, TD_IS_COLLECTIVE)) TD_TRY(td_verify_collective(v->module->counts, instruction));
   if (instruction->opcode == TD_OP_PARAMETER) {
     size_t number = (size_t)instruction->attributes->index;
     TD_REQUIRE(number < computation->parameters.count && computation->parameters.items[number] == instruction,
@@ -147,6 +150,7 @@ static td_status verify_module(void *context) {
   const td_module *module = v->module;
   size_t count = module->computations.count;
   TD_REQUIRE(is_listed(module, module->entry, count), "the module has no entry computation");
+  TD_TRY(td_verify_device_counts(module->counts));
   v->effects = TD_NEW(&v->arena, bool, count);
   v->depths = TD_NEW(&v->arena, int, count);
   for (size_t i = 0; i < count; i++) {

@@ -63,6 +63,7 @@ static bool may_be_brief(const td_cpu_program *program) {
 }
 
 static bool may_be_short(const td_cpu_program *program, const Td__Plan *plan) {
+  if (plan->n_exchanges) return false;  // The time from one to the next says nothing of the others.
   for (size_t i = 0; i < plan->n_kernels; i++) {
     if (program->kernels[i].tiles.tile_ns > TD_CALLER_TURN_NS) return false;
   }

@@ -6,6 +6,7 @@
 #include "core/evaluator/evaluator.h"
 #include "core/formats/serialize.h"
 #include "devices/host/host.h"
+#include "devices/interpreter/meetings.h"
 #include "devices/interpreter/staging.h"
 
 // The evaluator works for about this long between two looks at the other streams.
@@ -14,7 +15,7 @@ enum { SLICE_OPERATIONS = 2000, SLICE_NS = 50000 };
 typedef struct interpreted_program {
   td_program base;
   td_module *module;
-  td_map feeds;  // From an instruction's address to its td_feed.
+  td_map feeds, exchanges;  // From an instruction's address to its td_feed or td_exchange.
 } interpreted_program;
 
 typedef struct interpreted_run {
@@ -57,6 +58,7 @@ static td_status load(td_host_device *device, const Td__Executable *executable, 
   td_bytes module = {executable->module.data, executable->module.len};
   TD_TRY(td_deserialize_module(&program->arena, module, &loaded->module));
   program->workspace_bytes = count_staging_bytes(program);
+  TD_TRY(td_plan_meetings(loaded->module, &loaded->exchanges));
   return find_feeds(loaded);
 }
 
@@ -69,8 +71,10 @@ static td_status begin(td_engine_run *run) {
   TD_TRY(td_staging_unpack(&own->arguments, run->cancelled));
   uint64_t seed = 0;
   arc4random_buf(&seed, sizeof seed);
-  return td_evaluation_create(program->module, (const void *const *)own->arguments.unpacked, own->results.unpacked,
-                              seed, run->cancelled, &own->evaluation);
+  TD_TRY(td_evaluation_create(program->module, (const void *const *)own->arguments.unpacked, own->results.unpacked,
+                              seed, run->cancelled, &own->evaluation));
+  td_evaluation_set_rank(own->evaluation, run->rank);
+  return NULL;
 }
 
 static td_status open_feed(td_engine_run *run, interpreted_run *own) {
@@ -90,6 +94,13 @@ static td_status close_feed(const td_engine_run *run, interpreted_run *own) {
   return NULL;
 }
 
+static void open_exchange(td_engine_run *run, const interpreted_run *own) {
+  const td_instruction *collective = td_evaluation_collective(own->evaluation, &run->exchange_slices);
+  run->exchange =
+      td_map_get(&((const interpreted_program *)run->program)->exchanges, (const void *)&collective, sizeof collective);
+  run->state = TD_ENGINE_AT_EXCHANGE;
+}
+
 static td_status advance(td_host_device *device, td_engine_run *run, td_thread *thread) {
   (void)device;
   if (!run->own) TD_TRY(begin(run));
@@ -102,6 +113,7 @@ static td_status advance(td_host_device *device, td_engine_run *run, td_thread *
 
   if (state == TD_EVALUATION_AT_FEED) return open_feed(run, own);
   run->state = state == TD_EVALUATION_DONE ? TD_ENGINE_DONE : TD_ENGINE_YIELDED;
+  if (state == TD_EVALUATION_AT_COLLECTIVE) open_exchange(run, own);
   return state == TD_EVALUATION_DONE ? td_staging_pack(&own->results, run->cancelled) : NULL;
 }
 

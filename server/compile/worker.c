@@ -52,11 +52,11 @@ static void send_dump(void *context, const char *pass, const char *text) {
 }
 
 // Compiling changes a module, so this reads its own.
-static td_status dump_for_gpu(worker *self, td_compile_options options, uint32_t capability) {
+static td_status dump_for_gpu(worker *self, td_compile_options options, td_device_counts counts, uint32_t capability) {
   options.target = td_typical_gpu((int)TD_MIN(capability, INT32_MAX));
   if (!td_plan_is_dumped(&options)) options.assembler = NULL;
   td_module *module = NULL;
-  TD_TRY(td_load_program(&self->arena, self->program, &module));
+  TD_TRY(td_load_program_for(&self->arena, self->program, counts, &module));
   return td_compile(module, &options, &(Td__Executable *){NULL});
 }
 
@@ -69,7 +69,8 @@ static td_status do_job(void *context) {
   TD_TRY(td_message_unpack(&self->arena, &td__compile__descriptor, packed_call, &message));
   const Td__Compile *call = (const Td__Compile *)message;
   td_module *module = NULL;
-  TD_TRY(td_load_program(&self->arena, self->program, &module));
+  td_device_counts counts = {call->replica_count, call->partition_count};
+  TD_TRY(td_load_program_for(&self->arena, self->program, counts, &module));
   if (!call->bypass_cache) {
     td_key key;
     td_bytes nameless = td_serialize_module(&self->arena, module, false);
@@ -91,7 +92,7 @@ static td_status do_job(void *context) {
       .assembler = self->assembler,
   };
   if (call->dumped_capability) {
-    TD_TRY(dump_for_gpu(self, options, call->dumped_capability));
+    TD_TRY(dump_for_gpu(self, options, counts, call->dumped_capability));
     options.dumped_pass_count = 0;
   }
   Td__Executable *executable = NULL;

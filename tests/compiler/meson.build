@@ -1,6 +1,7 @@
-rewriting = static_library('rewriting', 'rewriting.c', '../support/networks.c', '../support/op_cases.c',
+rewriting = static_library('rewriting', 'rewriting.c', '../support/collective_cases.c', '../support/networks.c',
+  '../support/op_cases.c',
   dependencies: [compiler, check])
-foreach name : ['expand', 'index', 'kernel', 'loops', 'passes', 'scale', 'scan', 'simplify', 'stopping',
+foreach name : ['collectives', 'expand', 'index', 'kernel', 'loops', 'passes', 'scale', 'scan', 'simplify', 'stopping',
   'working_memory']
   test(name, executable(name + '_test', name + '_test.c', link_with: rewriting, dependencies: [compiler, test_main]),
     suite: 'compiler', env: test_environment, timeout: 300)

@@ -227,8 +227,7 @@ static const refusal bad_instructions[] = {
     {"x = (f32[]) parameter(0)\ny = f32[] abs(x#1)", "line 4, column 17: (f32[]) has no element 1"},
     {"x = (f32[]) parameter(0)\ny = f32[] abs(x#0#0)", "f32[] has no element 0"},
     {"x = f32[8]{0:T(4)} parameter(0)\ny = f32[2,4] bitcast(x)", "tiled", TD_UNIMPLEMENTED},
-    {"x = f32[2] parameter(0)\ny = f32[2] collective-broadcast(x), replica_groups=[1,2]<=[2]", "several replicas",
-     TD_UNIMPLEMENTED},
+    {"x = f32[2] parameter(0)\ny = f32[2] collective-broadcast(x), replica_groups=[1,2]<=[2]", "names replica 1"},
 };
 
 START_TEST(bad_instructions_are_refused) {
@@ -244,8 +243,8 @@ static const refusal bad_programs[] = {
     {"HloModule m, input_output_alias={ {1}: (0, {}) } f { x = f32[] parameter(0) }", "no array of the result"},
     {"HloModule m, input_output_alias={ {}: (1, {}) } f { x = f32[] parameter(0) }", "no array of the parameters"},
     {"\xff\xfeH", "UTF-16"},
-    {"HloModule m, replica_count=2", "several replicas", TD_UNIMPLEMENTED},
-    {"HloModule m, num_partitions=8", "num_partitions is 8", TD_UNIMPLEMENTED},
+    {"HloModule m, replica_count=0\nENTRY e {x = f32[] parameter(0)}", "0 replicas"},
+    {"HloModule m, num_partitions=2000\nENTRY e {x = f32[] parameter(0)}", "1 to 1024 devices"},
     {"module @jit_f attributes {}", "StableHLO text", TD_UNIMPLEMENTED},
 };
 

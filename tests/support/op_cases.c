@@ -109,7 +109,8 @@ static const char *const bodies[] = {
     "c = f32[$S] reduce-scatter(b), replica_groups={}, dimensions={0}, to_apply=sum\n"
     "d = f32[$S] collective-broadcast(c), replica_groups={{0}}\n"
     "e = f32[$S] collective-permute(d), source_target_pairs={{0,0}}\n f = f32[$S] copy(e)\n"
-    "r = (f32[$S]) all-to-all(f), replica_groups={{0}}",
+    "o = s32[2] constant({0, 1})\n g = f32[$S] ragged-all-to-all(f, x, o, o, o, o), replica_groups={}\n"
+    "r = (f32[$S]) all-to-all(g), replica_groups={{0}}",
     X TOKEN
     "y = f32[$S] add-dependency(x, t)\n o = token[] outfeed(y, t), outfeed_shape=f32[$S]\n"
     "s = (f32[$S], u32[], token[]) send(x, o), channel_id=1, is_host_transfer=true\n"

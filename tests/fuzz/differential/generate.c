@@ -154,8 +154,21 @@ static void make_annotation(scope *s) {
   unpack(s, emit(s, opcode, &attributes, opcode == TD_OP_CUSTOM_CALL ? 1 : (size_t)td_op_of(opcode)->arity, operands));
 }
 
+static void make_ragged_all_to_all(scope *s) {
+  value x = subject(s, TD_CLASS_ANY, 1);
+  list runs = {0};
+  push(&runs, between(s->d, 0, 3));
+  value offsets = operand(s, TD_S4, runs), sizes = operand(s, TD_S4, runs);
+  value output = operand(s, x->shape->type, dims_of(x));
+  emit(s, TD_OP_RAGGED_ALL_TO_ALL, NULL, VALUES(x, output, offsets, sizes, operand(s, TD_S4, runs), sizes));
+}
+
 static void make_collective(scope *s) {
   td_opcode opcode = (td_opcode)between(s->d, TD_OP_ALL_GATHER, TD_OP_REDUCE_SCATTER);
+  if (opcode == TD_OP_RAGGED_ALL_TO_ALL) {
+    make_ragged_all_to_all(s);
+    return;
+  }
   value x = subject(s, TD_CLASS_ANY, 1);
   bool reduces = opcode == TD_OP_ALL_REDUCE || opcode == TD_OP_REDUCE_SCATTER;
   bool splits = opcode == TD_OP_ALL_GATHER || opcode == TD_OP_REDUCE_SCATTER || opcode == TD_OP_ALL_TO_ALL;
