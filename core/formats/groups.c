@@ -1,85 +1,63 @@
 #include "core/formats/groups.h"
 
 #include <inttypes.h>
-#include <string.h>
 
 #include "core/base/limits.h"
 #include "core/base/message.h"
+#include "core/formats/sharding_proto.h"
+#include "core/formats/sharding_text.h"
 #include "core/hlo/collectives.h"
 
-typedef TD_VECTOR(td_group_axis) axis_vector;
+typedef Td__HloInstructionProto__IotaDeviceList iota_list;
+typedef Td__HloInstructionProto__MeshDeviceList mesh_list;
+
+// ---- The short forms ----
+
+static td_status read_iota_groups(td_arena *arena, const iota_list *list, td_attributes *attributes) {
+  TD_REQUIRE(list->group_count >= 1 && list->group_size >= 1 && list->group_count <= TD_MAX_RANKS / list->group_size,
+             "there cannot be %" PRId64 " groups of %" PRId64, list->group_count, list->group_size);
+  int64_t count = list->group_count * list->group_size, *ids = TD_NEW(arena, int64_t, (size_t)count);
+  td_ints dims = {list->n_iota_reshape_dims, list->iota_reshape_dims};
+  TD_TRY(td_status_prefix(td_list_iota(dims, list->n_iota_transpose_perm, list->iota_transpose_perm, count, ids),
+                          "replica_groups"));
+  return td_set_equal_groups(arena, attributes, (td_ints){(size_t)count, ids}, list->group_size);
+}
+
+static td_status read_mesh_groups(td_arena *arena, const mesh_list *list, td_attributes *attributes) {
+  TD_REQUIRE(list->mesh, "the groups lack their mesh");
+  td_mesh mesh = {0};
+  TD_TRY(td_mesh_from_proto(arena, list->mesh, &mesh));
+  td_group_axis *axes = TD_NEW(arena, td_group_axis, list->n_axes);
+  for (size_t i = 0; i < list->n_axes; i++) {
+    const Td__NamedShardingProto__Axis__Part *part = list->axes[i]->sub_axis_info;
+    axes[i] = (td_group_axis){list->axes[i]->mesh_axis_index, part ? part->pre_size : 0, part ? part->size : 0};
+  }
+  return td_set_mesh_groups(arena, attributes, mesh.sizes, mesh.devices, axes, list->n_axes);
+}
 
 // ---- Text ----
 
-static td_ints scan_list(td_scanner *s, const char *open, const char *close) {
-  td_int_vector list = {0};
-  TD_SCAN_LIST(s, open, close) TD_PUSH(s->arena, &list, td_scan_int(s));
-  return td_ints_of(list);
-}
-
-td_ints td_scan_transposed_iota(td_scanner *s) {
-  const char *start = td_scan_here(s);
-  td_ints dims = scan_list(s, "[", "]"), ids = {0};
-  td_ints permutation = td_scan_accept(s, "T(") ? (s->at--, scan_list(s, "(", ")")) : (td_ints){0};
-  td_scan_fail(s, start, td_transposed_iota(s->arena, dims, permutation, &ids));
-  return ids;
-}
-
-static td_status set_iota_groups(td_arena *arena, td_attributes *attributes, td_ints shape, td_ints ids) {
-  TD_REQUIRE(shape.count == 2, "groups need their number and their size");
-  TD_TRY(td_set_equal_groups(arena, attributes, ids, shape.items[1]));
-  TD_REQUIRE((uint64_t)shape.items[0] == attributes->group_sizes.count,
-             "%zu devices do not make %" PRId64 " groups of %" PRId64, ids.count, shape.items[0], shape.items[1]);
-  return NULL;
-}
-
-static td_word scan_axis_name(td_scanner *s) {
-  if (!td_scan_accept(s, "'")) return td_scan_name(s, "an axis");
-  td_word name = {s->at};
-  while (s->at < s->end && *s->at != '\'') s->at++;
-  name.length = (size_t)(s->at - name.start);
-  td_scan_expect(s, "'");
-  return name;
-}
-
-// ", device_ids=(0,2,1,3)" or ", device_ids=([2,2]T(1,0))", if it is there.
-static td_ints scan_mesh_devices(td_scanner *s) {
-  if (!td_scan_accept(s, ",")) return (td_ints){0};
-  td_scan_expect(s, "device_ids");
-  td_scan_expect(s, "=");
-  if (!td_scan_accept(s, "([")) return scan_list(s, "(", ")");
-  s->at--;
-  td_ints devices = td_scan_transposed_iota(s);
-  td_scan_expect(s, ")");
-  return devices;
+static td_status scan_iota_groups(td_scanner *s, td_attributes *attributes) {
+  iota_list list = {0};
+  size_t rank = 0;
+  const int64_t *shape = td_scan_enclosed(s, "[", "]", &rank);
+  TD_REQUIRE(rank == 2, "groups need their number and their size");
+  list.group_count = shape[0];
+  list.group_size = shape[1];
+  td_scan_expect(s, "<=");
+  td_scan_iota(s, &list.n_iota_reshape_dims, &list.iota_reshape_dims, &list.n_iota_transpose_perm,
+               &list.iota_transpose_perm);
+  return read_iota_groups(s->arena, &list, attributes);
 }
 
 static td_status scan_mesh_groups(td_scanner *s, td_attributes *attributes) {
-  TD_VECTOR(td_word) names = {0};
-  td_int_vector sizes = {0};
-  TD_SCAN_LIST(s, "[", "]") {
-    TD_PUSH(s->arena, &names, scan_axis_name(s));
-    td_scan_expect(s, "=");
-    TD_PUSH(s->arena, &sizes, td_scan_int(s));
+  mesh_list list = {.mesh = td_scan_mesh(s)};
+  if (td_scan_accept(s, ",")) {
+    td_scan_expect(s, "device_ids");
+    td_scan_mesh_devices(s, list.mesh);
   }
-  td_ints devices = scan_mesh_devices(s);
-  axis_vector axes = {0};
-  TD_SCAN_LIST(s, "{", "}") {
-    td_word name = scan_axis_name(s);
-    td_group_axis part = {-1};
-    for (size_t i = 0; i < TD_MIN(names.count, TD_MAX_RANK); i++) {
-      if (names.items[i].length == name.length && !memcmp(names.items[i].start, name.start, name.length))
-        part.axis = (int64_t)i;
-    }
-    if (td_scan_accept(s, ":")) {
-      td_scan_expect(s, "(");
-      part.size_before = td_scan_int(s);
-      td_scan_expect(s, ")");
-      part.size = td_scan_int(s);
-    }
-    TD_PUSH(s->arena, &axes, part);
-  }
-  return td_set_mesh_groups(s->arena, attributes, td_ints_of(sizes), devices, axes.items, axes.count);
+  list.axes = td_scan_mesh_axes(s, list.mesh, &list.n_axes, NULL);
+  return read_mesh_groups(s->arena, &list, attributes);
 }
 
 void td_scan_groups(td_scanner *s, td_attributes *attributes) {
@@ -87,9 +65,7 @@ void td_scan_groups(td_scanner *s, td_attributes *attributes) {
   if (td_scan_keyword(s, "mesh")) {
     td_scan_fail(s, start, scan_mesh_groups(s, attributes));
   } else if (td_scan_peek(s) == '[') {
-    td_ints shape = scan_list(s, "[", "]");
-    td_scan_expect(s, "<=");
-    td_scan_fail(s, start, set_iota_groups(s->arena, attributes, shape, td_scan_transposed_iota(s)));
+    td_scan_fail(s, start, scan_iota_groups(s, attributes));
   } else {
     TD_VECTOR(td_ints) groups = {0};
     TD_SCAN_LIST(s, "{", "}") TD_PUSH(s->arena, &groups, td_scan_ints(s));
@@ -165,43 +141,10 @@ void td_pairs_from_proto(td_arena *arena, const Td__HloInstructionProto *proto, 
   attributes->source_target_pairs = td_ints_of(ids);
 }
 
-static td_status read_iota(td_arena *arena, td_ints dims, const int32_t *permutation, size_t count, td_ints *ids) {
-  int64_t *wide = TD_NEW(arena, int64_t, count);
-  for (size_t i = 0; i < count; i++) wide[i] = permutation[i];
-  return td_transposed_iota(arena, dims, (td_ints){count, wide}, ids);
-}
-
-static td_status read_iota_groups(td_arena *arena, const Td__HloInstructionProto__IotaDeviceList *list,
-                                  td_attributes *attributes) {
-  td_ints ids = {0}, dims = {list->n_iota_reshape_dims, list->iota_reshape_dims};
-  TD_TRY(read_iota(arena, dims, list->iota_transpose_perm, list->n_iota_transpose_perm, &ids));
-  return set_iota_groups(arena, attributes, TD_INTS(list->group_count, list->group_size), ids);
-}
-
-static td_status read_mesh_groups(td_arena *arena, const Td__HloInstructionProto__MeshDeviceList *list,
-                                  td_attributes *attributes) {
-  const Td__HloInstructionProto__MeshDeviceList__Mesh *mesh = list->mesh;
-  TD_REQUIRE(mesh, "the groups lack their mesh");
-  td_int_vector sizes = {0};
-  for (size_t i = 0; i < mesh->n_axes; i++) TD_PUSH(arena, &sizes, mesh->axes[i]->size);
-  td_ints devices = {mesh->n_device_ids, mesh->device_ids};
-  if (mesh->iota) {
-    td_ints dims = {mesh->iota->n_dims, mesh->iota->dims};
-    TD_TRY(td_transposed_iota(arena, dims, (td_ints){mesh->iota->n_permutation, mesh->iota->permutation}, &devices));
-  }
-  axis_vector axes = {0};
-  for (size_t i = 0; i < list->n_axes; i++) {
-    const Td__HloInstructionProto__MeshDeviceList__Part *part = list->axes[i]->part;
-    TD_PUSH(arena, &axes, (td_group_axis){list->axes[i]->axis, part ? part->size_before : 0, part ? part->size : 0});
-  }
-  return td_set_mesh_groups(arena, attributes, td_ints_of(sizes), devices, axes.items, axes.count);
-}
-
 td_status td_groups_from_proto(td_arena *arena, const Td__HloInstructionProto *proto, td_attributes *attributes) {
   TD_SUPPORT(!proto->has_dynamic_root, "a collective whose root is an operand is not supported");
   const Td__HloInstructionProto__DeviceList *list = proto->collective_device_list;
-  const Td__HloInstructionProto__IotaDeviceList *iota =
-      list && list->iota ? list->iota : proto->iota_collective_device_list;
+  const iota_list *iota = list && list->iota ? list->iota : proto->iota_collective_device_list;
   if (iota) return read_iota_groups(arena, iota, attributes);
   if (proto->mesh_axes_replica_group_list)
     return read_mesh_groups(arena, proto->mesh_axes_replica_group_list, attributes);

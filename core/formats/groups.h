@@ -8,8 +8,6 @@
 void td_scan_groups(td_scanner *s, td_attributes *attributes);
 // {{0,1},{1,0}}
 void td_scan_pairs(td_scanner *s, td_attributes *attributes);
-// [2,2]T(1,0)
-td_ints td_scan_transposed_iota(td_scanner *s);
 void td_print_groups(td_arena *arena, td_text *text, const td_attributes *attributes);
 void td_print_pairs(td_arena *arena, td_text *text, const td_attributes *attributes);
 

@@ -14,19 +14,19 @@ typedef TD_VECTOR(td_axis) axis_vector;
 
 // ---- Reading tile assignments ----
 
-// 0, 1, 2... as an array of `dims`, transposed. There must be `count` of them.
-static td_status list_iota(td_ints dims, size_t order_count, const int32_t *order, int64_t count, int64_t *devices) {
+td_status td_list_iota(td_ints dims, size_t order_count, const int32_t *order, int64_t count, int64_t *devices) {
   td_mesh grid = {dims};
   TD_TRY(td_mesh_check(grid));
-  TD_REQUIRE(td_mesh_size(grid) == count, "a sharding has %" PRId64 " tiles for %" PRId64 " devices", count,
+  TD_REQUIRE(td_mesh_size(grid) == count, "there are %" PRId64 " places for %" PRId64 " devices", count,
              td_mesh_size(grid));
-  TD_REQUIRE(!order_count || order_count == dims.count, "a sharding transposes other dimensions than its devices have");
+  TD_REQUIRE(!order_count || order_count == dims.count,
+             "the devices are transposed in other dimensions than they have");
   td_axis axes[TD_MAX_RANK];
   uint64_t seen = 0;
   for (size_t i = 0; i < dims.count; i++) {
     int64_t index = order_count ? order[i] : (int64_t)i;
     TD_TRY(td_mesh_axis(grid, index, 0, 0, &axes[i]));
-    TD_REQUIRE(!(seen >> index & 1), "a sharding transposes a dimension twice");
+    TD_REQUIRE(!(seen >> index & 1), "the devices are transposed in a dimension twice");
     seen |= UINT64_C(1) << index;
   }
   for (int64_t device = 0; device < count; device++)
@@ -85,8 +85,8 @@ static td_status read_devices(const Td__OpSharding *proto, td_ints tiles, int64_
   TD_TRY(td_mesh_check((td_mesh){tiles, {proto->n_tile_assignment_devices, proto->tile_assignment_devices}}));
   int64_t count = td_mesh_size((td_mesh){tiles});
   if (!proto->n_tile_assignment_devices) {
-    return list_iota((td_ints){proto->n_iota_reshape_dims, proto->iota_reshape_dims}, proto->n_iota_transpose_perm,
-                     proto->iota_transpose_perm, count, devices);
+    return td_list_iota((td_ints){proto->n_iota_reshape_dims, proto->iota_reshape_dims}, proto->n_iota_transpose_perm,
+                        proto->iota_transpose_perm, count, devices);
   }
   memcpy(devices, proto->tile_assignment_devices, (size_t)count * sizeof *devices);
   return NULL;
@@ -138,7 +138,7 @@ static td_status read_tiles(td_arena *arena, const Td__OpSharding *proto, td_sha
 
 // ---- Reading named axes ----
 
-static td_status read_mesh(td_arena *arena, const Td__NamedShardingProto__Mesh *proto, td_mesh *mesh) {
+td_status td_mesh_from_proto(td_arena *arena, const Td__NamedShardingProto__Mesh *proto, td_mesh *mesh) {
   int64_t *sizes = TD_NEW(arena, int64_t, proto->n_axes);
   for (size_t i = 0; i < proto->n_axes; i++) sizes[i] = proto->axes[i]->size;
   *mesh = (td_mesh){{proto->n_axes, sizes}, td_ints_copy(arena, (td_ints){proto->n_device_ids, proto->device_ids})};
@@ -147,8 +147,8 @@ static td_status read_mesh(td_arena *arena, const Td__NamedShardingProto__Mesh *
   if (!iota || mesh->devices.count) return NULL;
   int64_t count = td_mesh_size(*mesh), *devices = TD_NEW(arena, int64_t, (size_t)count);
   mesh->devices = (td_ints){(size_t)count, devices};
-  return list_iota((td_ints){iota->n_reshape_dims, iota->reshape_dims}, iota->n_transpose_perm, iota->transpose_perm,
-                   count, devices);
+  return td_list_iota((td_ints){iota->n_reshape_dims, iota->reshape_dims}, iota->n_transpose_perm, iota->transpose_perm,
+                      count, devices);
 }
 
 static td_status read_axes(td_arena *arena, td_mesh mesh, size_t count, axis_proto *const *protos, td_axes *axes) {
@@ -168,7 +168,7 @@ static td_status read_named(td_arena *arena, const named_proto *proto, td_shardi
     *sharding = (td_sharding){TD_ON_ONE_DEVICE, proto->mesh->device_ids[0]};
     return NULL;
   }
-  if (proto->mesh) TD_TRY(read_mesh(arena, proto->mesh, &sharding->mesh));
+  if (proto->mesh) TD_TRY(td_mesh_from_proto(arena, proto->mesh, &sharding->mesh));
   TD_REQUIRE(proto->n_dim_shardings <= TD_MAX_RANK, "a sharding has more than %d dimensions", TD_MAX_RANK);
   td_axes *dims = TD_NEW(arena, td_axes, proto->n_dim_shardings);
   sharding->rank = proto->n_dim_shardings;

@@ -38,7 +38,7 @@ static int64_t *scan_numbers(td_scanner *s, size_t *count) {
   return list.items;
 }
 
-static int64_t *scan_enclosed(td_scanner *s, const char *open, const char *close, size_t *count) {
+int64_t *td_scan_enclosed(td_scanner *s, const char *open, const char *close, size_t *count) {
   td_scan_expect(s, open);
   if (td_scan_accept(s, close)) return NULL;
   int64_t *numbers = scan_numbers(s, count);
@@ -46,11 +46,10 @@ static int64_t *scan_enclosed(td_scanner *s, const char *open, const char *close
   return numbers;
 }
 
-// [4,2]T(1,0)
-static void scan_iota(td_scanner *s, size_t *rank, int64_t **dims, size_t *order_count, int32_t **order) {
-  *dims = scan_enclosed(s, "[", "]", rank);
+void td_scan_iota(td_scanner *s, size_t *rank, int64_t **dims, size_t *order_count, int32_t **order) {
+  *dims = td_scan_enclosed(s, "[", "]", rank);
   if (!td_scan_accept(s, "T")) return;
-  const int64_t *given = scan_enclosed(s, "(", ")", order_count);
+  const int64_t *given = td_scan_enclosed(s, "(", ")", order_count);
   *order = TD_NEW(s->arena, int32_t, *order_count);
   for (size_t i = 0; i < *order_count; i++) (*order)[i] = (int32_t)TD_MAX(TD_MIN(given[i], INT32_MAX), -1);
 }
@@ -58,10 +57,10 @@ static void scan_iota(td_scanner *s, size_t *rank, int64_t **dims, size_t *order
 static void scan_devices(td_scanner *s, Td__OpSharding *proto) {
   proto->type = TD__OP_SHARDING__TYPE__OTHER;
   td_scan_expect(s, "=");
-  proto->tile_assignment_dimensions = scan_enclosed(s, "[", "]", &proto->n_tile_assignment_dimensions);
+  proto->tile_assignment_dimensions = td_scan_enclosed(s, "[", "]", &proto->n_tile_assignment_dimensions);
   if (td_scan_accept(s, "<=")) {
-    scan_iota(s, &proto->n_iota_reshape_dims, &proto->iota_reshape_dims, &proto->n_iota_transpose_perm,
-              &proto->iota_transpose_perm);
+    td_scan_iota(s, &proto->n_iota_reshape_dims, &proto->iota_reshape_dims, &proto->n_iota_transpose_perm,
+                 &proto->iota_transpose_perm);
   } else {
     proto->tile_assignment_devices = scan_numbers(s, &proto->n_tile_assignment_devices);
   }
@@ -88,7 +87,7 @@ static const char *scan_axis_name(td_scanner *s) {
   return td_word_copy(s->arena, name);
 }
 
-static mesh_proto *scan_mesh(td_scanner *s) {
+mesh_proto *td_scan_mesh(td_scanner *s) {
   mesh_proto *mesh = td_message_new(s->arena, &td__named_sharding_proto__mesh__descriptor);
   TD_VECTOR(Td__NamedShardingProto__Mesh__Axis *) axes = {0};
   TD_SCAN_LIST(s, "[", "]") {
@@ -103,13 +102,13 @@ static mesh_proto *scan_mesh(td_scanner *s) {
   return mesh;
 }
 
-static void scan_device_ids(td_scanner *s, mesh_proto *mesh) {
+void td_scan_mesh_devices(td_scanner *s, mesh_proto *mesh) {
   td_scan_expect(s, "=");
   td_scan_expect(s, "(");
   if (td_scan_peek(s) == '[') {
     Td__NamedShardingProto__Mesh__Iota *iota = mesh->iota_transform =
         td_message_new(s->arena, &td__named_sharding_proto__mesh__iota__descriptor);
-    scan_iota(s, &iota->n_reshape_dims, &iota->reshape_dims, &iota->n_transpose_perm, &iota->transpose_perm);
+    td_scan_iota(s, &iota->n_reshape_dims, &iota->reshape_dims, &iota->n_transpose_perm, &iota->transpose_perm);
   } else {
     mesh->device_ids = scan_numbers(s, &mesh->n_device_ids);
   }
@@ -132,8 +131,7 @@ static axis_proto *scan_axis(td_scanner *s, const mesh_proto *mesh) {
   return axis;
 }
 
-// `is_closed` is NULL if a question mark is not allowed.
-static axis_proto **scan_axes(td_scanner *s, const mesh_proto *mesh, size_t *count, protobuf_c_boolean *is_closed) {
+axis_proto **td_scan_mesh_axes(td_scanner *s, const mesh_proto *mesh, size_t *count, protobuf_c_boolean *is_closed) {
   TD_VECTOR(axis_proto *) axes = {0};
   if (is_closed) *is_closed = true;
   TD_SCAN_LIST(s, "{", "}") {
@@ -151,7 +149,7 @@ static void scan_dimensions(td_scanner *s, named_proto *named) {
   TD_VECTOR(dimension_proto *) dims = {0};
   TD_SCAN_LIST(s, "[", "]") {
     dimension_proto *dimension = td_message_new(s->arena, &td__named_sharding_proto__dimension__descriptor);
-    dimension->axes = scan_axes(s, named->mesh, &dimension->n_axes, &dimension->is_closed);
+    dimension->axes = td_scan_mesh_axes(s, named->mesh, &dimension->n_axes, &dimension->is_closed);
     TD_PUSH(s->arena, &dims, dimension);
   }
   named->n_dim_shardings = dims.count;
@@ -162,12 +160,13 @@ static void scan_named_part(td_scanner *s, named_proto *named) {
   if (td_scan_peek(s) == '[') {
     scan_dimensions(s, named);
   } else if (td_scan_keyword(s, "device_ids")) {
-    scan_device_ids(s, named->mesh);
+    td_scan_mesh_devices(s, named->mesh);
   } else if (td_scan_keyword(s, "replicated")) {
-    if (td_scan_accept(s, "=")) named->replicated_axes = scan_axes(s, named->mesh, &named->n_replicated_axes, NULL);
+    if (td_scan_accept(s, "="))
+      named->replicated_axes = td_scan_mesh_axes(s, named->mesh, &named->n_replicated_axes, NULL);
   } else if (td_scan_keyword(s, "manual")) {
     td_scan_expect(s, "=");
-    named->manual_axes = scan_axes(s, named->mesh, &named->n_manual_axes, NULL);
+    named->manual_axes = td_scan_mesh_axes(s, named->mesh, &named->n_manual_axes, NULL);
   } else if (td_scan_keyword(s, "metadata")) {
     td_scan_skip_value(s);
   } else {
@@ -175,7 +174,7 @@ static void scan_named_part(td_scanner *s, named_proto *named) {
     td_scan_expect(s, "=");
     int pending = scan_one_of(s, pending_words, TD_COUNT(pending_words));
     named->reduction_op = TD_MAX(pending, 0);
-    named->unreduced_axes = scan_axes(s, named->mesh, &named->n_unreduced_axes, NULL);
+    named->unreduced_axes = td_scan_mesh_axes(s, named->mesh, &named->n_unreduced_axes, NULL);
   }
 }
 
@@ -197,7 +196,7 @@ static void scan_part(td_scanner *s, Td__OpSharding *proto) {
     proto->shard_group_id = td_scan_int(s);
   } else if (td_scan_keyword(s, "mesh")) {
     proto->named_sharding = td_message_new(s->arena, &td__named_sharding_proto__descriptor);
-    proto->named_sharding->mesh = scan_mesh(s);
+    proto->named_sharding->mesh = td_scan_mesh(s);
     while (td_scan_accept(s, ",")) scan_named_part(s, proto->named_sharding);
   } else if (td_scan_keyword(s, "metadata")) {
     td_scan_skip_value(s);

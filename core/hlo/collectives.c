@@ -3,6 +3,7 @@
 #include <inttypes.h>
 
 #include "core/base/limits.h"
+#include "core/hlo/sharding.h"
 
 typedef TD_VECTOR(int64_t) int_vector;
 typedef TD_VECTOR(td_ints) group_vector;
@@ -122,39 +123,6 @@ void td_set_groups(td_arena *arena, td_attributes *attributes, td_groups groups)
   attributes->group_sizes = (td_ints){sizes.count, sizes.items};
 }
 
-static td_status count_devices(td_ints dims, size_t *count) {
-  TD_REQUIRE(dims.count <= TD_MAX_RANK, "a list of devices cannot have %zu dimensions", dims.count);
-  *count = 1;
-  for (size_t i = 0; i < dims.count; i++) {
-    TD_REQUIRE(dims.items[i] >= 1, "a list of devices cannot have a dimension of %" PRId64, dims.items[i]);
-    TD_REQUIRE((uint64_t)dims.items[i] <= TD_MAX_RANKS / *count, "a list cannot have over %d devices", TD_MAX_RANKS);
-    *count *= (size_t)dims.items[i];
-  }
-  return NULL;
-}
-
-td_status td_transposed_iota(td_arena *arena, td_ints dims, td_ints permutation, td_ints *ids) {
-  size_t count = 0;
-  TD_TRY(count_devices(dims, &count));
-  int64_t strides[TD_MAX_RANK];
-  for (size_t i = dims.count, stride = 1; i--; stride *= (size_t)dims.items[i]) {
-    TD_REQUIRE(!permutation.count || (permutation.count == dims.count && td_ints_contain(permutation, (int64_t)i)),
-               "a list of devices must be transposed by a permutation of its %zu dimensions", dims.count);
-    strides[i] = (int64_t)stride;
-  }
-  int64_t *items = TD_NEW(arena, int64_t, count);
-  for (size_t position = 0; position < count; position++) {
-    int64_t rest = (int64_t)position;
-    for (size_t i = dims.count; i--;) {
-      size_t dimension = permutation.count ? (size_t)permutation.items[i] : i;
-      items[position] += rest % dims.items[dimension] * strides[dimension];
-      rest /= dims.items[dimension];
-    }
-  }
-  *ids = (td_ints){count, items};
-  return NULL;
-}
-
 td_status td_set_equal_groups(td_arena *arena, td_attributes *attributes, td_ints ids, int64_t size) {
   TD_REQUIRE(size >= 1 && ids.count % (uint64_t)size == 0, "%zu devices do not make groups of %" PRId64, ids.count,
              size);
@@ -166,45 +134,24 @@ td_status td_set_equal_groups(td_arena *arena, td_attributes *attributes, td_int
   return NULL;
 }
 
-// A part of an axis, as a digit of the position in the mesh.
-typedef struct digit {
-  int64_t stride, size;
-} digit;
-
-static td_status find_digit(td_ints mesh, td_group_axis part, digit *found) {
-  TD_REQUIRE((uint64_t)part.axis < mesh.count, "the groups name an axis that their mesh lacks");
-  int64_t whole = mesh.items[part.axis], before = part.size ? part.size_before : 1;
-  int64_t size = part.size ? part.size : whole;
-  TD_REQUIRE(before >= 1 && size >= 1 && whole % before == 0 && whole / before % size == 0,
-             "the groups name a part that does not divide its axis");
-  *found = (digit){whole / before / size, size};
-  for (size_t i = (size_t)part.axis + 1; i < mesh.count; i++) found->stride *= mesh.items[i];
-  return NULL;
-}
-
-td_status td_set_mesh_groups(td_arena *arena, td_attributes *attributes, td_ints mesh, td_ints devices,
+td_status td_set_mesh_groups(td_arena *arena, td_attributes *attributes, td_ints sizes, td_ints devices,
                              const td_group_axis *axes, size_t axis_count) {
-  size_t count = 0;
-  TD_TRY(count_devices(mesh, &count));
-  TD_REQUIRE(!devices.count || devices.count == count, "a mesh of %zu lists %zu devices", count, devices.count);
+  td_mesh mesh = {sizes, devices};
+  TD_TRY(td_mesh_check(mesh));
   TD_REQUIRE(axis_count <= TD_MAX_RANK, "the groups name %zu axes", axis_count);
-  digit digits[TD_MAX_RANK];
-  int64_t size = 1;
+  td_axis parts[TD_MAX_RANK];
   for (size_t i = 0; i < axis_count; i++) {
-    TD_TRY(find_digit(mesh, axes[i], &digits[i]));
-    size *= digits[i].size;
-    TD_REQUIRE((size_t)size <= count, "the groups name an axis twice");
+    TD_TRY(td_mesh_axis(mesh, axes[i].axis, axes[i].size_before, axes[i].size, &parts[i]));
+    for (size_t k = 0; k < i; k++)
+      TD_REQUIRE(td_axes_are_independent(parts[k], parts[i]), "the groups name an axis twice");
   }
-  int_vector ids = {0};
-  for (int64_t first = 0; first < (int64_t)count; first++) {
-    bool starts_group = true;
-    for (size_t i = 0; i < axis_count; i++) starts_group &= first / digits[i].stride % digits[i].size == 0;
-    for (int64_t member = 0; starts_group && member < size; member++) {
-      int64_t position = first, rest = member;
-      for (size_t i = axis_count; i--; rest /= digits[i].size) position += rest % digits[i].size * digits[i].stride;
-      TD_REQUIRE((size_t)position < count && ids.count < count, "the groups name an axis twice");
-      TD_PUSH(arena, &ids, devices.count ? devices.items[position] : position);
-    }
+  td_axes along = {axis_count, parts};
+  int64_t count = td_mesh_size(mesh), size = td_axes_size(along), *ids = TD_NEW(arena, int64_t, (size_t)count);
+  // The nth device with some coordinate along the axes belongs to the nth group.
+  int64_t *seen = TD_NEW(arena, int64_t, (size_t)size);
+  for (int64_t position = 0; position < count; position++) {
+    int64_t member = td_axes_coordinate(along, position);
+    ids[seen[member]++ * size + member] = devices.count ? devices.items[position] : position;
   }
-  return td_set_equal_groups(arena, attributes, (td_ints){ids.count, ids.items}, size);
+  return td_set_equal_groups(arena, attributes, (td_ints){(size_t)count, ids}, size);
 }

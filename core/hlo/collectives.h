@@ -41,8 +41,6 @@ void td_set_groups(td_arena *arena, td_attributes *attributes, td_groups groups)
 
 // ---- The short forms of lists of devices ----
 
-// 0, 1, 2 and so on, given the shape `dims` and then transposed. An empty permutation changes nothing.
-TD_MUST_USE td_status td_transposed_iota(td_arena *arena, td_ints dims, td_ints permutation, td_ints *ids);
 // Cuts `ids` into groups of `size`.
 TD_MUST_USE td_status td_set_equal_groups(td_arena *arena, td_attributes *attributes, td_ints ids, int64_t size);
 
@@ -51,5 +49,5 @@ typedef struct td_group_axis {
   int64_t axis, size_before, size;
 } td_group_axis;
 // Makes a group of the devices that differ only along `axes`. `devices` fill the mesh, or are empty to count from 0.
-TD_MUST_USE td_status td_set_mesh_groups(td_arena *arena, td_attributes *attributes, td_ints mesh, td_ints devices,
+TD_MUST_USE td_status td_set_mesh_groups(td_arena *arena, td_attributes *attributes, td_ints sizes, td_ints devices,
                                          const td_group_axis *axes, size_t axis_count);

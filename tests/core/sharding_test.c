@@ -53,7 +53,7 @@ static const refusal faults[] = {
     {"{devices=[2]0,0}", "each of its 2 devices once"},
     {"{devices=[2]0,1,2}", "lists 3"},
     {"{devices=[2,2]<=[4]}", "rank 2 does not suit f32[8]"},
-    {"{devices=[4]<=[2]}", "4 tiles for 2 devices"},
+    {"{devices=[4]<=[2]}", "4 places for 2 devices"},
     {"{devices=[4]<=[2,2]T(0,0)}", "a dimension twice"},
     {"{devices=[4]<=[2,2]T(0,2)}", "no axis 2"},
     {"{devices=[0]<=[0]}", "cannot have size 0"},
