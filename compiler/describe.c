@@ -136,6 +136,21 @@ static void put_routine(writer *w, json_t *object, const td_step *step) {
   put_ops(w, object, step);
 }
 
+static void put_exchange(writer *w, json_t *object, const td_step *step) {
+  put_text(w, object, "name", td_op_of(step->sources.items[0]->opcode)->name);
+  uint64_t bytes[2] = {0};
+  for (size_t i = 0; i < step->operands.count; i++) bytes[i % 2] += (uint64_t)step->operands.items[i].buffer->bytes;
+  put_count(w, object, "operand_bytes", bytes[0]);
+  put_count(w, object, "result_bytes", bytes[1]);
+  json_t *groups = put(w, object, "groups", json_array());
+  for (size_t g = 0; g < step->exchange->n_groups; g++) {
+    json_t *ranks = put(w, groups, NULL, json_array());
+    const Td__Exchange__Group *group = step->exchange->groups[g];
+    for (size_t i = 0; i < group->n_ranks; i++) put_count(w, ranks, NULL, group->ranks[i]);
+  }
+  put_ops(w, object, step);
+}
+
 static const char *kind_of_step(const writer *w, const td_step *step) {
   if (step->kind == TD__STEP__KIND__FEED) {
     const Td__Signature__Feed *feed = w->executable->signature->feeds[step->feed];
@@ -145,6 +160,7 @@ static const char *kind_of_step(const writer *w, const td_step *step) {
   case TD__STEP__KIND__KERNEL: return "kernel";
   case TD__STEP__KIND__COPY: return "copy";
   case TD__STEP__KIND__ROUTINE: return "routine";
+  case TD__STEP__KIND__EXCHANGE: return "exchange";
   case TD__STEP__KIND__RANDOM_SEED: return "seed";
   default: return "test";
   }
@@ -173,6 +189,7 @@ static void put_nodes(writer *w, json_t *parent, td_flow_nodes nodes) {
     if (node->kind == TD_FLOW_STEP) put_count(w, object, "step", step->position);
     if (step && step->kind == TD__STEP__KIND__KERNEL) put_kernel(w, object, step);
     if (step && step->routine) put_routine(w, object, step);
+    if (step && step->exchange) put_exchange(w, object, step);
     if (node->kind == TD_FLOW_STEP && w->machine_code) put_work(w, object, td_count_step(w->draft, step));
     if (step && step->opens) put_name(w, object, step->opens);
     if (node->kind == TD_FLOW_BRANCH) put_text(w, object, "case", case_of(w, node));
@@ -211,6 +228,8 @@ static void put_signature(writer *w) {
     if (__builtin_add_overflow(bytes, td_shape_total_device_bytes(parameter->shape), &bytes)) bytes = UINT64_MAX;
   }
   put_shape(w, w->root, "result", entry->root->shape);
+  put_count(w, w->root, "replica_count", w->module->counts.replicas);
+  put_count(w, w->root, "partition_count", w->module->counts.partitions);
   put_real(w, w->root, "flops", w->executable->signature->flops);
   put_count(w, w->root, "argument_bytes", bytes);
   put_count(w, w->root, "result_bytes", td_shape_total_device_bytes(entry->root->shape));

@@ -8,6 +8,9 @@ foreach name : ['literal', 'npy', 'builder', 'ops', 'feed', 'packed', 'session',
   test(name, executable(name + '_test', name + '_test.c', dependencies: fixture),
     suite: 'client', env: test_environment, depends: tensord, timeout: 600)
 endforeach
+test('collectives', executable('collectives_test', 'collectives_test.c', '../support/collective_cases.c',
+    dependencies: fixture),
+  suite: 'client', env: test_environment, depends: tensord, timeout: 600)
 subdir('tensorctl')
 
 test('allocation', executable('allocation_test', 'allocation_test.c', dependencies: [test_main, client],

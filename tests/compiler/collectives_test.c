@@ -29,15 +29,15 @@ static td_status evaluate_all(const td_module *module, char ***results) {
 static const char *results_of(const td_module *module) {
   char **results = NULL;
   ASSERT_OK(evaluate_all(module, &results));
-  td_text text = {0};
+  ranks_text *ranks = TD_NEW(&arena, ranks_text, 1);
   for (size_t rank = 0; rank < td_rank_count(module->counts); rank++)
-    print_rank(&arena, &text, (int32_t *)results[rank], (size_t)td_shape_element_count(module->entry->root->shape));
-  return text.items;
+    print_rank(ranks, (int32_t *)results[rank], (size_t)td_shape_element_count(module->entry->root->shape));
+  return ranks->text;
 }
 
 START_TEST(known_results_survive_formats_and_passes) {
   const collective_case *test = &collective_cases[_i];
-  td_module *module = parse_module(&arena, collective_program(&arena, test)), *read = NULL;
+  td_module *module = parse_module(&arena, collective_program(test)), *read = NULL;
   ck_assert_str_eq(results_of(module), test->expected);
   td_text text = {0};
   td_print_module(&arena, &text, module);
@@ -146,8 +146,8 @@ END_TEST
 START_TEST(ranks_that_part_ways_fail) {
   collective_case test = {4, 1,
                           "big = s32[] multiply(tens, ten)\n r = s32[] while(big), condition=is_low, body=double"};
-  ASSERT_FAILS(evaluate_all(parse_module(&arena, collective_program(&arena, &test)), &(char **){NULL}),
-               TD_FAILED_PRECONDITION, "rank 0 waits at all-reduce");
+  ASSERT_FAILS(evaluate_all(parse_module(&arena, collective_program(&test)), &(char **){NULL}), TD_FAILED_PRECONDITION,
+               "rank 0 waits at all-reduce");
 }
 END_TEST
 
@@ -165,21 +165,21 @@ static const struct {
     {"r = s32[4] collective-permute(x), source_target_pairs={{0,1},{2,1}}", "names replica 1 twice"},
     {"r = s32[4] collective-permute(x), source_target_pairs={{0,1}}, channel_id=1", "is for 1 partition"},
     {"r = s32[4] collective-permute(x), source_target_pairs={{0,1,2}}", "a source and a target"},
-    {"r = s32[4] collective-broadcast(x), replica_groups=[3,2]<=[4]", "do not make 3 groups of 2"},
+    {"r = s32[4] collective-broadcast(x), replica_groups=[3,2]<=[4]", "6 places for 4 devices"},
     {"r = s32[4] collective-broadcast(x), replica_groups=[2,2]<=[2,2]T(1,1)", "transpose"},
     {"r = s32[4] collective-broadcast(x), replica_groups=mesh['a'=2,'b'=2] {'a','a'}", "twice"},
     {"r = s32[4] map(x), to_apply=double", "cannot be applied to elements"},
 };
 
 START_TEST(bad_collectives_are_refused) {
-  const char *text = collective_program(&arena, &(collective_case){4, 1, refusals[_i].body});
+  const char *text = collective_program(&(collective_case){4, 1, refusals[_i].body});
   ASSERT_FAILS(td_read_program(&arena, (td_bytes){text, strlen(text)}, &(td_module *){NULL}), TD_INVALID_ARGUMENT,
                refusals[_i].words);
 }
 END_TEST
 
 START_TEST(given_counts_replace_those_of_the_program) {
-  const char *text = collective_program(&arena, &(collective_case){1, 1, "r = s32[] all-reduce(rank), to_apply=sum"});
+  const char *text = collective_program(&(collective_case){1, 1, "r = s32[] all-reduce(rank), to_apply=sum"});
   td_module *module = NULL;
   ASSERT_OK(td_read_program_for(&arena, (td_bytes){text, strlen(text)}, (td_device_counts){3}, &module));
   ck_assert_str_eq(results_of(module), "3 | 3 | 3");

@@ -1,5 +1,8 @@
 #include "tests/support/collective_cases.h"
 
+#include <stdio.h>
+#include <string.h>
+
 #define ONE "v = s32[1] reshape(rank)\n"
 #define GATHER(size, attributes) ONE "g = s32[" #size "] all-gather(v), dimensions={0}, " attributes
 #define GLOBAL ", channel_id=1, use_global_device_ids=true"
@@ -65,13 +68,14 @@ const collective_case collective_cases[] = {
     // Each group turns as often as it needs.
     {4, 1, NEXT "r = s32[] while(next), condition=is_low, body=double", "192 | 192 | 112 | 112"},
 };
-const size_t collective_case_count = TD_COUNT(collective_cases);
+const size_t collective_case_count = sizeof collective_cases / sizeof *collective_cases;
 
 #define TWO "{a = s32[] parameter(0)\n b = s32[] parameter(1)\n"
 
-const char *collective_program(td_arena *arena, const collective_case *test) {
-  return td_arena_printf(
-      arena,
+const char *collective_program(const collective_case *test) {
+  static char text[4096];
+  (void)snprintf(
+      text, sizeof text,
       "HloModule m, replica_count=%zu, num_partitions=%zu\n"
       "sum " TWO "r = s32[] add(a, b)}\n max " TWO
       "r = s32[] maximum(a, b)}\n"
@@ -90,9 +94,16 @@ const char *collective_program(td_arena *arena, const collective_case *test) {
                             "  r = s32[] all-reduce(a), replica_groups={{0,1},{2,3}}, to_apply=sum}\n"
                           : "",
       test->partitions, test->body);
+  return text;
 }
 
-void print_rank(td_arena *arena, td_text *text, const int32_t *elements, size_t count) {
-  if (text->count) td_text_printf(arena, text, " |");
-  for (size_t i = 0; i < count; i++) td_text_printf(arena, text, "%s%d", text->count ? " " : "", elements[i]);
+void print_rank(ranks_text *ranks, const int32_t *elements, size_t count) {
+  for (size_t i = 0; i < count; i++) {
+    size_t length = strlen(ranks->text);
+    (void)snprintf(ranks->text + length, sizeof ranks->text - length, "%s%d",
+                   i        ? " "
+                   : length ? " | "
+                            : "",
+                   elements[i]);
+  }
 }

@@ -1,7 +1,8 @@
 // Programs of several ranks, with results that were worked out by hand.
 #pragma once
 
-#include "core/base/arena.h"
+#include <stddef.h>
+#include <stdint.h>
 
 typedef struct collective_case {
   size_t replicas, partitions;
@@ -13,6 +14,11 @@ typedef struct collective_case {
 
 extern const collective_case collective_cases[];
 extern const size_t collective_case_count;
-const char *collective_program(td_arena *arena, const collective_case *test);
+// The next call overwrites the text.
+const char *collective_program(const collective_case *test);
+
+typedef struct ranks_text {
+  char text[256];
+} ranks_text;
 // Adds a rank's result in the form of `expected`.
-void print_rank(td_arena *arena, td_text *text, const int32_t *elements, size_t count);
+void print_rank(ranks_text *ranks, const int32_t *elements, size_t count);

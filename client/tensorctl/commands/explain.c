@@ -116,6 +116,48 @@ static void print_steps(td_arena *arena, const json_t *plan) {
   ctl_print_table(arena, &steps);
 }
 
+static const char *list_groups(td_arena *arena, const json_t *groups) {
+  td_text text = {TD_NEW(arena, char, 1)};
+  for (size_t g = 0; g < json_array_size(groups); g++) {
+    const json_t *ranks = json_array_get(groups, g);
+    for (size_t i = 0; i < json_array_size(ranks); i++)
+      td_text_printf(arena, &text, "%s%lld", i ? "," : g ? " {" : "{", json_integer_value(json_array_get(ranks, i)));
+    td_text_printf(arena, &text, "}");
+  }
+  return ctl_abridge(arena, text.items, MOST_NAME_BYTES);
+}
+
+typedef struct exchange_list {
+  ctl_table table;
+  size_t count;
+  uint64_t given, taken;
+} exchange_list;
+
+static void add_exchanges(td_arena *arena, exchange_list *list, const json_t *parent) {
+  size_t i = 0;
+  const json_t *node = NULL;
+  json_array_foreach(json_object_get(parent, "nodes"), i, node) {
+    add_exchanges(arena, list, node);
+    if (!ctl_node_is(node, "exchange")) continue;
+    uint64_t given = ctl_count_at(node, "operand_bytes"), taken = ctl_count_at(node, "result_bytes");
+    CTL_ROW(arena, &list->table, count_or_nothing(arena, node, "step"), ctl_text_at(node, "name"), td_size(given).text,
+            td_size(taken).text, list_groups(arena, json_object_get(node, "groups")));
+    list->count++;
+    list->given += given;
+    list->taken += taken;
+  }
+}
+
+static void print_exchanges(td_arena *arena, const json_t *plan) {
+  exchange_list list = {0};
+  CTL_ROW(arena, &list.table, ">STEP", "COLLECTIVE", ">GIVES", ">GETS", "GROUPS");
+  add_exchanges(arena, &list, plan);
+  if (!list.count) return;
+  if (list.count > 1) CTL_ROW(arena, &list.table, "", "in all", td_size(list.given).text, td_size(list.taken).text, "");
+  putchar('\n');
+  ctl_print_table(arena, &list.table);
+}
+
 static void print_gpu_run(td_arena *arena, const json_t *run) {
   static const char *const counts[][2] = {{"launches", "launches"},
                                           {"graphs", "graphs"},
@@ -160,6 +202,7 @@ static void print_summary(ctl_job *job) {
   td_arena *arena = &job->arena;
   print_signature(arena, job->info, job->json);
   print_steps(arena, job->json);
+  print_exchanges(arena, job->json);
   putchar('\n');
   print_memory(arena, job->json);
   if (json_object_get(job->json, "gpu")) print_gpu_run(arena, json_object_get(job->json, "gpu"));
@@ -168,6 +211,8 @@ static void print_summary(ctl_job *job) {
   if (kernels) printf("%" PRIu64 " %s, and ", kernels, kernels == 1 ? "kernel" : "distinct kernels");
   printf("%.3g floating-point operations if each loop turns once.\n",
          json_number_value(json_object_get(job->json, "flops")));
+  uint64_t devices = ctl_count_at(job->json, "replica_count") * ctl_count_at(job->json, "partition_count");
+  if (devices > 1) printf("It runs on %" PRIu64 " devices. These figures are for each.\n", devices);
   if (ctl_count_at(job->json, "reused_bytes"))
     printf("Donated arguments can hold %s of the results.\n", td_size(ctl_count_at(job->json, "reused_bytes")).text);
 }

@@ -23,6 +23,7 @@ static const struct {
     {"result", "style=\"filled,rounded\" fillcolor=\"#fce5cd\""},
     {"kernel", "fillcolor=\"#dbe8f8\""},
     {"routine", "fillcolor=\"#d0e0e3\""},
+    {"exchange", "fillcolor=\"#f4cccc\""},
     {"test", "shape=diamond margin=0 fillcolor=\"#fff2cc\""},
     {"merge", "shape=point width=0.12 fillcolor=black"},
     {"loop", "style=\"filled,rounded\" color=\"#8e7cc3\" fillcolor=\"#f6f3fb\""},

@@ -33,6 +33,7 @@ const char *ctl_node_title(td_arena *arena, const json_t *node) {
              *library = ctl_text_at(node, "library");
   if (ctl_node_is(node, "kernel")) return *library ? td_arena_printf(arena, "%s or %s", name, library) : name;
   if (ctl_node_is(node, "routine")) return *library ? td_arena_printf(arena, "%s by %s", name, library) : name;
+  if (ctl_node_is(node, "exchange")) return name;
   if (!json_object_get(node, "number")) return kind;
   return td_arena_printf(arena, "%s %" PRIu64 "%s%s", kind, ctl_count_at(node, "number"), *name ? ": " : "", name);
 }

@@ -39,6 +39,18 @@ START_TEST(the_summary_has_signature_steps_and_memory) {
 }
 END_TEST
 
+START_TEST(each_collective_is_shown_with_its_bytes) {
+  write_text(
+      "ranks.hlo",
+      "HloModule m, replica_count=4\nsum {a = f32[] parameter(0)\n b = f32[] parameter(1)\n c = f32[] add(a, b)}\n"
+      "ENTRY e {x = f32[3] parameter(0)\n y = f32[6] all-gather(x), dimensions={0}, replica_groups={{0,2},{1,3}}\n"
+      "z = f32[6] all-reduce(y), to_apply=sum}\n");
+  TENSORCTL_GIVES(0, "", "explain", "ranks.hlo");
+  EXPECT_ALL("   0  all-gather   12 B  24 B  {0,2} {1,3}\n", "   1  all-reduce   24 B  24 B  {0,1,2,3}\n",
+             "in all       36 B  48 B", "It runs on 4 devices.");
+}
+END_TEST
+
 START_TEST(the_memory_is_what_a_run_needs) {
   write_text("flow.hlo", control_flow);
   json_int_t explained = -1, needed = 0, constants = 0;
@@ -253,6 +265,7 @@ Suite *td_test_suite(void) {
   Suite *suite = suite_create("tensorctl");
   TCase *tests = add_command_case(suite, "explain");
   tcase_add_test(tests, the_summary_has_signature_steps_and_memory);
+  tcase_add_test(tests, each_collective_is_shown_with_its_bytes);
   tcase_add_test(tests, the_memory_is_what_a_run_needs);
   tcase_add_test(tests, each_listed_pass_can_be_shown);
   tcase_add_test(tests, ptx_needs_no_gpu);
