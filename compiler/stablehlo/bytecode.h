@@ -16,7 +16,7 @@ typedef struct mlir_entry {
   mlir_file *file;
   mlir_dialect dialect;  // MLIR_OTHER also for an entry in text form.
   td_bytes bytes;
-  const void *decoded;  // A td_shape, an mlir_tensor or an mlir_place, as its code decides.
+  const void *decoded;  // A shape, a tensor, a place, a mesh or a sharding, as its code decides.
 } mlir_entry;
 
 typedef struct mlir_op_name {
@@ -43,6 +43,9 @@ struct mlir_file {
 // Reads the tables. `arena`, `bytes` and `escape` must be set.
 void mlir_open(mlir_file *file);
 _Noreturn void mlir_fail(mlir_file *file, td_status status);
+static inline void mlir_try(mlir_file *file, td_status status) {
+  if (status) mlir_fail(file, status);
+}
 // Counts toward TD_MAX_BYTECODE_WORK whatever a few bytes can ask for many times over.
 void mlir_charge(mlir_file *file, size_t work);
 
@@ -94,8 +97,27 @@ typedef enum vhlo_attribute {
   VHLO_TYPE = 17,
   VHLO_ACCURACY_MODE = 19,
   VHLO_ACCURACY = 20,
+  VHLO_SUB_AXIS = 21,
+  VHLO_AXIS = 22,
   VHLO_MESH_AXES = 23,
+  VHLO_MESH_AXIS = 24,
+  VHLO_MESH = 25,
 } vhlo_attribute;
+
+// The codes of Shardy's attributes.
+typedef enum sdy_attribute {
+  SDY_MANUAL_AXES = 0,
+  SDY_MESH_AXIS = 1,
+  SDY_MESH = 2,
+  SDY_SUB_AXIS = 3,
+  SDY_AXIS = 4,
+  SDY_DIMENSION = 5,
+  SDY_SHARDING = 6,
+  SDY_SHARDINGS = 7,
+  SDY_UNREDUCED_SHARDING = 15,
+  SDY_UNREDUCED_SHARDINGS = 16,
+  SDY_SHARDING_WITH_REDUCTION = 17,
+} sdy_attribute;
 
 typedef struct mlir_entries {
   size_t count;
@@ -116,9 +138,22 @@ typedef struct mlir_place {
 bool mlir_is(const mlir_entry *attribute, vhlo_attribute code);
 // What follows the code, which must be this one.
 mlir_cursor mlir_payload(const mlir_entry *attribute, vhlo_attribute code);
+bool mlir_is_sdy(const mlir_entry *attribute, sdy_attribute code);
+mlir_cursor mlir_sdy_payload(const mlir_entry *attribute, sdy_attribute code);
+
+// The parts of a payload, or of an op's properties.
+mlir_entry *mlir_read_attribute(mlir_cursor *c);
+// NULL if it is absent.
+mlir_entry *mlir_read_optional(mlir_cursor *c);
+mlir_entries mlir_read_attributes(mlir_cursor *c);
+td_bytes mlir_read_string(mlir_cursor *c);
 
 // These take the builtin kind of attribute as well as VHLO's. An integer may be a boolean.
 const char *mlir_string(const mlir_entry *attribute);
+// It may hold NULs, and is followed by one.
+td_bytes mlir_string_bytes(const mlir_entry *attribute);
+// The name in a reference to a symbol.
+const char *mlir_symbol(const mlir_entry *attribute);
 int64_t mlir_integer(const mlir_entry *attribute);
 mlir_entries mlir_array(const mlir_entry *attribute);
 // Keys and values in turn. A NULL dictionary is empty.
@@ -129,8 +164,12 @@ mlir_entry *mlir_lookup(const mlir_entry *dictionary, const char *key);
 double mlir_float(const mlir_entry *attribute);
 unsigned mlir_enum(const mlir_entry *attribute, vhlo_attribute code, unsigned least, unsigned most);
 const mlir_tensor *mlir_tensor_of(mlir_entry *attribute);
-// The elements of a small tensor of integers or booleans.
-td_ints mlir_ints(mlir_entry *attribute);
+// The elements of a tensor of integers or booleans.
+td_ints mlir_ints_up_to(mlir_entry *attribute, size_t most);
+// The same for one about dimensions. The longest are paddings, with two numbers for each.
+static inline td_ints mlir_ints(mlir_entry *attribute) {
+  return mlir_ints_up_to(attribute, 2 * (size_t)TD_MAX_RANK);
+}
 // The element type in a type attribute, by its name in HLO. NULL for `none`, which stands for an attribute left out.
 const char *mlir_type_name(const mlir_entry *attribute);
 // The innermost frame of a location.

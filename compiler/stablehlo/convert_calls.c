@@ -1,7 +1,7 @@
 // Calls, composites and custom-calls.
 #include <string.h>
 
-#include "compiler/stablehlo/import.h"
+#include "compiler/stablehlo/shardings.h"
 #include "core/verify/verify.h"
 
 // The first is a composite, which has a body too. The second is a custom-call, which JAX sent before 0.10.
@@ -25,11 +25,6 @@ static const struct native *find_native(const char *name, bool is_composite) {
   return NULL;
 }
 
-static void finish_as(shlo_step *s, td_opcode opcode) {
-  s->draft.instruction.opcode = opcode;
-  shlo_give(s, shlo_emit_draft(s, shlo_joined_shape(s, s->op->result_count), s->operands));
-}
-
 static void set_callee(shlo_step *s, const mlir_entry *name, int index) {
   td_computation *callee = shlo_function_named(s->im, mlir_string(name), index);
   s->draft.instruction.called_count = 1;
@@ -39,7 +34,7 @@ static void set_callee(shlo_step *s, const mlir_entry *name, int index) {
 static void call(shlo_step *s, const mlir_entry *name) {
   for (size_t i = 0; i < s->operands.count; i++) mlir_charge_shape(s->file, s->operands.items[i]->shape);
   set_callee(s, name, s->operands.count ? shlo_known_index(s->im, s->operands.items[0]) : SHLO_NO_INDEX);
-  finish_as(s, TD_OP_CALL);
+  shlo_finish_as(s, TD_OP_CALL);
 }
 
 void shlo_call(shlo_step *s) {
@@ -108,7 +103,7 @@ void shlo_composite(shlo_step *s) {
       read_native_attributes(native->opcode, shlo_property_named(s, "composite_attributes"), &attributes) &&
       is_valid_as(s, native->opcode, &attributes)) {
     s->draft.attributes.kept = attributes;
-    finish_as(s, native->opcode);
+    shlo_finish_as(s, native->opcode);
   } else {
     call(s, shlo_property_named(s, "decomposition"));
   }
@@ -120,8 +115,12 @@ static const mlir_entry *only_callee(const shlo_step *s) {
   return names.items[0];
 }
 
+void shlo_set_only_callee(shlo_step *s) {
+  set_callee(s, only_callee(s), SHLO_NO_INDEX);
+}
+
 // JAX puts a dictionary among the op's other attributes.
-static const mlir_entry *backend_config(const shlo_step *s) {
+const mlir_entry *shlo_backend_config(const shlo_step *s) {
   const mlir_entry *config = mlir_lookup(s->op->attributes, "mhlo.backend_config");
   return config ? config : shlo_property_named(s, "backend_config");
 }
@@ -192,14 +191,14 @@ static void select_by_sorting(shlo_step *s, size_t dimension) {
 
 // Without aggregate_to_topk the result is longer than top_k, so its shape says how many to give.
 static void approximate_topk(shlo_step *s) {
-  const mlir_entry *given = mlir_lookup(backend_config(s), "reduction_dim");
+  const mlir_entry *given = mlir_lookup(shlo_backend_config(s), "reduction_dim");
   MLIR_REQUIRE(s->file, given && s->op->result_count && s->operands.count == 2 * s->op->result_count,
                "ApproxTopK needs a reduction_dim, and an array and an initial value for each result");
   uint64_t dimension = (uint64_t)mlir_integer(given);
   const td_shape *result = shlo_shape_of(s->im, s->op->results);
   MLIR_REQUIRE(s->file, dimension < result->rank && s->operands.items[0]->shape->rank == result->rank,
                "reduction_dim is no dimension of the operand and the result");
-  set_callee(s, only_callee(s), SHLO_NO_INDEX);
+  shlo_set_only_callee(s);
   if (is_plain_topk(s, (int64_t)dimension)) {
     select_by_topk(s, dimension, result->dims[dimension]);
   } else {
@@ -213,46 +212,31 @@ static void call_only_callee(shlo_step *s) {
   call(s, only_callee(s));
 }
 
-// The pairs of source and target are in JSON that JAX writes. One device can only send to itself, or not at all.
-static void start_permute(shlo_step *s) {
-  const mlir_entry *config =
-      mlir_lookup(mlir_lookup(s->op->attributes, "mhlo.frontend_attributes"), "async_collective_config");
-  const char *json = config ? mlir_string(config) : "";
-  bool sends = strstr(json, "\"permutation\": [[0, 0]]");
-  MLIR_SUPPORT(s->file, sends || strstr(json, "\"permutation\": []"),
-               "several replicas or partitions are not supported");
-  if (sends) s->draft.attributes.kept.source_target_pairs = td_ints_copy(s->file->arena, TD_INTS(0, 0));
-  finish_as(s, TD_OP_COLLECTIVE_PERMUTE);
-}
-
-static void start_collective(shlo_step *s) {
-  MLIR_SUPPORT(s->file, s->im->states_one_device, "it needs a module that states it has one device");
-  shlo_identity(s);
-}
-
 static void update_slice(shlo_step *s) {
-  finish_as(s, TD_OP_DYNAMIC_UPDATE_SLICE);
+  shlo_finish_as(s, TD_OP_DYNAMIC_UPDATE_SLICE);
 }
 
 // What is started is finished at once, so each `done` only passes it on.
 static const struct {
   const char *target;
   shlo_converter *convert;
+  td_opcode starts;  // The collective, if there is no converter.
 } rewritten[] = {
     {"ApproxTopK", approximate_topk},
     {"all-gather-done", shlo_identity},
-    {"all-gather-start", start_collective},
+    {"all-gather-start", .starts = TD_OP_ALL_GATHER},
     {"all-reduce-done", shlo_identity},
-    {"all-reduce-start", start_collective},
+    {"all-reduce-start", .starts = TD_OP_ALL_REDUCE},
     {"all-to-all-done", shlo_identity},
-    {"all-to-all-start", start_collective},
+    {"all-to-all-start", .starts = TD_OP_ALL_TO_ALL},
     {"collective-permute-done", shlo_identity},
-    {"collective-permute-start", start_permute},
+    {"collective-permute-start", .starts = TD_OP_COLLECTIVE_PERMUTE},
     {"compute-on-done", shlo_identity},
     {"compute-on-start", call_only_callee},
     {"fused", call_only_callee},
+    {"ragged_all_to_all", shlo_ragged_all_to_all},
     {"reduce-scatter-done", shlo_identity},
-    {"reduce-scatter-start", start_collective},
+    {"reduce-scatter-start", .starts = TD_OP_REDUCE_SCATTER},
     {"xla.async_dynamic_update_slice_done", shlo_identity},
     {"xla.async_dynamic_update_slice_start", update_slice},
 };
@@ -264,7 +248,7 @@ static const char *spell_config(const shlo_step *s, const char *target) {
                                      "trans_x",      "transpose",     "transposed", "uplo"};
   const mlir_entry *config = shlo_property_named(s, "backend_config");
   if (mlir_is(config, VHLO_STRING) && *mlir_string(config)) return mlir_string(config);
-  config = backend_config(s);
+  config = shlo_backend_config(s);
   bool is_library =
       strncmp(target, "lapack_", strlen("lapack_")) == 0 || strncmp(target, "cusolver_", strlen("cusolver_")) == 0;
   td_text text = {0};
@@ -280,7 +264,11 @@ void shlo_custom_call(shlo_step *s) {
   const char *target = mlir_string(shlo_property_named(s, "call_target_name"));
   for (size_t i = 0; i < TD_COUNT(rewritten); i++) {
     if (strcmp(target, rewritten[i].target) != 0) continue;
-    rewritten[i].convert(s);
+    if (rewritten[i].convert) {
+      rewritten[i].convert(s);
+    } else {
+      shlo_start_collective(s, rewritten[i].starts);
+    }
     return;
   }
   const struct native *native = find_native(target, false);
@@ -288,11 +276,13 @@ void shlo_custom_call(shlo_step *s) {
   if (native &&
       read_native_attributes(native->opcode, mlir_lookup(s->op->attributes, "mhlo.attributes"), &attributes)) {
     s->draft.attributes.kept = attributes;
-    finish_as(s, native->opcode);
+    shlo_finish_as(s, native->opcode);
     return;
   }
   // The rest are as in HLO. The verifier refuses the unknown ones by name.
   s->draft.attributes.kept.custom_call_target = td_arena_printf(s->file->arena, "%.*s", MOST_TARGET_BYTES, target);
   s->draft.attributes.kept.backend_config = spell_config(s, target);
-  finish_as(s, TD_OP_CUSTOM_CALL);
+  s->draft.sharding = shlo_xla_sharding(s->im, s->op->attributes);
+  s->has_taken_sharding = s->draft.sharding;
+  shlo_finish_as(s, TD_OP_CUSTOM_CALL);
 }

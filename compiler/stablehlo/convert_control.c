@@ -99,11 +99,15 @@ void shlo_conditional(shlo_step *s) {
   shlo_give(s, shlo_emit_draft(s, shlo_joined_shape(s, s->op->result_count), (shlo_values){count + 1, operands}));
 }
 
+void shlo_expect_one_region(const shlo_step *s) {
+  MLIR_REQUIRE(s->file, s->op->region_count == 1 && s->op->regions->argument_count == s->operands.count,
+               "it needs one region, with an argument for each operand");
+}
+
 // The region runs once, on the operands.
 void shlo_inlined(shlo_step *s) {
   const mlir_region *region = s->op->regions;
-  MLIR_REQUIRE(s->file, s->op->region_count == 1 && region->argument_count == s->operands.count,
-               "it needs one region, with an argument for each operand");
+  shlo_expect_one_region(s);
   for (size_t i = 0; i < s->operands.count; i++) shlo_bind(s->im, &region->arguments[i], s->operands.items[i]);
   s->operands = shlo_convert_ops(s->im, region);
   shlo_identity(s);
@@ -123,6 +127,7 @@ static shlo_value transfer(shlo_step *s, const td_shape *data, shlo_values opera
                            const td_shape *result) {
   const td_shape *pending = mlir_tuple_shape(s->file, 3, (const td_shape *[]){data, &u32_scalar, &token});
   shlo_value started = shlo_emit_draft(s, pending, operands);
+  shlo_place_transfer(s, started);
   s->draft.instruction.opcode = end;
   return shlo_emit_draft(s, result, SHLO_VALUES(started));
 }

@@ -30,7 +30,7 @@ static void convert_regions(shlo_step *s) {
 }
 
 static void finish(shlo_step *s) {
-  shlo_give(s, shlo_emit_draft(s, result_shape(s), s->operands));
+  shlo_finish_as(s, s->draft.instruction.opcode);
 }
 
 void shlo_direct(shlo_step *s) {
@@ -41,10 +41,6 @@ void shlo_direct(shlo_step *s) {
 void shlo_identity(shlo_step *s) {
   MLIR_REQUIRE(s->file, s->operands.count == s->op->result_count, "it needs a result for each operand");
   for (size_t i = 0; i < s->operands.count; i++) shlo_bind(s->im, &s->op->results[i], s->operands.items[i]);
-}
-
-void shlo_nothing(shlo_step *s) {
-  MLIR_REQUIRE(s->file, !s->op->result_count, "it has no results");
 }
 
 // shlo_use makes the instruction, in each computation that needs it.
@@ -177,18 +173,4 @@ void shlo_windowed(shlo_step *s) {
     window->base_dilation = window->window_dilation = filled(s, window->size.count, 1, 0);
   }
   shlo_reducing(s);
-}
-
-// A last operand may name the root, which can only be replica 0.
-void shlo_rooted(shlo_step *s) {
-  if (mlir_integer(shlo_property_named(s, "has_dynamic_root")) && s->operands.count) s->operands.count--;
-  shlo_reducing(s);
-}
-
-void shlo_each_operand(shlo_step *s) {
-  MLIR_REQUIRE(s->file, s->operands.count == s->op->result_count, "it needs a result for each operand");
-  for (size_t i = 0; i < s->operands.count; i++) {
-    mlir_value *result = &s->op->results[i];
-    shlo_bind(s->im, result, shlo_emit_draft(s, shlo_shape_of(s->im, result), SHLO_VALUES(s->operands.items[i])));
-  }
 }

@@ -23,8 +23,7 @@ shlo_value shlo_emit_draft(shlo_step *s, const td_shape *shape, shlo_values oper
   made->operand_count = operands.count;
   made->operands = operands.items;
   set_place(s->im, made);
-  td_status status = td_append_draft(&s->im->scope->reader, &s->draft, &made);
-  if (status) mlir_fail(s->file, status);
+  mlir_try(s->file, td_append_draft(&s->im->scope->reader, &s->draft, &made));
   return made;
 }
 
@@ -49,8 +48,7 @@ shlo_value shlo_element(shlo_importer *im, shlo_value tuple, size_t index) {
 
 const td_shape *shlo_array_shape(shlo_importer *im, td_type type, td_ints dims) {
   const td_shape *shape = td_array_shape(im->file.arena, type, dims.count, dims.items);
-  td_status status = td_shape_check(shape);
-  if (status) mlir_fail(&im->file, status);
+  mlir_try(&im->file, td_shape_check(shape));
   return shape;
 }
 
@@ -112,6 +110,11 @@ void shlo_give(shlo_step *s, shlo_value joined) {
   } else {
     shlo_give_elements(s, joined, s->op->result_count);
   }
+}
+
+void shlo_finish_as(shlo_step *s, td_opcode opcode) {
+  s->draft.instruction.opcode = opcode;
+  shlo_give(s, shlo_emit_draft(s, shlo_joined_shape(s, s->op->result_count), s->operands));
 }
 
 // ---- Computations ----

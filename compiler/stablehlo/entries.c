@@ -9,6 +9,7 @@ enum {
   BUILTIN_ARRAY = 0,
   BUILTIN_DICTIONARY = 1,
   BUILTIN_STRING = 2,
+  BUILTIN_SYMBOL = 4,
   BUILTIN_INTEGER = 8,
   BUILTIN_CALL_SITE = 10,
   BUILTIN_FILE_POINT = 11,
@@ -48,8 +49,20 @@ static uint64_t open_entry(const mlir_entry *entry, mlir_cursor *c) {
   return entry->dialect == MLIR_VHLO || entry->dialect == MLIR_BUILTIN ? mlir_varint(c) : UINT64_MAX;
 }
 
-static mlir_entry *read_attribute(mlir_cursor *c) {
+mlir_entry *mlir_read_attribute(mlir_cursor *c) {
   return mlir_attribute_at(c, mlir_varint(c));
+}
+
+mlir_entry *mlir_read_optional(mlir_cursor *c) {
+  bool is_present = false;
+  uint64_t index = mlir_flagged(c, &is_present);
+  return is_present ? mlir_attribute_at(c, index) : NULL;
+}
+
+td_bytes mlir_read_string(mlir_cursor *c) {
+  td_bytes string = mlir_string_at(c, mlir_varint(c));
+  mlir_charge(c->file, string.size / BYTES_PER_WORK);
+  return string;
 }
 
 static mlir_entry *read_type(mlir_cursor *c) {
@@ -90,8 +103,7 @@ void mlir_charge_shape(mlir_file *file, const td_shape *shape) {
 
 static const td_shape *keep_shape(mlir_file *file, td_shape shape) {
   mlir_charge_shape(file, &shape);
-  td_status status = td_shape_check(&shape);
-  if (status) mlir_fail(file, status);
+  mlir_try(file, td_shape_check(&shape));
   return TD_COPY(file->arena, td_shape, &shape, 1);
 }
 
@@ -155,17 +167,37 @@ mlir_cursor mlir_payload(const mlir_entry *attribute, vhlo_attribute code) {
   return c;
 }
 
+bool mlir_is_sdy(const mlir_entry *attribute, sdy_attribute code) {
+  mlir_cursor c = mlir_cursor_of(attribute->file, attribute->bytes);
+  return attribute->dialect == MLIR_SDY && mlir_varint(&c) == code;
+}
+
+mlir_cursor mlir_sdy_payload(const mlir_entry *attribute, sdy_attribute code) {
+  mlir_cursor c = mlir_cursor_of(attribute->file, attribute->bytes);
+  mlir_expect(&c, attribute->dialect == MLIR_SDY && mlir_varint(&c) == code, "an attribute is of the wrong kind");
+  return c;
+}
+
 static mlir_cursor payload_of_either(const mlir_entry *attribute, vhlo_attribute code, uint64_t builtin_code) {
   mlir_cursor c;
   if (open_entry(attribute, &c) == builtin_code && attribute->dialect == MLIR_BUILTIN) return c;
   return mlir_payload(attribute, code);
 }
 
-const char *mlir_string(const mlir_entry *attribute) {
+td_bytes mlir_string_bytes(const mlir_entry *attribute) {
   mlir_cursor c = payload_of_either(attribute, VHLO_STRING, BUILTIN_STRING);
-  td_bytes string = mlir_string_at(&c, mlir_varint(&c));
-  mlir_charge(c.file, string.size / BYTES_PER_WORK);
-  return string.data;
+  return mlir_read_string(&c);
+}
+
+const char *mlir_string(const mlir_entry *attribute) {
+  return mlir_string_bytes(attribute).data;
+}
+
+// VHLO has a string for it.
+const char *mlir_symbol(const mlir_entry *attribute) {
+  mlir_cursor c;
+  bool is_builtin = open_entry(attribute, &c) == BUILTIN_SYMBOL && attribute->dialect == MLIR_BUILTIN;
+  return mlir_string(is_builtin ? mlir_read_attribute(&c) : attribute);
 }
 
 static uint64_t read_bits(mlir_cursor *c, uint64_t width) {
@@ -203,20 +235,26 @@ unsigned mlir_enum(const mlir_entry *attribute, vhlo_attribute code, unsigned le
   return (unsigned)value;
 }
 
-static mlir_entries read_attributes(mlir_cursor c, size_t per_item) {
-  size_t count = per_item * mlir_count(&c);
-  mlir_entry **items = TD_NEW(c.file->arena, mlir_entry *, count);
-  for (size_t i = 0; i < count; i++) items[i] = read_attribute(&c);
+static mlir_entries read_attributes(mlir_cursor *c, size_t per_item) {
+  size_t count = per_item * mlir_count(c);
+  mlir_entry **items = TD_NEW(c->file->arena, mlir_entry *, count);
+  for (size_t i = 0; i < count; i++) items[i] = mlir_read_attribute(c);
   return (mlir_entries){count, items};
 }
 
+mlir_entries mlir_read_attributes(mlir_cursor *c) {
+  return read_attributes(c, 1);
+}
+
 mlir_entries mlir_array(const mlir_entry *attribute) {
-  return read_attributes(payload_of_either(attribute, VHLO_ARRAY, BUILTIN_ARRAY), 1);
+  mlir_cursor c = payload_of_either(attribute, VHLO_ARRAY, BUILTIN_ARRAY);
+  return read_attributes(&c, 1);
 }
 
 mlir_entries mlir_dictionary(const mlir_entry *attribute) {
   if (!attribute) return (mlir_entries){0};
-  return read_attributes(payload_of_either(attribute, VHLO_DICTIONARY, BUILTIN_DICTIONARY), 2);
+  mlir_cursor c = payload_of_either(attribute, VHLO_DICTIONARY, BUILTIN_DICTIONARY);
+  return read_attributes(&c, 2);
 }
 
 mlir_entry *mlir_lookup(const mlir_entry *dictionary, const char *key) {
@@ -260,13 +298,12 @@ const mlir_tensor *mlir_tensor_of(mlir_entry *attribute) {
   return attribute->decoded = TD_COPY(c.file->arena, mlir_tensor, &tensor, 1);
 }
 
-td_ints mlir_ints(mlir_entry *attribute) {
+td_ints mlir_ints_up_to(mlir_entry *attribute, size_t most) {
   const mlir_tensor *tensor = mlir_tensor_of(attribute);
   td_type type = tensor->shape->type;
   int64_t count = td_shape_element_count(tensor->shape);
-  // The longest are paddings, with two numbers for each dimension.
-  MLIR_REQUIRE(attribute->file, td_type_is(type, TD_CLASS_BITS) && count <= 2 * TD_MAX_RANK,
-               "%s is no list of at most %d integers", td_shape_brief(tensor->shape).text, 2 * TD_MAX_RANK);
+  MLIR_REQUIRE(attribute->file, td_type_is(type, TD_CLASS_BITS) && (size_t)count <= most,
+               "%s is no list of at most %zu integers", td_shape_brief(tensor->shape).text, most);
   mlir_charge(attribute->file, (size_t)count);
   int64_t *items = TD_NEW(attribute->file->arena, int64_t, (size_t)count);
   for (int64_t i = 0; i < count; i++) {
@@ -284,7 +321,7 @@ static int read_position(mlir_cursor *c) {
 
 // Keeps the end of a long path.
 static mlir_place read_file_location(mlir_cursor *c, bool is_range) {
-  const char *path = mlir_string(read_attribute(c));
+  const char *path = mlir_string(mlir_read_attribute(c));
   size_t length = strlen(path), numbers = is_range ? mlir_count(c) : 2;
   const char *end = path + length - TD_MIN(length, MOST_PATH_BYTES);
   while (td_is_within_character(end)) end++;
@@ -304,10 +341,10 @@ static mlir_place find_place(mlir_entry *location, int depth) {
   uint64_t code = open_entry(location, &c);
   if (code == BUILTIN_FILE_POINT || code == BUILTIN_FILE_RANGE)
     place = read_file_location(&c, code == BUILTIN_FILE_RANGE);
-  if (code == BUILTIN_NAMED) read_attribute(&c);
+  if (code == BUILTIN_NAMED) mlir_read_attribute(&c);
   size_t parts = code == BUILTIN_NAMED ? 1 : code == BUILTIN_CALL_SITE ? 2 : 0;
   if (code == BUILTIN_FUSED || code == BUILTIN_FUSED_WITH_METADATA) parts = mlir_count(&c);
-  for (; parts && !place.file; parts--) place = find_place(read_attribute(&c), depth + 1);
+  for (; parts && !place.file; parts--) place = find_place(mlir_read_attribute(&c), depth + 1);
   return *kept = place;
 }
 

@@ -24,7 +24,7 @@ enum { SHLO_NO_INDEX = SHLO_MOST_PLATFORMS };
 
 typedef struct shlo_function {
   const mlir_region *body;
-  mlir_entry *argument_attributes;
+  mlir_entry *argument_attributes, *result_attributes;
   bool is_open;  // It is being converted.
   // Once they are finished: by the known index that is the first argument, and last without one.
   td_computation *computations[SHLO_MOST_PLATFORMS + 1];
@@ -33,10 +33,11 @@ typedef struct shlo_function {
 typedef struct shlo_importer {
   mlir_file file;
   td_module *module;
-  td_map functions;        // By name.
-  bool states_one_device;  // In the module's attributes.
-  bool has_platforms;      // A function takes a platform's index.
-  size_t widest_choice;    // The most branches that a known index has chosen from.
+  td_map functions, meshes;  // By name.
+  td_map groups;             // Of collectives, by attribute.
+  bool is_partitioned;       // Otherwise no sharding is read.
+  bool has_platforms;        // A function takes a platform's index.
+  size_t widest_choice;      // The most branches that a known index has chosen from.
   shlo_scope *scope;
   int depth;
   // Where the import stands.
@@ -53,6 +54,7 @@ typedef enum shlo_kind {
   SHLO_FLOAT,
   SHLO_LIST,
   SHLO_SINGLE,  // An integer, as a list of one.
+  SHLO_PAIRS,
   SHLO_GROUPS,
   SHLO_PADDING,
   SHLO_DIRECTION,
@@ -69,7 +71,7 @@ typedef enum shlo_kind {
 typedef struct shlo_property {
   const char *name;
   shlo_kind kind;
-  size_t offset;  // In td_attributes, for the kinds up to SHLO_GROUPS.
+  size_t offset;  // In td_attributes, for the kinds up to SHLO_PAIRS.
 } shlo_property;
 
 enum { SHLO_MOST_PROPERTIES = 17 };
@@ -82,6 +84,7 @@ typedef struct shlo_step {
   shlo_values operands;
   mlir_entry *properties[SHLO_MOST_PROPERTIES];
   td_instruction_draft draft;  // With the rule's opcode, and the attributes that the properties give.
+  bool has_taken_sharding;     // The converter has dealt with the op's own.
 } shlo_step;
 
 typedef void shlo_converter(shlo_step *s);
@@ -89,7 +92,8 @@ typedef void shlo_converter(shlo_step *s);
 typedef struct shlo_rule {
   const char *name;
   td_opcode opcode;
-  // In the file's order, which is that of their names. Ends with one that has no name. NULL if there are none.
+  // In the file's order, which is that of their names. Ends with one that has no name. NULL if there are none. Those of
+  // Shardy's ops are listed only as far as they are needed.
   const shlo_property *properties;
   shlo_converter *convert;  // The default is shlo_direct.
 } shlo_rule;
@@ -101,13 +105,35 @@ void shlo_read_properties(shlo_step *s);
 mlir_entry *shlo_property_named(const shlo_step *s, const char *name);
 
 // convert_data.c
-shlo_converter shlo_direct, shlo_identity, shlo_nothing, shlo_constant, shlo_broadcast, shlo_broadcast_in_dim;
+shlo_converter shlo_direct, shlo_identity, shlo_constant, shlo_broadcast, shlo_broadcast_in_dim;
 shlo_converter shlo_convolution, shlo_dot, shlo_dot_general, shlo_dimension_size, shlo_reducing, shlo_rng, shlo_sort;
-shlo_converter shlo_windowed, shlo_rooted, shlo_each_operand;
+shlo_converter shlo_windowed;
 // convert_control.c
 shlo_converter shlo_while, shlo_conditional, shlo_inlined, shlo_barrier, shlo_receive, shlo_send;
+void shlo_expect_one_region(const shlo_step *s);
 // convert_calls.c
 shlo_converter shlo_call, shlo_composite, shlo_custom_call;
+const mlir_entry *shlo_backend_config(const shlo_step *s);
+void shlo_set_only_callee(shlo_step *s);
+// convert_collectives.c
+shlo_converter shlo_all_to_all, shlo_ragged_all_to_all, shlo_rooted;
+void shlo_start_collective(shlo_step *s, td_opcode opcode);
+void shlo_read_groups(shlo_step *s, mlir_entry *attribute);
+// convert_shardings.c
+shlo_converter shlo_constraint, shlo_manual_computation, shlo_sharding_group;
+
+// ---- The shardings that other ops and functions state ----
+
+// After the op has been converted.
+void shlo_constrain_results(shlo_step *s);
+// `started` is the op's send or recv.
+void shlo_place_transfer(shlo_step *s, shlo_value started);
+// For a function that is called, once its arguments are bound and once its body is converted.
+void shlo_constrain_arguments(shlo_importer *im, const shlo_function *function);
+void shlo_constrain_returned(shlo_importer *im, const shlo_function *function, shlo_values returned);
+// The same for the entry. The second joins what it returns.
+void shlo_shard_parameters(shlo_importer *im, const shlo_function *entry);
+shlo_value shlo_sharded_root(shlo_importer *im, const shlo_function *entry, shlo_values returned);
 
 // ---- Making instructions ----
 
@@ -137,6 +163,8 @@ const td_shape *shlo_tuple_shape(const shlo_step *s, size_t count);
 void shlo_give_elements(shlo_step *s, shlo_value tuple, size_t count);
 // Binds all results. Undoes shlo_join.
 void shlo_give(shlo_step *s, shlo_value joined);
+// Appends the draft as this op, with the step's operands, and binds all results.
+void shlo_finish_as(shlo_step *s, td_opcode opcode);
 
 // ---- Computations ----
 
@@ -158,4 +186,4 @@ bool shlo_takes_platform(const shlo_function *function);
 // The value of a constant that may be a platform's index or come from one. Otherwise SHLO_NO_INDEX.
 int shlo_known_index(const shlo_importer *im, shlo_value value);
 const mlir_tensor *shlo_index_tensor(shlo_importer *im, const td_shape *shape, int index);
-void shlo_bind_index(shlo_importer *im, mlir_value *value, int index);
+void shlo_bind_index(shlo_importer *im, mlir_value *value, const td_shape *shape, int index);

@@ -1,7 +1,7 @@
 // The module: its functions, its devices, and the donated arguments of its entry.
 #include <string.h>
 
-#include "compiler/stablehlo/import.h"
+#include "compiler/stablehlo/meshes.h"
 #include "compiler/stablehlo/stablehlo.h"
 #include "core/base/nibbles.h"
 #include "core/formats/serialize.h"
@@ -15,15 +15,15 @@ static bool is_op(const mlir_op *op, mlir_dialect dialect, const char *name) {
 static const char *read_module_name(mlir_file *file, const mlir_op *module) {
   if (!module->properties.size) return NULL;
   mlir_cursor c = mlir_cursor_of(file, module->properties);
-  bool is_present = false;
-  uint64_t index = mlir_flagged(&c, &is_present);
-  return is_present ? td_plain_name(file->arena, td_brief_name(mlir_string(mlir_attribute_at(&c, index))).text) : NULL;
+  const mlir_entry *name = mlir_read_optional(&c);
+  return name ? td_plain_name(file->arena, td_brief_name(mlir_string(name)).text) : NULL;
 }
 
-static bool states_one(mlir_file *file, const mlir_op *module, const char *key) {
-  const mlir_entry *count = mlir_lookup(module->attributes, key);
-  MLIR_SUPPORT(file, !count || mlir_integer(count) == 1,
-               "several replicas or partitions are not supported, and %s is %" PRId64, key, mlir_integer(count));
+// `asked` is 0 if the request leaves it to the module.
+static size_t read_count(mlir_file *file, const mlir_op *module, const char *key, size_t asked) {
+  const mlir_entry *stated = mlir_lookup(module->attributes, key);
+  uint64_t count = asked ? asked : stated ? (uint64_t)mlir_integer(stated) : 1;
+  MLIR_REQUIRE(file, count && count <= TD_MAX_RANKS, "%s must be from 1 to %d, not %" PRIu64, key, TD_MAX_RANKS, count);
   return count;
 }
 
@@ -31,11 +31,11 @@ static void declare_function(shlo_importer *im, const mlir_op *op) {
   enum { ARGUMENT_ATTRIBUTES, TYPE, RESULT_ATTRIBUTES, NAME, PROPERTY_COUNT };
   mlir_cursor c = mlir_cursor_of(&im->file, op->properties);
   mlir_entry *properties[PROPERTY_COUNT];
-  for (size_t i = 0; i < PROPERTY_COUNT; i++) properties[i] = mlir_attribute_at(&c, mlir_varint(&c));
+  for (size_t i = 0; i < PROPERTY_COUNT; i++) properties[i] = mlir_read_attribute(&c);
   const char *name = mlir_string(properties[NAME]);
   void **slot = td_map_slot(im->file.arena, &im->functions, name, strlen(name));
   MLIR_REQUIRE(&im->file, !*slot && op->region_count == 1, "function %s must have one body", td_brief_name(name).text);
-  shlo_function function = {op->regions, properties[ARGUMENT_ATTRIBUTES]};
+  shlo_function function = {op->regions, properties[ARGUMENT_ATTRIBUTES], properties[RESULT_ATTRIBUTES]};
   im->has_platforms |= shlo_takes_platform(&function);
   *slot = TD_COPY(im->file.arena, shlo_function, &function, 1);
 }
@@ -51,6 +51,7 @@ static void declare_functions(shlo_importer *im, const mlir_region *body) {
                  "the module holds %s.%s, so it is no portable artifact. From JAX, save "
                  "jax.export.export(jax.jit(f))(*args).mlir_module_serialized",
                  td_brief_name(op->name->dialect_name).text, td_brief_name(op->name->name).text);
+    shlo_declare_mesh(im, op);
   }
 }
 
@@ -138,6 +139,7 @@ typedef struct attempt {
   shlo_importer im;
   const shlo_export *export;
   int platform;
+  td_device_counts counts;  // Of the request.
   bool takes_platform;
 } attempt;
 
@@ -151,13 +153,14 @@ static void convert_entry(attempt *self, shlo_function *entry) {
   MLIR_REQUIRE(&im->file, next + kept <= body->argument_count, "main lacks arguments that its export lists");
   entry->is_open = true;
   shlo_enter(im, "main");
-  if (self->takes_platform) shlo_bind_index(im, body->arguments, self->platform);
+  if (self->takes_platform) shlo_bind_index(im, body->arguments, shlo_shape_of(im, body->arguments), self->platform);
   for (size_t i = 0, unlisted = body->argument_count - next - kept; i < unlisted + listed; i++) {
     const td_shape *ignored = i < unlisted ? NULL : unused[i - unlisted];
     shlo_value parameter = shlo_parameter(im, ignored ? ignored : shlo_shape_of(im, &body->arguments[next]));
     if (!ignored) shlo_bind(im, &body->arguments[next++], parameter);
   }
-  im->module->entry = shlo_leave(im, NULL, shlo_join(im, shlo_convert_ops(im, body)));
+  shlo_shard_parameters(im, entry);
+  im->module->entry = shlo_leave(im, NULL, shlo_sharded_root(im, entry, shlo_convert_ops(im, body)));
 }
 
 static void import_module(attempt *self) {
@@ -167,9 +170,10 @@ static void import_module(attempt *self) {
   const mlir_op *module = mlir_read_operations(file);
   MLIR_REQUIRE(file, is_op(module, MLIR_BUILTIN, "module") && module->region_count == 1,
                "the file must hold one module");
-  bool has_one_replica = states_one(file, module, "mhlo.num_replicas");
-  im->states_one_device = states_one(file, module, "mhlo.num_partitions") && has_one_replica;
   im->module = td_module_new(file->arena, read_module_name(file, module));
+  im->module->counts = (td_device_counts){read_count(file, module, "mhlo.num_replicas", self->counts.replicas),
+                                          read_count(file, module, "mhlo.num_partitions", self->counts.partitions)};
+  im->is_partitioned = im->module->counts.partitions > 1;
   declare_functions(im, module->regions);
   shlo_function *entry = shlo_find_function(im, "main");
   convert_entry(self, entry);
@@ -199,9 +203,9 @@ static td_status import_for_any_platform(td_arena *arena, const shlo_export *exp
                                          td_module **module) {
   td_status first = NULL;
   for (size_t i = 0, count = 1; i < count; i++) {
-    attempt self = {{{arena, export->artifact}}, export, export->platforms.count ? export->platforms.items[i] : (int)i};
+    attempt self = {
+        {{arena, export->artifact}}, export, export->platforms.count ? export->platforms.items[i] : (int)i, counts};
     td_status status = td_arena_guard(arena, import, &self);
-    if (!status) td_module_set_counts(self.im.module, counts);
     if (!status) status = td_verify(*module = self.im.module);
     if (td_status_code(status) != TD_UNIMPLEMENTED) {
       td_status_free(first);

@@ -94,8 +94,8 @@ static void read_op(frame *f, mlir_cursor *c, mlir_op *op) {
   op->name = &file->op_names.items[name];
   uint8_t mask = mlir_byte(c);
   mlir_expect(c, !(mask & HAS_SUCCESSORS), "an op jumps to other blocks");
-  op->location = mlir_attribute_at(c, mlir_varint(c));
-  if (mask & HAS_ATTRIBUTES) op->attributes = mlir_attribute_at(c, mlir_varint(c));
+  op->location = mlir_read_attribute(c);
+  if (mask & HAS_ATTRIBUTES) op->attributes = mlir_read_attribute(c);
   if (mask & HAS_PROPERTIES) {
     uint64_t index = mlir_varint(c);
     mlir_expect(c, index < file->properties.count, "there are no such properties");

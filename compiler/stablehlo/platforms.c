@@ -31,7 +31,7 @@ const mlir_tensor *shlo_index_tensor(shlo_importer *im, const td_shape *shape, i
   return TD_COPY(im->file.arena, mlir_tensor, &tensor, 1);
 }
 
-void shlo_bind_index(shlo_importer *im, mlir_value *value, int index) {
+void shlo_bind_index(shlo_importer *im, mlir_value *value, const td_shape *shape, int index) {
   value->scope = NULL;
-  value->constant = shlo_index_tensor(im, shlo_shape_of(im, value), index);
+  value->constant = shlo_index_tensor(im, shape, index);
 }

@@ -29,17 +29,10 @@ static td_accuracy read_accuracy(const mlir_entry *attribute) {
   accuracy.absolute = td_float_decode(TD_F64, (uint64_t)mlir_signed_varint(&c));
   accuracy.relative = td_float_decode(TD_F64, (uint64_t)mlir_signed_varint(&c));
   accuracy.ulps = mlir_signed_varint(&c);
-  unsigned mode = mlir_enum(mlir_attribute_at(&c, mlir_varint(&c)), VHLO_ACCURACY_MODE, DEFAULT, TOLERANCE);
+  unsigned mode = mlir_enum(mlir_read_attribute(&c), VHLO_ACCURACY_MODE, DEFAULT, TOLERANCE);
   accuracy.is_highest = mode == HIGHEST;
   accuracy.has_tolerance = mode == TOLERANCE;
   return accuracy;
-}
-
-// Groups that are given by the axes of a mesh have one member if the module has one device.
-static td_ints read_groups(const shlo_step *s, mlir_entry *attribute) {
-  if (!mlir_is(attribute, VHLO_MESH_AXES)) return mlir_ints(attribute);
-  MLIR_SUPPORT(s->file, s->im->states_one_device, "groups of mesh axes need a module that states it has one device");
-  return td_ints_copy(s->file->arena, TD_INTS(0));
 }
 
 static void read_property(shlo_step *s, const shlo_property *property, mlir_entry *given) {
@@ -53,11 +46,8 @@ static void read_property(shlo_step *s, const shlo_property *property, mlir_entr
   case SHLO_FLOAT: *(double *)field = (float)mlir_float(given); break;
   case SHLO_LIST: *(td_ints *)field = mlir_ints(given); break;
   case SHLO_SINGLE: *(td_ints *)field = td_ints_copy(s->file->arena, TD_INTS(mlir_integer(given))); break;
-  case SHLO_GROUPS:
-    kept->replica_ids = read_groups(s, given);
-    if (kept->replica_ids.count)
-      kept->group_sizes = td_ints_copy(s->file->arena, TD_INTS((int64_t)kept->replica_ids.count));
-    break;
+  case SHLO_PAIRS: *(td_ints *)field = mlir_ints_up_to(given, 2 * (size_t)TD_MAX_MESH_SIZE); break;
+  case SHLO_GROUPS: shlo_read_groups(s, given); break;
   case SHLO_PADDING: read_padding(given, &kept->window); break;
   case SHLO_DIRECTION:
     kept->direction = directions[mlir_enum(given, VHLO_COMPARISON_DIRECTION, 0, TD_COUNT(directions) - 1)];
@@ -85,10 +75,10 @@ void shlo_read_properties(shlo_step *s) {
   mlir_cursor c = mlir_cursor_of(s->file, s->op->properties);
   for (size_t i = 0; properties && properties[i].name; i++) {
     MLIR_REQUIRE(s->file, c.at < c.end, "it lacks %s", properties[i].name);
-    s->properties[i] = mlir_attribute_at(&c, mlir_varint(&c));
+    s->properties[i] = mlir_read_attribute(&c);
     read_property(s, &properties[i], s->properties[i]);
   }
-  mlir_expect(&c, c.at == c.end, "it has too many properties");
+  mlir_expect(&c, c.at == c.end || s->op->name->dialect != MLIR_VHLO, "it has too many properties");
 }
 
 mlir_entry *shlo_property_named(const shlo_step *s, const char *name) {

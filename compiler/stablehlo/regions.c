@@ -29,8 +29,9 @@ shlo_values shlo_convert_ops(shlo_importer *im, const mlir_region *region) {
     shlo_step step = {im, &im->file, op, start_op(im, op, place)};
     const shlo_rule *rule = shlo_rule_of(&im->file, op->name);
     step.draft.instruction.opcode = rule->opcode;
-    if (op->name->dialect == MLIR_VHLO) shlo_read_properties(&step);
+    if (op->name->dialect == MLIR_VHLO || im->is_partitioned) shlo_read_properties(&step);
     (rule->convert ? rule->convert : shlo_direct)(&step);
+    shlo_constrain_results(&step);
   }
   shlo_values returned = start_op(im, op, place);
   im->op = owner;
@@ -39,17 +40,28 @@ shlo_values shlo_convert_ops(shlo_importer *im, const mlir_region *region) {
   return returned;
 }
 
-static td_computation *convert_closed(shlo_importer *im, const mlir_region *region, const char *name, int index) {
+static shlo_scope *enter_closed(shlo_importer *im, const mlir_region *region, const char *name) {
   shlo_scope *outer = shlo_enter(im, name);
   for (size_t i = 0; i < region->argument_count; i++) {
     shlo_bind(im, &region->arguments[i], shlo_parameter(im, shlo_shape_of(im, &region->arguments[i])));
   }
-  if (index != SHLO_NO_INDEX && region->argument_count) shlo_bind_index(im, region->arguments, index);
-  return shlo_leave(im, outer, shlo_join(im, shlo_convert_ops(im, region)));
+  return outer;
 }
 
 td_computation *shlo_closed_region(shlo_importer *im, const mlir_region *region, const char *name) {
-  return convert_closed(im, region, name, SHLO_NO_INDEX);
+  shlo_scope *outer = enter_closed(im, region, name);
+  return shlo_leave(im, outer, shlo_join(im, shlo_convert_ops(im, region)));
+}
+
+static td_computation *convert_function(shlo_importer *im, const shlo_function *function, const char *name, int index) {
+  const mlir_region *body = function->body;
+  shlo_scope *outer = enter_closed(im, body, name);
+  if (index != SHLO_NO_INDEX && body->argument_count)
+    shlo_bind_index(im, body->arguments, shlo_shape_of(im, body->arguments), index);
+  shlo_constrain_arguments(im, function);
+  shlo_values returned = shlo_convert_ops(im, body);
+  shlo_constrain_returned(im, function, returned);
+  return shlo_leave(im, outer, shlo_join(im, returned));
 }
 
 shlo_function *shlo_find_function(shlo_importer *im, const char *name) {
@@ -64,7 +76,7 @@ td_computation *shlo_function_named(shlo_importer *im, const char *name, int ind
   if (function->computations[index]) return function->computations[index];
   function->is_open = true;
   const char *plain = td_plain_name(im->file.arena, td_brief_name(name).text);
-  function->computations[index] = convert_closed(im, function->body, plain, index);
+  function->computations[index] = convert_function(im, function, plain, index);
   function->is_open = false;
   return function->computations[index];
 }

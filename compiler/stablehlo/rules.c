@@ -13,7 +13,9 @@
 #define AS(kind, name) {#name, SHLO_##kind}
 #define KEPT(name) AS(KEPT, name)
 
-#define GROUPS FIELD(GROUPS, replica_groups, replica_ids)
+#define CHANNEL INT(channel_id, channel_id)
+#define GROUPS AS(GROUPS, replica_groups)
+#define GLOBAL_IDS BOOL(use_global_device_ids)
 #define PRECISION AS(PRECISION, precision_config)
 #define PADDING AS(PADDING, padding)
 #define LHS_BATCH LIST(lhs_batching_dimensions, dot.lhs_batch)
@@ -34,14 +36,13 @@
 #define CUSTOM_CALL                                                                                                  \
   KEPT(api_version), KEPT(backend_config), KEPT(call_target_name), KEPT(called_computations), KEPT(has_side_effect), \
       KEPT(operand_layouts), KEPT(output_operand_aliases), KEPT(result_layouts)
-#define TRANSFER INT(channel_id, channel_id), KEPT(channel_type), BOOL(is_host_transfer)
+#define TRANSFER CHANNEL, KEPT(channel_type), BOOL(is_host_transfer)
 
 static const shlo_property accuracy[] = {AS(ACCURACY, result_accuracy), {0}};
-static const shlo_property all_gather[] = {
-    DIMENSION(all_gather_dim), KEPT(channel_id), GROUPS, KEPT(use_global_device_ids), {0}};
-static const shlo_property all_reduce[] = {KEPT(channel_id), GROUPS, KEPT(use_global_device_ids), {0}};
-static const shlo_property all_to_all[] = {KEPT(channel_id),  KEPT(concat_dimension),     GROUPS,
-                                           KEPT(split_count), DIMENSION(split_dimension), {0}};
+static const shlo_property all_gather[] = {DIMENSION(all_gather_dim), CHANNEL, GROUPS, GLOBAL_IDS, {0}};
+static const shlo_property all_reduce[] = {CHANNEL, GROUPS, GLOBAL_IDS, {0}};
+static const shlo_property all_to_all[] = {CHANNEL,           KEPT(concat_dimension), GROUPS,
+                                           KEPT(split_count), KEPT(split_dimension),  {0}};
 static const shlo_property batch_norm[] = {FIELD(FLOAT, epsilon, epsilon), INT(feature_index, feature_index), {0}};
 static const shlo_property composite[] = {
     KEPT(composite_attributes), KEPT(decomposition), KEPT(name), KEPT(version), {0}};
@@ -204,42 +205,43 @@ static const shlo_rule vhlo_rules[] = {
     {"send_v1", TD_OP_SEND, HAS(TRANSFER), shlo_send},
     {"send_v2", TD_OP_SEND, HAS(TRANSFER, KEPT(source_target_pairs)), shlo_send},
 
-    // Collectives, over one replica.
+    // Collectives.
     {"all_gather_v1", TD_OP_ALL_GATHER, all_gather},
     {"all_gather_v2", TD_OP_ALL_GATHER, all_gather},
     {"all_reduce_v1", TD_OP_ALL_REDUCE, all_reduce, shlo_reducing},
     {"all_reduce_v2", TD_OP_ALL_REDUCE, all_reduce, shlo_reducing},
-    {"all_to_all_v1", TD_OP_ALL_TO_ALL, all_to_all},
-    {"all_to_all_v2", TD_OP_ALL_TO_ALL, all_to_all, shlo_each_operand},
-    {"collective_broadcast_v1", TD_OP_COLLECTIVE_BROADCAST, HAS(KEPT(channel_id), GROUPS)},
-    {"collective_broadcast_v2", TD_OP_COLLECTIVE_BROADCAST, HAS(KEPT(channel_id), KEPT(has_dynamic_root), GROUPS),
-     shlo_rooted},
+    {"all_to_all_v1", TD_OP_ALL_TO_ALL, all_to_all, shlo_all_to_all},
+    {"all_to_all_v2", TD_OP_ALL_TO_ALL, all_to_all, shlo_all_to_all},
+    {"collective_broadcast_v1", TD_OP_COLLECTIVE_BROADCAST, HAS(CHANNEL, GROUPS)},
+    {"collective_broadcast_v2", TD_OP_COLLECTIVE_BROADCAST, HAS(CHANNEL, KEPT(has_dynamic_root), GROUPS), shlo_rooted},
     {"collective_permute_v1", TD_OP_COLLECTIVE_PERMUTE,
-     HAS(KEPT(channel_id), LIST(source_target_pairs, source_target_pairs))},
-    {"collective_reduce_v1", TD_OP_ALL_REDUCE,
-     HAS(KEPT(channel_id), KEPT(has_dynamic_root), GROUPS, KEPT(use_global_device_ids)), shlo_rooted},
-    {"reduce_scatter_v1", TD_OP_REDUCE_SCATTER,
-     HAS(KEPT(channel_id), GROUPS, DIMENSION(scatter_dimension), KEPT(use_global_device_ids)), shlo_reducing},
+     HAS(CHANNEL, FIELD(PAIRS, source_target_pairs, source_target_pairs))},
+    {"collective_reduce_v1", TD_OP_ALL_REDUCE, HAS(CHANNEL, KEPT(has_dynamic_root), GROUPS, GLOBAL_IDS), shlo_rooted},
+    {"reduce_scatter_v1", TD_OP_REDUCE_SCATTER, HAS(CHANNEL, GROUPS, DIMENSION(scatter_dimension), GLOBAL_IDS),
+     shlo_reducing},
     {0},
 };
 
-// On one device, no sharding changes a value. Shardy's ops have builtin types, so casts stand around them.
+// Shardy's ops have builtin types, so casts stand around them. Here an `out_sharding` is called `sharding` too.
+static const shlo_property sharding_first[] = {KEPT(sharding), {0}};
+static const shlo_property sharding_second[] = {KEPT(axes), KEPT(sharding), {0}};
 static const shlo_rule builtin_rules[] = {{"unrealized_conversion_cast", .convert = shlo_identity}, {0}};
 static const shlo_rule sdy_rules[] = {
-    {"all_gather", .convert = shlo_identity},
-    {"all_reduce", .convert = shlo_identity},
-    {"all_slice", .convert = shlo_identity},
-    {"all_to_all", .convert = shlo_identity},
-    {"collective_permute", .convert = shlo_identity},
-    {"manual_computation", .convert = shlo_inlined},
+    {"all_gather", .properties = sharding_second, shlo_constraint},
+    {"all_reduce", .properties = sharding_first, shlo_constraint},
+    {"all_slice", .properties = sharding_first, shlo_constraint},
+    {"all_to_all", .properties = sharding_first, shlo_constraint},
+    {"collective_permute", .properties = sharding_first, shlo_constraint},
+    {"manual_computation", TD_OP_CALL, HAS(KEPT(in_shardings), KEPT(manual_axes), KEPT(out_shardings)),
+     shlo_manual_computation},
     {"named_computation", .convert = shlo_inlined},
     {"propagation_barrier", .convert = shlo_identity},
-    {"reduce_scatter", .convert = shlo_identity},
-    {"replicated_to_unreduced", .convert = shlo_identity},
-    {"reshard", .convert = shlo_identity},
-    {"sharded_to_unreduced", .convert = shlo_identity},
-    {"sharding_constraint", .convert = shlo_identity},
-    {"sharding_group", .convert = shlo_nothing},
+    {"reduce_scatter", .properties = sharding_first, shlo_constraint},
+    {"replicated_to_unreduced", .properties = sharding_second, shlo_constraint},
+    {"reshard", .properties = sharding_first, shlo_constraint},
+    {"sharded_to_unreduced", .properties = sharding_second, shlo_constraint},
+    {"sharding_constraint", .properties = sharding_first, shlo_constraint},
+    {"sharding_group", .properties = HAS(KEPT(group_id)), shlo_sharding_group},
     {0},
 };
 

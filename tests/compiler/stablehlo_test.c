@@ -106,6 +106,34 @@ START_TEST(transfers_keep_their_channels) {
 }
 END_TEST
 
+static const struct {
+  const char *name, *parts[12];
+} spread[] = {
+    {"shardings",
+     {"num_partitions=8", "device_ids=(7,6,5,4,3,2,1,0), [{'a0'}, {}]}", "dimensions={1,0,2}",
+      "parameter(0), sharding={mesh['a0'=2,'a1'=4], [{'a1':(2)2, 'a0'}, {?}], replicated={'a1':(1)2}}", "shard_as 4",
+      "\"SPMDFullToShardShape\", sharding={mesh['a0'=2,'a1'=4], [{'a1'}, {}], manual={'a0'}}",
+      "\"SPMDShardToFullShape\", sharding={mesh['a0'=2,'a1'=4], [{'a1'}, {'a0'}]}", "[{}, {'a1'}]}",
+      "{maximal device=3}", "[{'a1'}, {}], unreduced={'a0'}}, {unknown}, {unknown}}"}},
+    {"xla_shardings",
+     {"parameter(0), sharding={mesh['a0'=2], [{}, {'a0'}]}", "sharding={manual}", "device_ids=(1,0)",
+      "sharding={replicated}"}},
+    {"groups",
+     {"replica_groups={{0,1,3},{2}}, use_global_device_ids=true", "replica_groups={{3,1},{2,0}}",
+      "dimensions={0}, channel_id=1, replica_groups={{0,3},{1,2}}, use_global_device_ids=true",
+      "channel_id=1, source_target_pairs={{0,1},{3,2}}"}},
+};
+
+START_TEST(shardings_and_groups_are_kept) {
+  const td_module *module = load_artifact(spread[_i].name);
+  ASSERT_OK(td_check_round_trips(module));
+  td_text text = {0};
+  td_print_module(&arena, &text, module);
+  for (const char *const *part = spread[_i].parts; *part; part++)
+    ck_assert_msg(strstr(text.items, *part), "no %s", *part);
+}
+END_TEST
+
 // The first donor gets the result that no argument names, and none is left for the second.
 START_TEST(donated_arguments_become_aliases) {
   const td_module *module = load_artifact("donation");
@@ -132,7 +160,7 @@ static const struct {
     {"custom_call", TD_UNIMPLEMENTED, "mod?el.py:12:3: f32[] custom-call(f32[]): custom-call target \"mystery\""},
     {"dynamic", TD_UNIMPLEMENTED, "dynamic shapes"},
     {"quantized", TD_UNIMPLEMENTED, "model.py:4:2: vhlo.uniform_quantize_v1: the op is unknown or not supported"},
-    {"partitions", TD_UNIMPLEMENTED, "mhlo.num_partitions is 2"},
+    {"partitions", TD_INVALID_ARGUMENT, "mhlo.num_partitions must be from 1 to 1024, not 2000"},
     {"recursion", TD_INVALID_ARGUMENT, "function main calls itself"},
     {"no_main", TD_INVALID_ARGUMENT, "there is no function main"},
     {"reducer_capture", TD_UNIMPLEMENTED, "value from outside"},
@@ -188,9 +216,11 @@ START_TEST(damage_to_an_export_is_survived) {
 }
 END_TEST
 
+static const char *const damaged[] = {"checked/captures", "checked/rewritten_calls", "transfers",
+                                      "shardings",        "xla_shardings",           "groups"};
+
 START_TEST(damage_is_survived) {
-  static const char *const names[] = {"checked/captures", "checked/rewritten_calls", "transfers"};
-  td_text bytes = read_artifact(names[_i]);
+  td_text bytes = read_artifact(damaged[_i]);
   for (size_t i = 0; i < bytes.count; i++) {
     ck_assert_msg(try_loading(bytes.items, i) != TD_OK, "the first %zu bytes were accepted", i);
     char flipped = (char)(1 << (i % 3));
@@ -209,13 +239,14 @@ Suite *td_test_suite(void) {
   tcase_add_loop_test(reader, gives_the_expected_results, 0, TD_MAX(checked.gl_pathc, 1));
   tcase_add_test(reader, known_composites_become_ops);
   tcase_add_test(reader, transfers_keep_their_channels);
+  tcase_add_loop_test(reader, shardings_and_groups_are_kept, 0, TD_COUNT(spread));
   tcase_add_test(reader, donated_arguments_become_aliases);
   tcase_add_test(reader, names_and_places_stay_out_of_the_key);
   tcase_add_loop_test(reader, refusals_name_the_cause, 0, TD_COUNT(refused));
   tcase_add_test(reader, another_bytecode_version_is_refused);
   tcase_add_test(reader, an_export_takes_the_arguments_of_its_function);
   tcase_add_test(reader, damage_to_an_export_is_survived);
-  tcase_add_loop_test(reader, damage_is_survived, 0, 3);
+  tcase_add_loop_test(reader, damage_is_survived, 0, TD_COUNT(damaged));
   suite_add_tcase(suite, reader);
   return suite;
 }

@@ -139,6 +139,70 @@ func.func @main(%t0: !t {jax.token = true}, %x: tensor<2xf32>) -> (!t, tensor<3x
   return %t6, %y : !t, tensor<3xi32>
 }
 
+// ---- shardings
+!m = tensor<8x4xf32>
+!t = !stablehlo.token
+module attributes {mhlo.num_partitions = 8 : i32} {
+  sdy.mesh @mesh = <["x"=2, "y"=4]>
+  sdy.mesh @turned = <["z"=8], device_ids=[7, 6, 5, 4, 3, 2, 1, 0]>
+  sdy.mesh @third = <[], device_ids=[3]>
+  func.func private @inner(%a: !m {sdy.sharding = #sdy.sharding<@turned, [{"z"}, {}]>}) -> !m {
+    return %a : !m
+  }
+  func.func @main(%a: !m {sdy.sharding = #sdy.sharding<@mesh, [{"y":(2)2, "x"}, {?}], replicated={"y":(1)2}>}, %t: !t)
+      -> (!m {sdy.sharding = #sdy.sharding<@mesh, [{"y"}, {}], unreduced={"x"}>}, !m, !t) {
+    %0 = call @inner(%a) : (!m) -> !m
+    sdy.sharding_group %0 group_id=4 : !m
+    %1 = sdy.manual_computation(%0) in_shardings=[<@mesh, [{"x", "y"}, {}]>] out_shardings=[<@mesh, [{"y"}, {"x"}]>]
+        manual_axes={"x"} (%b: tensor<4x4xf32>) {
+      %r = "stablehlo.all_to_all"(%b) {split_dimension = 1 : i64, concat_dimension = 0 : i64, split_count = 2 : i64,
+          replica_groups = dense<[[0, 4], [1, 5], [2, 6], [3, 7]]> : tensor<4x2xi64>,
+          channel_handle = #stablehlo.channel_handle<handle = 1, type = 1>} : (tensor<4x4xf32>) -> tensor<8x2xf32>
+      sdy.return %r : tensor<8x2xf32>
+    } : (!m) -> !m
+    %2 = stablehlo.negate %1 {sdy.sharding = #sdy.sharding_per_value<[<@mesh, [{}, {"y"}]>]>} : !m
+    %3 = "stablehlo.send"(%2, %t) {channel_handle = #stablehlo.channel_handle<handle = 5, type = 2>,
+        is_host_transfer = true, sdy.sharding = #sdy.sharding_per_value<[<@third, []>]>} : (!m, !t) -> !t
+    return %1, %2, %3 : !m, !m, !t
+  }
+}
+
+// ---- xla_shardings
+!m = tensor<8x4xf32>
+!local = tensor<4x4xf32>
+module attributes {mhlo.num_partitions = 2 : i32} {
+  func.func @main(%a: !m {mhlo.sharding = "\08\03\1A\02\01\02\22\02\00\01"}) -> (!m {mhlo.sharding = "{replicated}"}) {
+    %0 = stablehlo.custom_call @Sharding(%a) {mhlo.sharding = "{devices=[2,1]<=[2]}"} : (!m) -> !m
+    %1 = stablehlo.custom_call @SPMDFullToShardShape(%0) {mhlo.sharding = "{manual}"} : (!m) -> !local
+    %2 = stablehlo.custom_call @Sharding(%1) {mhlo.sharding = "{manual}"} : (!local) -> !local
+    %3 = stablehlo.custom_call @SPMDShardToFullShape(%2) {mhlo.sharding = "{devices=[2,1]1,0}"} : (!local) -> !m
+    return %3 : !m
+  }
+}
+
+// ---- groups
+!v = tensor<2xf32>
+!s = tensor<f32>
+module attributes {mhlo.num_partitions = 4 : i32} {
+  func.func @main(%v: !v) -> (!v, !v, tensor<4xf32>, !v) {
+    %0 = "stablehlo.all_reduce"(%v) ({ ^bb0(%a: !s, %b: !s): stablehlo.return %a : !s })
+        {replica_groups = dense<[[0, 1, 3], [2, -1, -1]]> : tensor<2x3xi64>, use_global_device_ids,
+         channel_handle = #stablehlo.channel_handle<handle = 1, type = 1>} : (!v) -> !v
+    %1 = "stablehlo.all_reduce"(%v) ({ ^bb0(%a: !s, %b: !s): stablehlo.return %a : !s })
+        {replica_groups = #stablehlo.replica_group_mesh_axes<
+           mesh = #stablehlo.mesh<axes=[#stablehlo.mesh_axis<name="x", size=4>],
+                                  device_ids=dense<[3, 2, 1, 0]> : tensor<4xi64>>,
+           axes = [#stablehlo.axis_ref<name="x", sub_axis_info=(1)2>]>, use_global_device_ids,
+         channel_handle = #stablehlo.channel_handle<handle = 1, type = 1>} : (!v) -> !v
+    %2 = stablehlo.custom_call @"all-gather-start"(%v) {mhlo.frontend_attributes = {async_collective_config =
+        "{\"all_gather_dimension\": 0, \"replica_groups\": [[0, 3], [1, 2]], \"channel_id\": 1, \"use_global_device_ids\": true}"}}
+        : (!v) -> tensor<4xf32>
+    %3 = stablehlo.custom_call @"collective-permute-start"(%v) {mhlo.frontend_attributes = {async_collective_config =
+        "{\"permutation\": [[0, 1], [3, 2]], \"channel_id\": 1}"}} : (!v) -> !v
+    return %0, %1, %2, %3 : !v, !v, tensor<4xf32>, !v
+  }
+}
+
 // ---- donation
 !v = tensor<4xf32>
 func.func @main(%t: !stablehlo.token, %a: tensor<2x2xi32> {jax.buffer_donor = true},
@@ -190,7 +254,7 @@ func.func @main(%x: tensor<f32>) -> tensor<!quant.uniform<i8:f32, 0.5>> {
 }
 
 // ---- refused/partitions
-module attributes {mhlo.num_partitions = 2 : i32} {
+module attributes {mhlo.num_partitions = 2000 : i32} {
   func.func @main() {
     return
   }
