@@ -16,7 +16,6 @@
   }
 
 ANSWER(pjrt_answer_false, pjrt_bool_args, false)
-ANSWER(pjrt_answer_one, pjrt_size_args, 1)
 ANSWER(pjrt_answer_empty, pjrt_list_args, (pjrt_list){NULL, 0})
 
 td_status pjrt_do_nothing(pjrt_head *args) {

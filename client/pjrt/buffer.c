@@ -11,7 +11,7 @@ enum { LEAST_ASKED_BYTES = 64 << 10 };
 
 // ---- Life ----
 
-pjrt_buffer *pjrt_buffer_new(pjrt_memory *memory, const td_shape *shape, pjrt_outcome *run) {
+pjrt_buffer *pjrt_buffer_new(pjrt_memory *memory, const td_shape *shape, pjrt_outcome *run, size_t row) {
   pjrt_buffer *buffer = malloc(sizeof *buffer + shape->rank * sizeof(int64_t));
   if (!buffer) return NULL;
   pjrt_outcome *maker = run ? pjrt_outcome_retain(run) : pjrt_outcome_new(memory->device->client);
@@ -19,7 +19,8 @@ pjrt_buffer *pjrt_buffer_new(pjrt_memory *memory, const td_shape *shape, pjrt_ou
     free(buffer);
     return NULL;
   }
-  *buffer = (pjrt_buffer){memory->device, memory, .maker = maker, .shape = {shape->type, shape->rank, buffer->dims}};
+  *buffer = (pjrt_buffer){memory->device, memory, .maker = maker, .charge = &maker->charges[row],
+                          .shape = {shape->type, shape->rank, buffer->dims}};
   for (size_t i = 0; i < shape->rank; i++) buffer->dims[i] = shape->dims[i];
   pjrt_client_retain(memory->device->client);
   return buffer;
@@ -30,7 +31,7 @@ void pjrt_buffer_fill(pjrt_buffer *buffer, td_handle handle) {
   buffer->handle = handle;
   if (buffer->memory->kind != PJRT_DEVICE_MEMORY) return;
   pthread_mutex_lock(&device->client->lock);
-  pjrt_charge_add(&buffer->maker->charge, &device->usage, (int64_t)td_shape_device_bytes(&buffer->shape));
+  pjrt_charge_add(buffer->charge, &device->usage, (int64_t)td_shape_device_bytes(&buffer->shape));
   pthread_mutex_unlock(&device->client->lock);
 }
 
@@ -52,7 +53,7 @@ void pjrt_buffer_fill_moved(pjrt_buffer *buffer, td_handle handle) {
   pthread_mutex_lock(&device->client->lock);
   bool is_trusted = td_shape_device_bytes(&buffer->shape) < LEAST_ASKED_BYTES &&
                     (uint64_t)device->usage.bytes < device->described->memory_limit / 2;
-  if (is_trusted) pjrt_charge_settle(&buffer->maker->charge, true);
+  if (is_trusted) pjrt_charge_settle(buffer->charge, true);
   pthread_mutex_unlock(&device->client->lock);
   buffer->is_unasked = is_trusted;
   if (!is_trusted) ask_if_made(buffer);
@@ -61,7 +62,7 @@ void pjrt_buffer_fill_moved(pjrt_buffer *buffer, td_handle handle) {
 void pjrt_buffer_count_freed(const pjrt_buffer *buffer) {
   if (buffer->memory->kind != PJRT_DEVICE_MEMORY) return;
   pthread_mutex_lock(&buffer->device->client->lock);
-  pjrt_charge_remove(&buffer->maker->charge, (int64_t)td_shape_device_bytes(&buffer->shape));
+  pjrt_charge_remove(buffer->charge, (int64_t)td_shape_device_bytes(&buffer->shape));
   pthread_mutex_unlock(&buffer->device->client->lock);
 }
 

@@ -13,14 +13,16 @@ struct pjrt_buffer {
   pjrt_memory *memory;
   _Atomic td_handle handle;  // 0 once it is deleted or donated.
   pjrt_outcome *maker;       // That of its run, upload or copy.
+  pjrt_charge *charge;       // In `maker`.
   atomic_bool is_unasked;    // Uploads and copies get no answer, so `maker` ends only once the server has been asked.
   bool is_copy;
   td_shape shape;  // Of an array or a token.
   int64_t dims[];
 };
 
-// Without a handle. `run` is NULL for an upload or a copy. NULL without memory.
-pjrt_buffer *pjrt_buffer_new(pjrt_memory *memory, const td_shape *shape, pjrt_outcome *run);
+// Without a handle. `row` is the device's in the run. For an upload or a copy, they are NULL and 0. NULL without
+// memory.
+pjrt_buffer *pjrt_buffer_new(pjrt_memory *memory, const td_shape *shape, pjrt_outcome *run, size_t row);
 // The run is not followed yet.
 void pjrt_buffer_fill(pjrt_buffer *buffer, td_handle handle);
 // The same for an upload or a copy.

@@ -28,6 +28,7 @@ typedef struct channel {
 
 struct pjrt_hosted_run {
   pjrt_executable *executable;
+  pjrt_device *device;
   pjrt_outcome *run, *served;
   td_status failure;
   td_future **takes;  // For each channel, the one that is under way or NULL.
@@ -37,12 +38,8 @@ struct pjrt_hosted_run {
   channel channels[];  // In the order of their numbers.
 };
 
-static pjrt_device *device_of(const pjrt_hosted_run *self) {
-  return self->executable->device;
-}
-
 static td_feed_queue queue_of(const channel *one) {
-  return (td_feed_queue){device_of(one->run)->number, one->call.channel, one->run->run->future, .for_run_only = true};
+  return (td_feed_queue){one->run->device->number, one->call.channel, one->run->run->future, .for_run_only = true};
 }
 
 // Takes `status`. The first failure becomes that of the run, and so of all that depends on it.
@@ -58,7 +55,7 @@ static void note_failure(pjrt_hosted_run *self, td_status status) {
 // ---- Results ----
 
 static td_status put_result(channel *result) {
-  pjrt_device *device = device_of(result->run);
+  pjrt_device *device = result->run->device;
   size_t bytes = result->shape ? td_shape_total_bytes(result->shape) : 0;
   pjrt_chunk chunk = pjrt_stream_collect(device, &result->call, bytes);
   td_status status = NULL;
@@ -76,14 +73,14 @@ static td_status put_result(channel *result) {
 
 static td_status begin_take(channel *operand) {
   pjrt_hosted_run *self = operand->run;
-  TD_TRY(td_outfeed_take(device_of(self)->client->session, queue_of(operand), &operand->entry,
+  TD_TRY(td_outfeed_take(self->device->client->session, queue_of(operand), &operand->entry,
                          &self->takes[operand - self->channels]));
   self->take_count++;
   return NULL;
 }
 
 static channel *await_operand(pjrt_hosted_run *self) {
-  pjrt_client *client = device_of(self)->client;
+  pjrt_client *client = self->device->client;
   size_t place = td_await_any(client->session, self->takes, self->count);
   note_failure(self, td_future_wait(self->takes[place]));
   td_future_free(self->takes[place]);
@@ -118,7 +115,7 @@ static td_status hand_to_callback(channel *operand) {
   if (status) {
     td_literal_free(entry);
   } else {
-    pjrt_client *client = device_of(operand->run)->client;
+    pjrt_client *client = operand->run->device->client;
     client->operands_handed++;
     client->activity++;
     client->callbacks_running++;
@@ -153,7 +150,7 @@ static void answer_if_called(pjrt_hosted_run *self, channel *first) {
 static void drain(channel *operand) {
   while (!operand->has_ended) {
     td_literal *entry = NULL;
-    td_status_free(td_outfeed_take(device_of(operand->run)->client->session, queue_of(operand), &entry, NULL));
+    td_status_free(td_outfeed_take(operand->run->device->client->session, queue_of(operand), &entry, NULL));
     operand->has_ended = !entry;
     td_literal_free(entry);
   }
@@ -244,7 +241,7 @@ static td_status link_channels(pjrt_hosted_run *self) {
   return NULL;
 }
 
-td_status pjrt_hosted_run_new(pjrt_executable *executable, const pjrt_execute_options *options,
+td_status pjrt_hosted_run_new(pjrt_executable *executable, const pjrt_execute_options *options, size_t row,
                               pjrt_hosted_run **hosted) {
   *hosted = NULL;
   if (!executable->info->feed_count) return NULL;
@@ -253,19 +250,20 @@ td_status pjrt_hosted_run_new(pjrt_executable *executable, const pjrt_execute_op
   if (!self) return td_out_of_memory();
   executable->references++;
   self->executable = executable;
+  self->device = executable->assignment.local[row];
   self->count = count;
   for (size_t i = 0; i < count; i++) {
     bool is_send = self->channels[i].is_send = i < options->send_count;
-    self->channels[i].call = is_send ? options->sends[0][i] : options->receives[0][i - options->send_count];
+    self->channels[i].call = is_send ? options->sends[row][i] : options->receives[row][i - options->send_count];
   }
   if (!(self->takes = calloc(count + 1, sizeof(td_future *)))) return td_out_of_memory();
-  if (!(self->served = pjrt_outcome_new(executable->device->client))) return td_out_of_memory();
+  if (!(self->served = pjrt_outcome_new(executable->client))) return td_out_of_memory();
   TD_TRY(link_channels(self));
-  return start_host_thread(executable->device);
+  return start_host_thread(self->device);
 }
 
 pjrt_outcome *pjrt_hosted_run_start(pjrt_hosted_run *hosted, pjrt_outcome *run) {
-  pjrt_device *device = device_of(hosted);
+  pjrt_device *device = hosted->device;
   pjrt_outcome *served = pjrt_outcome_retain(hosted->served);
   hosted->run = pjrt_outcome_retain(run);
   pthread_mutex_lock(&device->client->lock);

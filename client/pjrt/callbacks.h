@@ -9,8 +9,8 @@
 
 typedef struct pjrt_hosted_run pjrt_hosted_run;
 
-// Gives NULL if the program does not call back.
-TD_MUST_USE td_status pjrt_hosted_run_new(pjrt_executable *executable, const pjrt_execute_options *options,
+// For the device of one row of a run. Gives NULL if the program does not call back.
+TD_MUST_USE td_status pjrt_hosted_run_new(pjrt_executable *executable, const pjrt_execute_options *options, size_t row,
                                           pjrt_hosted_run **hosted);
 // Takes `hosted`. Gives an outcome that follows `run` once the callbacks are no longer needed.
 pjrt_outcome *pjrt_hosted_run_start(pjrt_hosted_run *hosted, pjrt_outcome *run);

@@ -1,5 +1,4 @@
 // Making executables.
-#include <inttypes.h>
 #include <stdlib.h>
 
 #include "client/pjrt/calls.h"
@@ -17,7 +16,7 @@ typedef struct compile_job {
   pjrt_client *client;
   pjrt_executable *executable;
   td_bytes code, options;
-  td_bytes new_options;  // Those of a load, which choose the device. May be empty.
+  td_bytes new_options;  // Those of a load, which choose the devices. May be empty.
 } compile_job;
 
 static td_status read_options(td_arena *arena, td_bytes bytes, const Td__CompileOptionsProto **options) {
@@ -35,47 +34,20 @@ static const char *find_option(const Td__CompileOptionsProto *options, const cha
   return otherwise;
 }
 
-static td_status refuse_several(const pjrt_client *client, int64_t count) {
-  const td_device_description *first = client->devices[0]->described;
-  if (client->all_device_count > client->device_count) {
-    return td_error(TD_UNIMPLEMENTED,
-                    "a tensord program runs on one device, and this one is for %" PRId64
-                    ". The processes of a distributed job can each compute on one of jax.local_devices(), but not "
-                    "together",
-                    count);
+static td_ints list_set(td_arena *arena, size_t count, const protobuf_c_boolean *flags) {
+  TD_VECTOR(int64_t) set = {0};
+  for (size_t i = 0; i < count; i++) {
+    if (flags[i]) TD_PUSH(arena, &set, (int64_t)i);
   }
-  return td_error(TD_UNIMPLEMENTED,
-                  "a tensord program runs on one device, and this one is for %" PRId64
-                  ". To show JAX only one, set TENSORD_DEVICES=%s:%u",
-                  count, first->kind, first->ordinal);
+  return (td_ints){set.count, set.items};
 }
 
-static td_status choose_device(pjrt_client *client, const Td__CompileOptionsProto *options, pjrt_device **device) {
-  if (options->takes_one_tuple) return td_error(TD_UNIMPLEMENTED, "tensord takes arguments one by one, not as a tuple");
-  const Td__CompileOptionsProto__Build *build = options->build;
-  if (build && (build->replica_count > 1 || build->partition_count > 1)) {
-    return refuse_several(client, TD_MAX(build->replica_count, build->partition_count));
-  }
-  int64_t id = client->devices[0]->id + (build ? TD_MAX(build->device_ordinal, 0) : 0);
-  const Td__DeviceAssignmentProto *assignment = build ? build->assignment : NULL;
-  if (assignment && assignment->n_computations && assignment->computations[0]->n_replica_devices) {
-    id = assignment->computations[0]->replica_devices[0];
-  }
-  if ((uint64_t)id >= client->all_device_count) return td_invalid("there is no device with the id %" PRId64, id);
-  TD_TRY(pjrt_check_local(client->all_devices[id]));
-  *device = client->all_devices[id];
-  return NULL;
-}
-
-static td_bytes pack_assignment(td_arena *arena, int64_t id) {
-  Td__DeviceAssignmentProto__Computation computation = TD__DEVICE_ASSIGNMENT_PROTO__COMPUTATION__INIT;
-  computation.n_replica_devices = 1;
-  computation.replica_devices = &id;
-  Td__DeviceAssignmentProto assignment = TD__DEVICE_ASSIGNMENT_PROTO__INIT;
-  assignment.replica_count = assignment.computation_count = 1;
-  assignment.n_computations = 1;
-  assignment.computations = (Td__DeviceAssignmentProto__Computation *[]){&computation};
-  return td_message_pack(arena, &assignment.base);
+static td_gang_program_options describe_gang(pjrt_executable *executable, const Td__CompileOptionsProto__Build *build) {
+  td_gang_program_options gang = {executable->assignment.replicas, executable->assignment.partitions};
+  if (!build || gang.partition_count == 1) return gang;
+  gang.chosen_parameters = list_set(&executable->arena, build->n_chosen_parameters, build->chosen_parameters);
+  gang.chosen_results = list_set(&executable->arena, build->n_chosen_results, build->chosen_results);
+  return gang;
 }
 
 static td_status describe_parameters(pjrt_executable *executable) {
@@ -129,6 +101,15 @@ static td_status describe_memories(td_arena *arena, const char *digits, size_t c
   return NULL;
 }
 
+static pjrt_shardings describe_shardings(td_arena *arena, size_t count, const td_leaf_sharding *given) {
+  pjrt_shardings shardings = {count, count ? TD_NEW(arena, const void *, count) : NULL, TD_NEW(arena, size_t, count)};
+  for (size_t i = 0; i < count; i++) {
+    shardings.bytes[i] = given[i].proto_bytes ? given[i].proto : "";
+    shardings.sizes[i] = given[i].proto_bytes;
+  }
+  return shardings;
+}
+
 static pjrt_named_value cost(const char *name, double value) {
   return (pjrt_named_value){{sizeof(pjrt_named_value)}, pjrt_text_of(name), PJRT_FLOAT, .number = (float)value, 1};
 }
@@ -137,9 +118,9 @@ static td_status compile_on_server(const compile_job *job) {
   pjrt_executable *executable = job->executable;
   td_handle handle = 0;
   td_future *done = NULL;
-  TD_TRY(td_compile_named_program(job->client->session, executable->name, job->code.data, job->code.size,
-                                  &(td_program_options){executable->device->number}, &handle, &executable->info,
-                                  &done));
+  TD_TRY(td_compile_gang_program(job->client->session, executable->name, job->code.data, job->code.size,
+                                 &(td_program_options){executable->assignment.local[0]->number}, &executable->gang,
+                                 &handle, &executable->info, &done));
   executable->handle = handle;
   return pjrt_await_interruptibly(done);
 }
@@ -152,16 +133,21 @@ static td_status build_executable(void *context) {
   TD_TRY(read_options(arena, job->options, &options));
   newest = options;
   if (job->new_options.size) TD_TRY(read_options(arena, job->new_options, &newest));
-  TD_TRY(choose_device(job->client, newest, &executable->device));
+  TD_SUPPORT(!newest->takes_one_tuple, "tensord takes arguments one by one, not as a tuple");
+  TD_TRY(pjrt_assign(arena, job->client, newest->build, &executable->assignment));
+  executable->gang = describe_gang(executable, options->build);
   executable->name = find_option(options, "tensord_name", "program");
   executable->has_effects = !find_option(options, "tensord_is_pure", NULL);
   executable->ending = (uint8_t)strtoul(find_option(options, "tensord_ending", "0"), NULL, 10);
   TD_TRY(compile_on_server(job));
   executable->code = (td_bytes){TD_COPY(arena, char, job->code.data, job->code.size), job->code.size};
   executable->options = (td_bytes){TD_COPY(arena, char, job->options.data, job->options.size), job->options.size};
-  executable->assignment = pack_assignment(arena, executable->device->id);
   executable->costs[0] = cost("flops", executable->info->flops);
   executable->costs[1] = cost("transcendentals", executable->info->transcendentals);
+  const td_program_info *info = executable->info;
+  executable->parameter_shardings =
+      describe_shardings(arena, info->parameter_sharding_count, info->parameter_shardings);
+  executable->result_shardings = describe_shardings(arena, info->result_sharding_count, info->result_shardings);
   describe_results(executable);
   TD_TRY(describe_memories(arena, find_option(options, "tensord_parameter_memories", ""),
                            executable->info->parameter_count, &executable->parameter_memories));
@@ -175,7 +161,7 @@ static td_status make_executable(compile_job job, pjrt_executable **made) {
   TD_TRY(pjrt_check_process(client));
   pjrt_executable *executable = job.executable = malloc(sizeof *executable);
   if (!executable) return td_out_of_memory();
-  *executable = (pjrt_executable){1, pjrt_client_retain(client)->devices[0]};
+  *executable = (pjrt_executable){1, pjrt_client_retain(client)};
   td_status status = td_arena_guard(&executable->arena, build_executable, &job);
   if (status) pjrt_executable_release(executable);
   *made = status ? NULL : executable;

@@ -70,7 +70,7 @@ void pjrt_local_device_new(pjrt_client *client, uint32_t number) {
   size_t count = 0;
   const td_device_description *listed = td_list_devices(client->session, &count);
   uint32_t host = number;
-  for (uint32_t i = 0; i < count; i++) {
+  for (uint32_t i = 0; i < count && strcmp(listed[host].kind, "cpu") != 0; i++) {
     if (strcmp(listed[i].kind, "cpu") == 0) host = i;
   }
   pjrt_device *device = pjrt_device_new(client, client->process, &listed[number]);

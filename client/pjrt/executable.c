@@ -6,7 +6,7 @@
 #include "core/base/nibbles.h"
 
 static void delete_executable(pjrt_executable *executable) {
-  pjrt_client *client = executable->device->client;
+  pjrt_client *client = executable->client;
   td_handle handle = atomic_exchange(&executable->handle, 0);
   if (!pjrt_is_inherited(client)) td_release(client->session, handle);
 }
@@ -16,7 +16,7 @@ void pjrt_executable_release(pjrt_executable *executable) {
   delete_executable(executable);
   td_free(executable->info);
   td_arena_free(&executable->arena);
-  pjrt_client_release(executable->device->client);
+  pjrt_client_release(executable->client);
   free(executable);
 }
 
@@ -48,14 +48,25 @@ td_status pjrt_executable_name(pjrt_text_args *args) {
 
 // ---- How it was compiled ----
 
+td_status pjrt_executable_replicas(pjrt_size_args *args) {
+  args->out = ((pjrt_executable *)args->self)->assignment.replicas;
+  return NULL;
+}
+
+td_status pjrt_executable_partitions(pjrt_size_args *args) {
+  args->out = ((pjrt_executable *)args->self)->assignment.partitions;
+  return NULL;
+}
+
 td_status pjrt_executable_devices(pjrt_list_args *args) {
-  args->out = (pjrt_list){&((pjrt_executable *)args->self)->device, 1};
+  const pjrt_assignment *assignment = &((pjrt_executable *)args->self)->assignment;
+  args->out = (pjrt_list){assignment->local, assignment->local_count};
   return NULL;
 }
 
 td_status pjrt_executable_logical_ids(pjrt_list_args *args) {
-  static const int replica_and_partition[2] = {0, 0};
-  args->out = (pjrt_list){replica_and_partition, 1};
+  const pjrt_assignment *assignment = &((pjrt_executable *)args->self)->assignment;
+  args->out = (pjrt_list){assignment->logical_ids, assignment->local_count};
   return NULL;
 }
 
@@ -66,28 +77,11 @@ static td_status lend(td_bytes bytes, pjrt_owned_args *args) {
 }
 
 td_status pjrt_executable_assignment(pjrt_owned_args *args) {
-  return lend(((pjrt_executable *)args->self)->assignment, args);
+  return lend(((pjrt_executable *)args->self)->assignment.bytes, args);
 }
 
 td_status pjrt_executable_options(pjrt_owned_args *args) {
   return lend(((pjrt_executable *)args->self)->options, args);
-}
-
-// What the server made of it has no form that JAX could show, so this is the program as it came.
-td_status pjrt_executable_program(pjrt_program_args *args) {
-  static const char mlir_magic[] = "ML\xefR";
-  td_bytes code = ((pjrt_executable *)args->self)->code;
-  if (code.size < sizeof mlir_magic || memcmp(code.data, mlir_magic, strlen(mlir_magic)) != 0) {
-    return td_error(TD_UNIMPLEMENTED, "only a StableHLO program can be given back");
-  }
-  // XLA aborts at a larger one.
-  if (code.size > INT32_MAX) return td_error(TD_UNIMPLEMENTED, "a program of 2 GiB cannot be given back");
-  pjrt_program *program = args->program;
-  if (program->code.bytes && program->code.size < code.size) return td_invalid("there is no room for the program");
-  if (program->code.bytes) memcpy((char *)program->code.bytes, code.data, code.size);
-  program->code.size = code.size;
-  program->format = pjrt_text_of("mlir");
-  return NULL;
 }
 
 // ---- Parameters and results ----

@@ -1,8 +1,7 @@
 // A compiled program, and what PJRT asks of it.
 #pragma once
 
-#include "client/pjrt/device.h"
-#include "core/base/shape.h"
+#include "client/pjrt/assignment.h"
 
 // Where the parameters or the results lie.
 typedef struct pjrt_memories {
@@ -11,13 +10,22 @@ typedef struct pjrt_memories {
   size_t *name_sizes;
 } pjrt_memories;
 
+// A serialized OpSharding for each parameter or result. There are none on one device.
+typedef struct pjrt_shardings {
+  size_t count;
+  const void **bytes;
+  size_t *sizes;
+} pjrt_shardings;
+
 struct pjrt_executable {
   atomic_size_t references;
-  pjrt_device *device;
+  pjrt_client *client;
+  pjrt_assignment assignment;
+  td_gang_program_options gang;
   _Atomic td_handle handle;  // 0 once it is deleted.
   td_program_info *info;
   td_arena arena;
-  td_bytes code, options, assignment;
+  td_bytes code, options;
   const char *name;
   bool has_effects;  // Its callbacks matter even if its results do not.
   uint8_t ending;    // Kept for the Python package.
@@ -30,6 +38,7 @@ struct pjrt_executable {
   const int64_t *result_dims;
   const size_t *result_ranks;
   const void **parameter_layouts, **result_layouts;
+  pjrt_shardings parameter_shardings, result_shardings;
   pjrt_named_value costs[2];
 };
 

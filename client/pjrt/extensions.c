@@ -69,14 +69,25 @@ static pjrt_error *parameter_layouts(void *context) {
   return NULL;
 }
 
-static pjrt_error *no_shardings(void *context) {
-  pjrt_rows_args *args = context;
-  *args = (pjrt_rows_args){args->head, args->self};
+static pjrt_error *list_shardings(const pjrt_shardings *shardings, pjrt_rows_args *args) {
+  args->count = shardings->count;
+  args->items = shardings->bytes;
+  args->lengths = shardings->sizes;
   return NULL;
 }
 
+static pjrt_error *parameter_shardings(void *context) {
+  pjrt_rows_args *args = context;
+  return list_shardings(&((pjrt_executable *)args->self)->parameter_shardings, args);
+}
+
+static pjrt_error *result_shardings(void *context) {
+  pjrt_rows_args *args = context;
+  return list_shardings(&((pjrt_executable *)args->self)->result_shardings, args);
+}
+
 static const pjrt_extension shardings = {
-    offsetof(pjrt_extension, slots[2]), PJRT_SHARDINGS_EXTENSION, NULL, {no_shardings, no_shardings}};
+    offsetof(pjrt_extension, slots[2]), PJRT_SHARDINGS_EXTENSION, NULL, {parameter_shardings, result_shardings}};
 
 const pjrt_extension pjrt_extensions = {
     sizeof pjrt_extensions,

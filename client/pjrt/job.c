@@ -1,51 +1,14 @@
 #include "client/pjrt/job.h"
 
-#include <stdlib.h>
-
 #include "client/pjrt/calls.h"
 #include "client/pjrt/device.h"
 #include "client/pjrt/error.h"
+#include "client/pjrt/visible.h"
 #include "core/base/message.h"
 #include "proto/pjrt.pb-c.h"
 
 // How long the other processes may take to connect to their servers.
 enum { JOIN_TIMEOUT_MS = 120000 };
-
-typedef TD_VECTOR(uint32_t) device_numbers;
-
-// ---- This process ----
-
-static td_status choose_named(pjrt_client *client, char *names, device_numbers *chosen) {
-  size_t count = 0;
-  const td_device_description *listed = td_list_devices(client->session, &count);
-  char *rest = NULL;
-  for (char *name = strtok_r(names, ", ", &rest); name; name = strtok_r(NULL, ", ", &rest)) {
-    uint32_t number = 0;
-    TD_TRY(td_find_device(client->session, name, &number));
-    if (number >= count) return td_error(TD_UNAVAILABLE, "the server names a device that it did not list");
-    for (size_t i = 0; i < chosen->count; i++) {
-      if (chosen->items[i] == number) return td_invalid("%s is named twice", listed[number].kind);
-    }
-    TD_PUSH(&client->arena, chosen, number);
-  }
-  return NULL;
-}
-
-// JAX takes a backend's devices to be alike, so by default it gets those of the first kind, which is the fastest.
-static td_status choose_devices(pjrt_client *client, device_numbers *chosen) {
-  const char *variable = getenv("TENSORD_DEVICES");
-  char *names = td_arena_printf(&client->arena, "%s", variable ? variable : "");
-  TD_TRY(td_status_prefix(choose_named(client, names, chosen), "TENSORD_DEVICES"));
-  if (chosen->count) return NULL;
-  size_t count = 0;
-  const td_device_description *listed = td_list_devices(client->session, &count);
-  for (uint32_t number = 0; number < count; number++) {
-    if (strcmp(listed[number].kind, listed[0].kind) == 0) TD_PUSH(&client->arena, chosen, number);
-  }
-  return chosen->count ? NULL : td_error(TD_UNAVAILABLE, "the server has no device");
-}
-
-// ---- The others ----
 
 const pjrt_named_value *pjrt_find_option(const pjrt_create_args *args, const char *name, unsigned type) {
   const pjrt_named_value *options = args->options.items;
@@ -66,7 +29,7 @@ static pjrt_text key_of(pjrt_client *client, int process) {
   return pjrt_text_of(td_arena_printf(&client->arena, "tensord/devices/%d", process));
 }
 
-static td_status announce(pjrt_client *client, const pjrt_store *store, device_numbers chosen) {
+static td_status announce(pjrt_client *client, const pjrt_store *store, pjrt_device_numbers chosen) {
   const td_device_description *listed = td_list_devices(client->session, &(size_t){0});
   Td__ProcessDevices list = TD__PROCESS_DEVICES__INIT;
   list.devices = TD_NEW(&client->arena, Td__ProcessDevices__Device *, chosen.count);
@@ -111,8 +74,8 @@ td_status pjrt_find_devices(pjrt_client *client, const pjrt_create_args *args) {
   if (client->process < 0 || client->process >= processes || (processes > 1 && !args->store.get)) {
     return td_invalid("process %d of %d cannot join a job", client->process, processes);
   }
-  device_numbers chosen = {0};
-  TD_TRY(choose_devices(client, &chosen));
+  pjrt_device_numbers chosen = {0};
+  TD_TRY(pjrt_choose_devices(client, &chosen));
   if (processes > 1) TD_TRY(announce(client, &args->store, chosen));
   ProtobufCMessage **lists = TD_NEW(arena, ProtobufCMessage *, (size_t)processes);
   size_t total = chosen.count;

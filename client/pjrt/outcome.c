@@ -13,9 +13,11 @@ static const double nap_seconds = 2e-3;
 
 _Thread_local double pjrt_reads_until;
 
-pjrt_outcome *pjrt_outcome_new(pjrt_client *client) {
-  pjrt_outcome *outcome = malloc(sizeof *outcome);
-  if (outcome) *outcome = (pjrt_outcome){1, pjrt_client_retain(client), NULL, {outcome}, {outcome}};
+pjrt_outcome *pjrt_run_outcome_new(pjrt_client *client, size_t device_count) {
+  pjrt_outcome *outcome = malloc(sizeof *outcome + device_count * sizeof(pjrt_charge));
+  if (!outcome) return NULL;
+  *outcome = (pjrt_outcome){1, pjrt_client_retain(client), NULL, {outcome}, {outcome}, .charge_count = device_count};
+  for (size_t i = 0; i < device_count; i++) outcome->charges[i] = (pjrt_charge){0};
   return outcome;
 }
 
@@ -42,7 +44,7 @@ void pjrt_outcome_finish(pjrt_outcome *outcome, td_status status) {
   client->ahead -= outcome->weight;
   client->excused -= TD_MIN(client->excused, outcome->weight);
   if (outcome->ledger) DL_DELETE(outcome->ledger->unfinished, outcome);
-  pjrt_charge_settle(&outcome->charge, !status);
+  for (size_t i = 0; i < outcome->charge_count; i++) pjrt_charge_settle(&outcome->charges[i], !status);
   pjrt_listener *listeners = outcome->listeners, *listener = NULL, *next = NULL;
   pthread_cond_broadcast(&client->finished);
   pthread_mutex_unlock(&client->lock);

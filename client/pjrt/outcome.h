@@ -32,9 +32,10 @@ typedef struct pjrt_outcome {
   bool is_ready, is_awaited;
   td_status status;
   pjrt_listener *listeners;
-  pjrt_charge charge;
   uint64_t number;  // In the ledger.
   struct pjrt_outcome *prev, *next;
+  size_t charge_count;
+  pjrt_charge charges[];  // One for each device that it makes arrays on.
 } pjrt_outcome;
 
 // Until then, this thread reads the answers that it listens for. Waking the follower and being woken by it would cost
@@ -42,7 +43,10 @@ typedef struct pjrt_outcome {
 extern _Thread_local double pjrt_reads_until;
 
 // NULL without memory.
-pjrt_outcome *pjrt_outcome_new(pjrt_client *client);
+pjrt_outcome *pjrt_run_outcome_new(pjrt_client *client, size_t device_count);
+static inline pjrt_outcome *pjrt_outcome_new(pjrt_client *client) {
+  return pjrt_run_outcome_new(client, 1);
+}
 // Makes it end with its `future`, which the caller has set.
 void pjrt_outcome_follow(pjrt_outcome *outcome);
 // Takes `status`.

@@ -66,7 +66,7 @@ td_status pjrt_upload(pjrt_upload_args *args) {
   }
   if (!args->memory) TD_TRY(pjrt_check_local(args->device));
   pjrt_memory *memory = args->memory ? args->memory : &args->device->memories[PJRT_DEVICE_MEMORY];
-  pjrt_buffer *buffer = pjrt_buffer_new(memory, &shape, NULL);
+  pjrt_buffer *buffer = pjrt_buffer_new(memory, &shape, NULL, 0);
   if (!buffer) return td_out_of_memory();
   td_handle handle = pjrt_take_adopted(&shape);
   td_status status = handle ? NULL : send_data(args, buffer, &handle);
@@ -117,7 +117,7 @@ static td_status copy_buffer(const pjrt_buffer *from, pjrt_memory *memory, pjrt_
   td_handle source = 0, handle = 0;
   TD_TRY(pjrt_buffer_handle(from, &source));
   if (from->device->client != device->client) return td_invalid("the array belongs to another connection to tensord");
-  pjrt_buffer *buffer = pjrt_buffer_new(memory, &from->shape, NULL);
+  pjrt_buffer *buffer = pjrt_buffer_new(memory, &from->shape, NULL, 0);
   if (!buffer) return td_out_of_memory();
   td_status status = td_copy_to_device(device->client->session, source, memory->number, &handle, NULL);
   if (status) {

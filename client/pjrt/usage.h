@@ -11,7 +11,7 @@ typedef struct pjrt_usage {
   int64_t reported_peak_bytes;  // With pending arrays. It stands until a request fails.
 } pjrt_usage;
 
-// The arrays that one request makes. Zero is a pending one without any.
+// The arrays that one request makes on one device. Zero is a pending one without any.
 typedef struct pjrt_charge {
   pjrt_usage *usage;
   enum { PJRT_PENDING, PJRT_GRANTED, PJRT_REFUSED } state;

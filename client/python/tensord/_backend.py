@@ -66,12 +66,12 @@ def register() -> None:
     try:
         from jax._src import xla_bridge
 
-        from tensord import _compiling, _dlpack, _loops, _lowering, _platforms, _stopping
+        from tensord import _compiling, _dlpack, _loops, _lowering, _platforms, _replicas, _stopping
 
         xla_bridge._nonexperimental_plugins.add(PLATFORM)  # Or else JAX warns at each start.
         xla_bridge.register_plugin(PLATFORM, library_path=str(PATH), options=_client_options)
         _lowering.register(PLATFORM)
-        for part in (_compiling, _dlpack, _platforms, _loops, _stopping):
+        for part in (_compiling, _dlpack, _platforms, _loops, _replicas, _stopping):
             part.register()
         atexit.register(lambda _: None, _CallbackStopper())
     except (ImportError, AttributeError, KeyError, TypeError, RuntimeError) as error:

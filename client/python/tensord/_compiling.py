@@ -14,6 +14,7 @@ from jaxlib.mlir import ir
 
 from tensord._library import PLATFORM
 from tensord._loops import ending_of
+from tensord._partitioning import report_inspections
 
 _MEMORY_KINDS = ("device", "pinned_host", "unpinned_host")  # In the order of pjrt_kind.
 _EFFECT_MARK = "tensord.has_effects"
@@ -50,9 +51,15 @@ def register() -> None:
     def compile_and_load(
         backend: Any, module: Any, executable_devices: Any, options: Any, *rest: Any, **named: Any
     ) -> Any:
-        if backend.platform == PLATFORM:
+        if backend.platform != PLATFORM:
+            return compile_elsewhere(backend, module, executable_devices, options, *rest, **named)
+
+        def compile_here(program: Any) -> Any:
             others = [option for option in options.env_option_overrides if not option[0].startswith("tensord_")]
-            options.env_option_overrides = [*others, *_describe(module).items()]
-        return compile_elsewhere(backend, module, executable_devices, options, *rest, **named)
+            options.env_option_overrides = [*others, *_describe(program).items()]
+            return compile_elsewhere(backend, program, executable_devices, options, *rest, **named)
+
+        report_inspections(module, options, compile_here)
+        return compile_here(module)
 
     setattr(compiler, "backend_compile_and_load", compile_and_load)  # noqa: B010

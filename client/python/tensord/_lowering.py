@@ -12,7 +12,7 @@ from jax._src.core import Primitive
 from jax._src.interpreters import mlir
 from jax._src.lax import lax
 
-from tensord import _callbacks, _compiling, _complex, _linalg, _special
+from tensord import _callbacks, _compiling, _complex, _linalg, _partitioning, _special
 
 Context = mlir.LoweringRuleContext
 
@@ -26,9 +26,14 @@ def _emit_callback(
     result_avals: Sequence[Any],
     sharding: Any = None,
     has_side_effect: bool = False,
+    partitioned: bool = False,
     **_: Any,
 ) -> tuple[Sequence[Any], Any, None]:
     """As on a TPU, a callback is host sends and receives. The program always waits for it, as the plugin requires."""
+    if partitioned and _partitioning.is_partitioned(ctx):
+        raise NotImplementedError(
+            "tensord has no callbacks with partitioned=True: call back within a shard_map instead"
+        )
     if has_side_effect:
         _compiling.note_effect(ctx.module_context.module)
     backend: Any = ctx.module_context.get_backend()
@@ -103,4 +108,5 @@ def register(platform: str) -> None:
     mlir.register_lowering(lax.dce_sink_p, lambda *_, **__: [], platform)  # It has neither a result nor an effect.
     _complex.register(platform)
     _linalg.register(platform, _compute_in_client)
+    _partitioning.register(platform)
     _special.register(platform)

@@ -67,6 +67,8 @@ def _compute_on_device() -> None:
 def register() -> None:
     _compute_on_device()
     mlir.register_lowering(parallel.pbroadcast_p, parallel._pbroadcast_lowering, PLATFORM)
+    if hasattr(parallel, "pbroadcast_dynamic_p"):  # An older JAX lacks it.
+        mlir.register_lowering(parallel.pbroadcast_dynamic_p, parallel._pbroadcast_dynamic_fallback_lowering, PLATFORM)
     _rewrite_parameter(conditionals.platform_index_p, "platforms", _join_branch)
     _rewrite_parameter(conditionals.cond_p, "branches_platforms", _join_branch)
     _rewrite_parameter(_export.call_exported_p, "exported", _join_export)

@@ -84,7 +84,7 @@ def _abandon_reads(newest: int) -> None:
     addresses = []
     for array in backend.live_arrays():
         with suppress(RuntimeError, ValueError):  # Another thread has deleted it.
-            addresses.append(array.unsafe_buffer_pointer())
+            addresses += [shard.unsafe_buffer_pointer() for shard in array._arrays]
     library().td_pjrt_abandon_reads(newest, (c_uint64 * len(addresses))(*sorted(addresses)), len(addresses))
 
 
