@@ -1,6 +1,7 @@
 // The ops that move data, as maps from a place in the result to a place in an operand.
 #include "compiler/lower/lowering.h"
 #include "compiler/lower/stages.h"
+#include "compiler/rewrite/match.h"
 
 kir_node **td_new_place(td_lowering *l, size_t rank) {
   kir_node **place = TD_NEW(l->stage->arena, kir_node *, rank);
@@ -31,8 +32,9 @@ td_element td_read(td_lowering *l, const td_instruction *operand, kir_node **pla
   const td_shape *shape = operand->shape;
   int64_t count = td_shape_element_count(shape);
   if (count == 0) return td_element_zero(l->stage, shape->type);
-  if (count == 1 && operand->opcode == TD_OP_CONSTANT)
-    return td_element_constant(l->stage, shape->type, operand->attributes->literal.data);
+  const void *constant =
+      count == 1 && operand->opcode == TD_OP_CONSTANT ? operand->attributes->literal.data : td_splat_constant(operand);
+  if (constant) return td_element_constant(l->stage, shape->type, constant);
   if (l->inputs->storage[operand->id].buffer) {
     return td_element_load(kir_load, l->inputs->storage[operand->id].buffer, shape->type,
                            td_flat_index(l, shape, place));
@@ -116,10 +118,29 @@ kir_node **td_indexed_place(td_lowering *l, const td_instruction *instruction, c
   return result;
 }
 
+// Each run of dimensions is mapped apart from the others. A place under a pad can lie outside its dimension, and would
+// carry into the next ones, which takes divisions.
+static kir_node **place_before_reshape(td_lowering *l, const td_shape *from, const td_shape *to, kir_node **place) {
+  kir_node **source = td_new_place(l, from->rank);
+  int64_t old_count = 1, new_count = 1;
+  size_t old_first = 0, new_first = 0, new_end = 0;
+  for (size_t old_end = 1; old_end <= from->rank; old_end++) {
+    old_count *= from->dims[old_end - 1];
+    while (new_end < to->rank && new_count < old_count) new_count *= to->dims[new_end++];
+    if (old_count != new_count) continue;
+    td_shape old = {.rank = old_end - old_first, .dims = from->dims + old_first},
+             new = {.rank = new_end - new_first, .dims = to->dims + new_first};
+    kir_node **run = td_place_of_index(l, &old, td_flat_index(l, &new, place + new_first));
+    for (size_t d = 0; d < old.rank; d++) source[old_first++] = run[d];
+    new_first = new_end;
+  }
+  return source;
+}
+
 static kir_node **source_place(td_lowering *l, const td_instruction *instruction, kir_node **place) {
   const td_attributes *a = instruction->attributes;
   const td_shape *from = instruction->operands[0]->shape, *to = instruction->shape;
-  if (instruction->opcode == TD_OP_RESHAPE) return td_place_of_index(l, from, td_flat_index(l, to, place));
+  if (instruction->opcode == TD_OP_RESHAPE) return place_before_reshape(l, from, to, place);
   if (instruction->opcode == TD_OP_GATHER) return td_indexed_place(l, instruction, to, place, &(kir_node *){NULL});
   kir_node **source = td_new_place(l, from->rank);
   for (size_t d = 0; d < from->rank; d++) {
