@@ -34,6 +34,8 @@ enum {
   NEARBY = 16,      // Some reader can share a kernel with the store, and then finds the array in cache.
   DISTANT = 32,     // Some reader cannot.
   WIDENED = 64,     // It is a part of narrow weights, which a CPU widens as it multiplies them by a few vectors.
+  FEW_LANES = 128,  // A CPU would compute it for a few elements at a time, as a scatter takes them.
+  APART = 256,      // Its readings are not just shifted against each other within one stage, as those of a stencil are.
 };
 
 typedef struct reading {
@@ -51,7 +53,8 @@ typedef struct reading {
 typedef struct cone {
   double cost, loaded_bytes;
   double weight;
-  bool has_reduction;  // Whose result is stored if the instruction's is not.
+  bool has_reduction;   // Whose result is stored if the instruction's is not.
+  double padded_bytes;  // Of the pads among its operands, which are stored if it is computed more than once.
 } cone;
 
 typedef struct fuser {
@@ -146,8 +149,9 @@ static double source_bytes(const fuser *f, const td_instruction *x) {
 static cone find_cone(const fuser *f, const td_instruction *x) {
   if (!td_shape_is_array(x->shape) || x->opcode == TD_OP_BROADCAST || x->opcode == TD_OP_IOTA) return (cone){0};
   bool is_view = td_op_is(x->opcode, TD_IS_VIEW);
+  double size = (double)td_type_size(x->shape->type);
   if (!is_view && !td_is_pointwise(x))
-    return (cone){0, (double)td_type_size(x->shape->type), 0, is_reduction(x->opcode) && !f->placements[x->id]};
+    return (cone){0, size, 0, is_reduction(x->opcode) && !f->placements[x->id], x->opcode == TD_OP_PAD ? size : 0};
   cone c = {td_element_cost(f->target, x), 0, is_view ? 0 : weight_of(x)};
   for (size_t i = 0; i < x->operand_count; i++) {
     const td_instruction *operand = x->operands[i];
@@ -156,7 +160,7 @@ static cone find_cone(const fuser *f, const td_instruction *x) {
     if ((f->only_users[operand->id] != x || f->placements[operand->id] == TD_IN_MEMORY) && part.loaded_bytes > 0)
       part = (cone){0, (double)td_type_size(operand->shape->type)};
     c = (cone){c.cost + part.cost, c.loaded_bytes + part.loaded_bytes, c.weight + part.weight,
-               c.has_reduction || part.has_reduction};
+               c.has_reduction || part.has_reduction, c.padded_bytes + part.padded_bytes};
   }
   return c;
 }
@@ -171,7 +175,7 @@ static bool is_cheaper_fused(const fuser *f, const td_instruction *x) {
   const reading *r = &f->readings[x->id];
   const cone *c = &f->cones[x->id];
   bool is_prologue = r->flags & PROLOGUE;
-  if (r->copies == 1 && r->evaluations <= 1 && !is_prologue) return true;
+  if (r->copies == 1 && r->evaluations <= 1 && !(r->flags & (PROLOGUE | FEW_LANES))) return true;
   // What moves data in other ways than a view has costs of its own.
   if (isinf(r->evaluations) ||
       (!td_is_pointwise(x) && x->opcode != TD_OP_DYNAMIC_SLICE && r->copies * r->evaluations > 1))
@@ -180,13 +184,17 @@ static bool is_cheaper_fused(const fuser *f, const td_instruction *x) {
   // A GPU has no cache between a block's own memory and what all share. One distant reader sends the array there.
   bool is_gpu = f->target->kind == TD_TARGET_CUDA, is_near = is_gpu ? !(r->flags & DISTANT) : r->flags & NEARBY;
   double byte = td_traffic_cost(f->target, is_near ? TD_MIN(distance, (double)f->target->local_bytes) : distance);
-  double stored = (r->evaluations - 1 + (c->has_reduction ? 0 : 2)) * size * byte;
+  double byte_again =
+      is_gpu || r->flags & APART ? byte : TD_MIN(byte, td_traffic_cost(f->target, (double)td_cached_bytes(f->target)));
+  double stored = ((r->evaluations - 1) * byte_again + (c->has_reduction ? 0 : 2) * byte) * size;
   // A GPU computes while it waits for memory.
-  double loads = c->loaded_bytes * byte,
+  double loads = c->loaded_bytes * byte_again,
          fused = (r->evaluations - 1) * (is_gpu ? TD_MAX(c->cost, loads) : c->cost + loads);
   // Packing takes one vector at a time and prefetches one array. Threads may also cut a product into more tiles than
   // its size suggests.
   if (is_prologue) fused += 2 * r->evaluations * (c->cost + TD_MAX(c->loaded_bytes - size, 0) * byte);
+  if (r->copies * r->evaluations > 1) fused += 2 * c->padded_bytes * byte;
+  if (r->flags & FEW_LANES) fused += c->cost * f->target->vector_bytes / 8;
   if (r->flags & LEFT_FACTOR) fused += r->evaluations * td_packing_cost(f->target);
   double code = (r->copies - 1 + is_prologue) * TD_MAX(c->weight, 1) * td_code_cost(f->target);
   return count * fused + code < count * stored;
@@ -329,6 +337,15 @@ static bool is_laid_out_filter(const fuser *f, const td_instruction *convolution
          convolution->attributes->conv.kernel_output_feature + 1 == (int64_t)filter->shape->rank;
 }
 
+static access updates_access(const fuser *f, const td_instruction *scatter) {
+  const td_shape *updates = scatter->operands[scatter->operand_count - 1]->shape;
+  td_ints window = scatter->attributes->index_dims.window_dims;
+  int64_t lanes = 1;
+  for (size_t i = 0; i < window.count; i++) lanes *= updates->dims[window.items[i]];
+  bool has_few = f->target->kind == TD_TARGET_CPU && lanes <= f->target->vector_bytes / 8;
+  return (access){PARTIAL | (has_few ? FEW_LANES : 0), 1};
+}
+
 static access access_of(const fuser *f, const td_instruction *user, size_t number) {
   const access one_to_one = {0, 1}, partial = {PARTIAL, 1}, load_only = {PARTIAL, INFINITY},
                in_memory = {NEEDS_MEMORY, 1};
@@ -350,7 +367,8 @@ static access access_of(const fuser *f, const td_instruction *user, size_t numbe
   case TD_OP_GATHER: return number == 0 ? (access){PARTIAL, growth} : load_only;
   case TD_OP_PAD: return number == 0 ? partial : load_only;
   case TD_OP_DYNAMIC_UPDATE_SLICE: return number == 0 ? in_memory : number == 1 ? one_to_one : load_only;
-  case TD_OP_SCATTER: return is_first_half ? in_memory : number == user->operand_count / 2 ? load_only : partial;
+  case TD_OP_SCATTER:
+    return is_first_half ? in_memory : number == user->operand_count / 2 ? load_only : updates_access(f, user);
   case TD_OP_REDUCE: return is_first_half ? partial : load_only;
   case TD_OP_REDUCE_WINDOW:
     if (!is_first_half) return load_only;
@@ -371,6 +389,15 @@ static bool has_long_rows(const fuser *f, const td_instruction *reduce) {
   return bytes > (size_t)(f->target->kind == TD_TARGET_CUDA ? f->target->local_bytes : f->target->core_cache_bytes);
 }
 
+// Whether the op reads beyond the rows that one part of a kernel could make for it.
+static bool needs_own_kernel(const fuser *f, const td_instruction *user) {
+  if (user->opcode == TD_OP_REDUCE) return has_long_rows(f, user);
+  if (user->opcode == TD_OP_DOT) return true;
+  if (f->target->kind != TD_TARGET_CPU || !td_shape_is_array(user->shape) || !user->shape->rank) return false;
+  return user->opcode == TD_OP_PAD ||
+         (user->opcode == TD_OP_SLICE && user->shape->dims[0] != user->operands[0]->shape->dims[0]);
+}
+
 static void add_reading(reading *known, reading another) {
   bool is_another = known->group && (known->group != another.group || known->path != another.path);
   another.copies = is_another ? known->copies + another.copies : TD_MAX(known->copies, another.copies);
@@ -378,7 +405,7 @@ static void add_reading(reading *known, reading another) {
       is_another ? known->evaluations + another.evaluations : TD_MAX(known->evaluations, another.evaluations);
   another.other_evaluations += known->other_evaluations;
   another.pieces += known->pieces;
-  another.flags |= known->flags;
+  another.flags |= known->flags | (known->group && known->group != another.group ? APART : 0);
   another.chain_weight = TD_MAX(another.chain_weight, known->chain_weight);
   *known = another;
 }
@@ -407,10 +434,10 @@ static void read_operands(fuser *f, const td_instruction *user, bool is_fused) {
       if (!keeps_position(f, user, i)) passed.path = ++f->path_count;
       bool is_selected = is_fused && writes_in_pieces(user->opcode) && user->opcode != TD_OP_CONCATENATE;
       access a = is_selected ? (access){PARTIAL, i ? INFINITY : 1} : access_of(f, user, i);
-      passed.flags |= a.flags;
+      bool only_shifts = user->opcode == TD_OP_SLICE || user->opcode == TD_OP_PAD || user->opcode == TD_OP_RESHAPE;
+      passed.flags |= a.flags | (only_shifts ? 0 : APART);
       passed.evaluations = isinf(a.evaluations) || isinf(own.evaluations) ? INFINITY : own.evaluations * a.evaluations;
-      if (user->opcode == TD_OP_DOT || (user->opcode == TD_OP_REDUCE && has_long_rows(f, user)))
-        passed.flags = (passed.flags & ~(unsigned)NEARBY) | DISTANT;
+      if (needs_own_kernel(f, user)) passed.flags = (passed.flags & ~(unsigned)NEARBY) | DISTANT;
     }
     if (!(passed.flags & WIDENED)) passed.other_evaluations = passed.evaluations;
     if (passed.pieces)
