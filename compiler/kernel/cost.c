@@ -48,18 +48,29 @@ static double sort_cost(const td_target *target, const kir_stage *stage) {
   return each_move * kir_sort_move_count(stage);
 }
 
+// Work that must be done in order uses no vectors, except along the rows that a scatter updates.
+static double slowdown_by_order(const kir_stage *stage) {
+  const double in_scalars = 8, each_row = 32;
+  if (stage->accumulators.count && !kir_is_reorderable(stage)) return in_scalars;
+  if (!stage->is_ordered) return 1;
+  size_t last = stage->loop_count - 1;
+  bool has_rows =
+      stage->loop_count > 1 && kir_factor(stage->stores.items[0].index, last) == (int64_t)stage->stores.count;
+  return has_rows ? TD_MIN(1 + each_row / (double)stage->loops[last].extent, in_scalars) : in_scalars;
+}
+
 double kir_stage_cost(const td_target *target, const kir_stage *stage) {
   uint64_t reduction = kir_loops_of_kind(stage, KIR_REDUCTION);
   double points = kir_trip_count(stage, ~reduction), steps = kir_trip_count(stage, reduction);
   if (stage->sort) return points * (double)stage->loops[stage->loop_count - 1].extent * sort_cost(target, stage);
-  double each_point = 4.0 / 3 * access_cost(target, TD_F32) * (double)stage->stores.count;
+  double each_point = 0;
+  for (size_t i = 0; i < stage->stores.count; i++)
+    each_point += 4.0 / 3 * access_cost(target, stage->stores.items[i].value->type);
   double each_step = td_instruction_cost(target) + (stage->is_scan ? each_point : 0);
   for (size_t i = 0; i < stage->live.count; i++) {
     const kir_node *node = stage->live.items[i];
     if (node->loops) *(node->loops & (reduction | KIR_EACH_TIME) ? &each_step : &each_point) += node_cost(target, node);
   }
   if (kir_is_matrix_product(stage)) each_step = td_product_cost(target, stage->accumulators.items[0].term->type);
-  // Stages that cannot use vectors.
-  double slowdown = stage->is_ordered || (stage->accumulators.count && !kir_is_reorderable(stage)) ? 8 : 1;
-  return points * (each_point + steps * each_step) * slowdown;
+  return points * (each_point + steps * each_step) * slowdown_by_order(stage);
 }
