@@ -20,13 +20,26 @@ static kir_node *legalize_widening(td_type from, kir_node *code, const td_target
   return is_native ? kir_convert(TD_F32, kir_bitcast(from, code)) : kir_decode_narrow_float(from, code);
 }
 
+// Whether an f32 is a value of the narrow type, by being widened from it or by being such a constant.
+static bool is_widened(td_type type, const kir_node *wide) {
+  if (wide->kind != KIR_CONSTANT) return kir_applies(wide, TD_OP_CONVERT) && wide->operands[0]->type == type;
+  uint64_t code = td_float_encode(type, td_float_decode(TD_F32, (uint64_t)wide->value));
+  return td_float_encode(TD_F32, td_float_decode(type, code)) == (uint64_t)wide->value;
+}
+
 // The value of the narrow type that an f32 is, or NULL if it may be none.
 static kir_node *narrow_operand(kir_rewriter *r, td_type type, const kir_node *wide) {
-  if (kir_applies(wide, TD_OP_CONVERT) && wide->operands[0]->type == type)
-    return kir_bitcast(type, kir_translate(r, wide->operands[0]));
-  if (wide->kind != KIR_CONSTANT) return NULL;
-  kir_node *constant = kir_real(r->to, type, td_float_decode(TD_F32, (uint64_t)wide->value));
-  return kir_convert(TD_F32, constant)->value == wide->value ? constant : NULL;
+  if (!is_widened(type, wide)) return NULL;
+  return wide->kind == KIR_CONSTANT ? kir_real(r->to, type, td_float_decode(TD_F32, (uint64_t)wide->value))
+                                    : kir_bitcast(type, kir_translate(r, wide->operands[0]));
+}
+
+// Whether the op only picks one of such values, or changes its sign.
+static bool needs_no_rounding(td_type type, const kir_node *wide) {
+  if (wide->type != TD_F32 || (type != TD_F16 && type != TD_BF16)) return false;
+  bool is_unary = kir_applies(wide, TD_OP_ABS) || kir_applies(wide, TD_OP_NEGATE);
+  bool is_binary = kir_applies(wide, TD_OP_MAXIMUM) || kir_applies(wide, TD_OP_MINIMUM);
+  return (is_unary || is_binary) && is_widened(type, wide->operands[0]) && is_widened(type, wide->operands[is_binary]);
 }
 
 // A quotient of halves by way of the divisor's reciprocal, which many elements share. Once it is rounded to `type`, it
@@ -63,6 +76,8 @@ static kir_node *legalize_rounding(kir_rewriter *r, td_type to, const kir_node *
   if (to == TD_F16 && kir_applies(wide, TD_OP_CONVERT))
     code = widen_to_f16(wide->operands[0]->type, kir_translate(r, wide->operands[0]), target);
   if (code) return code;
+  if (to == TD_BF16 && target->kind == TD_TARGET_CPU && needs_no_rounding(to, wide))
+    return kir_convert(TD_U16, kir_shift_right(kir_bitcast(TD_U32, kir_translate(r, wide)), 16));
   bool is_native = to == TD_F16 ? target->converts_f16 : target->rounds_to_bf16;
   kir_node *value = kir_translate(r, wide);
   return is_native ? kir_bitcast(TD_U16, kir_convert(to, value)) : kir_encode_narrow_float(to, value);
@@ -112,6 +127,28 @@ static const kir_node *unrounded_byte(const kir_node *node) {
   return is_exact && chain[2]->type == node->type ? chain[2] : NULL;
 }
 
+static bool is_rounded(const kir_node *narrow) {
+  return kir_applies(narrow, TD_OP_CONVERT) && narrow->operands[0]->type == TD_F32;
+}
+
+static kir_node *widen(kir_rewriter *r, const kir_node *narrow, const td_target *target) {
+  if (narrow->kind == KIR_CONSTANT) return kir_convert(TD_F32, kir_integer(r->to, narrow->type, narrow->value));
+  if (is_rounded(narrow) && needs_no_rounding(narrow->type, narrow->operands[0]))
+    return kir_translate(r, narrow->operands[0]);
+  return legalize_widening(narrow->type, kir_translate(r, narrow), target);
+}
+
+// If the node widens a narrow float, and has a shorter way to the same value, that way. Otherwise NULL.
+static kir_node *skip_narrowing(kir_rewriter *r, const kir_node *node, const td_target *target) {
+  if (unrounded_byte(node)) return kir_translate(r, unrounded_byte(node));
+  if (!kir_applies(node, TD_OP_CONVERT) || !kir_is_narrow_float(node->operands[0]->type)) return NULL;
+  const kir_node *narrow = node->operands[0];
+  if (!kir_applies(narrow, TD_OP_SELECT) || !(is_rounded(narrow->operands[1]) || is_rounded(narrow->operands[2])))
+    return widen(r, narrow, target);
+  kir_node *chosen = widen(r, narrow->operands[1], target);
+  return kir_select(kir_translate(r, narrow->operands[0]), chosen, widen(r, narrow->operands[2], target));
+}
+
 kir_stage *kir_legalize(kir_stage *stage, const td_target *target) {
   if (kir_uses_tensor_cores(target, stage)) stage = kir_narrow_factors(target, stage);
   size_t first = 0;
@@ -122,8 +159,10 @@ kir_stage *kir_legalize(kir_stage *stage, const td_target *target) {
   // Matrix instructions need the halves.
   bool skips_halves = target->kind == TD_TARGET_CPU && !kir_is_matrix_product(stage);
   for (size_t i = first; i < stage->live.count; i++) {
-    const kir_node *node = stage->live.items[i], *exact = skips_halves ? unrounded_byte(node) : NULL;
-    if (is_illegal(node, target)) r.done[node->id] = exact ? kir_translate(&r, exact) : legalize_node(&r, node, target);
+    const kir_node *node = stage->live.items[i];
+    if (!is_illegal(node, target)) continue;
+    kir_node *shorter = skips_halves ? skip_narrowing(&r, node, target) : NULL;
+    r.done[node->id] = shorter ? shorter : legalize_node(&r, node, target);
   }
   return kir_finish_rewrite(&r);
 }
