@@ -7,6 +7,7 @@
 enum {
   LEAST_RUN_BYTES = 2048,
   TILE_BYTES = 128 << 10,
+  CONFLICTING_PITCH_BYTES = 2048,
   READ_SIDE = 64,
   WRITE_SIDE = 256,
   MOST_LANES = 16,
@@ -74,18 +75,32 @@ static void copy_run(ll_scope *s, const ll_walk *walk) {
                    ll_scale_add(f, count, (int64_t)td_type_size(t->p->load->type), ll_index(f, 0)));
 }
 
-static void transpose_rectangle(ll_scope *s, const ll_walk *walk) {
-  const tile *t = walk->context;
-  const plan *p = t->p;
+static void transpose_strip(ll_scope *s, const tile *t, ll_value first_read, ll_value columns) {
   ll_function *f = s->f;
-  ll_value first_read = ll_min(f, t->first_read, ll_offset(f, t->end_read, -p->lanes));
+  const plan *p = t->p;
   ll_bind(s, p->read_loop, first_read);
   ll_region rows = ll_begin_loop(f, t->first_write, NULL, 0);
   ll_bind(s, p->write_loop, ll_min(f, rows.counter, ll_offset(f, t->end_write, -p->lanes)));
   cpu_call_transpose(f, p->load->type, p->lanes, source(s, p), kir_factor(p->load->operands[0], p->write_loop),
-                     target(s, p), kir_factor(s->stage->stores.items[0].index, p->read_loop),
-                     LLVMBuildSub(f->builder, t->end_read, first_read, ""));
+                     target(s, p), kir_factor(s->stage->stores.items[0].index, p->read_loop), columns);
   ll_end_loop(f, &rows, p->lanes, t->end_write);
+}
+
+// Rows of the result that fall into the same sets of the cache are written only one square's worth at a time.
+static void transpose_rectangle(ll_scope *s, const ll_walk *walk) {
+  const tile *t = walk->context;
+  const plan *p = t->p;
+  ll_function *f = s->f;
+  ll_value last_read = ll_offset(f, t->end_read, -p->lanes);
+  int64_t pitch = kir_factor(s->stage->stores.items[0].index, p->read_loop) * (int64_t)td_type_size(p->load->type);
+  if (pitch % CONFLICTING_PITCH_BYTES) {
+    ll_value first_read = ll_min(f, t->first_read, last_read);
+    transpose_strip(s, t, first_read, LLVMBuildSub(f->builder, t->end_read, first_read, ""));
+    return;
+  }
+  ll_region strips = ll_begin_loop(f, t->first_read, NULL, 0);
+  transpose_strip(s, t, ll_min(f, strips.counter, last_read), ll_index(f, p->lanes));
+  ll_end_loop(f, &strips, p->lanes, t->end_read);
 }
 
 static void emit_tile(ll_scope *s, const void *context, ll_value number, ll_value pass) {

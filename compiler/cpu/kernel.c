@@ -62,9 +62,9 @@ static cpu_schedule schedule_stage(const td_target *target, const kir_stage *sta
   if (stage->is_ordered && is_alone) return cpu_schedule_ordered(target, stage);
   if (kir_find_matvec(stage).load) return cpu_schedule_matvec(target, stage, is_alone);
   stage = cpu_join_moved_pairs(stage);
-  cpu_schedule copy = cpu_schedule_copy(target, stage);
-  if (copy.stage) return copy;
-  if (cpu_should_transpose(stage)) return cpu_schedule_transpose(target, stage);
+  cpu_schedule move = cpu_schedule_copy(target, stage);
+  if (!move.stage) move = cpu_schedule_transpose(target, stage);
+  if (move.stage) return move;
   if (cpu_is_blocked(stage)) return cpu_schedule_product(target, stage, is_alone);
   return cpu_schedule_nest(target, cpu_share_window(stage), is_alone);
 }

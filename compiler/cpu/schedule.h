@@ -48,8 +48,7 @@ cpu_schedule cpu_schedule_copy(const td_target *target, const kir_stage *stage);
 const kir_stage *cpu_join_moved_pairs(const kir_stage *stage);
 // window.c: rewrites a depthwise convolution for a nest. Any other stage is returned as it is.
 const kir_stage *cpu_share_window(const kir_stage *stage);
-// transpose.c
-bool cpu_should_transpose(const kir_stage *stage);
+// transpose.c: a stage that loads along another loop than it stores. For any other, `stage` is NULL.
 cpu_schedule cpu_schedule_transpose(const td_target *target, const kir_stage *stage);
 // sort.c: finds positions, by a key.
 cpu_schedule cpu_schedule_sort(const td_target *target, const kir_stage *stage);

@@ -3,6 +3,7 @@
 #include "compiler/cpu/routines.h"
 #include "compiler/cpu/schedule.h"
 #include "compiler/kernel/analysis.h"
+#include "compiler/kernel/rewriter.h"
 
 enum { MAX_LANES = 16, READ_SIDE = 64, WRITE_SIDE = 256, PREFETCHED_ROWS = 4 };
 
@@ -105,14 +106,65 @@ static int64_t side_for(int64_t extent, int64_t most, int lanes) {
   return TD_ROUND_UP(kir_ceil_div(extent, kir_ceil_div(extent, most)), lanes);
 }
 
-bool cpu_should_transpose(const kir_stage *stage) {
-  kir_transpose transpose = kir_find_transpose(stage);
-  return transpose.count && !stage->is_ordered && ll_may_vectorize(stage, transpose.write_loop) &&
-         kir_trip_count(stage, UINT64_MAX) >= 1024;
+// Loops that together make a dense run of an index, innermost first.
+typedef struct dense_run {
+  size_t count, loops[KIR_MAX_LOOPS];
+  int64_t length;
+} dense_run;
+
+static void extend_run(const kir_node *index, dense_run *run, int64_t wanted, uint64_t *taken) {
+  const kir_stage *stage = index->stage;
+  for (size_t loop = 0; loop < stage->loop_count && run->length < wanted; loop++) {
+    if (*taken & KIR_BIT(loop) || stage->loops[loop].kind != KIR_PARALLEL || kir_factor(index, loop) != run->length)
+      continue;
+    *taken |= KIR_BIT(loop);
+    run->loops[run->count++] = loop;
+    run->length *= stage->loops[loop].extent;
+    extend_run(index, run, wanted, taken);
+  }
+}
+
+static size_t add_run_loop(kir_rewriter *r, const dense_run *run) {
+  kir_node *rest = kir_add_loop(r->to, KIR_PARALLEL, run->length);
+  for (size_t i = 0; i < run->count; i++) {
+    int64_t extent = r->from->loops[run->loops[i]].extent;
+    r->counters[run->loops[i]] = kir_modulus(rest, extent);
+    rest = kir_quotient(rest, extent);
+  }
+  return r->to->loop_count - 1;
+}
+
+// For a plain move whose innermost dimensions are short: each side of the rectangle is several of them.
+static kir_transpose join_short_sides(const kir_stage *stage) {
+  enum { LEAST_SIDE = 12 };
+  const kir_store *store = stage->stores.items;
+  if (stage->stores.count != 1 || stage->accumulators.count || store->value->kind != KIR_LOAD ||
+      !kir_is_linear_in(store->index, UINT64_MAX) || !kir_is_linear_in(store->value->operands[0], UINT64_MAX))
+    return (kir_transpose){0};
+  dense_run read = {.length = 1}, write = {.length = 1};
+  uint64_t taken = 0;
+  for (int64_t wanted = 2; wanted <= MAX_LANES; wanted *= 2) {
+    extend_run(store->index, &write, wanted, &taken);
+    extend_run(store->value->operands[0], &read, wanted, &taken);
+  }
+  if (TD_MIN(read.length, write.length) < LEAST_SIDE) return (kir_transpose){0};
+  kir_rewriter r = kir_begin_rewrite(stage, NULL);
+  for (size_t loop = 0; loop < stage->loop_count; loop++) {
+    if (!(taken & KIR_BIT(loop))) kir_keep_loops(&r, loop, loop + 1);
+  }
+  kir_transpose joined = {.read_loop = add_run_loop(&r, &read), .count = 1};
+  joined.write_loop = add_run_loop(&r, &write);
+  joined.loads[0] = kir_finish_rewrite(&r)->stores.items[0].value;
+  return joined;
 }
 
 cpu_schedule cpu_schedule_transpose(const td_target *target, const kir_stage *stage) {
+  if (stage->is_ordered || kir_trip_count(stage, UINT64_MAX) < 1024) return (cpu_schedule){0};
   plan p = {kir_find_transpose(stage), .lanes = TD_MIN(target->vector_bytes / 4, MAX_LANES)};
+  if (!p.transpose.count) p.transpose = join_short_sides(stage);
+  if (!p.transpose.count) return (cpu_schedule){0};
+  stage = p.transpose.loads[0]->stage;
+  if (!ll_may_vectorize(stage, p.transpose.write_loop)) return (cpu_schedule){0};
   for (size_t i = 0; i < p.transpose.count; i++)
     p.lanes = TD_MIN(p.lanes, target->vector_bytes / (int)td_type_size(p.transpose.loads[i]->type));
   uint64_t sides = KIR_BIT(p.transpose.read_loop) | KIR_BIT(p.transpose.write_loop);
