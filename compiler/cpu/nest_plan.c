@@ -9,11 +9,14 @@
 // function's slow path.
 static const double longest_tile_cost = 400e3, pass_cost = 100e3;
 
-// As many as fill a register with the widest values.
-static int native_lanes(const td_target *target, const kir_stage *stage) {
+// As many as fill a register with the widest values that differ along these loops.
+static int native_lanes(const td_target *target, const kir_stage *stage, uint64_t loops) {
   size_t widest = 1;
+  for (size_t i = 0; i < stage->stores.count; i++)
+    widest = TD_MAX(widest, td_type_size(stage->stores.items[i].value->type));
   for (size_t i = 0; i < stage->live.count; i++) {
     const kir_node *node = stage->live.items[i];
+    if (!stage->accumulators.count && !(node->loops & loops)) continue;
     if (node->kind == KIR_IN_RANGE || node->kind == KIR_QUOTIENT || node->kind == KIR_MODULUS ||
         node->kind == KIR_CLAMP)
       widest = TD_MAX(widest, 4);
@@ -94,22 +97,25 @@ static bool may_gather_lanes(const kir_stage *stage, const choice *parallel, con
   return !stage->is_scan && parallel->lanes <= reduction->lanes;
 }
 
-static void choose_vector_loops(const kir_stage *stage, int lanes, choice *parallel, choice *reduction) {
+static void choose_if_faster(const kir_stage *stage, choice new_parallel, choice new_reduction, choice *parallel,
+                             choice *reduction) {
+  if (cycles(stage, &new_parallel, &new_reduction) >= cycles(stage, parallel, reduction)) return;
+  *parallel = new_parallel;
+  *reduction = new_reduction;
+}
+
+static void choose_vector_loops(const td_target *target, const kir_stage *stage, choice *parallel, choice *reduction) {
   choice scalar = *parallel = *reduction = estimate(stage, LL_NO_LOOP, 1);
   for (size_t loop = stage->loop_count; loop--;) {
     bool is_reduction = stage->loops[loop].kind == KIR_REDUCTION;
     if (!ll_may_vectorize(stage, loop) || (stage->is_scan && is_reduction && loop + 1 < stage->loop_count)) continue;
-    choice c = estimate(stage, loop, lanes);
-    if (cycles(stage, is_reduction ? &scalar : &c, is_reduction ? &c : &scalar) >= cycles(stage, parallel, reduction))
-      continue;
-    *parallel = is_reduction ? scalar : c;
-    *reduction = is_reduction ? c : scalar;
-  }
-  for (size_t loop = stage->loop_count; reduction->lanes > 1 && loop--;) {
-    if (stage->loops[loop].kind != KIR_PARALLEL || !ll_may_vectorize(stage, loop)) continue;
-    choice c = estimate(stage, loop, reduction->lanes);
-    if (may_gather_lanes(stage, &c, reduction) && cycles(stage, &c, reduction) < cycles(stage, parallel, reduction))
-      *parallel = c;
+    choice c = estimate(stage, loop, native_lanes(target, stage, KIR_BIT(loop)));
+    choose_if_faster(stage, is_reduction ? scalar : c, is_reduction ? c : scalar, parallel, reduction);
+    for (size_t rows = loop; is_reduction && c.lanes > 1 && rows--;) {
+      if (stage->loops[rows].kind != KIR_PARALLEL || !ll_may_vectorize(stage, rows)) continue;
+      choice gathered = estimate(stage, rows, c.lanes);
+      if (may_gather_lanes(stage, &gathered, &c)) choose_if_faster(stage, gathered, c, parallel, reduction);
+    }
   }
 }
 
@@ -122,11 +128,7 @@ static void try_folding(const kir_stage *stage, int lanes, choice *parallel, cho
     double row = kir_trip_count(stage, folded);
     if (row > lanes || !ll_may_vectorize(stage, loop)) return;
     if (folded && row * (double)stage->loops[loop].extent >= lanes && (2 * row <= lanes || (folded & (folded - 1)))) {
-      choice c = estimate_folded(stage, loop, folded, lanes);
-      if (cycles(stage, &c, &scalar) < cycles(stage, parallel, reduction)) {
-        *parallel = c;
-        *reduction = scalar;
-      }
+      choose_if_faster(stage, estimate_folded(stage, loop, folded, lanes), scalar, parallel, reduction);
     }
     folded |= KIR_BIT(loop);
   }
@@ -146,6 +148,23 @@ static bool should_unroll(const kir_stage *stage, const choice *parallel) {
     gains |= stage->live.items[i]->kind == KIR_IN_RANGE && stage->live.items[i]->loops == KIR_BIT(last);
   return gains && extent <= LL_MAX_DENSE_STRIDE && extent * (int64_t)stage->live.count <= MOST_NODES &&
          kir_factor(index, last) == 1 && kir_factor(index, parallel->loop) == extent;
+}
+
+// With one short row in each lane, every step would load the same vectors again to pick its own elements.
+static bool reduces_short_rows(const kir_stage *stage) {
+  enum { MOST_NODES = 300, LEAST_ROWS = 64 };
+  size_t last = stage->loop_count - 1;
+  if (stage->loop_count < 2 || kir_loops_of_kind(stage, KIR_REDUCTION) != KIR_BIT(last) || stage->is_scan ||
+      stage->is_ordered || !ll_may_vectorize(stage, last - 1) || stage->loops[last - 1].extent < LEAST_ROWS)
+    return false;
+  int64_t extent = stage->loops[last].extent;
+  bool has_rows = false;
+  for (size_t i = 0; i < stage->live.count; i++) {
+    const kir_node *load = stage->live.items[i];
+    has_rows |= load->kind == KIR_LOAD && kir_factor(load->operands[0], last) == 1 &&
+                kir_factor(load->operands[0], last - 1) == extent;
+  }
+  return has_rows && extent <= LL_MAX_DENSE_STRIDE && extent * (int64_t)stage->live.count <= MOST_NODES;
 }
 
 // Tiles that differ only in a short loop, and so use the same lines of memory, run one after another.
@@ -237,10 +256,11 @@ cpu_nest cpu_plan_nest(const td_target *target, const kir_stage *stage, bool is_
   // What counts in so small a stage is how soon a store reaches the next load. That takes a few cycles between scalars,
   // and several times as long if either is masked or they differ in width.
   if (kir_scalar_op_count(stage) <= MOST_SCALAR_OPS) return cpu_plan_scalars(stage);
+  if (reduces_short_rows(stage)) stage = kir_unroll_reduction(stage);
   stage = kir_split_last_loop(stage, target->vector_bytes / 8);
-  int lanes = native_lanes(target, stage);
+  int lanes = native_lanes(target, stage, UINT64_MAX);
   choice parallel, reduction;
-  choose_vector_loops(stage, lanes, &parallel, &reduction);
+  choose_vector_loops(target, stage, &parallel, &reduction);
   try_folding(stage, lanes, &parallel, &reduction);
   if (should_unroll(stage, &parallel)) return cpu_plan_nest(target, kir_unroll_last_loop(stage), is_alone);
   if (!parallel.folded_loops) widen(target, stage, reduction.lanes > 1 ? &reduction : &parallel);

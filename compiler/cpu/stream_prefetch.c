@@ -10,8 +10,11 @@ static bool is_stream(const ll_scope *s, const kir_access *access) {
   const kir_node *index = access->index;
   int64_t stride = llabs(kir_factor(index, s->vector_loop));
   double covered = kir_trip_count(s->stage, index->loops) * (s->folded_loops ? 1 : (double)stride);
+  bool is_whole = 2 * covered >= (double)kir_element_count(access->buffer, access->type);
+  bool is_long_run =
+      index->loops == KIR_BIT(s->vector_loop) && covered * (double)td_type_size(access->type) >= 2 * AHEAD_BYTES;
   return access->buffer->bytes > 2 * td_cache_share_bytes(s->f->target) && stride && stride <= LL_MAX_DENSE_STRIDE &&
-         kir_is_linear_in(index, UINT64_MAX) && 2 * covered >= (double)kir_element_count(access->buffer, access->type);
+         kir_is_linear_in(index, UINT64_MAX) && (is_whole || is_long_run);
 }
 
 // Whether the stage sums the columns of one dense block of rows after another, and two blocks fit in the cache. Wide

@@ -71,32 +71,44 @@ const kir_stage *kir_split_last_loop(const kir_stage *stage, int64_t most_period
   return stage;
 }
 
-// A reduction over one element is a single step.
-static kir_stage *take_only_step(const kir_stage *stage) {
-  kir_rewriter r = kir_begin_rewrite(stage, NULL);
-  r.to->is_scan = false;
-  kir_keep_loops(&r, 0, stage->loop_count);
-  for (kir_kind kind = KIR_ACCUMULATOR; kind <= KIR_REDUCED; kind++) {
-    for (size_t i = 0; i < stage->live.count; i++) {
-      const kir_node *node = stage->live.items[i];
-      if (node->kind != kind) continue;
-      const kir_accumulator *accumulator = &stage->accumulators.items[node->value];
-      kir_node *value = kir_translate(&r, accumulator->start);
-      if (kind == KIR_REDUCED) {
-        kir_node *term = kir_translate(&r, accumulator->term);
-        value = accumulator->combiner == KIR_IN_ORDER ? term : kir_binary(accumulator->combiner, value, term);
-      }
-      r.done[node->id] = value;
+static void bind_accumulators(kir_rewriter *r, kir_kind kind, kir_node **values) {
+  for (size_t i = 0; i < r->from->live.count; i++) {
+    const kir_node *node = r->from->live.items[i];
+    if (node->kind == kind) r->done[node->id] = values[node->value];
+  }
+}
+
+kir_stage *kir_unroll_reduction(const kir_stage *stage) {
+  uint64_t steps = kir_loops_of_kind(stage, KIR_REDUCTION);
+  size_t first = stage->loop_count - (size_t)__builtin_popcountll(steps), count = stage->accumulators.count;
+  const kir_accumulator *accumulators = stage->accumulators.items;
+  kir_rewriter whole = kir_begin_rewrite(stage, NULL);
+  kir_keep_loops(&whole, 0, first);
+  kir_node **totals = TD_NEW(stage->arena, kir_node *, count);
+  for (size_t i = 0; i < count; i++) totals[i] = kir_translate(&whole, accumulators[i].start);
+  for (int64_t step = 0; step < (int64_t)kir_trip_count(stage, steps); step++) {
+    kir_rewriter one = kir_begin_rewrite(stage, whole.to);
+    int64_t rest = step;
+    for (size_t i = stage->loop_count; i-- > first; rest /= stage->loops[i].extent)
+      one.counters[i] = kir_index(whole.to, rest % stage->loops[i].extent);
+    for (size_t i = 0; i < first; i++) one.counters[i] = whole.counters[i];
+    bind_accumulators(&one, KIR_ACCUMULATOR, totals);
+    for (size_t i = 0; i < count; i++) {
+      kir_node *term = kir_translate(&one, accumulators[i].term);
+      totals[i] =
+          accumulators[i].combiner == KIR_IN_ORDER ? term : kir_binary(accumulators[i].combiner, totals[i], term);
     }
   }
-  kir_translate_stores(&r);
-  kir_finish(r.to);
-  return r.to;
+  bind_accumulators(&whole, KIR_REDUCED, totals);
+  kir_translate_stores(&whole);
+  whole.to->is_scan = false;
+  kir_finish(whole.to);
+  return whole.to;
 }
 
 kir_stage *kir_simplify_loops(kir_stage *stage) {
   if (stage->sort || stage->follows) return stage;
-  if (stage->accumulators.count && !kir_loops_of_kind(stage, KIR_REDUCTION)) stage = take_only_step(stage);
+  if (stage->accumulators.count && !kir_loops_of_kind(stage, KIR_REDUCTION)) stage = kir_unroll_reduction(stage);
   stage = join_loops(stage);
   kir_stage *split = NULL;
   for (kir_stage *next = stage; (next = split_for_division(next));) split = next;

@@ -17,6 +17,8 @@ kir_stage *kir_flatten_loops(const kir_stage *stage);
 kir_stage *kir_put_loops_first(kir_stage *stage, uint64_t loops);
 // For a stage with only parallel loops: writes out the stores of each point of the last one.
 kir_stage *kir_unroll_last_loop(const kir_stage *stage);
+// Writes out the steps of a reduction, in order. A scan may have only one.
+kir_stage *kir_unroll_reduction(const kir_stage *stage);
 
 // For a reduction in any order: deals the terms out to `ways` sets of accumulators, which need not wait for each other.
 // `ways` divides the last loop's extent.

@@ -210,10 +210,11 @@ static ll_value emit_packed_load(ll_scope *s, const kir_node *load, ll_value mas
 // the odd elements become one.
 static void load_gaps_too(ll_scope *s, const kir_node *load, span *run) {
   const kir_node *index = load->operands[0];
-  int spare = run->length - 1 - run->stride * (s->lanes - 1), before = (int)TD_MIN(index->min, spare);
+  int spare = run->stride - 1, before = (int)TD_MIN(index->min, spare);
   if (index->max + spare - before >= kir_element_count(load->buffer, load->type)) return;
   run->address = ll_address(s->f, load->type, run->address, ll_index(s->f, -before));
   run->first = before;
+  run->length = run->stride * s->lanes;
   run->mask = NULL;
 }
 
@@ -257,8 +258,8 @@ static int count_interleaved(const ll_scope *s, const kir_store *first) {
   int stride = s->lanes > 1 ? span_stride(s, first->index, s->mask) : 0;
   if (stride < 2 || stride > TD_END(s->stage->stores) - first) return 0;
   for (int i = 0; i < stride; i++) {
-    if (first[i].buffer != first->buffer || first[i].guard || first[i].value->type != first->value->type ||
-        !lies_after(first->index, first[i].index, i))
+    if (first[i].buffer != first->buffer || first[i].guard != first->guard ||
+        first[i].value->type != first->value->type || !lies_after(first->index, first[i].index, i))
       return 0;
   }
   return stride;
@@ -268,14 +269,14 @@ static void store_interleaved(ll_scope *s, const kir_store *first, int count) {
   ll_function *f = s->f;
   int length = count * s->lanes, padded = ll_power_of_two_above(count);
   int *picks = TD_NEW(f->arena, int, (size_t)length);
-  ll_value parts[2 * LL_MAX_DENSE_STRIDE], mask = NULL;
+  ll_value parts[2 * LL_MAX_DENSE_STRIDE], mask = access_mask(s, first->index, first->guard);
   for (int i = 0; i < padded; i++)
     parts[i] = i < count ? ll_emit_lanes(s, first[i].value) : LLVMGetPoison(LLVMTypeOf(parts[0]));
   for (; padded > 2; padded /= 2) {
     for (int i = 0; i < padded; i += 2) parts[i / 2] = ll_join_lanes(f, parts[i], parts[i + 1], 2 * ll_lanes(parts[i]));
   }
   for (int i = 0; i < length; i++) picks[i] = i / count;
-  if (s->mask) mask = ll_shuffle(f, s->mask, s->mask, length, picks);
+  if (mask && ll_lanes(mask) > 1) mask = ll_shuffle(f, mask, mask, length, picks);
   for (int i = 0; i < length; i++) picks[i] += i % count * s->lanes;
   td_type type = first->value->type;
   ll_store(f, type, ll_shuffle(f, parts[0], parts[1], length, picks),

@@ -277,6 +277,22 @@ static const schedule_case cases[] = {
     {"a = f32[37,90] parameter(0)\n v = f32[37,90] reverse(a), dimensions={1}\n r = f32[90,37] transpose(v), "
      "dimensions={1,0}",
      "@transpose_u32", 1},
+    // Rows that share sets of the cache, and sides that are each made of several short dimensions.
+    {"a = f32[512,37] parameter(0)\n r = f32[37,512] transpose(a), dimensions={1,0}", "@transpose_u32", 1},
+    {"a = s32[3,5,4,3,7,3] parameter(0)\n r = s32[4,3,3,7,3,5] transpose(a), dimensions={2,0,5,4,3,1}",
+     "@transpose_u32", 1},
+    // A pad of a reshape needs no divisions.
+    {"a = f32[3,2,4,9,9] parameter(0)\n t = f32[2,3,4,9,9] transpose(a), dimensions={1,0,2,3,4}\n"
+     "s = f32[2,12,9,9] reshape(t)\n" ZERO "r = f32[2,12,11,11] pad(s, z), padding=0_0x0_0x1_1x1_1",
+     "stage for i0<2 for i1<3 for i2<4 for i3<11 for i4<11", 1},
+    // Short rows, whose steps are written out.
+    {"a = f32[203,5] parameter(0)\n" ZERO "r = f32[203] reduce(a, z), dimensions={1}, to_apply=add",
+     "load <40 x float>", 1},
+    // Ops on narrow floats that need no rounding.
+    {"a = bf16[301] parameter(0)\n b = bf16[301] parameter(1)\n n = bf16[301] negate(a)\n m = bf16[301] maximum(n, b)\n"
+     "c = pred[301] compare(a, b), direction=LT\n s = bf16[301] select(c, m, b)\n u = bf16[301] abs(s)\n"
+     "r = bf16[301] add(u, m)",
+     "select <8 x i1> %", 1, NULL, STYLE_SPECIAL},
     // Planes that are interleaved in whole vectors.
     {"a = f32[3,1001] parameter(0)\n r = f32[1001,3] transpose(a), dimensions={1,0}", "store <24 x float>", 1},
     {"a = s16[1,999] parameter(0)\n b = s16[1,999] negate(a)\n c = s16[5,999] concatenate(a, b, b, a, b), "
