@@ -29,8 +29,8 @@ endif
 # Each folder includes only from those before it.
 tensorctl_sources = files('tensorctl/advice.c', 'tensorctl/main.c')
 foreach folder, names : {
-  'io': ['clients', 'csv', 'draft', 'drawing', 'files', 'graphviz', 'manifest', 'npz', 'order', 'out_folder', 'plan',
-    'progress', 'safetensors', 'shards', 'table', 'text', 'values'],
+  'io': ['clients', 'csv', 'devices', 'draft', 'drawing', 'files', 'graphviz', 'manifest', 'npz', 'order', 'out_folder',
+    'plan', 'progress', 'safetensors', 'shards', 'table', 'text', 'values'],
   'job': ['arguments', 'execute', 'import', 'inputs', 'job', 'options', 'program', 'published'],
   'commands': ['bench', 'explain', 'feed', 'get', 'kill', 'ls', 'profile', 'ps', 'put', 'rm', 'run', 'status', 'top',
     'usage']}

@@ -197,10 +197,6 @@ typedef struct td_connect_options {
 
 // A pointer to options may be NULL, here and below. Zero is the default of every option.
 TD_API TD_MUST_USE td_status td_connect(const td_connect_options *options, td_session **session);
-// The same, with so many CPU devices. They share the CPU's memory and threads, and copying between them moves no
-// data. With 0, and for td_connect, the count is $TENSORD_CPU_DEVICES, or else 1.
-TD_API TD_MUST_USE td_status td_connect_with_cpu_devices(const td_connect_options *options, uint32_t cpu_devices,
-                                                         td_session **session);
 // The server cancels and frees all that the session owns. Free its futures and end other threads' calls first.
 // Accepts NULL.
 TD_API void td_disconnect(td_session *session);
@@ -240,6 +236,9 @@ typedef struct td_device_description {
 
 // By number. The list lives as long as the session.
 TD_API const td_device_description *td_list_devices(const td_session *session, size_t *count);
+// Adds CPU devices to the list until it has so many, and as many interpreters. They share the CPU's memory and threads,
+// and copying between them moves no data. A session starts with $TENSORD_CPU_DEVICES of them, or else with one.
+TD_API TD_MUST_USE td_status td_want_cpu_devices(td_session *session, uint32_t count);
 // The number of the device called KIND or KIND:ORDINAL.
 TD_API TD_MUST_USE td_status td_find_device(td_session *session, const char *name, uint32_t *device);
 // Cancels this session's work on the device, frees its values there, and empties and reopens its queues there.
@@ -475,7 +474,7 @@ TD_API TD_MUST_USE td_status td_compile_named_program(td_session *session, const
 
 typedef struct td_gang_program_options {
   uint32_t replica_count, partition_count;  // 0 leaves a count as the program has it.
-  // The leaves whose sharding the compiler chooses, whatever the program says of them.
+  // The leaves whose sharding the compiler chooses, if the program gives them none.
   td_ints chosen_parameters, chosen_results;
 } td_gang_program_options;
 

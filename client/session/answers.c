@@ -74,3 +74,12 @@ const td_device_description *td_describe_devices(td_arena *arena, size_t count, 
   }
   return devices;
 }
+
+void td_keep_devices(td_future *future) {
+  const Td__DeviceList *list = future->response->devices;
+  struct td_device_list *old = future->session->devices;
+  if (old && old->count >= list->n_devices) return;
+  struct td_device_list answer = {list->n_devices, td_describe_devices(&future->arena, list->n_devices, list->devices),
+                                  old};
+  future->session->devices = td_answer_from(&future->arena, &answer, sizeof answer);
+}

@@ -18,3 +18,5 @@ TD_MUST_USE td_status td_place_new_literal(td_future *future, Td__ShapeProto *pr
 TD_MUST_USE td_status td_deliver_literal(td_future *future);
 
 const td_device_description *td_describe_devices(td_arena *arena, size_t count, Td__Device *const *messages);
+// For an answer that lists all devices. The list becomes the session's, unless that has as many.
+void td_keep_devices(td_future *future);

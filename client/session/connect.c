@@ -97,10 +97,6 @@ static td_status read_cpu_devices(uint32_t *count) {
 }
 
 td_status td_connect(const td_connect_options *options, td_session **session) {
-  return td_connect_with_cpu_devices(options, 0, session);
-}
-
-td_status td_connect_with_cpu_devices(const td_connect_options *options, uint32_t cpu_devices, td_session **session) {
   td_connect_options given = options ? *options : (td_connect_options){0};
   choice chosen = {.contact.timeout_seconds =
                        given.timeout_seconds > 0 ? given.timeout_seconds : default_timeout_seconds};
@@ -108,8 +104,7 @@ td_status td_connect_with_cpu_devices(const td_connect_options *options, uint32_
   if (!name) name = given.name ? given.name : program_invocation_short_name;
   td_copy_start(chosen.contact.name, sizeof chosen.contact.name, name);
   *session = NULL;
-  if (!cpu_devices) TD_TRY(read_cpu_devices(&cpu_devices));
-  chosen.contact.cpu_devices = cpu_devices;
+  TD_TRY(read_cpu_devices(&chosen.contact.cpu_devices));
   td_status status = choose(&chosen, &given);
   if (!status) status = greet(&chosen, &given, session);
   if (status) {
@@ -152,15 +147,19 @@ void td_disconnect(td_session *session) {
   td_status_free(td_private_server_stop(session->server));
   td_infeeds_free(session);
   td_origins_free(session);
-  td_free(session->devices);
+  for (struct td_device_list *list = session->devices, *shorter; list; list = shorter) {
+    shorter = list->shorter;
+    td_free(list);
+  }
   td_status_free(session->lost);
   free(session->inbox.bytes);
   free(session);
 }
 
 const td_device_description *td_list_devices(const td_session *session, size_t *count) {
-  *count = session->devices->count;
-  return session->devices->items;
+  const struct td_device_list *list = session->devices;
+  *count = list->count;
+  return list->items;
 }
 
 td_traffic td_session_traffic(const td_session *session) {

@@ -10,9 +10,8 @@
 
 static td_status deliver_devices(td_future *future) {
   const Td__DeviceList *list = future->response->devices;
-  struct td_device_list answer = {list->n_devices, td_describe_devices(&future->arena, list->n_devices, list->devices)};
   future->session->server_id = list->server_id;
-  future->session->devices = td_answer_from(&future->arena, &answer, sizeof answer);
+  td_keep_devices(future);
   return NULL;
 }
 

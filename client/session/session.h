@@ -44,6 +44,7 @@ typedef struct td_polling {
 struct td_device_list {
   size_t count;
   const td_device_description *items;
+  struct td_device_list *shorter;  // The one before, which callers may still have.
 };
 
 // All that it takes to connect, and to do so again.
@@ -69,7 +70,7 @@ struct td_session {
   int socket;
   td_session_tls *tls;  // May be NULL. What it points to is under the lock.
   td_private_server *server;
-  struct td_device_list *devices;
+  _Atomic(struct td_device_list *) devices;
   _Atomic uint64_t last_id;  // Of requests and handles.
   _Atomic uint64_t data_sent, data_received;
   _Atomic bool shares_queues;  // It has published or attached one.

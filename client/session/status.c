@@ -1,4 +1,6 @@
 // Asking about the server.
+#include <string.h>
+
 #include "client/session/answers.h"
 #include "client/session/call.h"
 
@@ -16,6 +18,25 @@ td_status td_find_device(td_session *session, const char *name, uint32_t *device
   *device = 0;
   td_client_call *call = TD_CALL(GET_DEVICE_HANDLES, get_device_handles, &body, .answer = &answer, .result = device);
   return td_make_call(session, call, NULL);
+}
+
+static td_status deliver_all_devices(td_future *future) {
+  td_contact *contact = &future->session->contact;
+  uint32_t wanted = *(const uint32_t *)future->result, found = 0;
+  const Td__DeviceList *list = future->response->devices;
+  for (size_t i = 0; i < list->n_devices; i++) found += strcmp(list->devices[i]->kind, "cpu") == 0;
+  if (found < wanted) return td_error(TD_UNIMPLEMENTED, "the server is too old to give a client several CPU devices");
+  td_keep_devices(future);
+  contact->cpu_devices = TD_MAX(contact->cpu_devices, wanted);
+  return NULL;
+}
+
+td_status td_want_cpu_devices(td_session *session, uint32_t count) {
+  static const td_answer_type answer = {TD__RESPONSE__BODY_DEVICES, NULL, deliver_all_devices};
+  Td__GetDeviceHandles body = TD__GET_DEVICE_HANDLES__INIT;
+  body.cpu_devices = count;
+  return td_make_call(
+      session, TD_CALL(GET_DEVICE_HANDLES, get_device_handles, &body, .answer = &answer, .result = &count), NULL);
 }
 
 static td_status deliver_report(td_future *future) {

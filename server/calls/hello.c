@@ -7,6 +7,7 @@
 #include "core/wire/ring.h"
 #include "server/calls/calls.h"
 #include "server/calls/status.h"
+#include "server/state/turn.h"
 
 // So that an operator can still look when the server is full.
 enum { OPERATORS_SPARE_CONNECTIONS = 8 };
@@ -82,7 +83,8 @@ static td_status admit(td_client *client, const Td__Hello *hello) {
   TD_TRY(identify(client, hello->token, &grant));
   TD_TRY(check_connections(client->service, &grant));
   TD_TRY(td_user_get(client->service, grant.user.text, &user));
-  TD_TRY(td_client_adopt(client, user, hello->cpu_devices));
+  TD_TRY(td_lanes_grow(client, user, hello->cpu_devices));
+  td_client_adopt(client, user);
   if (!client->peer.is_tcp) user->uid = client->peer.uid;
   user->has_uid |= !client->peer.is_tcp;
   client->is_operator = grant.is_operator;

@@ -4,6 +4,7 @@
 
 #include "server/calls/calls.h"
 #include "server/compile/compiler.h"
+#include "server/state/turn.h"
 
 static bool device_matches(const Td__Device *device, const char *name) {
   char numbered[64];
@@ -46,7 +47,9 @@ td_status td_respond_with_devices(td_request *request, const char *name) {
 }
 
 static td_status get_device_handles(td_request *request, const void *message) {
-  return td_respond_with_devices(request, ((const Td__GetDeviceHandles *)message)->name);
+  const Td__GetDeviceHandles *call = message;
+  TD_TRY(td_lanes_grow(request->client, request->client->user, call->cpu_devices));
+  return td_respond_with_devices(request, call->name);
 }
 
 static td_status get_status(td_request *request, const void *message) {

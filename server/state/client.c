@@ -26,42 +26,13 @@ void td_client_unlist_stranger(td_client *client) {
   client->service->stranger_count--;
 }
 
-static size_t record_bytes(const td_client *client) {
-  return sizeof *client + client->device_count * sizeof *client->lanes;
-}
-
-static td_status open_lanes(td_client *client, const td_user *user, uint32_t cpu_devices) {
-  const td_service *service = client->service;
-  if (cpu_devices > TD_MAX_CPU_DEVICES) {
-    return td_error(TD_RESOURCE_EXHAUSTED, "a client can have at most %d CPU devices, not %u", TD_MAX_CPU_DEVICES,
-                    cpu_devices);
-  }
-  uint32_t added = TD_MAX(cpu_devices, 1) - 1, count = service->device_count + TD_HOST_DEVICES * added;
-  td_lane *lane = client->lanes = calloc(count, sizeof *lane);
-  if (!lane) return td_out_of_memory();
-  client->device_count = count;
-  for (uint32_t i = 0; i < service->device_count; i++, lane++) {
-    *lane = (td_lane){&user->places[i], service->descriptions[i].ordinal};
-    snprintf(lane->name, sizeof lane->name, "%s", lane->place->name);
-  }
-  for (uint32_t i = service->device_count - TD_HOST_DEVICES; i < service->device_count; i++) {
-    for (uint32_t ordinal = 1; ordinal <= added; ordinal++, lane++) {
-      *lane = (td_lane){&user->places[i], ordinal};
-      snprintf(lane->name, sizeof lane->name, "%s:%u", lane->place->name, ordinal);
-    }
-  }
-  return NULL;
-}
-
-td_status td_client_adopt(td_client *client, td_user *user, uint32_t cpu_devices) {
-  TD_TRY(open_lanes(client, user, cpu_devices));
+void td_client_adopt(td_client *client, td_user *user) {
   td_client_unlist_stranger(client);
   client->user = user;
   user->clients++;
   user->open_clients++;
   client->connection.account = td_client_account(client);
-  td_memory_charge(td_client_account(client), TD_RECORDS, record_bytes(client));
-  return NULL;
+  td_memory_charge(td_client_account(client), TD_RECORDS, sizeof *client);
 }
 
 void td_client_release(td_client *client) {
@@ -76,7 +47,8 @@ void td_client_release(td_client *client) {
   }
   td_connection_close_ring(&client->connection);
   if (client->user) {
-    td_memory_refund(td_client_account(client), TD_RECORDS, record_bytes(client));
+    td_memory_refund(td_client_account(client), TD_RECORDS,
+                     sizeof *client + client->device_count * sizeof *client->lanes);
     client->service->has_chores |= !--client->user->clients;
   }
   DL_DELETE(client->service->clients, client);

@@ -66,8 +66,8 @@ static inline td_memory *td_client_account(const td_client *client) {
 
 // A stranger, whose connection is yet to be accepted. NULL if there is no memory.
 td_client *td_client_create(td_service *service);
-// Makes a stranger the user's, with so many devices on each of the host's places.
-TD_MUST_USE td_status td_client_adopt(td_client *client, td_user *user, uint32_t cpu_devices);
+// Makes a stranger the user's, whose lanes it has been given.
+void td_client_adopt(td_client *client, td_user *user);
 // Does nothing if it is not among the strangers.
 void td_client_unlist_stranger(td_client *client);
 void td_client_release(td_client *client);

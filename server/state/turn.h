@@ -15,3 +15,5 @@ static inline td_lane *td_request_lane(const td_request *request) {
 
 // `list` is one of its lane's, or NULL. Either way, the first that waits may now be able to go.
 void td_turn_move(td_turn *turn, td_turn **list);
+// Gives the client its lanes, with at least so many on each of the host's places. They may move in memory.
+TD_MUST_USE td_status td_lanes_grow(td_client *client, td_user *user, uint32_t cpu_devices);

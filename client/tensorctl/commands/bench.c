@@ -36,16 +36,17 @@ td_status ctl_bench(ctl_job *job) {
   int64_t start = td_now_ns();
   TD_TRY(ctl_compile(job, code, (td_program_options){.bypass_cache = true}));
   double compile_ms = (double)(td_now_ns() - start) / 1e6, *run_ms = TD_NEW(&job->arena, double, runs);
+  TD_TRY(ctl_place_program(job));
   TD_TRY(ctl_upload_files_or_random(job));
-  td_handle result = 0;
+  td_handle *results = TD_NEW(&job->arena, td_handle, job->devices.count);
   ctl_show_rounds("running", runs);
   for (size_t i = 0; i < runs; i++) {
-    td_release(job->session, result);
+    ctl_release_results(job, results);
     start = td_now_ns();
-    TD_TRY(ctl_execute(job, false, &result));
+    TD_TRY(ctl_execute(job, false, results));
     run_ms[i] = (double)(td_now_ns() - start) / 1e6;
     ctl_count_round();
   }
-  TD_TRY(ctl_end_progress(job->options->out ? ctl_output_result(job, result) : NULL));
+  TD_TRY(ctl_end_progress(job->options->out ? ctl_output_results(job, results) : NULL));
   return report_bench(job, compile_ms, run_ms, runs);
 }

@@ -6,7 +6,7 @@
 
 td_status ctl_feed(ctl_job *job) {
   const ctl_options *options = job->options;
-  TD_TRY(ctl_connect(job, false));
+  TD_TRY(ctl_connect(job));
   TD_TRY(ctl_open_queue(job, options->subject));
   td_feed_queue queue = {job->device, .timeout_seconds = options->timeout_seconds};
   td_strings files = ctl_mend_shell_order(&job->arena, options->arguments, CTL_SHORTEST_MISLISTED_SERIES);

@@ -155,7 +155,7 @@ td_status ctl_get(ctl_job *job) {
   const ctl_options *options = job->options;
   const char *path = options->arguments.count ? options->arguments.items[0] : NULL;
   if (path && options->out) return td_invalid("give a file or --out, not both");
-  TD_TRY(ctl_connect(job, false));
+  TD_TRY(ctl_connect(job));
   TD_TRY(td_lookup(job->session, options->subject, NULL, &job->published));
   if (options->out) TD_TRY(ctl_make_folder(&job->arena, options->out));
   return (job->published->is_queue ? get_entries : get_value)(job, path);

@@ -21,7 +21,7 @@ static td_status kill_one(ctl_job *job, const char *id) {
 }
 
 td_status ctl_kill(ctl_job *job) {
-  TD_TRY(ctl_connect(job, false));
+  TD_TRY(ctl_connect(job));
   TD_TRY(kill_one(job, job->options->subject));
   for (size_t i = 0; i < job->options->arguments.count; i++) TD_TRY(kill_one(job, job->options->arguments.items[i]));
   return NULL;

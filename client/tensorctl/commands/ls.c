@@ -27,7 +27,7 @@ static td_status list_parts(ctl_job *job) {
 
 td_status ctl_ls(ctl_job *job) {
   td_arena *arena = &job->arena;
-  TD_TRY(ctl_connect(job, false));
+  TD_TRY(ctl_connect(job));
   if (job->options->subject) return list_parts(job);
   TD_TRY(td_get_server_report(job->session, &job->report));
   TD_TRY(td_list_published(job->session, &job->names));

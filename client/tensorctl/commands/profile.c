@@ -62,11 +62,11 @@ static td_status download_table(ctl_job *job, td_handle handle, size_t *count, c
   return NULL;
 }
 
-// Keeps the run in `best` if it is the fastest so far.
+// Keeps the run in `best` if it is the fastest so far. Of several ranks, the first counts.
 static td_status run_once(ctl_job *job, profile *best) {
-  td_handle result = 0, parts[3] = {0};
-  TD_TRY(ctl_execute(job, false, &result));
-  TD_TRY(td_deconstruct_tuple(job->session, result, TD_COUNT(parts), parts));
+  td_handle *results = TD_NEW(&job->arena, td_handle, job->devices.count), parts[3] = {0};
+  TD_TRY(ctl_execute(job, false, results));
+  TD_TRY(td_deconstruct_tuple(job->session, results[0], TD_COUNT(parts), parts));
   const uint64_t *totals = NULL, *events = NULL;
   size_t count = 0, columns = best->column_count;
   TD_TRY(download_table(job, parts[1], &count, &totals));
@@ -85,7 +85,7 @@ static td_status run_once(ctl_job *job, profile *best) {
     best->events = (const uint64_t(*)[2])events;
     best->event_count = TD_MIN(count / 2, totals[0]);
   }
-  td_release(job->session, result);
+  ctl_release_results(job, results);
   for (size_t i = 0; i < TD_COUNT(parts); i++) td_release(job->session, parts[i]);
   return NULL;
 }
@@ -157,6 +157,7 @@ td_status ctl_profile(ctl_job *job) {
   TD_TRY(ctl_prepare_program(job, &code));
   TD_TRY(ctl_compile(job, code, (td_program_options){.profile = true}));
   TD_TRY(read_steps(job, &best));
+  TD_TRY(ctl_place_program(job));
   TD_TRY(ctl_upload_files_or_random(job));
   ctl_show_rounds("running", options->runs);
   for (size_t i = 0; i < options->runs; i++) {

@@ -41,7 +41,7 @@ static td_status print_clients_json(ctl_job *job) {
 
 td_status ctl_ps(ctl_job *job) {
   td_arena *arena = &job->arena;
-  TD_TRY(ctl_connect(job, false));
+  TD_TRY(ctl_connect(job));
   TD_TRY(td_list_clients(job->session, &job->clients));
   if (job->options->json) return print_clients_json(job);
   ctl_table table = {0};

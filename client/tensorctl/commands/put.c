@@ -20,7 +20,7 @@ td_status ctl_put(ctl_job *job) {
   const ctl_options *options = job->options;
   td_strings files;
   TD_TRY(ctl_list_model_files(&job->arena, options->arguments, &files));
-  TD_TRY(ctl_connect(job, false));
+  TD_TRY(ctl_connect(job));
   const td_published *kept = NULL;
   TD_TRY(ctl_find_kept_name(job, options->subject, &kept));
   // This saves an upload. A name that is older than the server may have this very value, which only the server can

@@ -11,9 +11,10 @@ td_status ctl_run(ctl_job *job) {
   TD_TRY(ctl_prepare_program(job, &code));
   if (job->options->queue) TD_TRY(ctl_open_queue(job, job->options->queue));
   TD_TRY(ctl_compile(job, code, (td_program_options){0}));
+  TD_TRY(ctl_place_program(job));
   TD_TRY(ctl_upload_files(job));
-  td_handle result = 0;
+  td_handle *results = TD_NEW(&job->arena, td_handle, job->devices.count);
   ctl_show_wait("running");
-  TD_TRY(ctl_execute(job, true, &result));
-  return ctl_output_result(job, result);
+  TD_TRY(ctl_execute(job, true, results));
+  return ctl_output_results(job, results);
 }

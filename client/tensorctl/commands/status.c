@@ -66,7 +66,7 @@ static void print_status(td_arena *arena, const td_server_report *report) {
 }
 
 td_status ctl_status(ctl_job *job) {
-  TD_TRY(ctl_connect(job, false));
+  TD_TRY(ctl_connect(job));
   TD_TRY(td_get_server_report(job->session, &job->report));
   if (job->options->json) return ctl_print_json(status_json(&job->arena, job->report));
   print_status(&job->arena, job->report);

@@ -81,7 +81,7 @@ static td_status draw(void *context) {
 }
 
 td_status ctl_top(ctl_job *job) {
-  TD_TRY(ctl_connect(job, false));
+  TD_TRY(ctl_connect(job));
   for (size_t shown = 0; !job->options->count || shown < job->options->count; shown++) {
     if (shown) sleep(1);
     td_free(job->earlier_clients);

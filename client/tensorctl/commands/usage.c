@@ -54,7 +54,7 @@ td_status ctl_usage(ctl_job *job) {
   const ctl_options *options = job->options;
   uint32_t last = options->until.is_given ? options->until.day : (uint32_t)(time(NULL) / CTL_DAY_SECONDS);
   uint32_t first = options->since.is_given ? options->since.day : last - (uint32_t)TD_MIN(options->days - 1, last);
-  TD_TRY(ctl_connect(job, false));
+  TD_TRY(ctl_connect(job));
   TD_TRY(td_get_usage(job->session, first, last, &job->usage));
   if (options->json) return print_json(job, date_text(first).text, date_text(last).text);
   printf("From %s to %s, in UTC:\n", date_text(first).text, date_text(last).text);

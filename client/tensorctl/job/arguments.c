@@ -9,9 +9,22 @@
 #include "core/base/nibbles.h"
 
 static td_handle *new_arguments(ctl_job *job) {
-  td_handle *handles = TD_NEW(&job->arena, td_handle, job->info->parameter_count);
-  job->arguments = (td_handles){job->info->parameter_count, handles};
+  size_t count = job->devices.count * job->info->parameter_count;
+  td_handle *handles = TD_NEW(&job->arena, td_handle, count);
+  job->arguments = (td_handles){count, handles};
   return handles;
+}
+
+static uint32_t device_for(const ctl_job *job, size_t argument) {
+  return (uint32_t)job->devices.items[argument / job->info->parameter_count];
+}
+
+// Gives all ranks the arguments of the first.
+static td_status copy_first_row(ctl_job *job, td_handle *handles) {
+  size_t count = job->info->parameter_count;
+  for (size_t i = count; i < job->arguments.count; i++)
+    TD_TRY(td_copy_to_device(job->session, handles[i % count], device_for(job, i), &handles[i], NULL));
+  return NULL;
 }
 
 static td_shape parameter_tuple(const td_program_info *info) {
@@ -25,7 +38,8 @@ static td_status wait_for_arguments(ctl_job *job) {
   td_status status = NULL;
   for (size_t i = 0; i < count && !status; i++) status = td_wait(job->session, job->arguments.items[i], &futures[i]);
   for (size_t i = 0; i < count; i++) {
-    if (!status) status = td_status_prefix(td_future_wait(futures[i]), "uploading parameter %zu", i);
+    if (!status)
+      status = td_status_prefix(td_future_wait(futures[i]), "uploading parameter %zu", i % job->info->parameter_count);
     td_future_free(futures[i]);
   }
   return ctl_end_progress(status);
@@ -42,31 +56,31 @@ static td_status list_sources(ctl_job *job, ctl_tensors *sources) {
   return NULL;
 }
 
-static td_status make_value(ctl_job *job, const td_shape *shape, const ctl_tensor **next, const char *role,
-                            td_handle *made) {
+static td_status make_value(ctl_job *job, uint32_t device, const td_shape *shape, const ctl_tensor **next,
+                            const char *role, td_handle *made) {
   if (shape->type == TD_TUPLE) {
     td_handle *elements = TD_NEW(&job->arena, td_handle, shape->tuple_size);
     for (size_t i = 0; i < shape->tuple_size; i++)
-      TD_TRY(make_value(job, &shape->elements[i], next, role, &elements[i]));
-    return td_construct_tuple(job->session, job->device, (td_handles){shape->tuple_size, elements}, made);
+      TD_TRY(make_value(job, device, &shape->elements[i], next, role, &elements[i]));
+    return td_construct_tuple(job->session, device, (td_handles){shape->tuple_size, elements}, made);
   }
   const ctl_tensor *source = shape->type == TD_TOKEN ? NULL : (*next)++;
-  if (source && source->handle) return td_copy_to_device(job->session, source->handle, job->device, made, NULL);
+  if (source && source->handle) return td_copy_to_device(job->session, source->handle, device, made, NULL);
   ctl_loaded value;
   td_status status = ctl_load(shape, source ? &source->name : NULL, role, &value);
-  if (!status) status = td_upload(job->session, job->device, value.literal, made, NULL);
+  if (!status) status = td_upload(job->session, device, value.literal, made, NULL);
   ctl_unload(&value);
   return status;
 }
 
 // Published arrays do not pass through this process.
-static void show_upload(ctl_job *job, const ctl_tensors *sources) {
+static void show_upload(ctl_job *job, const ctl_tensors *sources, size_t rows) {
   td_shape all = parameter_tuple(job->info);
   size_t count = 0, bytes = 0;
   const td_shape **leaves = td_list_leaves(&job->arena, &all, &count);
-  for (size_t i = 0, next = 0; i < count; i++) {
-    if (td_shape_is_array(leaves[i]) && !(sources && sources->items[next++].handle))
-      bytes += td_shape_device_bytes(leaves[i]);
+  for (size_t i = 0, next = 0; i < rows * count; i++) {
+    if (td_shape_is_array(leaves[i % count]) && !(sources && sources->items[next++].handle))
+      bytes += td_shape_device_bytes(leaves[i % count]);
   }
   ctl_show_transfer("uploading", job->session, bytes);
 }
@@ -76,19 +90,28 @@ td_status ctl_upload_files(ctl_job *job) {
   ctl_tensors sources = {0};
   TD_TRY(list_sources(job, &sources));
   size_t needed = ctl_array_count(&all), given = sources.count;
-  if (given != needed) {
+  size_t ranks = job->devices.count, rows = given == needed ? 1 : ranks;
+  if (ranks > 1 && given != rows * needed) {
+    return td_invalid(
+        "the program takes %zu array%s, %s, on each of %zu devices\nGive %zu for all alike, or %zu rank by rank, not "
+        "%zu.",
+        needed, needed == 1 ? "" : "s", td_shape_brief(&all).text, ranks, needed, ranks * needed, given);
+  }
+  if (given != rows * needed) {
     return td_invalid(
         "the program takes %zu array%s, %s, but %zu %s%s given\nGive one .npy file for each, in the "
         "order that `tensorctl explain PROGRAM` shows.",
         needed, needed == 1 ? "" : "s", td_shape_brief(&all).text, given, job->published ? "array" : "file",
         given == 1 ? " was" : "s were");
   }
-  show_upload(job, &sources);
+  show_upload(job, &sources, rows);
   td_handle *handles = new_arguments(job);
   const ctl_tensor *next = sources.items;
-  for (size_t i = 0; i < all.tuple_size; i++) {
-    TD_TRY(make_value(job, &all.elements[i], &next, td_arena_printf(&job->arena, "parameter %zu", i), &handles[i]));
+  for (size_t i = 0; i < rows * all.tuple_size; i++) {
+    const char *role = td_arena_printf(&job->arena, "parameter %zu", i % all.tuple_size);
+    TD_TRY(make_value(job, device_for(job, i), &all.elements[i % all.tuple_size], &next, role, &handles[i]));
   }
+  if (rows == 1) TD_TRY(copy_first_row(job, handles));
   return wait_for_arguments(job);
 }
 
@@ -129,7 +152,7 @@ static td_status check_room(const ctl_job *job) {
 
 static td_status upload_random(ctl_job *job) {
   TD_TRY(check_room(job));
-  show_upload(job, NULL);
+  show_upload(job, NULL, 1);
   td_handle *handles = new_arguments(job);
   uint64_t state = 0;
   for (size_t i = 0; i < job->info->parameter_count; i++) {
@@ -142,6 +165,7 @@ static td_status upload_random(ctl_job *job) {
     td_literal_free(value);
     TD_TRY(status);
   }
+  TD_TRY(copy_first_row(job, handles));
   return wait_for_arguments(job);
 }
 

@@ -1,6 +1,7 @@
 #include "client/tensorctl/job/execute.h"
 
 #include <pthread.h>
+#include <stdlib.h>
 #include <string.h>
 
 #include "client/tensorctl/io/progress.h"
@@ -9,8 +10,10 @@
 
 typedef struct feeder {
   ctl_job *job;
+  size_t rank;
   td_feed_queue queue;
   bool to_device, keep;
+  td_strings files;
   pthread_t thread;
   td_status status;
 } feeder;
@@ -19,7 +22,7 @@ typedef struct feeder {
 // an entry and what type their void items have. Returns when the files run out.
 static td_status serve_infeed(const feeder *self) {
   td_session *session = self->job->session;
-  td_strings files = self->queue.channel ? (td_strings){0} : self->job->options->infeed;
+  td_strings files = self->files;
   for (size_t next = 0, entry = 0;; entry++) {
     td_shape *shape = NULL;
     TD_TRY(td_infeed_wanted(session, self->queue, &shape));
@@ -41,9 +44,14 @@ static td_status serve_infeed(const feeder *self) {
   }
 }
 
-static td_status keep_outfeed_entry(ctl_out_folder *out, td_literal entry) {
-  if (out->path) return ctl_out_add_outfeed(out, entry);
+static ctl_out_folder *folder_of(ctl_job *job, size_t rank) {
+  return job->rank_outs ? &job->rank_outs[rank] : &job->out;
+}
+
+static td_status keep_outfeed_entry(ctl_job *job, size_t rank, td_literal entry) {
+  if (job->out.path) return ctl_out_add_outfeed(folder_of(job, rank), entry);
   ctl_hide_progress();
+  if (job->devices.count > 1) printf("rank %zu ", rank);
   (void)fputs("outfeed: ", stdout);
   td_status status = td_literal_print(entry, stdout);
   ctl_allow_progress();
@@ -55,7 +63,7 @@ static td_status serve_outfeed(const feeder *self) {
     td_literal *entry = NULL;
     TD_TRY(td_outfeed_take(self->job->session, self->queue, &entry, NULL));
     if (!entry) return NULL;
-    td_status status = self->keep ? keep_outfeed_entry(&self->job->out, *entry) : NULL;
+    td_status status = self->keep ? keep_outfeed_entry(self->job, self->rank, *entry) : NULL;
     td_literal_free(entry);
     TD_TRY(status);
   }
@@ -68,27 +76,51 @@ static void *serve(void *context) {
   return NULL;
 }
 
-static size_t list_feeders(ctl_job *job, bool keep_outfeed, feeder *feeders) {
-  size_t count = 0;
-  for (size_t i = 0; i < job->info->feed_count; i++) {
-    const td_program_feed *feed = &job->info->feeds[i];
-    size_t known = 0;
-    while (known < count &&
-           (feeders[known].to_device != feed->to_device || feeders[known].queue.channel != feed->channel)) {
-      known++;
-    }
-    if (known < count || (job->options->queue && !feed->channel)) continue;
-    feeders[count++] = (feeder){job, {job->device, feed->channel}, feed->to_device, keep_outfeed && !feed->channel};
+// On several devices, RANK:FILE is for one of them.
+static td_status list_infeed(ctl_job *job, size_t rank, td_strings *files) {
+  td_strings given = job->options->infeed;
+  *files = (td_strings){.items = TD_NEW(&job->arena, const char *, given.count)};
+  for (size_t i = 0; i < given.count; i++) {
+    const char *word = given.items[i], *end = word + strspn(word, "0123456789");
+    bool has_rank = job->devices.count > 1 && end > word && *end == ':';
+    size_t named = has_rank ? strtoull(word, NULL, 10) : rank;
+    TD_REQUIRE(named < job->devices.count, "--infeed %s: the program has only %zu ranks", word, job->devices.count);
+    if (named == rank) files->items[files->count++] = has_rank ? end + 1 : word;
   }
-  return count;
+  return NULL;
 }
 
-td_status ctl_execute(ctl_job *job, bool keep_outfeed, td_handle *result) {
-  feeder *feeders = job->info->feed_count ? TD_NEW(&job->arena, feeder, job->info->feed_count) : NULL;
-  size_t count = list_feeders(job, keep_outfeed, feeders), started = 0;
+typedef TD_VECTOR(feeder) feeder_list;
+
+static td_status add_feeders(ctl_job *job, size_t rank, bool keep_outfeed, feeder_list *feeders) {
+  for (size_t i = 0, first = feeders->count; i < job->info->feed_count; i++) {
+    const td_program_feed *feed = &job->info->feeds[i];
+    const feeder *known = feeders->items;
+    size_t place = first;
+    while (place < feeders->count &&
+           (known[place].to_device != feed->to_device || known[place].queue.channel != feed->channel))
+      place++;
+    if (place < feeders->count || (job->options->queue && !feed->channel)) continue;
+    feeder added = {job,
+                    rank,
+                    {(uint32_t)job->devices.items[rank], feed->channel},
+                    feed->to_device,
+                    keep_outfeed && !feed->channel};
+    if (feed->to_device && !feed->channel) TD_TRY(list_infeed(job, rank, &added.files));
+    TD_PUSH(&job->arena, feeders, added);
+  }
+  return NULL;
+}
+
+td_status ctl_execute(ctl_job *job, bool keep_outfeed, td_handle *results) {
+  feeder_list list = {0};
+  for (size_t rank = 0; rank < job->devices.count; rank++) TD_TRY(add_feeders(job, rank, keep_outfeed, &list));
+  feeder *feeders = list.items;
+  size_t count = list.count, started = 0;
   td_future *run = NULL;
-  td_execute_options how = {job->device, .timeout_seconds = job->options->timeout_seconds};
-  TD_TRY(td_execute(job->session, job->program, job->arguments, &how, result, &run));
+  td_execute_options how = {.timeout_seconds = job->options->timeout_seconds};
+  TD_TRY(td_execute_gang(job->session, job->program, job->arguments, &(td_gang_options){job->devices}, &how, results,
+                         &run));
   td_status status = NULL;
   for (; started < count; started++) {
     feeders[started].queue.run = run;
@@ -109,11 +141,25 @@ td_status ctl_execute(ctl_job *job, bool keep_outfeed, td_handle *result) {
   return status;
 }
 
-td_status ctl_output_result(ctl_job *job, td_handle result) {
+static td_status output_result(ctl_job *job, size_t rank, td_handle result) {
+  td_literal_free(job->literal);
   ctl_show_transfer("downloading", job->session, td_shape_total_device_bytes(&job->info->result));
   TD_TRY(ctl_end_progress(td_download(job->session, result, &job->literal, NULL)));
-  if (!job->out.path) return td_literal_print(*job->literal, stdout);
-  ctl_show_wait("writing");
-  TD_TRY(ctl_out_add_result(&job->out, *job->literal));
-  return ctl_end_progress(ctl_out_finish(&job->arena, &job->out));
+  if (job->out.path) {
+    ctl_show_wait("writing");
+    return ctl_out_add_result(folder_of(job, rank), *job->literal);
+  }
+  if (job->devices.count > 1) printf("rank %zu: ", rank);
+  return td_literal_print(*job->literal, stdout);
+}
+
+td_status ctl_output_results(ctl_job *job, const td_handle *results) {
+  for (size_t rank = 0; rank < job->devices.count; rank++) TD_TRY(output_result(job, rank, results[rank]));
+  for (size_t rank = 0; job->out.path && rank < job->devices.count; rank++)
+    TD_TRY(ctl_out_finish(&job->arena, folder_of(job, rank)));
+  return ctl_end_progress(NULL);
+}
+
+void ctl_release_results(ctl_job *job, const td_handle *results) {
+  for (size_t rank = 0; rank < job->devices.count; rank++) td_release(job->session, results[rank]);
 }

@@ -3,6 +3,7 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "client/tensorctl/io/devices.h"
 #include "client/tensorctl/io/progress.h"
 #include "core/wire/address.h"
 
@@ -24,6 +25,7 @@ td_status ctl_do_job(const ctl_options *options, td_status (*command)(ctl_job *j
   if (job->archive) zip_discard(job->archive);
   ctl_draft_close(&job->output);
   status = ctl_out_close(&job->out, status);
+  for (size_t i = 0; job->rank_outs && i < job->devices.count; i++) status = ctl_out_close(&job->rank_outs[i], status);
   void *answers[] = {job->info,    job->report,          job->published, job->names,
                      job->clients, job->earlier_clients, job->usage};
   for (size_t i = 0; i < TD_COUNT(answers); i++) td_free(answers[i]);
@@ -34,7 +36,7 @@ td_status ctl_do_job(const ctl_options *options, td_status (*command)(ctl_job *j
   return status;
 }
 
-td_status ctl_connect(ctl_job *job, bool private_by_default) {
+static td_status connect_for(ctl_job *job, bool private_by_default, bool is_for_program) {
   const ctl_options *options = job->options;
   const char *address = options->server ? options->server : getenv("TENSORD_SERVER");
   if (!private_by_default && address && strcmp(address, TD_PRIVATE_ADDRESS) == 0) {
@@ -44,7 +46,19 @@ td_status ctl_connect(ctl_job *job, bool private_by_default) {
   td_connect_options how = {options->server, private_by_default, options->token_file, .never_reconnects = true};
   ctl_show_wait("connecting");
   TD_TRY(ctl_end_progress(td_connect(&how, &job->session)));
-  return options->device ? td_find_device(job->session, options->device, &job->device) : NULL;
+  if (!options->device) return NULL;
+  TD_TRY(ctl_find_devices(&job->arena, job->session, options->device, &job->devices));
+  job->device = (uint32_t)job->devices.items[0];
+  if (job->devices.count == 1 || is_for_program) return NULL;
+  return td_invalid("this takes one device, not %zu", job->devices.count);
+}
+
+td_status ctl_connect(ctl_job *job) {
+  return connect_for(job, false, false);
+}
+
+td_status ctl_connect_for_program(ctl_job *job, bool private_by_default) {
+  return connect_for(job, private_by_default, true);
 }
 
 const char *ctl_device_name(ctl_job *job, uint32_t device) {

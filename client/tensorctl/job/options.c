@@ -71,7 +71,8 @@ static const td_subcommand commands[CTL_COMMAND_COUNT] = {
                   "tensorctl run model.hlo weights.npy batch.npy --device cpu --out results"},
                  "PROGRAM is HLO text, an HloModuleProto, a StableHLO portable artifact or a serialized jax.export. It "
                  "takes one file for each array "
-                 "of its parameters. An ARG written @NAME stands for the arrays of a published value."},
+                 "of its parameters. An ARG written @NAME stands for the arrays of a published value. On several "
+                 "devices, give the files once for all, or for each in turn."},
     [CTL_BENCH] = {"bench",
                    "PROGRAM [ARG.npy]...",
                    "Times a compile past every cache, and several runs.",
@@ -146,10 +147,16 @@ static const td_option rows[] = {
      "compile for a GPU that need not be there, such as sm_80", .choices = "sm_75 sm_80 sm_86 sm_89 sm_90 sm_100",
      .excludes = "device"},
     {"device", "NAME", COMPILING | STORING, td_parse_text, AT(device),
-     "cuda, cpu or interpreter, with an optional :N (default: the fastest)", .choices = "cuda cpu interpreter"},
+     "cuda, cpu or interpreter, with an optional :N, or a list such as :0-3,6 (default: the fastest)",
+     .choices = "cuda cpu interpreter"},
+    {"replicas", "N", COMPILING, td_parse_count, AT(replicas),
+     "how many replicas to compile for (default: as the program says)", NULL, 1, TD_MAX_RANKS},
+    {"partitions", "N", COMPILING, td_parse_count, AT(partitions), "how many partitions, likewise", NULL, 1,
+     TD_MAX_RANKS},
     {"out", "DIR", OF(RUN) | OF(BENCH) | OF(GET), td_parse_text, AT(out),
      "write results to DIR/out0.npy, ... and outfeed to DIR/outfeed0.npy, ..., in place of earlier ones"},
-    {"infeed", "FILE.npy", OF(RUN), td_parse_repeated, AT(infeed), "the next array for infeed; may be repeated"},
+    {"infeed", "FILE.npy", OF(RUN), td_parse_repeated, AT(infeed),
+     "the next array for infeed, or with RANK: before it for one rank's; may be repeated"},
     {"queue", "NAME", OF(RUN), td_parse_text, AT(queue),
      "infeed and outfeed use this published queue, which is made if need be", .excludes = "infeed"},
     {"runs", "N", OF(BENCH) | OF(PROFILE), td_parse_count, AT(runs), "how many runs to time", "10", 1, MOST_ROUNDS},

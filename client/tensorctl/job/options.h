@@ -37,7 +37,7 @@ typedef struct ctl_options {
   td_strings arguments;  // The operands after it.
   const char *server, *token_file, *device, *out, *queue, *trace, *graph;
   td_strings infeed, disabled_passes, shown_passes;
-  uint64_t runs, count, days;
+  uint64_t runs, count, days, replicas, partitions;
   ctl_date since, until;
   ctl_range weights;
   uint32_t compute_capability;

@@ -3,6 +3,7 @@
 #include <string.h>
 
 #include "client/session/session.h"
+#include "client/tensorctl/io/devices.h"
 #include "client/tensorctl/io/files.h"
 #include "client/tensorctl/io/progress.h"
 #include "client/tensorctl/io/values.h"
@@ -50,7 +51,7 @@ static bool uses_names(const ctl_options *options) {
 td_status ctl_prepare_program(ctl_job *job, td_bytes *code) {
   TD_TRY(ctl_read_file(&job->arena, job->options->subject, code));
   if (job->options->out) TD_TRY(ctl_make_folder(&job->arena, job->options->out));
-  return ctl_connect(job, !uses_names(job->options));
+  return ctl_connect_for_program(job, !uses_names(job->options));
 }
 
 td_status ctl_compile(ctl_job *job, td_bytes code, td_program_options how) {
@@ -62,10 +63,39 @@ td_status ctl_compile(ctl_job *job, td_bytes code, td_program_options how) {
   how.timeout_seconds = job->options->timeout_seconds;
   job->session->defaults_to_tf32 = job->options->tf32;
   ctl_show_wait("compiling");
-  td_status status = td_compile_named_program(job->session, basename(job->options->subject), code.data, code.size, &how,
-                                              &job->program, &job->info, NULL);
-  TD_TRY(ctl_end_progress(explain_refusal(status, job->options->subject, code)));
-  return job->out.path ? ctl_out_open(&job->arena, &job->out, ctl_array_count(&job->info->result)) : NULL;
+  td_gang_program_options counts = {(uint32_t)job->options->replicas, (uint32_t)job->options->partitions};
+  td_status status = td_compile_gang_program(job->session, basename(job->options->subject), code.data, code.size, &how,
+                                             &counts, &job->program, &job->info, NULL);
+  return ctl_end_progress(explain_refusal(status, job->options->subject, code));
+}
+
+static td_status choose_devices(ctl_job *job) {
+  size_t ranks = (size_t)job->info->replica_count * job->info->partition_count;
+  if (ranks > 1 && job->options->queue)
+    return td_invalid("--queue serves one device, but the program runs on %zu", ranks);
+  if (job->devices.count <= 1) {
+    td_status status = ctl_find_series(&job->arena, job->session, job->device, ranks, &job->devices);
+    return td_status_prefix(status, "the program runs on %zu devices", ranks);
+  }
+  if (job->devices.count == ranks) return NULL;
+  return td_invalid(
+      "--device lists %zu, but the program runs on %zu\nGive --replicas or --partitions, or another list.",
+      job->devices.count, ranks);
+}
+
+td_status ctl_place_program(ctl_job *job) {
+  TD_TRY(choose_devices(job));
+  if (!job->out.path) return NULL;
+  size_t array_count = ctl_array_count(&job->info->result);
+  if (job->devices.count == 1) return ctl_out_open(&job->arena, &job->out, array_count);
+  job->rank_outs = TD_NEW(&job->arena, ctl_out_folder, job->devices.count);
+  for (size_t rank = 0; rank < job->devices.count; rank++) {
+    ctl_out_folder *out = &job->rank_outs[rank];
+    out->path = td_arena_printf(&job->arena, "%s/rank%zu", job->out.path, rank);
+    TD_TRY(ctl_make_folder(&job->arena, out->path));
+    TD_TRY(ctl_out_open(&job->arena, out, array_count));
+  }
+  return NULL;
 }
 
 const td_pass_dump *ctl_find_dump(const ctl_job *job, const char *name) {
