@@ -10,6 +10,13 @@
 #include "tests/server/plan_file.h"
 #include "tests/support/job.h"
 
+enum { GANG = DEVICE_COUNT, JOB_COUNT };
+
+// On that device, or in a gang.
+static job_frames choose_job(int kind) {
+  return kind == GANG ? make_gang_job(&arena) : make_job(&arena, (uint32_t)kind);
+}
+
 static void await_nothing_held(void) {
   AWAIT(report().clients == 0);
   td_status_free(td_unpublish(session, "value"));
@@ -53,12 +60,12 @@ static allocation_plan *start_failing_server(void) {
 // Either the one allocation fails, or all from there on.
 START_TEST(each_allocation_fails_in_turn) {
   allocation_plan *plan = start_failing_server();
-  job_frames job = make_job(&arena, _i % DEVICE_COUNT);
+  job_frames job = choose_job(_i % JOB_COUNT);
   long turn = 0, failed_jobs = 0;
   for (bool has_failed = true; has_failed;) {
     int peer = greet();
     plan->first_failed = plan->made + ++turn;
-    plan->last_failed = _i / DEVICE_COUNT ? LONG_MAX : plan->first_failed;
+    plan->last_failed = _i / JOB_COUNT ? LONG_MAX : plan->first_failed;
     send_frames(peer, job, 0, job.count);
     bool has_result = read_answers(peer, job.count, true);
     has_failed = plan->made >= plan->first_failed;
@@ -92,9 +99,9 @@ START_TEST(a_connection_that_finds_no_memory_costs_nothing) {
 // After each frame, each request before it is cancelled, or with 0 the device is reset.
 START_TEST(each_request_is_cancelled_at_each_step) {
   start_server(FLAGS("--data-dir", path_of("data")));
-  job_frames job = make_job(&arena, _i);
+  job_frames job = choose_job(_i);
   size_t results = 0, tries = 0;
-  for (size_t step = 1; step <= JOB_DOWNLOAD_ID + 1; step++) {
+  for (size_t step = 1; step <= TD_MIN(JOB_DOWNLOAD_ID + 1, job.count); step++) {
     for (size_t target = 0; target <= step; target++, tries++) {
       int peer = greet();
       send_frames(peer, job, 0, step);
@@ -129,9 +136,9 @@ START_TEST(the_client_leaves_at_each_byte) {
 Suite *td_test_suite(void) {
   Suite *suite = suite_create("failure");
   TCase *tests = add_case(suite, "failure");
-  tcase_add_loop_test(tests, each_allocation_fails_in_turn, 0, 2 * DEVICE_COUNT);
+  tcase_add_loop_test(tests, each_allocation_fails_in_turn, 0, 2 * JOB_COUNT);
   tcase_add_test(tests, a_connection_that_finds_no_memory_costs_nothing);
-  tcase_add_loop_test(tests, each_request_is_cancelled_at_each_step, 0, DEVICE_COUNT);
+  tcase_add_loop_test(tests, each_request_is_cancelled_at_each_step, 0, JOB_COUNT);
   tcase_add_test(tests, the_client_leaves_at_each_byte);
   return suite;
 }

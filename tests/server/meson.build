@@ -2,7 +2,8 @@ server_harness = static_library('server_harness', 'harness.c', 'peer.c', depende
   c_args: '-DTENSORD="@0@"'.format(tensord.full_path()))
 
 foreach name : ['access', 'compile', 'credentials', 'identity', 'network', 'process', 'protocol', 'publish', 'ring',
-    'mailbox', 'run', 'sharing', 'tuple', 'config', 'discovery', 'restart', 'store', 'usage', 'weights', 'company']
+    'mailbox', 'run', 'sharing', 'tuple', 'config', 'discovery', 'restart', 'store', 'usage', 'weights', 'company',
+    'gang']
   test(name, executable(name + '_test', name + '_test.c', link_with: server_harness,
       dependencies: [test_main, client, jansson]),
     suite: 'server', env: test_environment, depends: tensord, timeout: 600)

@@ -77,3 +77,36 @@ job_frames make_job(td_arena *arena, uint32_t device) {
   ADD(NO_DATA, Unregister, unregister, UNREGISTER, .n_handles = 2, .handles = (uint64_t[]){2, 6});
   return job;
 }
+
+static const char gang_program[] =
+    "HloModule job, replica_count=3\nadd {\n a = s32[] parameter(0)\n b = s32[] parameter(1)\n ROOT c = s32[] add(a, "
+    "b)\n}\n"
+    "ENTRY main {\n x = s32[4] parameter(0)\n wide = s32[4,8192] broadcast(x), dimensions={0}\n"
+    " sums = s32[4,8192] all-reduce(wide), replica_groups={}, to_apply=add\n"
+    " column = s32[4,1] slice(sums), slice={[0:4], [8191:8192]}\n ROOT sum = s32[4] reshape(column)\n}\n";
+
+job_frames make_gang_job(td_arena *arena) {
+  job_frames job = {0};
+  Td__ShapeProto *shape = td_shape_to_proto(arena, &TD_SHAPE(TD_S32, 4));
+  uint32_t devices[] = {2, 0, 4};
+  ADD(NO_DATA, GetDeviceHandles, get_device_handles, GET_DEVICE_HANDLES, .cpu_devices = 3);
+  ADD(((td_bytes){gang_program, sizeof gang_program - 1}), Compile, compile, COMPILE, .handle = 1);
+  ADD(NUMBERS(-5, -10, -15, -20), TransferToServer, transfer_to_server, TRANSFER_TO_SERVER, .handle = 2, .device = 2,
+      .shape = shape);
+  ADD(NO_DATA, CopyToDevice, copy_to_device, COPY_TO_DEVICE, .handle = 3, .source = 2);
+  ADD(NUMBERS(7, 14, 21, 28), TransferToServer, transfer_to_server, TRANSFER_TO_SERVER, .handle = 4, .device = 4,
+      .shape = shape);
+  ADD(NUMBERS(-5, -10, -15, -20), TransferToServer, transfer_to_server, TRANSFER_TO_SERVER, .handle = 5, .device = 4,
+      .shape = shape);
+  ADD(NO_DATA, Execute, execute, EXECUTE, .executable = 1, .n_devices = 3, .devices = devices, .n_arguments = 3,
+      .arguments = (uint64_t[]){2, 3, 4}, .n_results = 3, .results = (uint64_t[]){6, 7, 0}, .donate = true);
+  ADD(NO_DATA, Execute, execute, EXECUTE, .executable = 1, .n_devices = 3, .devices = devices, .n_arguments = 3,
+      .arguments = (uint64_t[]){6, 7, 5}, .n_result_leaves = 3, .result_leaves = (uint64_t[]){8, 9, 10}, .donate = true,
+      .donate_on_start = true);
+  ADD(NO_DATA, GetDeviceHandles, get_device_handles, GET_DEVICE_HANDLES, .cpu_devices = 5);
+  ADD(NO_DATA, ListClients, list_clients, LIST_CLIENTS, );
+  ADD(NO_DATA, Unregister, unregister, UNREGISTER, .n_handles = 2, .handles = (uint64_t[]){6, 8});
+  ADD(NO_DATA, WaitForExecution, wait_for_execution, WAIT_FOR_EXECUTION, .handle = 9);
+  ADD(NO_DATA, TransferToClient, transfer_to_client, TRANSFER_TO_CLIENT, .handle = 10);
+  return job;
+}

@@ -48,8 +48,17 @@ static ctl_out_folder *folder_of(ctl_job *job, size_t rank) {
   return job->rank_outs ? &job->rank_outs[rank] : &job->out;
 }
 
+// Drafts are for one thread at a time.
+static td_status write_outfeed_entry(ctl_out_folder *out, td_literal entry) {
+  static pthread_mutex_t mutex = PTHREAD_MUTEX_INITIALIZER;
+  pthread_mutex_lock(&mutex);
+  td_status status = ctl_out_add_outfeed(out, entry);
+  pthread_mutex_unlock(&mutex);
+  return status;
+}
+
 static td_status keep_outfeed_entry(ctl_job *job, size_t rank, td_literal entry) {
-  if (job->out.path) return ctl_out_add_outfeed(folder_of(job, rank), entry);
+  if (job->out.path) return write_outfeed_entry(folder_of(job, rank), entry);
   ctl_hide_progress();
   if (job->devices.count > 1) printf("rank %zu ", rank);
   (void)fputs("outfeed: ", stdout);

@@ -67,6 +67,31 @@ START_TEST(tuples_and_feeds_are_flattened) {
 }
 END_TEST
 
+START_TEST(each_rank_has_its_arguments_feeds_and_result) {
+  write_text("ranks.hlo",
+             "HloModule m, replica_count=2\nENTRY e {\n x = f32[2] parameter(0)\n t = token[] after-all()\n"
+             " fed = (f32[2], token[]) infeed(t)\n y = f32[2] get-tuple-element(fed), index=0\n"
+             " u = token[] get-tuple-element(fed), index=1\n v = token[] outfeed(y, u), outfeed_shape=f32[2]\n"
+             " ROOT z = f32[2] collective-permute(x), source_target_pairs={{0,1},{1,0}}\n}\n");
+  write_array("other.npy", TD_LITERAL(F32(2), F32S(3, 4)));
+  TENSORCTL_GIVES(0, "rank 0: f32[2]\n[3. 4.]\nrank 1: f32[2]\n[1.  2.5]\n", "run", "ranks.hlo", "pair.npy",
+                  "other.npy", "--infeed", "pair.npy");
+  TENSORCTL_GIVES(0, "", "run", "ranks.hlo", "pair.npy", "--device", "interpreter:5,2", "--infeed", "1:other.npy",
+                  "--infeed", "pair.npy", "--out", ".");
+  expect_array("rank0/outfeed0.npy", TD_LITERAL(F32(2), F32S(1, 2.5F)));
+  expect_array("rank1/outfeed0.npy", TD_LITERAL(F32(2), F32S(3, 4)));
+  expect_array("rank1/out0.npy", TD_LITERAL(F32(2), F32S(1, 2.5F)));
+  TENSORCTL_GIVES(1, "OUT_OF_RANGE", "run", "ranks.hlo", "pair.npy", "--infeed", "0:pair.npy");
+  TENSORCTL_GIVES(1, "only 2 ranks", "run", "ranks.hlo", "pair.npy", "--infeed", "2:pair.npy");
+  TENSORCTL_GIVES(1, "1 for all alike, or 2 rank by rank", "run", "ranks.hlo");
+  TENSORCTL_GIVES(1, "lists 3, but the program runs on 2", "run", "ranks.hlo", "--device", "cpu:0-2");
+  TENSORCTL_GIVES(1, "a list such as", "run", "ranks.hlo", "--device", "cpu:2-1");
+  TENSORCTL_GIVES(1, "one device, not 2", "put", "name", "pair.npy", "--device", "cpu:0,1");
+  TENSORCTL_GIVES(0, "median of 10", "bench", "negate.hlo", "--replicas", "3", "--partitions", "2");
+  TENSORCTL_GIVES(0, "in all", "profile", "negate.hlo", "--replicas", "2");
+}
+END_TEST
+
 START_TEST(ten_thousand_arguments) {
   enum { COUNT = 10000, FIRST = 5 };
   static const char *command[FIRST + COUNT + 1] = {"tensorctl", "run", "--device", "interpreter", "sum.hlo"};
@@ -142,6 +167,7 @@ Suite *td_test_suite(void) {
   tcase_add_test(tests, a_protected_file_is_not_replaced);
   tcase_add_loop_test(tests, a_compiled_module_runs, 0, 2);
   tcase_add_test(tests, tuples_and_feeds_are_flattened);
+  tcase_add_test(tests, each_rank_has_its_arguments_feeds_and_result);
   tcase_add_test(tests, ten_thousand_arguments);
   tcase_add_test(tests, status_and_bench_print_json);
   tcase_add_test(tests, profile_counts_the_work_of_each_kernel);
