@@ -6,6 +6,7 @@
 #include "compiler/cpu/backend.h"
 #include "compiler/cpu/product_weights.h"
 #include "compiler/cuda/backend.h"
+#include "compiler/cuda/estimate.h"
 #include "compiler/describe.h"
 #include "compiler/expand/precision.h"
 #include "compiler/kernel/verify.h"
@@ -15,6 +16,7 @@
 #include "core/evaluator/evaluator.h"
 #include "core/formats/serialize.h"
 #include "core/formats/text.h"
+#include "core/hlo/collectives.h"
 #include "core/hlo/signature.h"
 
 static void dump_input(const td_compile_options *options, const td_module *module) {
@@ -107,6 +109,11 @@ static td_status compile_plan(td_module *module, const td_compile_options *optio
   if (options->target.kind == TD_TARGET_CPU && td_pass_is_enabled(options, "weights")) {
     td_prepare_weights(&draft, module, options->weights, cpu_pack_weights);
     TD_TRY(end_kernel_pass(options, "weights", &draft));
+  }
+  if (options->target.kind == TD_TARGET_CUDA && td_pass_is_enabled(options, "overlap")) {
+    // A profile times each step by itself.
+    if (td_rank_count(module->counts) > 1 && !options->profiles) td_overlap_exchanges(&draft, gpu_guess_time);
+    dump_draft(options, "overlap", &draft, false);
   }
   TD_TRY(td_assign_memory(&draft, module, td_pass_is_enabled(options, "buffer-reuse")));
   dump_draft(options, "buffer-reuse", &draft, true);

@@ -12,6 +12,7 @@ static td_named_passes list_all(td_arena *arena) {
       {"channel-fusion", "kernel IR", true, 1U << TD_TARGET_CPU},
       {"row-fusion", "kernel IR", true},
       {"weights", "kernel IR", true, 1U << TD_TARGET_CPU},
+      {"overlap", "kernel IR", true, 1U << TD_TARGET_CUDA},
       {"buffer-reuse", "kernel IR", true},
       {"loop-nests", "kernel IR", true, 1U << TD_TARGET_CPU},
       {"llvm", "LLVM IR"},

@@ -256,6 +256,7 @@ typedef enum td_graph_outcome {
 typedef struct td_gpu_counts {
   _Atomic uint64_t library_calls[TD_GPU_LIBRARY_COUNT][TD_LIBRARY_OUTCOME_COUNT];
   _Atomic uint64_t graph_launches[TD_GRAPH_OUTCOME_COUNT];
+  uint64_t communicator_bytes;  // What NCCL holds of the card now.
 } td_gpu_counts;
 
 typedef struct td_gpu_totals {
@@ -284,6 +285,14 @@ struct td_device {
   td_seat seat;                     // The server sets its arbiter, and says when it has work.
 };
 
+// All hosts of a gang make this call once. When it is done, each has the bytes that the host of rank 0 gave.
+typedef struct td_share {
+  td_command command;
+  const td_gang *gang;
+  void *data;
+  size_t bytes;
+} td_share;
+
 typedef struct td_device_options {
   td_completions *completions;
   size_t threads;
@@ -298,4 +307,8 @@ typedef struct td_device_options {
   void *context;
   struct uv_loop_s *loop;   // For a device that has an executor.
   td_allotment *allotment;  // Within an executor, what the server allots to it.
+  // The rest is for GPUs. The interface on which they may reach other hosts, or NULL.
+  const char *network;
+  void (*share)(void *context, td_share *share);
+  void (*on_communicators)(void *context);  // Their bytes have changed.
 } td_device_options;

@@ -9,8 +9,9 @@ device_sources = child_sources + files('device.c', 'exchange.c', 'exchange_in_me
   'host/gang.c', 'host/host.c', 'host/image.c', 'host/lookahead.c', 'host/memory.c', 'host/resident.c',
   'host/teams.c', 'host/threads.c',
   'interpreter/interpreter.c', 'interpreter/meetings.c', 'interpreter/staging.c',
-  'remote/buffers.c', 'remote/images.c', 'remote/pinned.c', 'remote/programs.c', 'remote/proxy.c', 'remote/remote.c',
-  'remote/streams.c', 'remote/transfers.c')
+  'remote/buffers.c', 'remote/cliques.c',
+  'remote/images.c', 'remote/pinned.c', 'remote/programs.c', 'remote/proxy.c', 'remote/remote.c',
+  'remote/streams.c', 'remote/transfers.c', 'remote/turns.c')
 # Code in vectors is compiled for each width, in bytes.
 vector_widths = {'16': []}
 if host_machine.cpu_family() == 'x86_64'
@@ -36,4 +37,5 @@ foreach name : ['clocks', 'copy', 'graph', 'images', 'launch', 'loader', 'main',
                 'probes/kernel', 'probes/probes', 'probes/products', 'process', 'ptx', 'spares', 'stream']
   cuda_worker_sources += files('cuda/worker' / name + '.c')
 endforeach
+subdir('cuda/worker/gangs')
 subdir('cuda/worker/libraries')

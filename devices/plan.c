@@ -1,6 +1,7 @@
 #include "devices/plan.h"
 #include "core/base/limits.h"
 #include "core/base/nibbles.h"
+#include "core/plan/stretches.h"
 
 #include <stdlib.h>
 
@@ -108,6 +109,7 @@ static bool fits_kind(td_program *program, const td_plan *plan, const Td__Plan *
   case TD__STEP__KIND__ROUTINE: return fits_routine(plan, source, step);
   case TD__STEP__KIND__FEED: return fits_feed(program, step);
   case TD__STEP__KIND__EXCHANGE: return fits_exchange(plan, step);
+  case TD__STEP__KIND__AWAIT: return step->count < TD_MOST_OPEN_EXCHANGES;
   case TD__STEP__KIND__RANDOM_SEED: return has_one_slice;
   case TD__STEP__KIND__CLOCK:
     return step->slice_count == 2 && step->count < step->slices[0].bytes / sizeof(uint64_t[2]);

@@ -88,10 +88,17 @@ static inline void td_plan_locate(const td_plan_cursor *cursor, const td_plan_st
   }
 }
 
+// Does a REPEAT, and returns the next step.
+static inline size_t td_plan_repeat(const td_plan_step *step, uint64_t *counters) {
+  uint64_t *counter = &counters[step->index];
+  *counter = *counter < step->count ? *counter + 1 : 0;
+  return step->targets[*counter ? 0 : 1];
+}
+
 // What a plan asks of its device.
 typedef struct td_plan_backend {
-  // Does a KERNEL, ROUTINE, COPY, RANDOM_SEED or CLOCK step. If it returns false the plan stops, and later asks for the
-  // same step. It may do the next steps too, or skip a fallback, and then moves the cursor to the last of them.
+  // Does a KERNEL, ROUTINE, COPY, RANDOM_SEED, CLOCK or AWAIT step. If it returns false the plan stops, and later asks
+  // for the same step. It may do the next steps too, or skip a fallback, and then moves the cursor to the last of them.
   bool (*work)(void *context, const td_plan_step *step, void *const *slices);
   // Reads what a BRANCH or a SWITCH tests.
   void (*fetch)(void *context, void *value, const void *slice, size_t bytes);
@@ -129,12 +136,7 @@ static inline td_plan_state td_plan_advance(td_plan_cursor *cursor, const td_pla
       cursor->step = step->targets[TD_MIN(choice, step->target_count - 1)];
       break;
     }
-    case TD__STEP__KIND__REPEAT: {
-      uint64_t *counter = &cursor->counters[step->index];
-      *counter = *counter < step->count ? *counter + 1 : 0;
-      cursor->step = step->targets[*counter ? 0 : 1];
-      break;
-    }
+    case TD__STEP__KIND__REPEAT: cursor->step = td_plan_repeat(step, cursor->counters); break;
     case TD__STEP__KIND__FEED:
       *feed = &plan->program->feeds[step->index];
       cursor->step++;

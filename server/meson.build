@@ -29,7 +29,7 @@ tensord = executable('tensord', 'main.c', dependencies: server,
 
 # tensord looks for it in its own folder, so both go in libexec, and bin gets a link.
 tensord_cuda = executable('tensord-cuda', cuda_worker_sources, dependencies: [core, cudart, threads, libraries['libseccomp']],
-  install: true, install_dir: server_dir, install_rpath: cuda_root / 'lib64')
+  link_args: socket_hooks, install: true, install_dir: server_dir, install_rpath: cuda_root / 'lib64')
 
 if not is_wheel
   prefix = get_option('prefix')

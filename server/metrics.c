@@ -119,6 +119,11 @@ static void print_gpus(page *self, const td_service *service) {
                      gpu->name, launches[i], gpu->device->gpu_counts->graph_launches[i]);
     }
   }
+  begin(self, "communicator_bytes", "gauge", "What NCCL holds of a GPU's memory, for all users.");
+  for (const td_place *gpu = first; gpu < end; gpu++) {
+    td_text_printf(self->arena, self->text, "tensord_%s{device=\"%s\"} %" PRIu64 "\n", self->name, gpu->name,
+                   gpu->device->gpu_counts->communicator_bytes);
+  }
 }
 
 void td_metrics_print(td_service *service, td_text *text) {

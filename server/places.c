@@ -59,6 +59,11 @@ static void on_full(void *context, td_device *device) {
   if (number != TD_NO_DEVICE) td_hardware_make_room(&service->hardware[number], device);
 }
 
+static void on_communicators(void *context) {
+  td_service *service = context;
+  for (uint32_t i = 0; i < service->device_count; i++) td_hardware_count_overhead(&service->hardware[i]);
+}
+
 static td_hardware *add_place(td_service *service, td_place place, td_remote_options for_guests,
                               const char *description) {
   uint32_t id = service->device_count++;
@@ -171,6 +176,7 @@ td_status td_places_open(td_service *service, td_arena *arena, td_completions *c
   td_device_options shared = {completions, options->threads, host->limit / TD_POOLED_SHARE,
                               on_fault,    on_notice,        on_full,
                               service,     service->loop};
+  shared.on_communicators = on_communicators;
   open_gpus(service, arena, &shared, options->gpu_memory_limit);
   td_device *device = NULL;
   TD_TRY(td_cpu_device_create(&shared, &device));

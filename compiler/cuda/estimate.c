@@ -6,6 +6,7 @@
 #include "compiler/kernel/cost.h"
 #include "compiler/kernel/tensor_cores.h"
 #include "compiler/kernel/traffic.h"
+#include "core/plan/stretches.h"
 
 // A product of the stage, which has some.
 static const kir_node *find_term(const kir_stage *stage) {
@@ -70,4 +71,11 @@ void gpu_estimate_time(const td_target *target, const kir_kernel *kernel, Td__Ke
   double busy_cores = fmin(fmax((double)description->tile_count, 1), target->cores);
   description->pass_ns = fmax(fmax(traffic, own / passes) / busy_cores, serial);
   if (description->library) description->library_ns = fmax(traffic, library) / target->cores;
+}
+
+double gpu_guess_time(const td_target *target, const td_step *step) {
+  Td__Kernel description = {.tile_count = (uint64_t)target->cores};
+  description.library = step->library_call ? step->library_call->message : NULL;
+  gpu_estimate_time(target, &step->kernel, &description);
+  return (double)td_gpu_launch_ns(description.library ? description.library_ns : description.pass_ns);
 }

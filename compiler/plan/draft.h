@@ -125,6 +125,10 @@ void td_fuse_rows(td_plan_draft *draft);
 typedef kir_stage *td_weight_packer(td_plan_draft *draft, td_step *step, size_t stage);
 // weights.c: finds the steps that depend only on these parameters, and lets runs keep their results.
 void td_prepare_weights(td_plan_draft *draft, const td_module *module, td_ints weights, td_weight_packer *pack);
+// About how many nanoseconds a KERNEL takes.
+typedef double td_step_timer(const td_target *target, const td_step *step);
+// overlap.c: for a GPU, starts exchanges early and awaits them late.
+void td_overlap_exchanges(td_plan_draft *draft, td_step_timer *time_step);
 // memory.c: gives each buffer its place. With `reuse`, removes copies and shares memory.
 TD_MUST_USE td_status td_assign_memory(td_plan_draft *draft, const td_module *module, bool reuse);
 

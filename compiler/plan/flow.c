@@ -120,7 +120,7 @@ static void trace_step(tracer *t, const td_step *step) {
     open_scope(t, step);
   } else if (step->kind == TD__STEP__KIND__COPY) {
     trace_copy(t, step);
-  } else if (step->is_void || step->kind == TD__STEP__KIND__CLOCK) {
+  } else if (step->is_void || step->kind == TD__STEP__KIND__CLOCK || step->kind == TD__STEP__KIND__AWAIT) {
     return;
   } else if (step->kind == TD__STEP__KIND__REPEAT) {
     innermost(t)->repeat = step;

@@ -8,6 +8,9 @@ enum {
   // From one launch to the next, and the speed of a large card's memory.
   LAUNCH_NS = 2000,
   BYTES_PER_NS = 2000,
+  // Guesses for the links between cards.
+  EXCHANGE_NS = 20000,
+  LINK_BYTES_PER_NS = 100,
   // A longer loop launches its body's graph at each turn, which costs little more and is made sooner.
   MOST_TURNS = 8,
   MOST_LOOP_LAUNCHES = 4096,
@@ -22,13 +25,17 @@ typedef struct finder {
   TD_VECTOR(td_launch) launches;
 } finder;
 
-static int64_t launch_ns(double work_ns) {
+int64_t td_gpu_launch_ns(double work_ns) {
   const double a_day = 864e11;
   return LAUNCH_NS + (int64_t)fmin(fmax(work_ns, 0), a_day);
 }
 
 int64_t td_gpu_copy_ns(uint64_t bytes) {
-  return launch_ns(2.0 * (double)bytes / BYTES_PER_NS);
+  return td_gpu_launch_ns(2.0 * (double)bytes / BYTES_PER_NS);
+}
+
+int64_t td_gpu_exchange_ns(uint64_t bytes) {
+  return td_gpu_launch_ns(EXCHANGE_NS + (double)bytes / LINK_BYTES_PER_NS);
 }
 
 static bool launches(const finder *f, uint32_t number) {
@@ -47,14 +54,14 @@ static void add_launches(finder *f, uint32_t number) {
   const Td__Kernel *kernel = step->kind == TD__STEP__KIND__KERNEL ? f->plan->kernels[step->kernel] : NULL;
   const Td__Routine *routine = routine_at(f, number);
   if (!kernel || f->calls_library[number]) {
-    int64_t ns = routine  ? launch_ns(routine->ns)
-                 : kernel ? launch_ns(kernel->library_ns)
+    int64_t ns = routine  ? td_gpu_launch_ns(routine->ns)
+                 : kernel ? td_gpu_launch_ns(kernel->library_ns)
                           : td_gpu_copy_ns(step->slices[0]->bytes);
     TD_PUSH(f->arena, &f->launches, (td_launch){number, 0, ns});
     return;
   }
   for (uint32_t pass = 0; pass < kernel->pass_count; pass++)
-    TD_PUSH(f->arena, &f->launches, (td_launch){number, pass, launch_ns(kernel->pass_ns)});
+    TD_PUSH(f->arena, &f->launches, (td_launch){number, pass, td_gpu_launch_ns(kernel->pass_ns)});
 }
 
 // A REPEAT, a body and a JUMP back.

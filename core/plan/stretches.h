@@ -8,6 +8,9 @@
 // A graph cannot be stopped, so a stretch is no longer than this by estimate, unless it is a single launch.
 enum { TD_LONGEST_STRETCH_NS = 8000000 };
 
+// How many exchanges of one run may have begun and not been awaited.
+enum { TD_MOST_OPEN_EXCHANGES = 16 };
+
 // A copy, one pass of a kernel, the library's call in place of all passes, or a routine.
 typedef struct td_launch {
   uint32_t step, pass;
@@ -32,4 +35,8 @@ typedef struct td_segment {
 // kernels and routines must be in range.
 td_segment **td_find_segments(td_arena *arena, const Td__Plan *plan, const bool *calls_library);
 
+// Estimates, each with the time to launch it.
+int64_t td_gpu_launch_ns(double work_ns);
 int64_t td_gpu_copy_ns(uint64_t bytes);
+// `bytes` is the size of all its slices.
+int64_t td_gpu_exchange_ns(uint64_t bytes);

@@ -2,6 +2,8 @@
 
 #include <errno.h>
 #include <fcntl.h>
+#include <linux/capability.h>
+#include <netinet/in.h>
 #include <sched.h>
 #include <seccomp.h>
 #include <string.h>
@@ -9,6 +11,7 @@
 #include <sys/prctl.h>
 #include <sys/resource.h>
 #include <sys/socket.h>
+#include <sys/syscall.h>
 #include <unistd.h>
 
 #include "core/base/arena.h"
@@ -28,7 +31,8 @@ typedef struct rule {
 #define ANY(call) {SCMP_SYS(call)}
 #define WITH(call, argument, mask, value) {SCMP_SYS(call), argument, mask, value}
 static const rule for_all[] = {
-    ANY(read), ANY(readv), ANY(pread64), ANY(write), ANY(writev), ANY(recvmsg), ANY(sendmsg),
+    ANY(read), ANY(readv), ANY(pread64), ANY(write), ANY(writev), ANY(recvmsg),
+    WITH(sendmsg, 2, MSG_FASTOPEN, 0),
     ANY(lseek), ANY(fstat), ANY(close), ANY(poll), ANY(ppoll),
     ANY(brk), ANY(mremap), ANY(mprotect), ANY(munmap), ANY(madvise), ANY(mincore),
     // Memory that is both shared and anonymous would not show as the process's own.
@@ -56,7 +60,15 @@ static const rule for_gpus[] = {
     // The driver listens on a socket for its own tools. Nothing can be accepted there, and nothing can connect.
     WITH(socket, 1, 0xf, SOCK_SEQPACKET), ANY(setsockopt), ANY(bind), ANY(listen),
 };
+// What NCCL does with the sockets that it is sent, and with its files in /dev/shm.
+static const rule for_peers[] = {
+    WITH(connect, 2, UINT64_MAX, sizeof(struct sockaddr_in)), ANY(accept), ANY(accept4), ANY(getsockname),
+    ANY(getsockopt), ANY(shutdown), ANY(recvfrom), WITH(sendto, 4, UINT64_MAX, 0),
+    ANY(fallocate), ANY(unlink), ANY(unlinkat),
+};
 // clang-format on
+
+typedef enum level { PLAIN, WITH_GPU, WITH_PEERS } level;
 
 static int add_rules(scmp_filter_ctx filter, const rule *rules, size_t count) {
   int result = 0;
@@ -69,24 +81,27 @@ static int add_rules(scmp_filter_ctx filter, const rule *rules, size_t count) {
   return result;
 }
 
-static int fill_filter(scmp_filter_ctx filter, bool is_for_gpu) {
+static int fill_filter(scmp_filter_ctx filter, level allowed) {
   // For abort.
   const rule own_signals = {SCMP_SYS(tgkill), 0, UINT32_MAX, (uint64_t)getpid()};
   int result = seccomp_attr_set(filter, SCMP_FLTATR_CTL_TSYNC, 1);
   if (!result) result = add_rules(filter, for_all, TD_COUNT(for_all));
   if (!result) result = add_rules(filter, &own_signals, 1);
-  if (!result) result = add_rules(filter, for_gpus, is_for_gpu ? TD_COUNT(for_gpus) : 0);
+  if (!result) result = add_rules(filter, for_gpus, allowed >= WITH_GPU ? TD_COUNT(for_gpus) : 0);
+  if (!result) result = add_rules(filter, for_peers, allowed == WITH_PEERS ? TD_COUNT(for_peers) : 0);
   // The driver looks for a server of MPS, and is told that there is none.
-  if (!result) result = seccomp_rule_add(filter, SCMP_ACT_ERRNO(ENOENT), SCMP_SYS(connect), 0);
+  if (!result)
+    result = seccomp_rule_add(filter, SCMP_ACT_ERRNO(ENOENT), SCMP_SYS(connect), allowed == WITH_PEERS,
+                              SCMP_A2(SCMP_CMP_NE, sizeof(struct sockaddr_in)));
   // A filter cannot see the flags of clone3. This answer makes the C library use clone.
   return result ? result : seccomp_rule_add(filter, SCMP_ACT_ERRNO(ENOSYS), SCMP_SYS(clone3), 0);
 }
 
-static td_status filter_calls(bool is_for_gpu) {
+static td_status filter_calls(level allowed) {
   // A dump of a crash would hold the user's data.
   setrlimit(RLIMIT_CORE, &(struct rlimit){0});
   scmp_filter_ctx filter = seccomp_init(SCMP_ACT_ERRNO(EPERM));
-  int result = filter ? fill_filter(filter, is_for_gpu) : -ENOMEM;
+  int result = filter ? fill_filter(filter, allowed) : -ENOMEM;
   if (!result) result = seccomp_load(filter);
   seccomp_release(filter);
   return result ? td_error(TD_FAILED_PRECONDITION, "cannot enter the seccomp sandbox: %s", strerror(-result)) : NULL;
@@ -94,10 +109,23 @@ static td_status filter_calls(bool is_for_gpu) {
 
 td_status td_enter_sandbox(void) {
   setrlimit(RLIMIT_FSIZE, &(struct rlimit){MOST_PRINTED_BYTES, MOST_PRINTED_BYTES});
-  return filter_calls(false);
+  return filter_calls(PLAIN);
 }
 
-td_status td_enter_gpu_sandbox(const char *runtime_folder) {
-  TD_TRY(td_restrict_files(runtime_folder));
-  return filter_calls(true);
+// With these, a server that runs as root could untie a socket from its interface.
+static td_status drop_network_powers(void) {
+  struct __user_cap_header_struct header = {_LINUX_CAPABILITY_VERSION_3};
+  struct __user_cap_data_struct sets[_LINUX_CAPABILITY_U32S_3] = {0};
+  long result = syscall(SYS_capget, &header, sets);
+  const uint32_t kept = ~(CAP_TO_MASK(CAP_NET_RAW) | CAP_TO_MASK(CAP_NET_ADMIN));
+  sets[0].effective &= kept;
+  sets[0].permitted &= kept;
+  if (!result) result = syscall(SYS_capset, &header, sets);
+  return result ? td_error(TD_FAILED_PRECONDITION, "cannot drop capabilities: %s", strerror(errno)) : NULL;
+}
+
+td_status td_enter_gpu_sandbox(const char *runtime_folder, bool has_peers) {
+  if (has_peers) TD_TRY(drop_network_powers());
+  TD_TRY(td_restrict_files(runtime_folder, has_peers));
+  return filter_calls(has_peers ? WITH_PEERS : WITH_GPU);
 }

@@ -8,4 +8,5 @@
 TD_MUST_USE td_status td_enter_sandbox(void);
 // The same, but that it may do what NVIDIA's driver needs: read the system's libraries and the kernel's descriptions,
 // and use the GPUs' device files. Call it before any thread has started. `runtime_folder` has more libraries.
-TD_MUST_USE td_status td_enter_gpu_sandbox(const char *runtime_folder);
+// With `has_peers` it may also do what NCCL needs: use TCP sockets that it is sent, and files in /dev/shm.
+TD_MUST_USE td_status td_enter_gpu_sandbox(const char *runtime_folder, bool has_peers);

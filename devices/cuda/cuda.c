@@ -35,12 +35,14 @@ static td_status on_greeting(void *owner, td_link_message message, const char *b
 }
 
 static void start_gpu(td_cuda_gpu *gpu, const td_device_options *options, const char *path, uint32_t ordinal) {
+  char *network = (char *)(options->network ? options->network : TD_CUDA_LOOPBACK);
   *gpu = (td_cuda_gpu){.skipped_probes = "0",
-                       .arguments = {{(char *)path, TD_VERSION, gpu->ordinal, gpu->skipped_probes},
-                                     {(char *)path, TD_VERSION, gpu->ordinal, TD_CUDA_FOR_GUEST}}};
+                       .arguments = {{(char *)path, TD_VERSION, gpu->ordinal, gpu->skipped_probes, network},
+                                     {(char *)path, TD_VERSION, gpu->ordinal, TD_CUDA_FOR_GUEST, network}}};
   snprintf(gpu->name, sizeof gpu->name, "cuda:%u", ordinal);
   snprintf(gpu->ordinal, sizeof gpu->ordinal, "%u", ordinal);
   gpu->guest_options = (td_remote_options){*options, "cuda", gpu->name, path, gpu->arguments[1], ordinal, &gpu->counts};
+  gpu->guest_options.device.network = network;
   td_remote_options own = gpu->guest_options;
   own.arguments = gpu->arguments[0];
   own.is_servers = true;
@@ -73,5 +75,6 @@ size_t td_cuda_devices_create(const td_device_options *options, const char *path
   size_t count = TD_MIN(TD_MAX(gpus[0].seen_gpus, 1), TD_MAX_GPUS);
   for (uint32_t i = 1; i < count; i++) start_gpu(&gpus[i], options, path, i);
   for (uint32_t i = 1; i < count; i++) await_gpu(&gpus[i]);
+  if (count == 1 && !options->network) gpus[0].arguments[1][TD_CUDA_ARGUMENT_COUNT - 1] = "";
   return count;
 }

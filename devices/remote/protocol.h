@@ -27,6 +27,13 @@ typedef enum td_remote_kind {
   TD_REMOTE_CLOSE,    // Of the stream `subject`.
   TD_REMOTE_TRIM,     // Give back the memory that is kept for reuse.
   TD_REMOTE_SPARE,    // From now on, keep at most `detail` bytes of that. Not sent to a GPU.
+  // To a GPU, for gangs. devices/remote/turns.h and cliques.h say what they are for.
+  TD_REMOTE_MAKE_ID,  // For the clique `subject`.
+  TD_REMOTE_TURN,     // The part of the gang `subject` is to make its next `number` exchanges, in the clique `detail`,
+                      // whose id is the body.
+  TD_REMOTE_NO_TURN,  // The outcome of all other offers of the part of the gang `subject`.
+  TD_REMOTE_ABORT,    // The clique `subject`, with the outcome for its runs. If `detail` is 1, another follows at once.
+  TD_REMOTE_SOCKET,   // It comes with the message, unless it is refused.
   // From the executor.
   TD_REMOTE_COUNTED,      // The machine has `number` GPUs.
   TD_REMOTE_PROBING,      // `number` has the bit of the probe that now runs, or is 0.
@@ -43,7 +50,27 @@ typedef enum td_remote_kind {
   TD_REMOTE_AT_FEED,      // The oldest run of the stream `subject` has stopped at the feed `number`.
   TD_REMOTE_MOVED,        // The outcome of the entry's transfer on the stream `subject`.
   TD_REMOTE_ENDED,        // The outcome of the oldest run of the stream `subject`.
+  // From a GPU, for gangs.
+  TD_REMOTE_OFFERS,        // The next td_remote_offers of the rank `number` of the gang `subject`.
+  TD_REMOTE_ID_MADE,       // The id of the clique `subject`.
+  TD_REMOTE_CLIQUE_SIZE,   // The clique `subject` has `number` communicators, which take `detail` bytes of the card.
+  TD_REMOTE_BROKEN,        // The clique `subject`, with the cause as an outcome.
+  TD_REMOTE_NEEDS_SOCKET,  // Of the type `number`. A guest's cannot make one.
 } td_remote_kind;
+
+// An exchange that a part is sure to come to, with no wait for anything else.
+typedef struct td_remote_offer {
+  uint32_t exchange;  // Its number, or TD_OPENING.
+  uint32_t members;   // A bit for each of this host's parts, in the order of their ranks.
+} td_remote_offer;
+
+// A run's first offer, which all its parts make.
+#define TD_OPENING UINT32_MAX
+enum { TD_MOST_OFFERS = 64 };
+
+typedef struct td_clique_id {
+  char bytes[128];
+} td_clique_id;
 
 typedef struct td_remote_range {
   uint64_t buffer, buffer_bytes;  // Both 0 for a token.

@@ -1,6 +1,7 @@
 #include "devices/remote/proxy.h"
 
 #include <stdlib.h>
+#include <string.h>
 
 uint64_t remote_new_name(void) {
   static uint64_t count;
@@ -18,10 +19,19 @@ void remote_life_release(remote_life *life) {
   free(life);
 }
 
-void remote_tell(const remote_life *life, td_link_message message) {
+void remote_tell_with(const remote_life *life, td_link_message message, const void *body) {
   if (life->cause) return;
-  td_child_append(life->child, message);
+  void *room = td_child_append(life->child, message);
+  if (room && body) memcpy(room, body, message.bytes);
   td_child_flush(life->child);
+}
+
+void remote_tell(const remote_life *life, td_link_message message) {
+  remote_tell_with(life, message, NULL);
+}
+
+void remote_tell_outcome(const remote_life *life, td_link_message message, td_status outcome) {
+  remote_tell_with(life, td_link_with_outcome(message, outcome), td_status_message(outcome));
 }
 
 td_status remote_breach(void) {

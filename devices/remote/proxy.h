@@ -19,6 +19,7 @@ typedef struct remote_life {
   bool is_ready;
   size_t buffer_count;
   struct remote_mapping *mappings;
+  uint64_t last_socket;  // The number of the last such message.
 } remote_life;
 
 // How far one of the two rings is in use.
@@ -59,4 +60,7 @@ static inline void remote_post(remote_device *self, td_command *command, td_stat
 
 // Sends a message without a body, unless the life has ended.
 void remote_tell(const remote_life *life, td_link_message message);
+// The same with a body, and with an outcome, which it borrows.
+void remote_tell_with(const remote_life *life, td_link_message message, const void *body);
+void remote_tell_outcome(const remote_life *life, td_link_message message, td_status outcome);
 TD_MUST_USE td_status remote_breach(void);

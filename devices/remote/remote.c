@@ -15,6 +15,7 @@
 #include "devices/remote/programs.h"
 #include "devices/remote/streams.h"
 #include "devices/remote/transfers.h"
+#include "devices/remote/turns.h"
 
 enum {
   WATCH_MS = 1000,
@@ -110,6 +111,11 @@ static td_status hear(remote_device *proxy, td_link_message message, const char 
   case TD_REMOTE_ENDED:
     if (is_gpu(proxy)) add_up_counts(proxy->life, options->gpu_counts);
     return remote_on_stream_reply(proxy, message, body);
+  case TD_REMOTE_OFFERS:
+  case TD_REMOTE_ID_MADE:
+  case TD_REMOTE_CLIQUE_SIZE:
+  case TD_REMOTE_BROKEN:
+  case TD_REMOTE_NEEDS_SOCKET: return remote_on_gang_news(proxy, message, body);
   default: return remote_breach();
   }
 }
@@ -136,6 +142,7 @@ static void close_life(remote_device *proxy, td_status cause) {
   remote_drop_pinned(proxy);
   remote_fail_seals(proxy, cause);
   remote_fail_streams(proxy);
+  remote_fail_gangs(proxy);
 }
 
 static void retry(uv_timer_t *timer) {

@@ -6,6 +6,7 @@
 
 #include "devices/remote/buffers.h"
 #include "devices/remote/programs.h"
+#include "devices/remote/turns.h"
 
 // Until a run is posted, its command's status holds why it is bound to fail, if that is known here.
 struct td_stream {
@@ -29,6 +30,7 @@ td_status remote_open_stream(td_device *device, td_stream **stream) {
 
 void remote_close_stream(td_stream *stream) {
   if (stream->life) remote_tell(stream->life, (td_link_message){TD_REMOTE_CLOSE, .subject = stream->name});
+  if (stream->device->options.gpu_counts) remote_leave_job(stream->name);
   remote_life_release(stream->life);
   free(stream);
 }
@@ -46,7 +48,9 @@ static void end_oldest_run(td_stream *stream, td_status status) {
   stream->resume_number = 0;
   run->feed = NULL;
   if (run->command.status) td_status_free(status);
-  remote_post(stream->device, &run->command, run->command.status ? run->command.status : status);
+  if (run->command.status) status = run->command.status;
+  remote_end_part(run, status);
+  remote_post(stream->device, &run->command, status);
 }
 
 static void fail_lost_runs(td_stream *stream) {
@@ -63,7 +67,7 @@ static void send_run(remote_device *self, const td_stream *stream, td_run *run) 
   td_buffer *const *lists[] = {run->arguments, run->results, run->prepared};
   size_t counts[] = {program->parameter_leaf_count, program->result_leaf_count,
                      run->prepared ? 2 * program->preparation_count : 0};
-  run->command.status = NULL;
+  run->command.status = remote_add_part(self, stream->name, run);
   for (size_t i = 0; i < TD_COUNT(lists) && !run->command.status; i++)
     run->command.status = remote_find_loss(lists[i], counts[i]);
   uint64_t program_name = run->command.status ? 0 : remote_supply_program(self, program);
@@ -97,6 +101,7 @@ void remote_run(td_stream *stream, td_run *run) {
 
 void remote_cancel(td_stream *stream, td_run *run) {
   run->is_cancelled = true;
+  remote_cancel_part(run);
   remote_tell(stream->life, (td_link_message){TD_REMOTE_CANCEL, .subject = stream->name, .detail = run->name});
 }
 

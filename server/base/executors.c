@@ -45,8 +45,9 @@ void td_hardware_make_room(td_hardware *hardware, const td_device *asker) {
   }
 }
 
-static void count_contexts(td_hardware *hardware) {
-  uint64_t bytes = 0;
+void td_hardware_count_overhead(td_hardware *hardware) {
+  if (!hardware->guest_options.gpu_counts) return;
+  uint64_t bytes = hardware->guest_options.gpu_counts->communicator_bytes;
   for (const td_executor *next = hardware->running; next; next = next->next)
     bytes += next->process_count * hardware->context_bytes;
   td_memory *card = hardware->place->memory;
@@ -63,7 +64,7 @@ static void on_change(void *owner, pid_t pid, bool has_started) {
   if (!has_started && !--self->process_count) DL_DELETE(hardware->running, self);
   if (has_started) self->taken_cpu_ns = 0;
   if (has_started || pid == self->pid) self->pid = has_started ? pid : 0;
-  if (hardware->context_bytes) count_contexts(hardware);
+  td_hardware_count_overhead(hardware);
   if (!td_log_spend(&self->log_budget)) return;
   td_log_suppressed(&self->log_budget, self->place->memory->user, "executors");
   TD_LOG(TD_INFO, "executor", TD_LOG_TEXT("user", self->place->memory->user), TD_LOG_TEXT("device", self->place->name),

@@ -25,6 +25,9 @@ void td_hardware_init(td_hardware *hardware, const td_place *place, uint32_t thr
 // Has all other users' devices give back the memory that they keep for reuse.
 void td_hardware_make_room(td_hardware *hardware, const td_device *asker);
 
+// Of a GPU: lowers the memory limit by what contexts and communicators take, where the card has no room beyond it.
+void td_hardware_count_overhead(td_hardware *hardware);
+
 // A guest's way to one device. Its process starts on demand.
 typedef struct td_executor {
   td_hardware *hardware;

@@ -26,7 +26,7 @@ static td_status refuse(const td_memory *account, uint64_t bytes, const char *wh
   if (!account->stranded || bytes > account->limit) return refusal;
   return td_status_append(refusal,
                           account->gauge ? "; %s more lie in gaps between small arrays and records"
-                                         : "; other users' executors take %s more",
+                                         : "; NCCL and other users' executors take %s more",
                           td_size(account->stranded).text);
 }
 

@@ -2,7 +2,7 @@ rewriting = static_library('rewriting', 'rewriting.c', '../support/collective_ca
   '../support/op_cases.c',
   dependencies: [compiler, check])
 foreach name : ['collectives', 'expand', 'index', 'kernel', 'loops', 'passes', 'scale', 'scan', 'simplify', 'stopping',
-  'working_memory']
+  'working_memory'] + (has_cuda ? ['overlap'] : [])
   test(name, executable(name + '_test', name + '_test.c', link_with: rewriting, dependencies: [compiler, test_main]),
     suite: 'compiler', env: test_environment, timeout: 300)
 endforeach

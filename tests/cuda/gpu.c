@@ -25,14 +25,18 @@ uint32_t start_on_gpu(const char *const *flags) {
 }
 
 pid_t gpu_worker(void) {
+  return worker_of_gpu(0);
+}
+
+pid_t worker_of_gpu(int number) {
   char *list = (char *)read_file(td_arena_printf(&arena, "/proc/%d/task/%d/children", server_pid, server_pid));
   for (pid_t child; (child = (pid_t)strtol(list, &list, 10));) {
     const char *command = read_file(td_arena_printf(&arena, "/proc/%d/cmdline", child));
     if (!strstr(command, "tensord-cuda")) continue;
     const char *version = command + strlen(command) + 1, *ordinal = version + strlen(version) + 1;
-    if (strcmp(ordinal, "0") == 0) return child;
+    if (strtol(ordinal, NULL, 10) == number) return child;
   }
-  ck_abort_msg("the server has no executor for cuda:0");
+  ck_abort_msg("the server has no executor for cuda:%d", number);
   return 0;
 }
 

@@ -12,6 +12,7 @@ uint32_t start_on_gpu(const char *const *flags);
 uint32_t device_called(const char *name);
 // The server's own executor for cuda:0, unless a guest's is older.
 pid_t gpu_worker(void);
+pid_t worker_of_gpu(int number);
 // `run` may be NULL.
 td_handle start_run(td_session *owner, uint32_t device, td_handle program, td_handle argument, td_future **run);
 // What this command of tensorctl prints for a program on the GPU.

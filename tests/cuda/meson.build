@@ -11,6 +11,10 @@ foreach name : ['device', 'executors', 'graphs', 'kernels', 'routes', 'routines'
 endforeach
 
 if has_nccl
+  test('gangs', executable('gangs_test', 'gangs_test.c', '../support/collective_cases.c', link_with: gpu_harness,
+      dependencies: [test_main, client]),
+    suite: 'cuda', env: simulator_environment + {'TENSORD_SIM_PTXAS': ''}, depends: [tensord, tensord_cuda, simulator],
+    workdir: meson.project_build_root(), timeout: 600)
   test('nccl_rules', executable('nccl_rules_test', 'nccl_rules_test.c', link_with: [simulated_cudart, simulated_nccl],
       dependencies: [test_main, client, cuda_headers]),
     suite: 'cuda', env: simulator_environment)

@@ -10,6 +10,7 @@
 #include <sys/un.h>
 #include <unistd.h>
 
+#include "devices/child/file_rules.h"
 #include "devices/child/sandbox.h"
 #include "tests/server/harness.h"
 
@@ -324,13 +325,35 @@ static void *name_thread(void *success) {
   return write(open(path, O_WRONLY | O_CREAT | O_TRUNC, 0666), "cuda", 4) == 4 ? success : NULL;
 }
 
-static int try_the_gpu_sandbox(void) {
+// For an executor that may have peers. `given` stands for a socket from the server, and `peer` for one that listens.
+static int try_the_means_of_nccl(int given, const struct sockaddr_in *peer, struct sockaddr_in service) {
+  char shared[] = "/dev/shm/nccl-XXXXXX";
+  if (mkstemp(shared) < 0 || unlink(shared) != 0 || !is_refused(open("/dev/shm", O_RDONLY))) return 12;
+  if (!is_refused(socket(AF_INET, SOCK_STREAM, 0)) || !is_refused(socket(AF_NETLINK, SOCK_RAW, 0))) return 13;
+  if (!is_refused(setsockopt(given, SOL_SOCKET, SO_BINDTODEVICE, "", 0))) return 14;
+  if (!is_refused(connect(given, (struct sockaddr *)&service, sizeof service))) return 15;
+  if (!is_refused(bind(given, (struct sockaddr *)&service, sizeof service))) return 16;
+  if (!is_refused(sendmsg(given, &(struct msghdr){&service, sizeof service}, MSG_FASTOPEN))) return 17;
+  return connect(given, (const struct sockaddr *)peer, sizeof *peer) == 0 ? 0 : 18;
+}
+
+static int try_the_gpu_sandbox(bool has_peers) {
+  struct sockaddr_in peer = {AF_INET, 0, {htonl(INADDR_LOOPBACK)}};
+  int listener = socket(AF_INET, SOCK_STREAM, 0), given = socket(AF_INET, SOCK_STREAM, 0);
+  if (bind(listener, (struct sockaddr *)&peer, sizeof peer) || listen(listener, 1) ||
+      getsockname(listener, (struct sockaddr *)&peer, &(socklen_t){sizeof peer}) ||
+      setsockopt(given, SOL_SOCKET, SO_BINDTODEVICE, "lo", 2))
+    return 19;
+  // The test holds a port below those that the system hands out.
+  struct sockaddr_in service = {AF_INET, htons(1024), peer.sin_addr};
+  for (int held = socket(AF_INET, SOCK_STREAM, 0); bind(held, (struct sockaddr *)&service, sizeof service);)
+    service.sin_port = htons(ntohs(service.sin_port) + 1);
   struct sockaddr_un server = {AF_UNIX};
   snprintf(server.sun_path, sizeof server.sun_path, "%s", path_of("socket"));
   const char *tokens = path_of("state/tokens.json"), *memory = proc_file(server_pid, "mem");
   const char *descriptor = proc_file(server_pid, "fd/2"), *made = path_of("made"),
              *comm = proc_file(server_pid, "comm");
-  if (td_enter_gpu_sandbox(path_of(""))) return 1;
+  if (td_enter_gpu_sandbox(path_of(""), has_peers)) return 1;
   if (open("/etc/ld.so.cache", O_RDONLY) < 0 || open("/proc/self/maps", O_RDONLY) < 0) return 2;
   pthread_t thread;
   void *named = NULL;
@@ -343,13 +366,14 @@ static int try_the_gpu_sandbox(void) {
   if (!is_refused(socket(AF_INET, SOCK_SEQPACKET, 0)) || !is_refused(socket(AF_UNIX, SOCK_DGRAM, 0))) return 7;
   int local = socket(AF_UNIX, SOCK_SEQPACKET, 0);
   if (local < 0 || connect(local, (struct sockaddr *)&server, sizeof server) == 0 || errno != ENOENT) return 8;
-  return is_refused(fcntl(local, F_SETOWN, server_pid)) && is_refused(fork()) ? 0 : 9;
+  if (!is_refused(fcntl(local, F_SETOWN, server_pid)) || !is_refused(fork())) return 9;
+  return has_peers ? try_the_means_of_nccl(given, &peer, service) : 0;
 }
 
 START_TEST(a_gpus_executor_can_open_only_what_the_driver_needs) {
   start_team_server(NULL);
   pid_t pid = fork();
-  if (pid == 0) _exit(try_the_gpu_sandbox());
+  if (pid == 0) _exit(try_the_gpu_sandbox(_i && td_can_restrict_ports()));
   ck_assert_int_eq(wait_for_exit(pid), 0);
 }
 
@@ -361,7 +385,7 @@ Suite *td_test_suite(void) {
   tcase_add_test(tests, shared_weights_are_mapped_once_and_read_only);
   tcase_add_loop_test(tests, what_is_no_longer_shared_is_in_no_image_that_others_get, 0, 8);
   tcase_add_loop_test(tests, a_kill_or_a_crash_costs_one_users_unpublished_work, 0, 2);
-  tcase_add_test(tests, a_gpus_executor_can_open_only_what_the_driver_needs);
+  tcase_add_loop_test(tests, a_gpus_executor_can_open_only_what_the_driver_needs, 0, 2);
   tcase_add_test(add_case(suite, "patience"), an_executor_that_defies_a_cancel_is_killed_and_an_idle_one_ends);
   tcase_add_test(add_case(suite, "lies"), a_lying_child_harms_only_its_user);
   return suite;

@@ -8,8 +8,13 @@
 #include <string.h>
 #include <unistd.h>
 
+#include "devices/child/file_rules.h"
 #include "devices/child/sandbox.h"
 #include "devices/cuda/worker/copy.h"
+#include "devices/cuda/worker/gangs/clique.h"
+#include "devices/cuda/worker/gangs/nccl.h"
+#include "devices/cuda/worker/gangs/part.h"
+#include "devices/cuda/worker/gangs/sockets.h"
 #include "devices/cuda/worker/images.h"
 #include "devices/cuda/worker/loader.h"
 #include "devices/cuda/worker/memory.h"
@@ -26,14 +31,15 @@ enum { LEAST_CAPABILITY = 75, EXIT_USAGE = 2, STOP_SECONDS = 5 };
 
 // ---- Starting ----
 
-static void confine(void) {
+static void confine(bool has_peers) {
   Dl_info runtime = {.dli_fname = ""};
   dladdr(dlsym(RTLD_NEXT, "cudaGetDeviceCount"), &runtime);
   char path[PATH_MAX];
   snprintf(path, sizeof path, "%s", runtime.dli_fname);
   // The driver could not write there, and one user's code must not come from another's process.
   setenv("CUDA_CACHE_DISABLE", "1", 1);
-  td_status status = td_enter_gpu_sandbox(dirname(path));
+  td_gpu_sockets_prepare();
+  td_status status = td_enter_gpu_sandbox(dirname(path), has_peers && td_can_restrict_ports());
   if (status) td_gpu_die(status);
 }
 
@@ -85,6 +91,9 @@ static _Noreturn void stop(void) {
   signal(SIGALRM, SIG_DFL);
   alarm(STOP_SECONDS);
   td_gpu_cancel_all();
+  td_gpu_parts_stop();
+  td_gpu_cliques_stop();
+  td_gpu_sockets_stop();
   td_gpu_memory_close();
   td_gpu_await_tasks();
   td_gpu_require(cudaDeviceSynchronize(), "a fault");
@@ -127,6 +136,11 @@ static _Noreturn void serve(void) {
       [TD_REMOTE_TRIM] = trim,
       [TD_REMOTE_PIN] = pin,
       [TD_REMOTE_UNPIN] = td_gpu_unpin,
+      [TD_REMOTE_MAKE_ID] = td_gpu_make_clique_id,
+      [TD_REMOTE_TURN] = td_gpu_give_turn,
+      [TD_REMOTE_NO_TURN] = td_gpu_refuse_turns,
+      [TD_REMOTE_ABORT] = td_gpu_abort_clique,
+      [TD_REMOTE_SOCKET] = td_gpu_take_socket,
   };
   td_link_message message;
   for (char *body = NULL; td_parent_receive(&message, &body);) {
@@ -146,7 +160,8 @@ int main(int count, char **arguments) {
   td_parent_greet("tensord-cuda", is_for_guest);
   // Streams share this many queues to the card, 8 by default, and those in one queue can hold each other up.
   setenv("CUDA_DEVICE_MAX_CONNECTIONS", "32", 0);
-  if (is_for_guest) confine();
+  td_nccl_configure(arguments[4], is_for_guest);
+  if (is_for_guest) confine(*arguments[4]);
   count_gpus();
   open_gpu((int)strtol(arguments[2], NULL, 10), is_for_guest ? UINT32_MAX : (uint32_t)strtoul(arguments[3], NULL, 10));
   serve();

@@ -65,6 +65,14 @@ void td_gpu_trim(void) {
   pthread_rwlock_unlock(&td_gpu_capture_lock);
 }
 
+int64_t td_gpu_foreign_bytes(void) {
+  size_t free_bytes = 0, total_bytes = 0;
+  uint64_t pooled_bytes = 0;
+  td_gpu_require(cudaMemGetInfo(&free_bytes, &total_bytes), "a fault");
+  td_gpu_require(cudaMemPoolGetAttribute(memory.pool, cudaMemPoolAttrReservedMemCurrent, &pooled_bytes), "a fault");
+  return (int64_t)(total_bytes - free_bytes - pooled_bytes);
+}
+
 // After the card has been found full: has all its executors give back what they keep, and waits a little. False once it
 // is time to give up.
 static bool await_room(unsigned *tries) {

@@ -20,6 +20,8 @@ void td_gpu_free(void *address, size_t bytes, cudaStream_t stream);
 void td_gpu_set_aside(void *address, size_t bytes);
 // Gives the card all that is not in use.
 void td_gpu_trim(void);
+// What is in use of the card outside the pool, by any process.
+int64_t td_gpu_foreign_bytes(void);
 
 // These four are for the thread that reads the socket. The first gives NULL for a token.
 td_gpu_buffer *td_gpu_buffer_named(const td_remote_range *range);

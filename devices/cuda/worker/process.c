@@ -93,6 +93,12 @@ void td_gpu_await_tasks(void) {
   pthread_mutex_unlock(&pool.mutex);
 }
 
+bool td_gpu_wait(pthread_cond_t *condition, pthread_mutex_t *mutex, int64_t ns) {
+  const int64_t second = 1000000000, end = td_now_ns() + ns;
+  if (!ns) return pthread_cond_wait(condition, mutex) == 0;
+  return pthread_cond_clockwait(condition, mutex, CLOCK_MONOTONIC, &(struct timespec){end / second, end % second}) == 0;
+}
+
 // ---- Events ----
 
 td_status td_gpu_event_create(cudaEvent_t *event) {

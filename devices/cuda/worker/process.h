@@ -40,6 +40,9 @@ void td_gpu_start(td_gpu_task *task);
 // Waits until every task has returned.
 void td_gpu_await_tasks(void);
 
+// Waits on the condition for at most so long, or with 0 for ever. False if the time has run out.
+bool td_gpu_wait(pthread_cond_t *condition, pthread_mutex_t *mutex, int64_t ns);
+
 // Calls that load code or map memory may wait for the whole card, and that fails while any thread captures a graph.
 // Such calls hold this for reading. A capture tries to hold it for writing.
 extern pthread_rwlock_t td_gpu_capture_lock;

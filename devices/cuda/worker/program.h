@@ -30,6 +30,7 @@ typedef struct td_gpu_program {
   td_status failure;
   size_t users;
   uint64_t run_count;
+  _Atomic uint64_t last_clique;
   void *constants;  // On the card from the first run, and until memory is short.
 
   uint64_t name;

@@ -6,6 +6,8 @@
 
 #include "devices/cuda/worker/clocks.h"
 #include "devices/cuda/worker/copy.h"
+#include "devices/cuda/worker/gangs/part.h"
+#include "devices/cuda/worker/gangs/pieces.h"
 #include "devices/cuda/worker/graph.h"
 #include "devices/cuda/worker/loader.h"
 #include "devices/cuda/worker/memory.h"
@@ -36,6 +38,7 @@ typedef struct run {
   bool is_steady;  // Its program has run before.
   void *temp;
   td_gpu_clocks *clocks;  // Once a plan that times itself has begun.
+  td_gpu_part *part;      // NULL unless it is in a gang.
   const td_feed *feed;    // While it stands at one.
   struct run *prev, *next;
 } run;
@@ -77,6 +80,7 @@ static stream *streams, *spare_streams;
 // ---- Marks ----
 
 static void report_end(run *ended) {
+  if (ended->part) ended->failure = td_gpu_part_close(ended->part, ended->failure);
   if (ended->is_steady) {
     const td_program *program = &ended->launcher.program->base;
     td_gpu_set_aside(ended->temp, program->signature->temp_bytes);
@@ -111,8 +115,15 @@ static void await_oldest_mark(stream *self) {
   pass_oldest_mark(self);
 }
 
-static void set_mark(stream *self, run *subject, td_remote_kind news) {
+// Without waiting. False if no more is to come.
+static bool report_news(void *context) {
+  stream *self = context;
   while (self->marks_with_news && td_gpu_event_has_happened(oldest_mark(self)->event)) pass_oldest_mark(self);
+  return self->marks_with_news;
+}
+
+static void set_mark(stream *self, run *subject, td_remote_kind news) {
+  report_news(self);
   if (self->marks_set - self->marks_passed == MOST_MARKS) await_oldest_mark(self);
   mark *added = &self->marks[self->marks_set++ % MOST_MARKS];
   *added = (mark){added->event, subject, news, self->unmarked_ns};
@@ -147,12 +158,16 @@ static void take_turn(run *self) {
     td_allotment_await(td_gpu_allotment, 0, &look_for_cancel);
 }
 
+static bool must_stop(const run *self) {
+  return self->failure || (self->is_cancelled && !(self->part && td_gpu_part_is_bound(self->part)));
+}
+
 static bool should_stop(void *context) {
   run *self = context;
   if (self->stream->unmarked_ns >= TD_GPU_BATCH_NS) end_batch(self->stream);
   keep_pace(self->stream);
   take_turn(self);
-  return self->is_cancelled || self->failure;
+  return must_stop(self);
 }
 
 static void queue_seed(stream *self, char *destination, size_t bytes) {
@@ -223,6 +238,10 @@ static bool work(void *context, const td_plan_step *step, void *const *slices) {
     queue_seed(self->stream, slices[0], step->slices[0].bytes);
     return true;
   }
+  if (step->kind == TD__STEP__KIND__AWAIT) {
+    if (self->part) td_gpu_part_await(self->part, step->count);
+    return true;
+  }
   if (step->kind == TD__STEP__KIND__CLOCK) {
     self->failure = td_gpu_clocks_book(&self->clocks, step, slices, self->stream->cuda);
     return !self->failure;
@@ -242,9 +261,27 @@ static void fetch(void *context, void *value, const void *slice, size_t bytes) {
   memcpy(value, self->pinned, bytes);
 }
 
+// Of the step before the cursor. A program for one device only copies.
+static bool exchange(run *self) {
+  const td_plan_cursor *cursor = self->launcher.cursor;
+  const td_plan_step *step = &cursor->plan->steps[cursor->step - 1];
+  if (self->clocks) td_gpu_clocks_start(self->clocks);
+  self->failure = self->part
+                      ? td_gpu_part_exchange(self->part)
+                      : td_gpu_exchange_with_self(td_plan_exchange(cursor), 0, cursor->slices, self->stream->cuda);
+  if (self->part && !step->count) td_gpu_part_await(self->part, 0);
+  if (self->clocks) td_gpu_clocks_stop(self->clocks, false);
+  self->stream->unmarked_ns += td_gpu_exchange_step_ns(step);
+  return !self->failure;
+}
+
 static td_plan_state run_steps(run *self) {
   static const td_plan_backend backend = {work, fetch, should_stop};
-  return td_plan_advance(self->launcher.cursor, &backend, self, &self->feed);
+  for (;;) {
+    td_plan_state state = td_plan_advance(self->launcher.cursor, &backend, self, &self->feed);
+    if (state != TD_PLAN_AT_EXCHANGE) return state;
+    if (!exchange(self)) return TD_PLAN_STOPPED;
+  }
 }
 
 // ---- Runs ----
@@ -300,7 +337,9 @@ static td_status begin(run *self) {
   if (!launcher->workspace) TD_TRY(td_gpu_allocate(program->base.workspace_bytes, cuda, &launcher->workspace));
   TD_TRY(td_gpu_buffers_to_fill(buffers + count, program->base.result_leaf_count, cuda, addresses + count));
   launcher->arguments = (void **)td_gpu_new((program->plan.most_slices + 1) * sizeof(void *));
-  return td_plan_start(&program->plan, self->temp, program->constants, addresses, addresses + count, &launcher->cursor);
+  TD_TRY(
+      td_plan_start(&program->plan, self->temp, program->constants, addresses, addresses + count, &launcher->cursor));
+  return self->part ? td_gpu_part_open(self->part, launcher, (td_gpu_chore){report_news, self->stream}) : NULL;
 }
 
 static td_status queue_entry(run *self, const buffer_list *entry) {
@@ -363,6 +402,7 @@ static void free_working_memory(run *self) {
 
 static void end(run *self) {
   stream *owner = self->stream;
+  if (self->part) td_gpu_part_leave(self->part, self->failure);
   td_gpu_clocks_close(self->clocks);
   if (self->uses_program && !self->is_steady) free_working_memory(self);
   pthread_mutex_lock(&owner->mutex);
@@ -383,7 +423,7 @@ static void advance(run *self, buffer_list *entry) {
     self->failure = begin(self);
   }
   td_plan_state state = TD_PLAN_STOPPED;
-  if (!self->failure && !self->is_cancelled) state = run_steps(self);
+  if (!must_stop(self)) state = run_steps(self);
   if (state == TD_PLAN_STOPPED && !self->failure) self->failure = td_error(TD_CANCELLED, "the run was cancelled");
   (state == TD_PLAN_AT_FEED ? stop_at_feed : end)(self);
 }
@@ -440,6 +480,8 @@ void td_gpu_run(const td_link_message *message, void *body) {
     const td_remote_run *head = body;
     added->launcher.program = td_gpu_program_named(head->program);
     added->leaves = list_buffers(head->leaves, message->bytes - sizeof *head - head->gang_bytes);
+    const td_gang *gang = td_remote_run_gang(head, message->bytes);
+    if (gang && gang->rank_count > 1) added->part = td_gpu_part_create(gang, head->rank, added->name);
   }
   pthread_mutex_lock(&self->mutex);
   DL_APPEND(self->runs, added);
@@ -455,6 +497,7 @@ void td_gpu_cancel(const td_link_message *message, void *body) {
   DL_SEARCH_SCALAR(self->runs, found, name, message->detail);
   if (found) found->is_cancelled = true;
   pthread_mutex_unlock(&self->mutex);
+  td_gpu_part_hurry(message->detail);
 }
 
 void td_gpu_cancel_all(void) {

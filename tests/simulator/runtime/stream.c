@@ -186,6 +186,11 @@ cudaError_t cudaStreamCreateWithFlags(cudaStream_t *pStream, unsigned int flags)
   SIM_CALL(create_stream(pStream, flags));
 }
 
+cudaError_t cudaStreamCreateWithPriority(cudaStream_t *pStream, unsigned int flags, int priority) {
+  (void)priority;
+  SIM_CALL(create_stream(pStream, flags));
+}
+
 static cudaError_t synchronize_stream(cudaStream_t stream) {
   cudaError_t error = sim_forbid_capture(stream);
   return error ? error : sim_reach(sim_stream_end(stream));
