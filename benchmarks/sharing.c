@@ -1,73 +1,23 @@
 // Fairness, cancellation, and a thousand clients at once. Exits with 1 if a goal is missed. Any arguments are
 // flags for the server.
 #include <math.h>
-#include <stdatomic.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/resource.h>
 #include <unistd.h>
 
-#include "benchmarks/rig.h"
+#include "benchmarks/busy.h"
 
-enum { SIDE = 512, RUNS_AHEAD = 3, MOST_BUSY = 8, WINDOW_SECONDS = 3, SMALL_RUNS = 2000, CANCELS = 20, CROWD = 1000 };
+enum { MOST_BUSY = 8, SMALL_RUNS = 2000, CANCELS = 20, CROWD = 1000 };
 
 // ---- Busy clients ----
-
-typedef struct busy_client {
-  td_session *session;
-  td_handle program, matrix;
-  pthread_t thread;
-  atomic_long runs;
-  atomic_bool should_stop;
-} busy_client;
-
-static void *keep_busy(void *context) {
-  busy_client *self = context;
-  td_future *runs[RUNS_AHEAD] = {0};
-  for (size_t i = 0; !self->should_stop; i = (i + 1) % RUNS_AHEAD, self->runs++) {
-    if (runs[i]) must(td_future_wait(runs[i]));
-    td_future_free(runs[i]);
-    must(td_execute(self->session, self->program, TD_HANDLES(self->matrix), NULL, NULL, &runs[i]));
-  }
-  for (size_t i = 0; i < RUNS_AHEAD; i++) td_future_free(runs[i]);
-  return NULL;
-}
-
-static td_handle upload_zeros(td_session *session, td_shape shape) {
-  td_literal *zeros = NULL;
-  td_handle value = 0;
-  must(td_literal_new(shape, &zeros));
-  must(td_upload(session, 0, *zeros, &value, NULL));
-  td_literal_free(zeros);
-  return value;
-}
-
-static void start_busy(busy_client *self, td_session *session) {
-  static const char text[] =
-      "HloModule square\nENTRY main {\n x = f32[512,512] parameter(0)\n"
-      " ROOT y = f32[512,512] dot(x, x), lhs_contracting_dims={1}, rhs_contracting_dims={0}\n}\n";
-  *self = (busy_client){session, compile_text(session, text), upload_zeros(session, TD_SHAPE(TD_F32, SIDE, SIDE))};
-  must_hold(pthread_create(&self->thread, NULL, keep_busy, self) == 0, "pthread_create");
-}
-
-static void stop_busy(busy_client *self) {
-  self->should_stop = true;
-  pthread_join(self->thread, NULL);
-  td_disconnect(self->session);
-}
 
 // Gives each client's runs in a second, and returns their sum. The last `guests` are another user's.
 static double race(size_t count, size_t guests, double *rates) {
   busy_client clients[MOST_BUSY];
-  for (size_t i = 0; i < count; i++) start_busy(&clients[i], i + guests < count ? connect_locally() : connect_by_tcp());
-  usleep(300000);
-  double start = td_monotonic_seconds(), sum = 0;
-  for (size_t i = 0; i < count; i++) rates[i] = (double)clients[i].runs;
-  sleep(WINDOW_SECONDS);
   for (size_t i = 0; i < count; i++)
-    sum += rates[i] = ((double)clients[i].runs - rates[i]) / (td_monotonic_seconds() - start);
-  for (size_t i = 0; i < count; i++) stop_busy(&clients[i]);
-  return sum;
+    start_busy(&clients[i], i + guests < count ? connect_locally() : connect_by_tcp(), 1);
+  return finish_race(clients, count, rates);
 }
 
 static bool measure_shares(void) {
@@ -87,8 +37,9 @@ static bool measure_shares(void) {
 static bool measure_small_runs(td_session *session, size_t busy_count, const char *what) {
   static double samples[SMALL_RUNS];
   busy_client busy[MOST_BUSY];
-  for (size_t i = 0; i < busy_count; i++) start_busy(&busy[i], connect_locally());
-  td_handle program = compile_text(session, scale_text(1000, 3)), value = upload_zeros(session, TD_SHAPE(TD_S32, 1000));
+  for (size_t i = 0; i < busy_count; i++) start_busy(&busy[i], connect_locally(), 1);
+  td_handle program = compile_text(session, scale_text(1000, 3)),
+            value = upload_zeros(session, 0, TD_SHAPE(TD_S32, 1000));
   for (size_t i = 0; i < SMALL_RUNS; i++) {
     usleep(arc4random_uniform(2000));
     double start = td_monotonic_seconds();
@@ -137,7 +88,7 @@ static td_future *start_run(td_session *session, stage at) {
 // Until the request has failed and, if it was on the device, the stream has done another run.
 static double cancel_ms(stage at) {
   td_session *session = connect_locally();
-  td_handle small = compile_text(session, scale_text(1, 3)), value = upload_zeros(session, TD_SHAPE(TD_S32, 1));
+  td_handle small = compile_text(session, scale_text(1, 3)), value = upload_zeros(session, 0, TD_SHAPE(TD_S32, 1));
   if (at == QUEUED) td_future_free(start_run(session, LOOPING));
   td_future *work = at == COMPILING ? start_compile(session) : start_run(session, at);
   usleep(10000 + arc4random_uniform(50000));
