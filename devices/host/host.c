@@ -260,8 +260,7 @@ static void set_going(td_stream *stream) {
   stream->task.team_name = run->team;
   td_run_length length = TD_RUN_LONG;
   if (!stream->queued && run->is_cancelled) length = TD_RUN_BRIEF;
-  if (!stream->queued && !run->is_cancelled && !run->gang && host->engine->length)
-    length = host->engine->length(run->program);
+  if (!stream->queued && !run->is_cancelled && host->engine->length) length = host->engine->length(run->program);
   if (length == TD_RUN_BRIEF) {
     take_stream_turn(&stream->task, td_threads_caller(host->threads));
   } else if (length == TD_RUN_SHORT && is_alone) {
