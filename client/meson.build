@@ -7,7 +7,7 @@ client_sources = files(
   'session/publish.c', 'session/receive.c', 'session/releases.c', 'session/send.c', 'session/socket.c',
   'session/status.c', 'session/threads.c', 'session/tls.c', 'session/values.c', 'session/wait.c',
   'session/greeting.c', 'session/origins.c', 'session/reconnect.c', 'session/request.c',
-  'session/runs.c', 'session/weights.c')
+  'session/job.c', 'session/runs.c', 'session/weights.c')
 
 # For programs of this project that also use core/ directly.
 client_static = static_library('client', client_sources, dependencies: [core, threads],

@@ -124,3 +124,7 @@ td_status td_program_describe(td_program *program, const Td__Executable *executa
   if (plan) TD_TRY(describe_preparations(program, plan));
   return pair_buffers(program, plan);
 }
+
+td_status td_gang_lacks_launch(void) {
+  return td_invalid("the program exchanges data with another member of the job, so its run needs a launch number");
+}

@@ -6,6 +6,7 @@
 
 #include "core/base/shape.h"
 #include "core/plan/libraries.h"
+#include "devices/child/link.h"
 #include "devices/fair/arbiter.h"
 #include "proto/executable.pb-c.h"
 
@@ -112,7 +113,7 @@ typedef struct td_read {
 } td_read;
 
 typedef struct td_gang_rank {
-  uint32_t host, device;  // The device's number on that host.
+  uint32_t host, device;  // The member of the job, and the number of that member's device.
 } td_gang_rank;
 
 // A run on several devices, which is a td_run on each. It holds no pointer, so it can be sent to an executor.
@@ -121,7 +122,7 @@ typedef struct td_gang_rank {
 // failure: the server cancels them.
 typedef struct td_gang {
   uint64_t name;         // Rises from gang to gang, over all of a server's devices and users.
-  uint64_t job, launch;  // The job is 0 if all ranks are on this host.
+  uint64_t job, launch;  // As in devices/job/protocol.h, or 0 if it is no launch.
   uint32_t host, rank_count;
   td_gang_rank ranks[];
 } td_gang;
@@ -129,6 +130,9 @@ typedef struct td_gang {
 static inline size_t td_gang_bytes(size_t rank_count) {
   return sizeof(td_gang) + rank_count * sizeof(td_gang_rank);
 }
+
+// For an exchange with another host in a gang that is no launch.
+TD_MUST_USE td_status td_gang_lacks_launch(void);
 
 // What the parts of a gang share in the server's process.
 typedef struct td_gang_peers {
@@ -224,6 +228,10 @@ typedef struct td_device_calls {
   // `transfer` is NULL if the run has been cancelled.
   void (*resume)(td_stream *stream, td_feed_transfer *transfer);
 
+  // Hands a message of devices/job/protocol.h to a member that lives beside the device. It copies the body, and takes
+  // `file`, which may be -1. A fault ends all members. Only the host's devices are asked.
+  td_status (*tell_member)(td_device *device, td_link_message message, const void *body, int file);
+
   // Why the device cannot work at present, or NULL. May itself be NULL.
   td_status (*check_health)(td_device *device);
   // Gives back the memory that is kept for reuse.
@@ -307,6 +315,8 @@ typedef struct td_device_options {
   void *context;
   struct uv_loop_s *loop;   // For a device that has an executor.
   td_allotment *allotment;  // Within an executor, what the server allots to it.
+  // Called from the loop with what a member of a job says. An error ends an executor. May be NULL if there are no jobs.
+  td_status (*on_member)(void *context, td_device *device, td_link_message message, const char *body);
   // The rest is for GPUs. The interface on which they may reach other hosts, or NULL.
   const char *network;
   void (*share)(void *context, td_share *share);

@@ -6,10 +6,10 @@ device_sources = child_sources + files('device.c', 'exchange.c', 'exchange_in_me
   'cuda/cuda.c',
   'executor/arrays.c', 'executor/executor.c', 'executor/process.c', 'executor/runs.c',
   'fair/arbiter.c', 'fair/queue.c',
-  'host/gang.c', 'host/host.c', 'host/image.c', 'host/lookahead.c', 'host/memory.c', 'host/resident.c',
+  'host/gang.c', 'host/host.c', 'host/image.c', 'host/lookahead.c', 'host/members.c', 'host/memory.c', 'host/resident.c',
   'host/teams.c', 'host/threads.c',
   'interpreter/interpreter.c', 'interpreter/meetings.c', 'interpreter/staging.c',
-  'remote/buffers.c', 'remote/cliques.c',
+  'remote/buffers.c', 'remote/cliques.c', 'remote/members.c',
   'remote/images.c', 'remote/pinned.c', 'remote/programs.c', 'remote/proxy.c', 'remote/remote.c',
   'remote/streams.c', 'remote/transfers.c', 'remote/turns.c')
 # Code in vectors is compiled for each width, in bytes.

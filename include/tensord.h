@@ -515,19 +515,44 @@ TD_API TD_MUST_USE td_status td_execute_for_results(td_session *session, td_hand
 typedef struct td_gang_options {
   td_ints devices;        // One for each rank.
   bool only_for_results;  // As td_execute_for_results.
-  // For a gang across hosts: each rank's host, and which of them this is. Otherwise `hosts` is empty.
-  td_ints hosts;
-  uint32_t host;
-  td_handle job;
-  uint64_t launch;  // The same on all hosts, and different for each of the job's unfinished runs.
+  // For a gang across a job: each rank's member, and which of them this is. Otherwise `members` is empty.
+  td_ints members;
+  uint32_t member;
+  // The same for all members. With 0 the run needs no job, and may exchange nothing with other members.
+  uint64_t launch;
 } td_gang_options;
 
-// `arguments` has a row for each of this host's parts, in the order of their ranks, and `results` gets such rows. The
-// options are about one row, and their `device` is ignored. The parts start together, and succeed or fail together.
+// `arguments` has a row for each of this session's parts, in the order of their ranks, and `results` gets such rows.
+// The options are about one row, and their `device` is ignored. The parts start together, and succeed or fail together.
 // Each uses the queues of its own device, for which `*done` is the `run`.
 TD_API TD_MUST_USE td_status td_execute_gang(td_session *session, td_handle program, td_handles arguments,
                                              const td_gang_options *gang, const td_execute_options *options,
                                              td_handle *results, td_future **done);
+
+// ---- Jobs ----
+//
+// A job is several sessions, its members, whose gangs exchange data. They may be with any servers. Each opens the job,
+// hands its address to the others by any means, and joins. A session is in at most one job, until it ends.
+
+#define TD_JOB_SECRET_BYTES 32
+// Random bytes that all members know, and nobody else.
+typedef struct td_job_secret {
+  uint8_t bytes[TD_JOB_SECRET_BYTES];
+} td_job_secret;
+
+// It may be copied as it is to a process on another host.
+typedef struct td_member_address {
+  uint32_t size;
+  uint8_t bytes[508];
+} td_member_address;
+
+// Fails with FAILED_PRECONDITION unless the server has a network for jobs.
+TD_API TD_MUST_USE td_status td_open_job(td_session *session, const td_job_secret *secret, uint32_t member,
+                                         uint32_t member_count, td_member_address *address);
+// Takes the addresses of all members in order, and is done when all have joined. After a failure the session is in no
+// job.
+TD_API TD_MUST_USE td_status td_join_job(td_session *session, const td_member_address *addresses, size_t count,
+                                         td_future **done);
 
 // ---- Feeds ----
 //

@@ -6,6 +6,7 @@
 #include "core/base/plain_text.h"
 #include "server/calls/calls.h"
 #include "server/calls/transfer.h"
+#include "server/state/job.h"
 #include "server/state/reset.h"
 
 enum { HELLO_SECONDS = 10 };
@@ -118,6 +119,7 @@ static void on_closed(td_connection *connection, td_status reason) {
   }
   td_client_reset_device(client, TD_NO_DEVICE, NULL, left);
   td_status_free(left);
+  td_job_leave(client);
   client->service->open_clients--;
   td_client_release(client);
 }

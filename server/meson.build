@@ -11,10 +11,10 @@ server_sources = files(
   'compile/worker.c',
   'state/binding.c', 'state/client.c', 'state/counters.c', 'state/names.c', 'state/queue.c', 'state/refused.c',
   'state/request.c', 'state/reset.c', 'state/residence.c', 'state/service.c', 'state/slot.c', 'state/turn.c',
-  'state/ledger.c', 'state/loss.c', 'state/meter.c', 'state/stored_names.c', 'state/stored_queues.c', 'state/user.c',
+  'state/job.c', 'state/ledger.c', 'state/loss.c', 'state/meter.c', 'state/stored_names.c', 'state/stored_queues.c', 'state/user.c',
   'calls/admission.c', 'calls/calls.c', 'calls/compile.c', 'calls/copy.c', 'calls/execute.c', 'calls/execution.c',
   'calls/feeds.c', 'calls/forecast.c', 'calls/handles.c', 'calls/hello.c', 'calls/oversight.c', 'calls/publish.c',
-  'calls/gang.c', 'calls/lookup.c', 'calls/name_order.c', 'calls/run_admission.c',
+  'calls/gang.c', 'calls/job.c', 'calls/lookup.c', 'calls/name_order.c', 'calls/run_admission.c',
   'calls/pinning.c', 'calls/reset.c', 'calls/status.c', 'calls/transfer.c', 'calls/unobserved.c', 'calls/usage.c',
   'access.c', 'dispatch.c', 'http.c', 'metrics.c', 'places.c', 'server.c', 'token_command.c')
 server_dependencies = [compiler, devices, jansson, libraries['inih'], libraries['libmicrohttpd'],

@@ -9,6 +9,7 @@
 #include "devices/interpreter/interpreter.h"
 #include "server/base/loop.h"
 #include "server/base/machine.h"
+#include "server/state/job.h"
 #include "server/state/loss.h"
 #include "server/state/request.h"
 
@@ -50,7 +51,25 @@ static void on_fault(void *context, td_device *device, td_status cause) {
     TD_LOG(TD_ERROR, "fault", TD_LOG_TEXT("device", service->places[whose.number].name),
            TD_LOG_TEXT("user", whose.guest ? whose.guest->name.text : NULL), TD_LOG_STATUS(cause));
   }
+  td_jobs_lose_device(service, device, cause);
   td_service_lose_buffers(service, device, cause);
+}
+
+static void share(void *context, td_share *command) {
+  td_job_share(context, command);
+}
+
+// The CPU's jobs look again each time, so they work once the address is there.
+static const char *find_job_interface(td_arena *arena, const td_job_network *network) {
+  td_job_interface found;
+  td_status missing = td_job_network_find(network, &found);
+  if (missing && network->text) TD_LOG(TD_WARNING, "job", TD_LOG_STATUS(missing));
+  td_status_free(missing);
+  return missing ? NULL : td_arena_printf(arena, "%s", found.interface);
+}
+
+static td_status on_member(void *context, td_device *device, td_link_message message, const char *body) {
+  return td_jobs_hear(context, device, message, body);
 }
 
 static void on_full(void *context, td_device *device) {
@@ -156,14 +175,16 @@ static void open_gpus(td_service *service, td_arena *arena, const td_device_opti
   }
 }
 
-static td_remote_options for_guests(td_arena *arena, const td_device_options *options, const char *kind) {
+static td_remote_options for_guests(td_arena *arena, const td_device_options *options, const char *kind,
+                                    bool has_jobs) {
   td_mapping_shares shares = td_share_mappings();
   char *arguments[TD_EXECUTOR_ARGUMENT_COUNT + 1] = {"tensord",
                                                      TD_EXECUTOR_FLAG,
                                                      (char *)kind,
                                                      td_arena_printf(arena, "%zu", options->threads),
                                                      td_arena_printf(arena, "%" PRIu64, shares.for_arrays),
-                                                     td_arena_printf(arena, "%" PRIu64, shares.for_malloc)};
+                                                     td_arena_printf(arena, "%" PRIu64, shares.for_malloc),
+                                                     has_jobs ? "1" : "0"};
   return (td_remote_options){*options, kind, kind, TD_OWN_PROGRAM,
                              TD_COPY(arena, char *, arguments, TD_COUNT(arguments))};
 }
@@ -177,13 +198,17 @@ td_status td_places_open(td_service *service, td_arena *arena, td_completions *c
                               on_fault,    on_notice,        on_full,
                               service,     service->loop};
   shared.on_communicators = on_communicators;
+  shared.on_member = on_member;
+  service->completions = completions;
+  shared.share = share;
+  shared.network = find_job_interface(arena, &options->job_network);
   open_gpus(service, arena, &shared, options->gpu_memory_limit);
   td_device *device = NULL;
   TD_TRY(td_cpu_device_create(&shared, &device));
-  add_place(service, (td_place){device, host, device->kind, cpu}, for_guests(arena, &shared, device->kind),
-            cpu->processor);
+  add_place(service, (td_place){device, host, device->kind, cpu},
+            for_guests(arena, &shared, device->kind, options->job_network.text), cpu->processor);
   TD_TRY(td_interpreter_device_create(&shared, &device));
-  add_place(service, (td_place){device, host, device->kind, &interpreter}, for_guests(arena, &shared, device->kind),
-            "reference evaluator");
+  add_place(service, (td_place){device, host, device->kind, &interpreter},
+            for_guests(arena, &shared, device->kind, false), "reference evaluator");
   return NULL;
 }

@@ -11,12 +11,14 @@
 
 #include "compiler/compile.h"
 #include "core/wire/signals.h"
+#include "devices/job/job.h"
 #include "server/access.h"
 #include "server/base/loop.h"
 #include "server/compile/compiler.h"
 #include "server/dispatch.h"
 #include "server/http.h"
 #include "server/places.h"
+#include "server/state/job.h"
 #include "server/state/ledger.h"
 #include "server/state/stored_names.h"
 #include "server/state/stored_queues.h"
@@ -160,6 +162,7 @@ static void do_chores(uv_timer_t *timer) {
   server *self = server_of(timer);
   self->service.has_chores = td_clients_drop_silent(&self->service);
   self->service.has_chores |= td_users_tidy(&self->service);
+  self->service.has_chores |= td_jobs_tidy(&self->service);
   for (size_t i = 0; i < TD_MAX_LISTENERS && self->phase == SERVING; i++) {
     if (self->listeners[i].is_stalled) accept_client(self, &self->listeners[i]);
   }
@@ -305,6 +308,8 @@ static td_status start(void *context) {
 
 static void stop(server *self) {
   td_service *service = &self->service;
+  td_jobs_await_closed();
+  td_completions_deliver(&self->loop.completions);
   td_names_free(service);
   td_service_stop(service);
   if (service->compiler) td_compiler_stop(service->compiler);

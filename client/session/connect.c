@@ -37,7 +37,9 @@ static td_status dial(choice *chosen, const char *address, td_socket_kind kind) 
 }
 
 static td_status start_private(choice *chosen) {
-  TD_TRY(td_private_server_start(NULL, &chosen->server));
+  const char *network = variable("TENSORD_JOB_NETWORK"), *const arguments[] = {"--job-network", network, NULL};
+  TD_TRY(
+      td_private_server_start(&(td_private_server_options){.arguments = network ? arguments : NULL}, &chosen->server));
   return dial(chosen, td_private_server_address(chosen->server), TD_OWN_SOCKET);
 }
 

@@ -88,13 +88,12 @@ static td_status place_ranks(const td_gang_options *gang, size_t argument_count,
   body->only_for_results = gang->only_for_results;
   Td__Launch *launch = body->launch;
   if (launch) {
-    launch->job = gang->job;
     launch->number = gang->launch;
-    launch->host = gang->host;
-    TD_TRY(narrow(gang->hosts, UINT32_MAX, "host number", "", &launch->n_hosts, &launch->hosts));
+    launch->member = gang->member;
+    TD_TRY(narrow(gang->members, UINT32_MAX, "member", "", &launch->n_members, &launch->members));
   }
   size_t rows = td_execute_row_count(body);
-  if (!rows) return td_invalid("host %u has no rank of the gang", gang->host);
+  if (!rows) return td_invalid("member %u has no rank of the gang", gang->member);
   if (argument_count % rows) return td_invalid("%zu arguments are not %zu equal rows", argument_count, rows);
   return NULL;
 }
@@ -103,11 +102,11 @@ td_status td_execute_gang(td_session *session, td_handle program, td_handles arg
                           const td_execute_options *options, td_handle *results, td_future **done) {
   Td__Execute body = TD__EXECUTE__INIT;
   Td__Launch launch = TD__LAUNCH__INIT;
-  if (gang && gang->hosts.count) body.launch = &launch;
+  if (gang && gang->members.count) body.launch = &launch;
   if (done) *done = NULL;
   td_status status = place_ranks(gang, arguments.count, &body);
   if (!status) status = execute(session, &body, program, arguments, options, results, done);
   free(body.devices);
-  free(launch.hosts);
+  free(launch.members);
   return status;
 }

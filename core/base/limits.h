@@ -47,6 +47,8 @@
 // List items, parts of tuples and captured values that reading a StableHLO program may visit. Its tables let a few
 // bytes name something large again and again.
 #define TD_MAX_BYTECODE_WORK(program_bytes) (((size_t)1 << 14) + 64 * (size_t)(program_bytes))
+// Members of jobs that one user has on one server. Each takes one of the ports of --job-ports.
+#define TD_MAX_USER_JOBS 64
 // Devices that one program runs on, over all hosts. Each exchange lists them all.
 #define TD_MAX_RANKS 1024
 // What a plan's constant holds for each rank. See Slice.RANK in executable.proto.

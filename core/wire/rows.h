@@ -6,7 +6,7 @@
 #include "proto/service.pb-c.h"
 
 static inline bool td_execute_has_row(const Td__Execute *call, size_t rank) {
-  return !call->launch || (rank < call->launch->n_hosts && call->launch->hosts[rank] == call->launch->host);
+  return !call->launch || (rank < call->launch->n_members && call->launch->members[rank] == call->launch->member);
 }
 
 // 0 only for a malformed one.

@@ -45,6 +45,13 @@ static const rule for_all[] = {
     ANY(getpid), ANY(gettid), ANY(getrandom), ANY(getrusage), ANY(sysinfo), ANY(uname),
     ANY(restart_syscall), ANY(exit), ANY(exit_group),
 };
+// What UCX does with the sockets that it is sent. One that it makes itself can be neither bound nor connected.
+static const rule for_jobs[] = {
+    ANY(accept4), ANY(recvfrom), WITH(sendto, 3, MSG_FASTOPEN, 0), ANY(getsockname), ANY(getpeername),
+    WITH(getsockopt, 1, UINT32_MAX, SOL_SOCKET), ANY(dup3), ANY(pipe2), ANY(eventfd2),
+    ANY(epoll_create), ANY(epoll_create1), ANY(epoll_ctl), ANY(epoll_wait), ANY(epoll_pwait),
+    WITH(fcntl, 1, UINT32_MAX, F_GETFL), WITH(fcntl, 1, UINT32_MAX, F_SETFL), WITH(fcntl, 1, UINT32_MAX, F_DUPFD_CLOEXEC),
+};
 static const rule for_gpus[] = {
     ANY(open), ANY(openat), ANY(stat), ANY(lstat), ANY(newfstatat), ANY(statx), ANY(statfs), ANY(fstatfs), ANY(access),
     ANY(faccessat), ANY(faccessat2), ANY(readlink), ANY(readlinkat), ANY(getdents64), ANY(getcwd), ANY(ftruncate),
@@ -68,7 +75,7 @@ static const rule for_peers[] = {
 };
 // clang-format on
 
-typedef enum level { PLAIN, WITH_GPU, WITH_PEERS } level;
+typedef enum level { PLAIN, WITH_JOBS, WITH_GPU, WITH_PEERS } level;
 
 static int add_rules(scmp_filter_ctx filter, const rule *rules, size_t count) {
   int result = 0;
@@ -81,12 +88,23 @@ static int add_rules(scmp_filter_ctx filter, const rule *rules, size_t count) {
   return result;
 }
 
+static int add_job_rules(scmp_filter_ctx filter) {
+  int result = add_rules(filter, for_jobs, TD_COUNT(for_jobs));
+  if (!result) {
+    result = seccomp_rule_add(filter, SCMP_ACT_ALLOW, SCMP_SYS(socket), 3, SCMP_A0(SCMP_CMP_EQ, AF_INET),
+                              SCMP_A1(SCMP_CMP_EQ, SOCK_STREAM), SCMP_A2(SCMP_CMP_EQ, 0));
+  }
+  // The server has set the options that matter, so UCX is told that its own have been set too.
+  return result ? result : seccomp_rule_add(filter, SCMP_ACT_ERRNO(0), SCMP_SYS(setsockopt), 0);
+}
+
 static int fill_filter(scmp_filter_ctx filter, level allowed) {
   // For abort.
   const rule own_signals = {SCMP_SYS(tgkill), 0, UINT32_MAX, (uint64_t)getpid()};
   int result = seccomp_attr_set(filter, SCMP_FLTATR_CTL_TSYNC, 1);
   if (!result) result = add_rules(filter, for_all, TD_COUNT(for_all));
   if (!result) result = add_rules(filter, &own_signals, 1);
+  if (!result && allowed == WITH_JOBS) result = add_job_rules(filter);
   if (!result) result = add_rules(filter, for_gpus, allowed >= WITH_GPU ? TD_COUNT(for_gpus) : 0);
   if (!result) result = add_rules(filter, for_peers, allowed == WITH_PEERS ? TD_COUNT(for_peers) : 0);
   // The driver looks for a server of MPS, and is told that there is none.
@@ -107,9 +125,17 @@ static td_status filter_calls(level allowed) {
   return result ? td_error(TD_FAILED_PRECONDITION, "cannot enter the seccomp sandbox: %s", strerror(-result)) : NULL;
 }
 
-td_status td_enter_sandbox(void) {
+static td_status enter_without_files(level allowed) {
   setrlimit(RLIMIT_FSIZE, &(struct rlimit){MOST_PRINTED_BYTES, MOST_PRINTED_BYTES});
-  return filter_calls(PLAIN);
+  return filter_calls(allowed);
+}
+
+td_status td_enter_sandbox(void) {
+  return enter_without_files(PLAIN);
+}
+
+td_status td_enter_job_sandbox(void) {
+  return enter_without_files(WITH_JOBS);
 }
 
 // With these, a server that runs as root could untie a socket from its interface.

@@ -9,6 +9,7 @@ enum { BYTES_PER_NS = 8 };
 struct td_host_gang {
   size_t references;  // One for each run that is enrolled, and one while it is `forming`.
   size_t local_count, enrolled_count, waiting_count, ended_count;
+  size_t abroad_count;  // Of the parts that are in exchanges with other hosts.
   uint64_t name;
   td_host_part *parts[];  // By rank. Each is here from its first exchange until it leaves.
 };
@@ -120,6 +121,49 @@ static void end_meeting(td_host_part *leader, bool is_made) {
   }
 }
 
+// ---- Meetings with other hosts ----
+
+static size_t count_local(const td_host_part *part) {
+  size_t count = 0;
+  for (size_t i = 0; i < group_of(part)->size; i++) count += is_local(part->run, group_of(part)->ranks[i]);
+  return count;
+}
+
+static bool is_stalled(td_job_exchange *abroad) {
+  const td_host_part *leader = TD_CONTAINER(abroad, td_host_part, abroad);
+  const td_host_gang *gang = gang_of(leader->run);
+  pthread_mutex_lock(&leader->gangs->mutex);
+  bool is_so = gang->waiting_count + gang->abroad_count + gang->ended_count == gang->local_count;
+  pthread_mutex_unlock(&leader->gangs->mutex);
+  return is_so;
+}
+
+static void on_made_abroad(td_job_exchange *abroad, td_status outcome) {
+  td_host_part *leader = TD_CONTAINER(abroad, td_host_part, abroad);
+  td_host_gangs *gangs = leader->gangs;
+  free((void *)abroad->slices);
+  pthread_mutex_lock(&gangs->mutex);
+  gang_of(leader->run)->abroad_count -= count_local(leader);
+  leader->failure = outcome;
+  if (!outcome) end_meeting(leader, true);
+  wake(leader);
+  pthread_mutex_unlock(&gangs->mutex);
+}
+
+static td_status prepare_abroad(td_host_part *leader) {
+  const td_gang *gang = leader->run->gang;
+  const td_exchange_group *group = group_of(leader);
+  if (!gang->job) return td_gang_lacks_launch();
+  void *const **lists = (void *const **)malloc(group->size * sizeof *lists);
+  if (!lists) return td_out_of_memory();
+  for (size_t i = 0; i < group->size; i++) lists[i] = member_at(leader, i) ? member_at(leader, i)->slices : NULL;
+  leader->abroad =
+      (td_job_exchange){gang->job, gang->launch, leader->exchange, group, lists, is_stalled, on_made_abroad};
+  return NULL;
+}
+
+// ---- A part's calls ----
+
 td_status td_host_part_arrive(td_host_part *part, const td_run *run, const td_exchange *exchange, void *const *slices,
                               bool *waits) {
   if (!run->gang || run->gang->rank_count != exchange->rank_count) {
@@ -138,7 +182,12 @@ td_status td_host_part_arrive(td_host_part *part, const td_run *run, const td_ex
     if (find_absent(part) < 0) begin_meeting(part);
     if ((status = check_progress(gang))) set_state(part, TD_PART_WORKS);
   }
-  *waits = part->state == TD_PART_WAITS;
+  bool goes_abroad = part->leads && count_local(part) < group_of(part)->size && !(status = prepare_abroad(part));
+  *waits = goes_abroad || part->state == TD_PART_WAITS;
+  // With the mutex, so that the member never finds the gang stalled while this is on its way.
+  if (goes_abroad && !(status = td_job_exchange_start(&part->abroad))) gang->abroad_count += count_local(part);
+  if (goes_abroad && status) free((void *)part->abroad.slices);
+  *waits &= !status;
   pthread_mutex_unlock(&part->gangs->mutex);
   return status;
 }
@@ -156,9 +205,7 @@ static void exchange_tiles(void *const *slices, int64_t first_tile, int64_t end_
 td_status td_host_part_lead(td_host_part *part, td_thread *thread) {
   const td_exchange *exchange = part->exchange;
   const td_exchange_group *group = group_of(part);
-  for (size_t i = 0; i < group->size; i++) {
-    if (!member_at(part, i)) return td_error(TD_UNIMPLEMENTED, "rank %u is on another host", group->ranks[i]);
-  }
+  TD_TRY(td_status_clone(part->failure));
   bool has_pieces = exchange->kind != TD__EXCHANGE__KIND__ALL_REDUCE && exchange->kind != TD__EXCHANGE__KIND__PERMUTE;
   double whole_ns =
       (double)exchange->all_piece_bytes * (double)(group->size * (has_pieces ? group->size : 1)) / BYTES_PER_NS;
@@ -194,6 +241,8 @@ td_status td_host_part_leave(td_host_part *part, const td_run *run, td_status ou
   if (!outcome) outcome = check_progress(gang);
   release(gang);
   pthread_mutex_unlock(&part->gangs->mutex);
+  td_status_free(part->failure);
+  part->failure = NULL;
   free(part->progress);
   part->progress = NULL;
   return outcome;

@@ -295,6 +295,11 @@ static void resume_run(td_stream *stream, td_feed_transfer *transfer) {
 
 // ---- The device ----
 
+static td_status tell_member(td_device *device, td_link_message message, const void *body, int file) {
+  td_host_members_tell(&((td_host_device *)device)->members, message, body, file);
+  return NULL;
+}
+
 static void destroy(td_device *device) {
   td_host_device *host = (td_host_device *)device;
   if (host->threads) td_threads_destroy(host->threads);
@@ -322,6 +327,7 @@ td_status td_host_device_create(const td_engine *engine, const td_device_options
       .run = submit_run,
       .cancel = cancel_run,
       .resume = resume_run,
+      .tell_member = tell_member,
       .trim = trim,
       .destroy = destroy,
   };
@@ -331,6 +337,7 @@ td_status td_host_device_create(const td_engine *engine, const td_device_options
                            .engine = engine,
                            .completions = options->completions,
                            .gangs.mutex = PTHREAD_MUTEX_INITIALIZER};
+  host->members = (td_host_members){&host->base, options->completions, options->on_member, options->context};
   td_host_memory_keep(options->pooled_bytes);
   host->base.seat = (td_seat){.allotment = &host->allotment, .threads = (uint32_t)options->threads};
   host->allotment.threads = host->base.seat.threads;

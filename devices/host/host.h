@@ -3,6 +3,7 @@
 
 #include "devices/device.h"
 #include "devices/host/gang.h"
+#include "devices/host/members.h"
 #include "devices/host/memory.h"
 #include "devices/host/threads.h"
 
@@ -59,6 +60,7 @@ struct td_host_device {
   td_threads *threads;
   td_threads *loader;  // One thread that loads programs and seals images, and needs no allotment.
   td_host_gangs gangs;
+  td_host_members members;
   td_allotment allotment;
   const td_stream *last_stream;  // To be given work. It may be gone.
 };

@@ -12,6 +12,7 @@
 #include "core/base/spin.h"
 #include "devices/job/presence.h"
 #include "devices/job/rounds.h"
+#include "devices/job/ucx.h"
 
 typedef struct command {
   td_link_message message;
@@ -275,7 +276,7 @@ void td_job_hear(td_job_server server, td_link_message message, const void *body
   if (file >= 0) close(file);
 }
 
-void td_job_exchange_start(td_job_exchange *exchange) {
+td_status td_job_exchange_start(td_job_exchange *exchange) {
   pthread_mutex_lock(&mutex);
   job *self = job_named(exchange->member);
   if (self) {
@@ -283,7 +284,12 @@ void td_job_exchange_start(td_job_exchange *exchange) {
     ring(self);
   }
   pthread_mutex_unlock(&mutex);
-  if (!self) exchange->done(exchange, td_error(TD_UNAVAILABLE, "the job has ended"));
+  return self ? NULL : td_error(TD_UNAVAILABLE, "the job has ended");
+}
+
+void td_jobs_prepare(void) {
+  td_status_free(td_load_ucx());
+  td_job_seal(&(td_job_opening){0}, "loading OpenSSL", (td_bytes){"", 0}, (uint8_t[TD_SEAL_BYTES]){0});
 }
 
 void td_jobs_await_closed(void) {

@@ -26,7 +26,7 @@ typedef struct td_channel {
   td_launch *launch;
   td_arrival *inbox;
   td_transfer *expected;
-  bool has_failed_there, has_ended_there, has_shared, has_balance;
+  bool has_failed_there, has_ended_there, has_balance;
   uint64_t balance;  // The other's latest.
   struct td_channel *prev, *next;
 } td_channel;
@@ -35,6 +35,12 @@ typedef struct occurrence {
   uint64_t handle, count;
   UT_hash_handle hh;
 } occurrence;
+
+typedef struct share {
+  size_t heard_count, size;
+  uint32_t giver;
+  uint8_t bytes[TD_MOST_SHARED_BYTES];
+} share;
 
 struct td_launch {
   td_member *member;
@@ -52,10 +58,9 @@ struct td_launch {
   size_t waiting_count;  // Those of them that are sends which wait to be taken.
   uint64_t balance, last_stalled_balance;
 
-  size_t share_count;
-  uint32_t sharer;
-  size_t shared_bytes;
-  uint8_t shared[TD_MOST_SHARED_BYTES];
+  // A member can be at most one round of sharing ahead of another.
+  share shares[2];
+  uint64_t share_count;
   td_launch *prev, *next;
 };
 
@@ -325,21 +330,23 @@ uint64_t td_launch_count_occurrence(td_launch *launch, uint64_t exchange) {
 
 // ---- Sharing ----
 
-static void add_share(td_launch *launch, uint32_t sharer, td_bytes bytes) {
-  if (bytes.size && bytes.size <= sizeof launch->shared && (!launch->shared_bytes || sharer < launch->sharer)) {
-    memcpy(launch->shared, bytes.data, bytes.size);
-    launch->shared_bytes = bytes.size;
-    launch->sharer = sharer;
+static void add_share(td_launch *launch, uint64_t round, uint32_t giver, td_bytes bytes) {
+  share *self = &launch->shares[round % TD_COUNT(launch->shares)];
+  if (bytes.size && bytes.size <= sizeof self->bytes && (!self->size || giver < self->giver)) {
+    memcpy(self->bytes, bytes.data, bytes.size);
+    self->size = bytes.size;
+    self->giver = giver;
   }
-  if (launch->share_count++ < launch->channel_count) return;
-  td_link_message news = {TD_JOB_SHARED, .detail = launch->name, .bytes = launch->shared_bytes};
-  td_member_tell(launch->member, news, launch->shared);
+  if (self->heard_count++ < launch->channel_count) return;
+  td_member_tell(launch->member, (td_link_message){TD_JOB_SHARED, .detail = launch->name, .bytes = self->size},
+                 self->bytes);
+  *self = (share){0};
 }
 
 void td_launch_share(td_launch *launch, td_bytes bytes) {
   if (launch->failure) return;
-  post_to_all(launch, (td_envelope){.kind = TD_NOTE_SHARE}, bytes);
-  add_share(launch, launch->member->number, bytes);
+  post_to_all(launch, (td_envelope){.kind = TD_NOTE_SHARE, .label.round = launch->share_count}, bytes);
+  add_share(launch, launch->share_count++, launch->member->number, bytes);
 }
 
 // ---- Notes ----
@@ -360,8 +367,7 @@ static void take_note(td_channel *channel, const td_arrival *arrival) {
     td_code code = note->failure.code && note->failure.code <= TD_UNAUTHENTICATED ? note->failure.code : TD_INTERNAL;
     fail_from(channel->launch, td_error(code, "%.*s", (int)bytes.size, arrival->data), note->failure.member);
   } else if (note->kind == TD_NOTE_SHARE) {
-    if (!channel->has_shared) add_share(channel->launch, channel->member, bytes);
-    channel->has_shared = true;
+    add_share(channel->launch, note->label.round, channel->member, bytes);
   } else {
     channel->has_balance = true;
     channel->balance = note->balance;
@@ -488,7 +494,8 @@ void td_launch_release(td_launch *launch) {
 void td_launch_end(td_launch *launch, td_status outcome) {
   launch->has_ended = true;
   FOR_CHANNELS(launch, channel) {
-    if (!outcome && channel->inbox) outcome = unwanted_data(at, launch->member->number);
+    if (!outcome && (channel->inbox || launch->shares[launch->share_count % TD_COUNT(launch->shares)].heard_count))
+      outcome = unwanted_data(at, launch->member->number);
   }
   if (outcome) td_launch_fail(launch, outcome);
   if (!launch->failure)

@@ -4,7 +4,7 @@
 #include "devices/job/transport.h"
 
 // What members send each other.
-typedef enum td_note_kind {
+typedef enum td_envelope_kind {
   TD_NOTE_PULSE,
   TD_NOTE_GOODBYE,   // The sender has ended all its launches, and leaves.
   TD_NOTE_FAREWELL,  // The answer to that.
@@ -14,7 +14,7 @@ typedef enum td_note_kind {
   TD_NOTE_STALLED,  // The sender can do nothing until more data moves. With its balance.
   TD_NOTE_ENDED,    // It has succeeded there. With the last balance.
   TD_NOTE_FAILED,   // With the words of the cause.
-} td_note_kind;
+} td_envelope_kind;
 
 typedef struct td_job_peer {
   bool was_heard, has_left;
@@ -23,12 +23,6 @@ typedef struct td_job_peer {
   size_t unawaited_bytes;       // Sent since the last message that was awaited.
   struct td_channel *channels;  // One for each launch that either of the two has begun, and this member has not ended.
 } td_job_peer;
-
-// Tells the server. It is called on the member's thread.
-typedef struct td_job_server {
-  void (*tell)(void *context, td_link_message message, const void *body);
-  void *context;
-} td_job_server;
 
 typedef struct td_member {
   uint64_t name;

@@ -15,7 +15,7 @@ static bool is_present(const td_member *member, uint32_t other) {
   return other != member->number && !member->peers[other].has_left;
 }
 
-static void post_to_all(td_member *member, td_note_kind kind) {
+static void post_to_all(td_member *member, td_envelope_kind kind) {
   for (uint32_t i = 0; i < member->count; i++) {
     if (is_present(member, i)) td_member_post(member, i, (td_envelope){.kind = kind}, (td_bytes){0});
   }
@@ -32,7 +32,10 @@ static void check_joined(td_presence *self) {
 td_status td_presence_join(td_presence *presence, const td_job_address *addresses) {
   td_member *member = presence->member;
   if (member->loss) return NULL;
-  for (uint32_t i = 0; i < member->count; i++) TD_TRY(td_transport_connect(member->transport, i, &addresses[i]));
+  for (uint32_t i = 0; i < member->count; i++) TD_TRY(td_transport_verify(member->transport, i, &addresses[i]));
+  for (uint32_t i = 0; i < member->count; i++) {
+    if (i != member->number) TD_TRY(td_transport_connect(member->transport, i, &addresses[i]));
+  }
   for (uint32_t i = 0; i < member->count; i++) member->peers[i].silent_since = td_now_ns();
   presence->state = TD_JOINING;
   check_joined(presence);
@@ -41,8 +44,9 @@ td_status td_presence_join(td_presence *presence, const td_job_address *addresse
 
 void td_presence_leave(td_presence *presence) {
   if (presence->state == TD_LEAVING) return;
-  if (presence->state != TD_ALONE) post_to_all(presence->member, TD_NOTE_GOODBYE);
-  presence->leaving_deadline = presence->state == TD_ALONE ? 0 : td_now_ns() + LEAVING_NS;
+  if (presence->state == TD_ALONE) td_member_lose(presence->member, td_error(TD_CANCELLED, "the job has ended"));
+  post_to_all(presence->member, TD_NOTE_GOODBYE);
+  presence->leaving_deadline = td_now_ns() + LEAVING_NS;
   presence->state = TD_LEAVING;
 }
 
@@ -133,7 +137,8 @@ static bool has_pulse(const td_presence *self) {
 bool td_presence_advance(td_presence *presence, bool *has_pulsed) {
   td_member *member = presence->member;
   int64_t now = td_now_ns();
-  bool is_busy = member->transport && !member->loss && take_events(presence, now);
+  // A member that is still alone could not answer: its server does not know where the others are.
+  bool is_busy = presence->state != TD_ALONE && member->transport && !member->loss && take_events(presence, now);
   if (has_pulse(presence) && now >= presence->next_pulse) {
     pulse(presence, now);
     is_busy = *has_pulsed = true;
@@ -147,8 +152,8 @@ bool td_presence_advance(td_presence *presence, bool *has_pulsed) {
 
 void td_presence_wait(td_presence *presence, int file) {
   int64_t end = presence->state == TD_LEAVING ? presence->leaving_deadline : presence->next_pulse;
-  int timeout_ms = presence->state == TD_ALONE ? -1 : (int)(TD_MAX(end - td_now_ns(), 0) / 1000000) + 1;
-  if (presence->member->transport) {
+  int timeout_ms = (int)(TD_MAX(end - td_now_ns(), 0) / 1000000) + 1;
+  if (presence->member->transport && presence->state != TD_ALONE) {
     td_transport_wait(presence->member->transport, file, timeout_ms);
   } else {
     poll(&(struct pollfd){file, POLLIN}, 1, -1);

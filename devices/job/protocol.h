@@ -7,11 +7,7 @@
 
 #include "devices/child/link.h"
 
-enum {
-  TD_JOB_SECRET_BYTES = 32,
-  TD_MOST_JOB_ADDRESS_BYTES = 508,
-  TD_MOST_SHARED_BYTES = 256,
-};
+enum { TD_MOST_JOB_ADDRESS_BYTES = 380, TD_MOST_SHARED_BYTES = 256 };
 
 // The `subject` of each is the server's name for the member, and `detail` that for a launch. Neither is used twice.
 typedef enum td_job_kind {
@@ -21,7 +17,7 @@ typedef enum td_job_kind {
   TD_JOB_JOIN,          // A td_job_address for each member.
   TD_JOB_DIALED,        // A socket that is connecting comes with it, unless `number` has an errno.
   TD_JOB_BEGIN,         // A td_job_launch.
-  TD_JOB_SHARE,         // This member's bytes for the launch, or none. At most once.
+  TD_JOB_SHARE,         // This member's bytes for the launch, or none. Not again before TD_JOB_SHARED.
   TD_JOB_END,           // The outcome of the launch. Its exchanges then end soon.
   TD_JOB_CLOSE,         // All launches have ended. It is the last, and gets no answer.
   // From the member.
@@ -51,3 +47,9 @@ typedef struct td_job_launch {
   uint64_t id;         // The client's.
   uint32_t members[];  // By rank.
 } td_job_launch;
+
+// Tells the server. It is called on the member's thread.
+typedef struct td_job_server {
+  void (*tell)(void *context, td_link_message message, const void *body);
+  void *context;
+} td_job_server;

@@ -7,7 +7,6 @@
 #include <xxhash.h>
 
 #include "core/base/limits.h"
-#include "devices/host/memory.h"
 
 enum {
   ROUND_BYTES = 2 << 20,  // That one member handles in a round, unless its spans would be too short.
@@ -112,12 +111,10 @@ static td_status reserve_scratch(const td_rounds *self, slot *round) {
                                                                : 0;
   size_t bytes = (packed_pieces(self, round) + sums * (self->size - self->local_count)) * round->span.bytes;
   if (bytes <= round->scratch_bytes) return NULL;
-  td_host_release(round->scratch);
-  round->scratch = NULL;
-  round->scratch_bytes = 0;
-  TD_TRY(td_host_allocate(bytes, (void **)&round->scratch));
-  round->scratch_bytes = bytes;
-  return NULL;
+  free(round->scratch);
+  round->scratch = aligned_alloc(64, TD_ROUND_UP(bytes, 64));
+  round->scratch_bytes = round->scratch ? bytes : 0;
+  return round->scratch ? NULL : td_out_of_memory();
 }
 
 // ---- A round's messages ----
@@ -373,6 +370,6 @@ td_rounds *td_rounds_begin(td_launch *launch, uint32_t member, const td_exchange
 }
 
 void td_rounds_free(td_rounds *rounds) {
-  for (size_t i = 0; i < rounds->slot_count; i++) td_host_release(rounds->slots[i].scratch);
+  for (size_t i = 0; i < rounds->slot_count; i++) free(rounds->slots[i].scratch);
   free(rounds);
 }

@@ -129,7 +129,7 @@ td_status td_transport_address(td_transport *transport, td_job_address *address)
   return NULL;
 }
 
-td_status td_transport_connect(td_transport *transport, uint32_t member, const td_job_address *address) {
+td_status td_transport_verify(const td_transport *transport, uint32_t member, const td_job_address *address) {
   if (address->size <= WORKER_OFFSET ||
       !td_job_check_seal(&transport->job, "address", sealed_part(address), address->bytes)) {
     return td_error(TD_UNAUTHENTICATED,
@@ -139,7 +139,10 @@ td_status td_transport_connect(td_transport *transport, uint32_t member, const t
   }
   TD_REQUIRE(memcmp(address->bytes + NUMBER_OFFSET, &member, sizeof member) == 0,
              "the address in place %u is another member's", member);
-  if (member == transport->job.member) return NULL;
+  return NULL;
+}
+
+td_status td_transport_connect(td_transport *transport, uint32_t member, const td_job_address *address) {
   peer *other = &transport->peers[member];
   ucp_ep_params_t wishes = {.field_mask = UCP_EP_PARAM_FIELD_REMOTE_ADDRESS | UCP_EP_PARAM_FIELD_ERR_HANDLING_MODE |
                                           UCP_EP_PARAM_FIELD_ERR_HANDLER,

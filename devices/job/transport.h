@@ -54,6 +54,9 @@ enum { TD_MOST_EAGER_BYTES = 32 << 10 };
 TD_MUST_USE td_status td_transport_open(const td_sockets_options *options, td_transport **transport);
 TD_MUST_USE td_status td_transport_address(td_transport *transport, td_job_address *address);
 // Fails unless the address is that of this member of this job.
+TD_MUST_USE td_status td_transport_verify(const td_transport *transport, uint32_t member,
+                                          const td_job_address *address);
+// To another member, whose address has passed that.
 TD_MUST_USE td_status td_transport_connect(td_transport *transport, uint32_t member, const td_job_address *address);
 // Ends all transfers, and returns those that have not been taken. No arrival may be left with the caller.
 td_transfer *td_transport_close(td_transport *transport);

@@ -10,7 +10,7 @@ td_ucx_library td_ucx;
 static td_status failure;
 
 // UCX takes its settings from the environment, which is safe to change only before there are threads. Those with our
-// prefix go before any that a cluster sets for its MPI.
+// prefix go before any that a cluster sets for its MPI. Those of a transport can have none.
 #define PREFIX "TENSORD"
 __attribute__((constructor)) static void configure(void) {
   static const char *const settings[][2] = {
@@ -26,14 +26,15 @@ __attribute__((constructor)) static void configure(void) {
       {PREFIX "_UCX_TLS", "tcp"},
       {PREFIX "_UCX_NET_DEVICES", "lo"},
       {PREFIX "_UCX_SOCKADDR_TLS_PRIORITY", ""},
-      {PREFIX "_UCX_TCP_AF_PRIO", "inet"},
-      {PREFIX "_UCX_TCP_CONN_NB", "n"},
-      {PREFIX "_UCX_TCP_MAX_CONN_RETRIES", "3"},
-      {PREFIX "_UCX_TCP_TX_SEG_SIZE", "40k"},
-      {PREFIX "_UCX_TCP_RX_SEG_SIZE", "40k"},
+      {"UCX_TCP_AF_PRIO", "inet"},
+      {"UCX_TCP_CONN_NB", "n"},
+      {"UCX_TCP_PREFER_DEFAULT", "n"},
+      {"UCX_TCP_MAX_CONN_RETRIES", "3"},
+      {"UCX_TCP_TX_SEG_SIZE", "40k"},
+      {"UCX_TCP_RX_SEG_SIZE", "40k"},
       // The job has a pulse of its own, which also finds a member that has stopped.
       {PREFIX "_UCX_KEEPALIVE_INTERVAL", "inf"},
-      {PREFIX "_UCX_TCP_KEEPIDLE", "inf"},
+      {"UCX_TCP_KEEPIDLE", "inf"},
   };
   for (size_t i = 0; i < TD_COUNT(settings); i++) setenv(settings[i][0], settings[i][1], true);
 }

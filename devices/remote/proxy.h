@@ -17,7 +17,10 @@ typedef struct remote_life {
   td_remote_page *page;
   td_gpu_counts counted;  // Of the page's counts, those that have been added up.
   bool is_ready;
-  size_t buffer_count;
+  size_t buffer_count, member_count;
+  // Since the executor had last been sent all its sockets: how many were queued, and the number of the last message.
+  size_t unsent_sockets;
+  uint64_t last_socket_number;
   struct remote_mapping *mappings;
   uint64_t last_socket;  // The number of the last such message.
 } remote_life;

@@ -9,8 +9,10 @@
 #include <unistd.h>
 
 #include "devices/child/parent.h"
+#include "devices/job/protocol.h"
 #include "devices/remote/buffers.h"
 #include "devices/remote/images.h"
+#include "devices/remote/members.h"
 #include "devices/remote/pinned.h"
 #include "devices/remote/programs.h"
 #include "devices/remote/streams.h"
@@ -116,7 +118,7 @@ static td_status hear(remote_device *proxy, td_link_message message, const char 
   case TD_REMOTE_CLIQUE_SIZE:
   case TD_REMOTE_BROKEN:
   case TD_REMOTE_NEEDS_SOCKET: return remote_on_gang_news(proxy, message, body);
-  default: return remote_breach();
+  default: return td_is_about_job(message) ? remote_on_member_message(proxy, message, body) : remote_breach();
   }
 }
 
@@ -236,7 +238,7 @@ static void watch(uv_timer_t *timer) {
   self->idle_seconds = proxy->busy_streams || proxy->loading ? 0 : self->idle_seconds + 1;
   if (self->idle_seconds == TRIM_SECONDS) trim(&proxy->base);
   bool is_idle = self->idle_seconds >= (is_gpu(proxy) ? GPU_IDLE_SECONDS : HOST_IDLE_SECONDS);
-  if (is_idle && !proxy->life->buffer_count && !self->retiring) retire(self);
+  if (is_idle && !proxy->life->buffer_count && !proxy->life->member_count && !self->retiring) retire(self);
 }
 
 // ---- The start of a life ----
@@ -385,6 +387,7 @@ td_status td_remote_create(const td_remote_options *options, td_device **device)
       .run = remote_run,
       .cancel = remote_cancel,
       .resume = remote_resume,
+      .tell_member = remote_tell_member,
       .check_health = check_health,
       .trim = trim,
       .destroy = destroy,

@@ -22,6 +22,14 @@ static td_status parse_listener(td_given_option given) {
   return parse_address(given);
 }
 
+static td_status parse_job_network(td_given_option given) {
+  return td_job_network_parse(given.text, given.field);
+}
+
+static td_status parse_job_ports(td_given_option given) {
+  return td_job_network_parse_ports(given.text, given.field);
+}
+
 static const td_subcommand commands[] = {
     [TD_SERVE] = {"", ""},
     [TD_ADD_TOKEN] = {"token add",
@@ -52,7 +60,11 @@ static const td_option rows[] = {
     {"max-user-connections", "N", SERVE, td_parse_count, AT(max_user_connections), "connections of each user", "2048",
      1, 16384},
     {"peer-timeout", "SECONDS", SERVE, td_parse_count, AT(peer_timeout),
-     "until a TCP peer that answers nothing is dropped", "60", 1, 86400},
+     "until a TCP peer or a member of a job that answers nothing is dropped", "60", 1, 86400},
+    {"job-network", "SUBNET", SERVE, parse_job_network, AT(job_network),
+     "let jobs exchange data with other hosts there, unencrypted; such as 10.1.0.0/16 (default: no jobs)"},
+    {"job-ports", "FIRST-LAST", SERVE, parse_job_ports, AT(job_network), "the TCP ports that jobs use, on all hosts",
+     "7100-7355"},
     {"threads", "N", SERVE, td_parse_count, AT(threads), "compute threads (default: one for each usable core)", NULL, 1,
      1024},
     {"memory-limit", "BYTES", SERVE, td_parse_bytes, AT(memory_limit),

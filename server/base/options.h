@@ -3,6 +3,7 @@
 
 #include <sys/types.h>
 
+#include "devices/job/network.h"
 #include "server/base/folder.h"
 #include "server/base/log.h"
 
@@ -22,6 +23,7 @@ typedef struct td_options {
   uint64_t threads, memory_limit, gpu_memory_limit, cache_limit, cache_dir_limit;
   uint64_t user_memory_limit, user_gpu_memory_limit;  // 0 unless given.
   uint64_t max_connections, max_user_connections, peer_timeout;
+  td_job_network job_network;
   uint64_t compile_workers, compile_memory_limit, compile_timeout, drain_timeout, slow_run_ms;
   const char *data_dir;      // NULL if there is no home.
   uint64_t user_disk_limit;  // 0 unless given.

@@ -30,6 +30,8 @@ static const td_call *const calls[] = {
     [TD__REQUEST__CALL_KILL] = &td_kill_call,
     [TD__REQUEST__CALL_RENAME] = &td_rename_call,
     [TD__REQUEST__CALL_GET_USAGE] = &td_get_usage_call,
+    [TD__REQUEST__CALL_OPEN_JOB] = &td_open_job_call,
+    [TD__REQUEST__CALL_JOIN_JOB] = &td_join_job_call,
 };
 
 const td_call *td_find_call(Td__Request__CallCase number) {

@@ -16,6 +16,8 @@ extern const td_call td_unregister_call, td_wait_for_execution_call, td_get_shap
     td_deconstruct_tuple_call;
 // hello.c
 extern const td_call td_challenge_call, td_hello_call;
+// job.c
+extern const td_call td_open_job_call, td_join_job_call;
 // lookup.c
 extern const td_call td_lookup_call, td_list_published_call;
 // oversight.c

@@ -9,6 +9,7 @@
 #include "server/calls/run_admission.h"
 #include "server/calls/unobserved.h"
 #include "server/state/binding.h"
+#include "server/state/job.h"
 
 // ---- Checks ----
 
@@ -174,7 +175,7 @@ static td_status enqueue(td_execution *part, const Td__Execute *call, const bool
   part->is_only_for_results = call->only_for_results;
   request->is_droppable |= call->only_for_results && request->outputs_in_use;
   // Other hosts may want their results.
-  if (call->launch) request->is_droppable = false;
+  if (call->launch && call->launch->number) request->is_droppable = false;
   td_turn_move(&part->turn, &td_request_lane(request)->waiting);
   return NULL;
 }
@@ -208,7 +209,10 @@ static td_status start_execution(td_request *request, const void *message) {
   for (size_t i = 0; i < call->n_kept_arguments; i++) {
     if (call->kept_arguments[i] < call->n_arguments / rows) is_kept[call->kept_arguments[i]] = true;
   }
-  TD_TRY(bind_rows(self, call, rows, is_kept));
+  td_status unbound = bind_rows(self, call, rows, is_kept);
+  td_status unlaunched = call->launch ? td_job_begin_launch(request, call, &self->launch) : NULL;
+  if (unlaunched) td_status_free(unbound);
+  TD_TRY(unlaunched ? unlaunched : unbound);
   td_parts parts = td_parts_of(&self);
   for (size_t i = 0; i < parts.count; i++) TD_TRY(check_row(parts.items[i], call));
   if (self->gang) TD_TRY(td_gang_describe(self->gang, call));

@@ -6,6 +6,7 @@
 #include "server/calls/feeds.h"
 #include "server/calls/gang.h"
 #include "server/calls/pinning.h"
+#include "server/state/job.h"
 #include "server/state/meter.h"
 
 static const td_device_calls *calls_of(const td_request *request) {
@@ -202,6 +203,8 @@ bool td_execution_has_heir(const td_execution *self) {
 void td_execution_finished(td_request *request, td_status status) {
   td_execution *self = (td_execution *)request;
   td_claim_withdraw(&self->claim);
+  if (self->launch) td_job_end_launch(self->launch, status);
+  self->launch = NULL;
   if (status && self->gang) td_gang_fail(self->gang, status);
   if (!self->turn.list) return;
   if (self->turn.list == &td_request_lane(request)->waiting) {

@@ -3,6 +3,7 @@
 #include <stdlib.h>
 
 #include "core/wire/rows.h"
+#include "server/state/job.h"
 
 td_status td_gang_create(td_execution *first, const Td__Execute *call) {
   td_request *request = &first->turn.request;
@@ -53,7 +54,6 @@ static void name_devices(td_gang_run *gang, td_arena *arena) {
 }
 
 td_status td_gang_describe(td_gang_run *gang, const Td__Execute *call) {
-  if (call->launch) return td_error(TD_UNIMPLEMENTED, "this server runs no gangs across hosts");
   const td_request *first = &gang->parts[0]->turn.request;
   bool *is_taken = TD_NEW(td_request_scratch(first), bool, first->client->device_count);
   for (size_t i = 0; i < gang->part_count; i++) {
@@ -67,6 +67,10 @@ td_status td_gang_describe(td_gang_run *gang, const Td__Execute *call) {
   td_gang *description = gang->description;
   description->rank_count = (uint32_t)call->n_devices;
   for (size_t rank = 0; rank < call->n_devices; rank++) description->ranks[rank].device = call->devices[rank];
+  if (!call->launch) return NULL;
+  description->host = call->launch->member;
+  for (size_t rank = 0; rank < call->n_devices; rank++) description->ranks[rank].host = call->launch->members[rank];
+  if (gang->parts[0]->launch) td_job_name_launch(gang->parts[0]->launch, description);
   return NULL;
 }
 

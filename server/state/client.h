@@ -39,6 +39,7 @@ typedef struct td_client {
   size_t request_load;                    // Their number, where one that names many handles counts for several.
   struct td_name_request *name_requests;  // Those of them that are about a name, oldest first.
   struct td_slot *handles;
+  struct td_job *job;         // Or NULL.
   uint64_t last_lost_handle;  // Those up to this one were first made before the server restarted.
   __uint128_t value_bytes;    // Of the handles. One array can count very many times.
   uint32_t device_count;      // 0 until it has said Hello.

@@ -21,10 +21,11 @@ typedef struct td_execution {
   td_turn turn;
   td_gang_run *gang;  // May be NULL.
   uint32_t rank;
-  td_executable *executable;  // Set once the device has the run.
-  bool has_ended;             // On its device. It may yet fail with its gang, or with a run ahead of it.
-  bool is_only_for_results;   // So its feeds do not count as observers.
-  bool *is_offered;           // For each argument, whether it is donated on start. May be NULL.
+  struct td_launch_record *launch;  // Of the first part of a gang across hosts, until it has finished.
+  td_executable *executable;        // Set once the device has the run.
+  bool has_ended;                   // On its device. It may yet fail with its gang, or with a run ahead of it.
+  bool is_only_for_results;         // So its feeds do not count as observers.
+  bool *is_offered;                 // For each argument, whether it is donated on start. May be NULL.
   td_run run;
   // Of the parts that share a memory, the first asks for all, and holds their arguments until they start.
   // For each leaf of the arguments, and once the device has the run, of the result and for its prepared weights.

@@ -22,6 +22,7 @@ typedef td_request *td_waiters;
 typedef struct td_service {
   const td_options *options;
   uv_loop_t *loop;
+  td_completions *completions;
   uint32_t device_count, memory_count;
   td_place places[TD_MAX_DEVICES];  // With whole memories, so nothing is allocated through these.
   td_hardware hardware[TD_MAX_DEVICES];
@@ -46,6 +47,7 @@ typedef struct td_service {
   size_t open_clients, stranger_count;  // The first counts strangers too.
   size_t most_strangers;
   td_log_budget stranger_log_budget;
+  struct td_job *jobs;
   struct td_name *names;  // Everybody's, oldest first.
   uint64_t names_ever;
   bool is_changing_names;     // On the disk.

@@ -97,7 +97,7 @@ static void on_done(td_job_exchange *exchange, td_status outcome) {
 void start_exchange(test_exchange *started, const test_member *member, uint64_t launch, const td_exchange *exchange,
                     void *const *const *slices) {
   *started = (test_exchange){{member->name, launch, exchange, exchange->groups, slices, is_stalled, on_done}};
-  td_job_exchange_start(&started->base);
+  ASSERT_OK(td_job_exchange_start(&started->base));
 }
 
 td_status await_exchange(test_exchange *started) {

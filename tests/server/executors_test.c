@@ -370,6 +370,29 @@ static int try_the_gpu_sandbox(bool has_peers) {
   return has_peers ? try_the_means_of_nccl(given, &peer, service) : 0;
 }
 
+static int try_the_job_sandbox(void) {
+  struct sockaddr_in server = {
+      AF_INET, htons((uint16_t)strtol(strchr(tcp_address(), ':') + 1, NULL, 10)), {htonl(INADDR_LOOPBACK)}};
+  struct sockaddr_in spare = {AF_INET, 0, server.sin_addr};
+  struct msghdr message = {&server, sizeof server, &(struct iovec){"x", 1}, 1};
+  if (td_enter_job_sandbox()) return 1;
+  int own = socket(AF_INET, SOCK_STREAM, 0);
+  if (own < 0 || !is_refused(open("/etc/ld.so.cache", O_RDONLY))) return 2;
+  if (!is_refused(bind(own, (struct sockaddr *)&spare, sizeof spare)) || !is_refused(listen(own, 1))) return 3;
+  if (connect(own, (struct sockaddr *)&server, sizeof server) == 0 || errno != ENOENT) return 4;
+  if (!is_refused(sendto(own, "x", 1, MSG_FASTOPEN, (struct sockaddr *)&server, sizeof server))) return 5;
+  if (!is_refused(sendmsg(own, &message, MSG_FASTOPEN))) return 6;
+  if (!is_refused(socket(AF_INET, SOCK_DGRAM, 0)) || !is_refused(socket(AF_UNIX, SOCK_STREAM, 0))) return 7;
+  return is_refused(fcntl(own, F_SETOWN, server_pid)) ? 0 : 8;
+}
+
+START_TEST(an_executor_for_jobs_can_reach_nothing_by_itself) {
+  start_team_server(NULL);
+  pid_t pid = fork();
+  if (pid == 0) _exit(try_the_job_sandbox());
+  ck_assert_int_eq(wait_for_exit(pid), 0);
+}
+
 START_TEST(a_gpus_executor_can_open_only_what_the_driver_needs) {
   start_team_server(NULL);
   pid_t pid = fork();
@@ -382,6 +405,7 @@ Suite *td_test_suite(void) {
   TCase *tests = add_case(suite, "executors");
   tcase_add_loop_test(tests, only_guests_get_a_process_and_it_is_confined, 0, DEVICE_COUNT);
   tcase_add_test(tests, lapack_works_in_the_sandbox);
+  tcase_add_test(tests, an_executor_for_jobs_can_reach_nothing_by_itself);
   tcase_add_test(tests, shared_weights_are_mapped_once_and_read_only);
   tcase_add_loop_test(tests, what_is_no_longer_shared_is_in_no_image_that_others_get, 0, 8);
   tcase_add_loop_test(tests, a_kill_or_a_crash_costs_one_users_unpublished_work, 0, 2);

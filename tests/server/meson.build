@@ -1,9 +1,9 @@
-server_harness = static_library('server_harness', 'harness.c', 'peer.c', dependencies: [client, check],
+server_harness = static_library('server_harness', 'harness.c', 'hosts.c', 'peer.c', dependencies: [client, check],
   c_args: '-DTENSORD="@0@"'.format(tensord.full_path()))
 
 foreach name : ['access', 'compile', 'credentials', 'identity', 'network', 'process', 'protocol', 'publish', 'ring',
     'mailbox', 'run', 'sharing', 'tuple', 'config', 'discovery', 'restart', 'store', 'usage', 'weights', 'company',
-    'gang']
+    'gang', 'job']
   test(name, executable(name + '_test', name + '_test.c', link_with: server_harness,
       dependencies: [test_main, client, jansson]),
     suite: 'server', env: test_environment, depends: tensord, timeout: 600)

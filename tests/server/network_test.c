@@ -1,37 +1,17 @@
 // A client on another host: two network namespaces of the test's own, joined by a link that it can cut.
-#include <fcntl.h>
-#include <sched.h>
-#include <spawn.h>
 #include <stdlib.h>
 #include <unistd.h>
 
+#include "tests/server/hosts.h"
 #include "tests/server/peer.h"
 
-enum { EXIT_SKIPPED = 77 };
 #define SERVER_HOST "192.0.2.1"
-
-static void run_program(const char *const *words) {
-  pid_t pid = 0;
-  ck_assert_int_eq(posix_spawnp(&pid, words[0], NULL, NULL, (char *const *)words, environ), 0);
-  ck_assert_msg(wait_for_exit(pid) == 0, "%s %s failed", words[0], words[1]);
-}
-#define IP(...) run_program(FLAGS("ip", __VA_ARGS__))
 
 // Leaves the test on the client's host, and returns the server's address.
 static const char *start_two_hosts(void) {
-  ck_assert_int_eq(unshare(CLONE_NEWNET), 0);
-  int client_host = open("/proc/self/ns/net", O_RDONLY | O_CLOEXEC);
-  ck_assert_int_eq(unshare(CLONE_NEWNET), 0);
-  IP("link", "set", "lo", "up");
+  make_two_hosts();
   start_team_server(FLAGS("--listen", "0.0.0.0:7070", "--peer-timeout", "1"));
-  IP("link", "add", "server", "type", "veth", "peer", "name", "client", "netns",
-     td_arena_printf(&arena, "/proc/%d/fd/%d", getpid(), client_host));
-  IP("address", "add", "192.0.2.1/24", "dev", "server");
-  IP("link", "set", "server", "up");
-  ck_assert_int_eq(setns(client_host, CLONE_NEWNET), 0);
-  close(client_host);
-  IP("address", "add", "192.0.2.2/24", "dev", "client");
-  IP("link", "set", "client", "up");
+  enter_host(1);
   return SERVER_HOST ":7070";
 }
 
@@ -52,7 +32,7 @@ START_TEST(a_client_whose_link_is_cut_is_dropped) {
   // Neither waiting nor leaving data unread is taken for vanishing.
   ck_assert(!td_future_is_ready(run, 2));
   ck_assert_uint_eq(report().clients, 2);
-  IP("link", "set", "client", "down");
+  cut_link();
   AWAIT(report().clients == 0 && report().live_bytes == 0);
   ck_assert_ptr_nonnull(strstr(server_log(), "the peer has vanished"));
   td_future_free(run);
@@ -88,10 +68,7 @@ START_TEST(another_host_needs_tls_and_a_verified_certificate) {
 }
 
 Suite *td_test_suite(void) {
-  if (!become_root_of_own(CLONE_NEWNET)) {
-    perror("skipped: cannot make a network namespace");
-    exit(EXIT_SKIPPED);
-  }
+  skip_without_namespaces();
   Suite *suite = suite_create("network");
   TCase *tests = add_case(suite, "network");
   tcase_add_test(tests, a_client_whose_link_is_cut_is_dropped);
