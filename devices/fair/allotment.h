@@ -15,6 +15,8 @@ typedef struct td_allotment {
   // The user's threads raise this to how many they could use, and the server clears it now and then.
   _Atomic uint32_t wanted;
   _Alignas(64) _Atomic uint32_t sleepers;
+  // Set while the user's threads have no task. Its runs may all wait at exchanges, which the server does not hear of.
+  _Atomic uint32_t is_idle;
 } td_allotment;
 
 static inline void td_allotment_set(td_allotment *allotment, uint32_t threads) {

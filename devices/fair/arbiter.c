@@ -8,6 +8,8 @@ enum {
   TICK_NS = TD_TICK_MS * 1000000,
   // A tile can last several ticks, so what a user wants is taken over this many.
   TICKS_PER_WINDOW = 8,
+  // A user whose threads have had no task at so many ticks in a row gets only those that nobody wants.
+  IDLE_TICKS = 2,
   // How far a user may get ahead on a GPU, where a pause takes effect only between graphs.
   GPU_LEAD_NS = 30000000,
 };
@@ -75,7 +77,7 @@ static void deal(td_arbiter *self) {
   td_fair_queue queue = {.clock_ns = self->clock_ns};
   uint32_t seats = 0, left = 0;
   for (td_seat *seat = self->busy; seat; seat = seat->next, seats++) {
-    td_fair_add(&queue, &seat->rival);
+    if (seat->idle_ticks < IDLE_TICKS) td_fair_add(&queue, &seat->rival);
     seat->used_before_deal_ns = seat->rival.used_ns;
     seat->paid_threads = 0;
   }
@@ -98,10 +100,12 @@ void td_seat_attach(td_seat *seat, td_allotment *allotment) {
 void td_seat_begin_job(td_seat *seat, const uint32_t *weight) {
   td_arbiter *self = seat->arbiter;
   seat->weight = weight;
-  if (seat->jobs++) return;
+  bool was_idle = seat->idle_ticks >= IDLE_TICKS;
+  seat->idle_ticks = 0;
+  if (seat->jobs++ && !was_idle) return;
   meter(self);
   if (self->busy) settle(self);
-  DL_APPEND(self->busy, seat);
+  if (seat->jobs == 1) DL_APPEND(self->busy, seat);
   deal(self);
   if (is_contended(self)) self->need_ticks(self);
 }
@@ -126,6 +130,8 @@ bool td_arbiter_tick(td_arbiter *arbiter) {
   meter(arbiter);
   settle(arbiter);
   for (td_seat *seat = arbiter->busy; seat; seat = seat->next) {
+    bool is_idle = arbiter->threads && seat->allotment && seat->allotment->is_idle;
+    seat->idle_ticks = is_idle ? TD_MIN(seat->idle_ticks + 1, IDLE_TICKS) : 0;
     if (seat->allotment && seat->threads && ++seat->ticks % TICKS_PER_WINDOW == 0)
       seat->last_wanted = atomic_exchange(&seat->allotment->wanted, 0);
   }

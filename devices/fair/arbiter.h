@@ -26,7 +26,7 @@ typedef struct td_seat {
   const uint32_t *weight;
   size_t jobs;
   uint32_t threads, paid_threads;  // It does not pay for those that nobody wants.
-  uint32_t last_wanted, ticks;
+  uint32_t last_wanted, ticks, idle_ticks;
   td_rival rival;
   int64_t gpu_ns;  // That td_seat_take_gpu_ns has not given yet.
   int64_t used_before_deal_ns;

@@ -347,6 +347,7 @@ static void share_out(td_threads *pool) {
     pressure = td_teams_are_cramped(teams, width);
     if (rivals > 1) appetite = set_appetites(pool, width);
   }
+  atomic_store_explicit(&pool->allotment->is_idle, !pool->waiting_tasks && !pool->running_tasks, memory_order_relaxed);
   atomic_store_explicit(&pool->held_tasks, teams->held_count, memory_order_relaxed);
   atomic_store_explicit(&pool->appetite, appetite, memory_order_relaxed);
   atomic_store_explicit(&pool->pressure, pressure + pool->waiting_tasks, memory_order_relaxed);

@@ -19,8 +19,9 @@ static td_executable *executable_of(const td_execution *run) {
 }
 
 static bool is_part_observed(const td_execution *run) {
+  if (run->turn.request.is_finished || !td_request_is_unwanted(&run->turn.request)) return true;
   const td_executable *executable = executable_of(run);
-  if (!td_request_is_unwanted(&run->turn.request) || !executable) return true;
+  if (!executable) return true;
   if (executable->program->signature->n_feeds && !run->is_only_for_results) return true;
   return run->executable && td_execution_has_heir(run);
 }

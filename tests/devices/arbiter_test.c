@@ -110,6 +110,21 @@ START_TEST(a_user_who_wakes_starts_at_once_and_has_saved_nothing_up) {
   expect_share(sleeper, 1.0 / 3);
 }
 
+START_TEST(a_user_whose_runs_all_wait_gets_no_thread) {
+  open_device(thread_counts[_i]);
+  user *waiting = add_user(100, 64), *busy = add_user(100, 64);
+  waiting->allotment.is_idle = true;
+  simulate(1000);
+  expect_share(busy, 1);
+  waiting->allotment.is_idle = false;
+  simulate(1000);
+  expect_share(waiting, 0.5);
+  waiting->allotment.is_idle = true;
+  simulate(10);
+  td_seat_begin_job(&waiting->seat, &waiting->weight);
+  ck_assert_uint_gt(waiting->allotment.threads, 0);
+}
+
 START_TEST(the_last_user_gets_everything_back) {
   open_device(thread_counts[_i]);
   user *first = add_user(1, 64), *second = add_user(10000, 64);
@@ -126,6 +141,7 @@ Suite *td_test_suite(void) {
   tcase_add_test(tests, threads_that_one_user_cannot_use_go_to_the_others);
   tcase_add_loop_test(tests, a_user_who_wakes_starts_at_once_and_has_saved_nothing_up, 0, TD_COUNT(thread_counts));
   tcase_add_loop_test(tests, the_last_user_gets_everything_back, 0, TD_COUNT(thread_counts));
+  tcase_add_loop_test(tests, a_user_whose_runs_all_wait_gets_no_thread, 0, TD_COUNT(thread_counts));
   suite_add_tcase(suite, tests);
   tcase_add_test(tests, a_gpus_time_is_counted_once);
   return suite;

@@ -11,17 +11,20 @@ enum { MIB = 1 << 20, RANKS = 4, GUEST = DEVICE_COUNT };
 
 static int64_t devices[RANKS];
 
+static void find_devices(td_session *owner, const char *kind) {
+  ASSERT_OK(td_want_cpu_devices(owner, RANKS));
+  for (int i = 0; i < RANKS; i++) {
+    uint32_t found = 0;
+    ASSERT_OK(td_find_device(owner, td_arena_printf(&arena, "%s:%d", kind, i), &found));
+    devices[i] = found;
+  }
+}
+
 // `setting` is a kind of device, or GUEST for the CPU of another user than the server's.
 static td_session *start_for(int setting, const char *const *flags) {
   (setting == GUEST ? start_team_server : start_server)(flags);
   td_session *owner = setting == GUEST ? open_as("alice") : open_session();
-  ASSERT_OK(td_want_cpu_devices(owner, RANKS));
-  for (int i = 0; i < RANKS; i++) {
-    uint32_t found = 0;
-    ASSERT_OK(td_find_device(owner, td_arena_printf(&arena, "%s:%d", setting == INTERPRETER ? "interpreter" : "cpu", i),
-                             &found));
-    devices[i] = found;
-  }
+  find_devices(owner, setting == INTERPRETER ? "interpreter" : "cpu");
   return owner;
 }
 
@@ -410,6 +413,115 @@ START_TEST(a_gang_is_admitted_as_a_whole) {
   td_disconnect(owner);
 }
 
+// ---- All at once ----
+
+enum { CROWD = 4, CROWD_SIZE = 60000, STEPS_PER_ROUND = 12 };
+
+typedef struct member {
+  td_session *owner;
+  int64_t devices[RANKS];
+  td_handle sums[RANKS + 1];  // By the number of replicas.
+  long rounds, good_results;
+  unsigned seed;
+  pthread_t thread;
+  uint32_t numbers[CROWD_SIZE];
+} member;
+
+// The harness's ramps are for one thread.
+static td_handle upload_own_ramp(member *self, int rank) {
+  td_handle value = 0;
+  for (uint32_t i = 0; i < CROWD_SIZE; i++) self->numbers[i] = i;
+  ASSERT_OK(td_upload(self->owner, (uint32_t)self->devices[rank],
+                      TD_LITERAL(TD_SHAPE(TD_S32, CROWD_SIZE), self->numbers), &value, NULL));
+  return value;
+}
+
+static td_status check_own_ramp(member *self, td_handle value, uint32_t factor) {
+  TD_TRY(td_download_into(self->owner, value, TD_LITERAL(TD_SHAPE(TD_S32, CROWD_SIZE), self->numbers), NULL));
+  uint32_t right = 0;
+  while (right < CROWD_SIZE && self->numbers[right] == right * factor) right++;
+  ck_assert_uint_eq(right, CROWD_SIZE);
+  return NULL;
+}
+
+// Each device has a ramp times its factor. Random gangs sum them, some of which are stopped.
+static void play_round(member *self) {
+  td_handle values[RANKS];
+  uint32_t factors[RANKS];
+  bool may_fail[RANKS] = {0};
+  for (int i = 0; i < RANKS; i++) {
+    values[i] = 0;
+    factors[i] = 1;
+    if (i && rand_r(&self->seed) % 2)
+      ASSERT_OK(td_copy_to_device(self->owner, values[0], (uint32_t)self->devices[i], &values[i], NULL));
+    if (!values[i]) values[i] = upload_own_ramp(self, i);
+  }
+  int order[RANKS] = {0, 1, 2, 3};
+  for (int step = 0; step < STEPS_PER_ROUND; step++) {
+    size_t count = 1 + (size_t)rand_r(&self->seed) % RANKS;
+    int64_t chosen[RANKS];
+    td_handle taken[RANKS];
+    uint32_t sum = 0;
+    bool is_stopped = rand_r(&self->seed) % (2 * STEPS_PER_ROUND) == 0, is_doubtful = is_stopped;
+    for (size_t i = 0; i < count; i++) {
+      size_t other = i + (size_t)rand_r(&self->seed) % (RANKS - i);
+      int device = order[other];
+      order[other] = order[i];
+      order[i] = device;
+      chosen[i] = self->devices[device];
+      taken[i] = values[device];
+      sum += factors[device];
+      is_doubtful |= may_fail[device];
+    }
+    td_future *run = NULL;
+    ASSERT_OK(td_execute_gang(self->owner, self->sums[count], (td_handles){count, taken},
+                              &(td_gang_options){{count, chosen}}, &(td_execute_options){.donate = true}, taken, &run));
+    if (is_stopped && !td_future_is_ready(run, 1e-5 * (rand_r(&self->seed) % 200))) td_future_cancel(run);
+    td_future_free(run);
+    for (size_t i = 0; i < count; i++) {
+      values[order[i]] = taken[i];
+      factors[order[i]] = sum;
+      may_fail[order[i]] = is_doubtful;
+    }
+  }
+  for (int i = 0; i < RANKS; i++) {
+    td_status failure = check_own_ramp(self, values[i], factors[i]);
+    ck_assert_msg(!failure || (may_fail[i] && td_status_code(failure) == TD_CANCELLED), "%s",
+                  td_status_message(failure));
+    self->good_results += !failure;
+    td_status_free(failure);
+    td_release(self->owner, values[i]);
+  }
+}
+
+static void *play(void *context) {
+  member *self = context;
+  for (long round = 0; round < self->rounds; round++) play_round(self);
+  return NULL;
+}
+
+// GANG_ROUNDS makes it longer. With GANG_KIND=cuda it uses four GPUs, on which GANG_MEMORY can make arrays move.
+START_TEST(a_crowd_of_random_gangs_gets_right_results) {
+  const char *rounds = getenv("GANG_ROUNDS"), *kind = getenv("GANG_KIND"), *memory = getenv("GANG_MEMORY");
+  start_team_server(FLAGS("--threads", "3", "--gpu-memory-limit", memory ? memory : "1G"));
+  static member crowd[CROWD];
+  for (unsigned i = 0; i < CROWD; i++) {
+    member *self = &crowd[i];
+    *self =
+        (member){i % 2 ? open_as("alice") : open_session(), .rounds = rounds ? strtol(rounds, NULL, 10) : 4, .seed = i};
+    find_devices(self->owner, kind ? kind : "cpu");
+    memcpy(self->devices, devices, sizeof devices);
+    for (uint32_t count = 1; count <= RANKS; count++)
+      self->sums[count] = compile_for(self->owner, count, sum_program(CROWD_SIZE));
+  }
+  for (int i = 0; i < CROWD; i++) ck_assert_int_eq(pthread_create(&crowd[i].thread, NULL, play, &crowd[i]), 0);
+  for (int i = 0; i < CROWD; i++) {
+    pthread_join(crowd[i].thread, NULL);
+    ck_assert_int_gt(crowd[i].good_results, 0);
+    td_disconnect(crowd[i].owner);
+  }
+}
+
 Suite *td_test_suite(void) {
   Suite *suite = suite_create("gang");
   TCase *tests = add_case(suite, "gang");
@@ -426,5 +538,6 @@ Suite *td_test_suite(void) {
   tcase_add_test(tests, a_gang_is_dropped_once_no_result_is_wanted);
   tcase_add_test(tests, the_end_of_an_executor_fails_its_gangs);
   tcase_add_test(tests, a_gang_is_admitted_as_a_whole);
+  tcase_add_test(add_case(suite, "crowd"), a_crowd_of_random_gangs_gets_right_results);
   return suite;
 }
