@@ -10,6 +10,7 @@
 #include "compiler/describe.h"
 #include "compiler/expand/precision.h"
 #include "compiler/kernel/verify.h"
+#include "compiler/partition/partition.h"
 #include "compiler/pass_list.h"
 #include "compiler/passes/passes.h"
 #include "core/base/message.h"
@@ -19,11 +20,11 @@
 #include "core/hlo/collectives.h"
 #include "core/hlo/signature.h"
 
-static void dump_input(const td_compile_options *options, const td_module *module) {
-  if (!td_pass_is_dumped(options, "input")) return;
+static void dump_module(const td_compile_options *options, const char *pass, const td_module *module) {
+  if (!td_pass_is_dumped(options, pass)) return;
   td_text text = {0};
   td_print_module(module->arena, &text, module);
-  options->dump(options->dump_context, "input", text.items);
+  options->dump(options->dump_context, pass, text.items);
 }
 
 static void dump_draft(const td_compile_options *options, const char *pass, td_plan_draft *draft, bool with_places) {
@@ -153,12 +154,19 @@ td_status td_compile(td_module *module, const td_compile_options *options, Td__E
   TD_TRY(check_weights(module, options->weights));
   if (options->profiles && options->target.kind == TD_TARGET_INTERPRETER)
     return td_error(TD_UNIMPLEMENTED, "only the cpu and cuda devices can profile a program");
-  dump_input(options, module);
+  dump_module(options, "input", module);
+  td_partitioning tiles;
+  TD_TRY(td_partition(module, options->chosen_parameters, options->chosen_results, &tiles));
+  dump_module(options, "partition", module);
   if (options->defaults_to_tf32 && options->target.kind == TD_TARGET_CUDA) td_default_to_tf32(module);
   // The interpreter is the check on the passes, so it gets the program as it came.
   if (options->target.kind != TD_TARGET_INTERPRETER) TD_TRY(td_run_hlo_passes(module, options));
   Td__Executable *result = *executable = td_message_new(arena, &td__executable__descriptor);
   result->signature = td_module_signature(module);
+  result->signature->n_parameter_shardings = tiles.parameters.count;
+  result->signature->parameter_shardings = tiles.parameters.items;
+  result->signature->n_result_shardings = tiles.results.count;
+  result->signature->result_shardings = tiles.results.items;
   if (options->target.kind != TD_TARGET_INTERPRETER) return compile_plan(module, options, result);
 
   td_bytes bytes = td_serialize_module(arena, module, false);

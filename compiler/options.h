@@ -13,11 +13,12 @@ typedef struct td_compile_options {
   const char *const *dumped_passes;
   void (*dump)(void *context, const char *pass, const char *text);
   void *dump_context;
-  bool verifies;                         // After each pass. A build for debugging always does.
-  bool profiles;                         // See Compile.profile in service.proto. Needs `dump`.
-  bool defaults_to_tf32;                 // See Compile.default_to_tf32.
-  td_ints weights;                       // See Compile.weights.
-  const struct td_assembler *assembler;  // Without one, a GPU's plan has only PTX.
+  bool verifies;                              // After each pass. A build for debugging always does.
+  bool profiles;                              // See Compile.profile in service.proto. Needs `dump`.
+  bool defaults_to_tf32;                      // See Compile.default_to_tf32.
+  td_ints weights;                            // See Compile.weights.
+  td_ints chosen_parameters, chosen_results;  // See Compile.chosen_parameters.
+  const struct td_assembler *assembler;       // Without one, a GPU's plan has only PTX.
 } td_compile_options;
 
 bool td_pass_is_enabled(const td_compile_options *options, const char *pass);

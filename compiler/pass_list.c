@@ -21,6 +21,7 @@ static td_named_passes list_all(td_arena *arena) {
   };
   td_named_passes all = {0};
   TD_PUSH(arena, &all, (td_named_pass){"input", "HLO"});
+  TD_PUSH(arena, &all, (td_named_pass){"partition", "HLO"});
   for (const td_pass *pass = td_hlo_passes; pass < td_hlo_passes + td_hlo_pass_count; pass++)
     TD_PUSH(arena, &all, (td_named_pass){pass->name, "HLO", pass->is_optimization, pass->targets});
   for (size_t i = 0; i < TD_COUNT(later); i++) TD_PUSH(arena, &all, later[i]);
@@ -29,7 +30,7 @@ static td_named_passes list_all(td_arena *arena) {
 
 td_named_passes td_list_passes(td_arena *arena, const td_compile_options *options) {
   td_named_passes all = list_all(arena), left = {0};
-  size_t count = options->target.kind == TD_TARGET_INTERPRETER ? 1 : all.count;
+  size_t count = options->target.kind == TD_TARGET_INTERPRETER ? 2 : all.count;
   for (const td_named_pass *pass = all.items; pass < all.items + count; pass++) {
     bool is_for_target = !pass->targets || pass->targets >> options->target.kind & 1;
     if (is_for_target && td_pass_is_enabled(options, pass->name)) TD_PUSH(arena, &left, *pass);

@@ -43,6 +43,7 @@ static hlo_value resolve(td_rewriter *r, td_instruction *instruction) {
   // The copy has the declared layout, which a later bitcast reads.
   hlo_value copy = td_emit_unary(r, TD_OP_COPY, x);
   copy->shape = shape;
+  copy->shardings = instruction->shardings;
   return copy;
 }
 

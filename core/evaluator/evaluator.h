@@ -33,10 +33,16 @@ const td_instruction *td_evaluation_feed(const td_evaluation *evaluation, void *
 const td_instruction *td_evaluation_collective(const td_evaluation *evaluation, void *const **arrays);
 void td_evaluation_free(td_evaluation *evaluation);
 
-// Runs all ranks of a module without feeds to their end. `arguments` and `results` have a list of leaves for each.
-// Fails if they come to different collectives.
+// Does what td_evaluation_feed asks for a rank.
+typedef struct td_feeder {
+  td_status (*serve)(void *context, size_t rank, const td_instruction *feed, void *const *leaves);
+  void *context;
+} td_feeder;
+
+// Runs all ranks of a module to their end. `arguments` and `results` have a list of leaves for each. Fails if they come
+// to different collectives, or to a feed while `feeder` is NULL.
 TD_MUST_USE td_status td_evaluate_ranks(const td_module *module, const void *const *const *arguments,
-                                        void *const *const *results, uint64_t random_seed);
+                                        void *const *const *results, uint64_t random_seed, const td_feeder *feeder);
 
 // No less than the array bytes that a run holds at any time, without arguments and results.
 size_t td_evaluation_temp_bytes(const td_module *module);

@@ -14,6 +14,7 @@ typedef struct all_ranks {
   td_arena arena;
   td_device_counts counts;
   rank_state *ranks;
+  const td_feeder *feeder;
   size_t rank;  // That is looked at.
   bool has_moved;
 } all_ranks;
@@ -50,7 +51,13 @@ static td_status take_turn(all_ranks *all) {
     TD_TRY(td_evaluation_run(rank->evaluation, INT64_MAX, &rank->state));
     all->has_moved = true;
   }
-  TD_SUPPORT(rank->state != TD_EVALUATION_AT_FEED, "nothing feeds a program whose ranks are evaluated together");
+  if (rank->state == TD_EVALUATION_AT_FEED) {
+    TD_SUPPORT(all->feeder, "nothing feeds a program whose ranks are evaluated together");
+    void *const *leaves = NULL;
+    const td_instruction *feed = td_evaluation_feed(rank->evaluation, &leaves);
+    rank->state = TD_EVALUATION_YIELDED;
+    return all->feeder->serve(all->feeder->context, all->rank, feed, leaves);
+  }
   if (rank->state != TD_EVALUATION_AT_COLLECTIVE) return NULL;
   td_status status = td_arena_guard(&all->arena, meet_if_all_have_come, all);
   td_arena_free(&all->arena);
@@ -75,9 +82,9 @@ static td_status run_all(all_ranks *all) {
 }
 
 td_status td_evaluate_ranks(const td_module *module, const void *const *const *arguments, void *const *const *results,
-                            uint64_t random_seed) {
+                            uint64_t random_seed, const td_feeder *feeder) {
   size_t count = td_rank_count(module->counts);
-  all_ranks all = {.counts = module->counts, .ranks = calloc(count, sizeof(rank_state))};
+  all_ranks all = {.counts = module->counts, .ranks = calloc(count, sizeof(rank_state)), .feeder = feeder};
   if (!all.ranks) return td_out_of_memory();
   td_status status = NULL;
   for (size_t rank = 0; rank < count && !status; rank++) {

@@ -166,7 +166,7 @@ static void print_instruction(printer *p, const td_instruction *instruction, boo
   }
   if (instruction->shardings) {
     PUT(p, ", sharding=");
-    td_print_shardings(p->arena, p->text, instruction->shardings, instruction->shape);
+    td_print_shardings(p->arena, p->text, instruction->shardings, td_sharded_shape(instruction));
   }
   PUT(p, "\n");
 }

@@ -229,13 +229,13 @@ static uint64_t unspecified_dimensions(const td_attributes *attributes) {
 
 td_status td_append_draft(td_reader *reader, td_instruction_draft *draft, td_instruction **instruction) {
   if (!draft->sharding) return append_phase(reader, draft, instruction);
-  const td_shape *shape = draft->instruction.shape;
+  const td_shape *shape = td_sharded_shape(&draft->instruction);
   size_t first_new = reader->computation->instructions.count;
   td_sharding *shardings = NULL;
   TD_TRY(td_shardings_from_proto(reader->computation->module->arena, draft->sharding, shape, &shardings));
   shardings->open |= unspecified_dimensions(&draft->attributes.kept);
   TD_TRY(append_phase(reader, draft, instruction));
-  if ((*instruction)->id >= first_new && td_shape_equal((*instruction)->shape, shape))
+  if ((*instruction)->id >= first_new && td_shape_equal(td_sharded_shape(*instruction), shape))
     (*instruction)->shardings = shardings;
   return NULL;
 }

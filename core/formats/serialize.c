@@ -30,7 +30,7 @@ static Td__HloInstructionProto *write_instruction(td_arena *arena, const td_inst
     proto->literal = td_leaves_to_proto(arena, instruction->shape, &instruction->attributes->literal.data);
   }
   if (instruction->shardings)
-    proto->sharding = td_shardings_to_proto(arena, instruction->shardings, instruction->shape);
+    proto->sharding = td_shardings_to_proto(arena, instruction->shardings, td_sharded_shape(instruction));
   td_attributes_to_proto(arena, instruction->opcode, instruction->attributes, proto);
   return proto;
 }

@@ -78,3 +78,7 @@ bool td_has_lasting_effect(const td_instruction *instruction, const bool *lastin
 // The shape of the data that infeed, outfeed, recv or send moves; NULL for any other op. The data moves at recv and
 // send, whose results are (data, u32[] 0, token); recv-done and send-done only pick from those.
 const td_shape *td_feed_shape(const td_instruction *instruction);
+// The shape that an instruction's shardings are for: its own, or that of an outfeed's data.
+static inline const td_shape *td_sharded_shape(const td_instruction *x) {
+  return x->opcode == TD_OP_OUTFEED && x->operand_count ? x->operands[0]->shape : x->shape;
+}

@@ -84,7 +84,7 @@ static td_status check_shardings(const td_sharding **next, const td_shape *shape
 static td_status check_meaning(verifier *v, const td_computation *computation, const td_instruction *instruction) {
   const td_shape *inferred = NULL;
   if (instruction->shardings)
-    TD_TRY(check_shardings(&(const td_sharding *){instruction->shardings}, instruction->shape));
+    TD_TRY(check_shardings(&(const td_sharding *){instruction->shardings}, td_sharded_shape(instruction)));
   TD_TRY(td_infer_shape(&v->arena, instruction, &inferred));
   TD_REQUIRE(td_shape_equal(inferred, instruction->shape), "the result should be %s", td_shape_brief(inferred).text);
   if (td_op_is(instruction->opcode, TD_IS_COLLECTIVE)) TD_TRY(td_verify_collective(v->module->counts, instruction));

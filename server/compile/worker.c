@@ -89,6 +89,8 @@ static td_status do_job(void *context) {
       .profiles = call->profile,
       .defaults_to_tf32 = call->default_to_tf32,
       .weights = {call->n_weights, call->weights},
+      .chosen_parameters = {call->n_chosen_parameters, call->chosen_parameters},
+      .chosen_results = {call->n_chosen_results, call->chosen_results},
       .assembler = self->assembler,
   };
   if (call->dumped_capability) {

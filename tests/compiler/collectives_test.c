@@ -23,7 +23,7 @@ static td_status evaluate_all(const td_module *module, char ***results) {
     (*results)[rank] = TD_NEW(&arena, char, td_shape_bytes(module->entry->root->shape));
     lists[rank] = (void *const *)&(*results)[rank];
   }
-  return td_evaluate_ranks(module, arguments, lists, 0);
+  return td_evaluate_ranks(module, arguments, lists, 0, NULL);
 }
 
 static const char *results_of(const td_module *module) {

@@ -17,12 +17,12 @@ executable('serialize_seed', 'serialize_seed.c', dependencies: core, build_by_de
 differential_sources = []
 foreach name : ['bounds', 'builder', 'check', 'data', 'generate', 'judge', 'make_algebra', 'make_arithmetic',
   'make_attention', 'make_movement', 'make_pairs', 'make_tensor_cores',
-  'run', 'run_on_gpu', 'shrink']
+  'run', 'run_on_gpu', 'run_sharded', 'shardings', 'shrink']
   differential_sources += files('differential' / name + '.c')
 endforeach
 differential_parts = declare_dependency(
-  link_with: static_library('differential', differential_sources, dependencies: [compiler, devices]),
-  dependencies: [compiler, devices])
+  link_with: static_library('differential', differential_sources, dependencies: [client, compiler, devices]),
+  dependencies: [client, compiler, devices])
 differential_fuzzer = executable('differential_fuzzer', 'differential/main.c', dependencies: differential_parts)
 foreach name : ['differential', 'packed', 'schedules', 'updates']
   test(name, executable(name + '_test', name + '_test.c', 'samples.c', '../support/networks.c',

@@ -138,6 +138,12 @@ verdict check(program *p, const td_compile_options *target, const char **fault) 
   options.disabled_passes = disabled.items;
   options.weights = choose_weights(module, p->seed, &t);
 
+  if (p->is_sharded && !status) {
+    t.packs = false;
+    add_shardings(module, p->seed, &options);
+    return run_sharded(&t, module, &options, fault);
+  }
+
   Td__Executable *executable = NULL;
   bool compiles = options.target.kind != TD_TARGET_INTERPRETER, is_for_gpu = options.target.kind == TD_TARGET_CUDA;
   if (!status && is_for_gpu) status = open_gpu(&options.target);

@@ -11,6 +11,7 @@ typedef struct program {
   data_list arguments;
   bool donates;       // Results take the memory of arguments wherever shapes allow.
   uint64_t disabled;  // A bit for each of `optimization_name`.
+  bool is_sharded;    // It gets random shardings when it is checked.
 } program;
 
 // The same seed gives the same program.
@@ -53,6 +54,14 @@ const char *run_plan(trial *t, const Td__Executable *executable);
 const char *run_on_gpu(trial *t, const Td__Executable *executable);
 const char *check_results(const trial *t, void *const *results);
 const char *serve_feed(trial *t, const td_shape *shape, bool to_device, void *const *leaves);
+
+// Gives the module several partitions, with shardings and manual regions that change no result. An instruction's
+// sharding depends on little but its op and shape, so most stay while the program is shrunk. The options get the
+// leaves that the partitioner may choose.
+void add_shardings(td_module *module, uint64_t seed, td_compile_options *options);
+// Partitions the module, and runs it on pieces of the arguments: with the interpreter as the target on the evaluator,
+// and otherwise on the CPU devices of the server that TENSORD_SERVER names.
+verdict run_sharded(trial *t, td_module *module, const td_compile_options *options, const char **fault);
 
 // The smallest program found that still `fails`, which must not change its argument.
 program shrink(program p, bool (*fails)(const program *candidate, const void *context), const void *context);

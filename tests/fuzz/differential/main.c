@@ -28,6 +28,8 @@ static const char usage[] =
     "  --type TYPE   give many arrays this element type (default: each program chooses)\n"
     "  --cuda        compile for the first GPU, and run there\n"
     "  --passes      run the evaluator on the output of the HLO passes, and no back end\n"
+    "  --sharded     give the programs random shardings. With --passes, run the evaluator on all partitions;\n"
+    "                without, run on the CPU devices of the server that TENSORD_SERVER names\n"
     "  --print       print each program whole, and run nothing\n";
 
 // What the processes share.
@@ -43,7 +45,7 @@ typedef struct session {
   td_type usual_type;
   uint64_t end_seed, most_failures;
   time_t deadline;  // 0 for none.
-  bool only_prints;
+  bool only_prints, shards;
   progress *shared;
   verdict sought;  // While shrinking.
 } session;
@@ -99,6 +101,7 @@ static void print_program(const program *p) {
     }
     if (count_of(leaf) > MOST_PRINTED_ELEMENTS) printf(" ...");
   }
+  if (p->is_sharded) add_shardings(p->module, p->seed, &(td_compile_options){0});
   td_text text = {0};
   td_print_module(arena, &text, p->module);
   printf("\n%s\n", text.items);
@@ -113,6 +116,7 @@ static void check_batch(const session *s, const program *unused) {
     td_arena arena = {0};
     alarm(SECONDS_FOR_ONE);
     program p = generate(&arena, shared->seed, s->usual_type);
+    p.is_sharded = s->shards;
     if (s->only_prints) {
       print_program(&p);
     } else {
@@ -133,6 +137,7 @@ static void report(const session *s, const program *unused) {
   (void)unused;
   td_arena arena = {0};
   program p = generate(&arena, s->shared->seed, s->usual_type);
+  p.is_sharded = s->shards;
   if (fails_alike(&p, s)) p = shrink(p, fails_alike, s);
   printf("// %s\n", fails_alike(&p, s) ? s->shared->fault : "It does not fail again.");
   print_program(&p);
@@ -146,12 +151,17 @@ static bool read_number(const char *text, uint64_t *number) {
 
 // False for wrong usage.
 static bool read_options(int argc, char **argv, session *s, const char **cpu) {
-  static const struct option options[] = {
-      {"seed", required_argument, NULL, 0},    {"count", required_argument, NULL, 1},
-      {"seconds", required_argument, NULL, 2}, {"failures", required_argument, NULL, 3},
-      {"cpu", required_argument, NULL, 'c'},   {"type", required_argument, NULL, 't'},
-      {"passes", no_argument, NULL, 'p'},      {"print", no_argument, NULL, 'P'},
-      {"cuda", no_argument, NULL, 'g'},        {0}};
+  static const struct option options[] = {{"seed", required_argument, NULL, 0},
+                                          {"count", required_argument, NULL, 1},
+                                          {"seconds", required_argument, NULL, 2},
+                                          {"failures", required_argument, NULL, 3},
+                                          {"cpu", required_argument, NULL, 'c'},
+                                          {"type", required_argument, NULL, 't'},
+                                          {"passes", no_argument, NULL, 'p'},
+                                          {"print", no_argument, NULL, 'P'},
+                                          {"cuda", no_argument, NULL, 'g'},
+                                          {"sharded", no_argument, NULL, 's'},
+                                          {0}};
   uint64_t count = 0, seconds = 0, *const numbers[] = {&s->shared->seed, &count, &seconds, &s->most_failures};
   for (int option = 0; (option = getopt_long(argc, argv, "", options, NULL)) != -1;) {
     switch (option) {
@@ -162,6 +172,7 @@ static bool read_options(int argc, char **argv, session *s, const char **cpu) {
       break;
     case 'p': s->target.target.kind = TD_TARGET_INTERPRETER; break;
     case 'g': s->target.target.kind = TD_TARGET_CUDA; break;
+    case 's': s->shards = true; break;
     case 'P': s->only_prints = true; break;
     default:
       if (option >= (int)TD_COUNT(numbers) || !read_number(optarg, numbers[option])) return false;
