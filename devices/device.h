@@ -317,7 +317,8 @@ typedef struct td_device_options {
   td_allotment *allotment;  // Within an executor, what the server allots to it.
   // Called from the loop with what a member of a job says. An error ends an executor. May be NULL if there are no jobs.
   td_status (*on_member)(void *context, td_device *device, td_link_message message, const char *body);
-  // The rest is for GPUs. The interface on which they may reach other hosts, or NULL.
+  // The rest is for GPUs. The interface on which they may reach other hosts, and the way to meet those. Both or neither
+  // is NULL.
   const char *network;
   void (*share)(void *context, td_share *share);
   void (*on_communicators)(void *context);  // Their bytes have changed.

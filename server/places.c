@@ -65,7 +65,7 @@ static const char *find_job_interface(td_arena *arena, const td_job_network *net
   td_status missing = td_job_network_find(network, &found);
   if (missing && network->text) TD_LOG(TD_WARNING, "job", TD_LOG_STATUS(missing));
   td_status_free(missing);
-  return missing ? NULL : td_arena_printf(arena, "%s", found.interface);
+  return missing || found.address.any.sa_family != AF_INET ? NULL : td_arena_printf(arena, "%s", found.interface);
 }
 
 static td_status on_member(void *context, td_device *device, td_link_message message, const char *body) {
@@ -200,8 +200,8 @@ td_status td_places_open(td_service *service, td_arena *arena, td_completions *c
   shared.on_communicators = on_communicators;
   shared.on_member = on_member;
   service->completions = completions;
-  shared.share = share;
   shared.network = find_job_interface(arena, &options->job_network);
+  if (shared.network) shared.share = share;
   open_gpus(service, arena, &shared, options->gpu_memory_limit);
   td_device *device = NULL;
   TD_TRY(td_cpu_device_create(&shared, &device));

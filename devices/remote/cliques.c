@@ -39,7 +39,10 @@ static void set_bytes(remote_clique *self, size_t place, uint64_t bytes) {
 
 static void free_if_done(remote_clique *self) {
   if (self->users || !self->failure) return;
-  for (size_t i = 0; i < self->lineup.count; i++) remote_life_release(self->lineup.members[i].life);
+  for (size_t i = 0; i < self->lineup.count; i++) {
+    self->lineup.members[i].life->member_count -= self->lineup.gang->job != 0;
+    remote_life_release(self->lineup.members[i].life);
+  }
   td_status_free(self->failure);
   free(self);
 }
@@ -154,7 +157,10 @@ remote_clique *remote_clique_create(const remote_lineup *lineup, const td_clique
   if (!self) return NULL;
   *self = (remote_clique){remote_new_name(), .has_id = id != NULL, .lineup = *lineup, .users = 1};
   self->lineup.gang = memcpy(self + 1, lineup->gang, gang_bytes);
-  for (size_t i = 0; i < lineup->count; i++) make_room(remote_life_retain(lineup->members[i].life));
+  for (size_t i = 0; i < lineup->count; i++) {
+    make_room(remote_life_retain(lineup->members[i].life));
+    lineup->members[i].life->member_count += lineup->gang->job != 0;  // So it is not ended for being idle.
+  }
   DL_APPEND(cliques, self);
   if (id) self->id = *id;
   if (!id) remote_tell(lineup->members[0].life, (td_link_message){TD_REMOTE_MAKE_ID, .subject = self->name});
@@ -192,13 +198,13 @@ static int make_socket(uint32_t type, const char *network) {
 // It asks for one at a time, so that it cannot make the server hold many.
 static td_status lend_socket(remote_device *self, uint32_t type) {
   remote_life *life = self->life;
-  if (!td_child_has_sent(life->child, life->last_socket)) return remote_breach();
+  if (!td_child_has_sent(life->child, life->last_socket_number)) return remote_breach();
   const remote_clique *any = cliques;
   while (any && !includes(any, life)) any = any->next;
   int file = any ? make_socket(type, self->options.device.network) : -1;
   td_link_message answer = {TD_REMOTE_SOCKET};
   if (file < 0 || !td_child_pass(life->child, answer, file)) td_child_append(life->child, answer);
-  life->last_socket = td_child_last_number(life->child);
+  life->last_socket_number = td_child_last_number(life->child);
   td_child_flush(life->child);
   if (file >= 0) close(file);
   return NULL;

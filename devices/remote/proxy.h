@@ -22,7 +22,6 @@ typedef struct remote_life {
   size_t unsent_sockets;
   uint64_t last_socket_number;
   struct remote_mapping *mappings;
-  uint64_t last_socket;  // The number of the last such message.
 } remote_life;
 
 // How far one of the two rings is in use.

@@ -26,6 +26,7 @@ typedef struct gang {
   remote_lineup lineup;  // A member has no life until its part has come.
   size_t unfinished;
   phase phase;
+  bool is_closing;
   remote_clique *clique;
   td_status stop;  // Why it gets no more turns.
   td_share share;
@@ -64,7 +65,7 @@ static void stop(gang *self, td_status cause) {
   if (!self->stop) self->stop = cause;
 }
 
-// ---- Opening ----
+// ---- Opening and closing ----
 
 static void advance_all(void);
 
@@ -93,6 +94,16 @@ static void on_shared(td_command *command) {
   advance_all();
 }
 
+static const td_device_options *options_of(const gang *self) {
+  return &self->lineup.members[0].life->device->options.device;
+}
+
+static void meet_other_hosts(gang *self, size_t bytes) {
+  self->phase = SHARING;
+  self->share = (td_share){{on_shared}, self->lineup.gang, &self->choice, bytes};
+  options_of(self)->share(options_of(self)->context, &self->share);
+}
+
 // Other hosts' servers give turns by themselves. So the order is only the same everywhere if one client makes it.
 static td_status check_rivals(const gang *self) {
   bool has_rival = remote_has_other_job(&self->lineup);
@@ -111,6 +122,13 @@ static bool has_first_rank(const gang *self) {
 }
 
 static td_status choose_clique(gang *self) {
+  const td_gang *whole = self->lineup.gang;
+  if (!whole->job && self->lineup.count < whole->rank_count) return td_gang_lacks_launch();
+  if (whole->job && !options_of(self)->share) {
+    return td_error(
+        TD_FAILED_PRECONDITION,
+        "GPUs cannot reach other hosts, as this server had no IPv4 address on its --job-network when it started");
+  }
   TD_TRY(check_rivals(self));
   self->phase = AWAITING_ID;
   if (!has_first_rank(self)) return NULL;
@@ -125,13 +143,20 @@ static void try_opening(gang *self) {
     if (!next_offer(&self->parts[i])) return;
   }
   if (self->phase == GATHERING) self->stop = choose_clique(self);
-  if (self->stop || self->phase != AWAITING_ID || (self->clique && !self->clique->has_id)) return;
-  self->phase = self->lineup.gang->job ? SHARING : OPEN;
-  if (self->phase == OPEN) return;
+  if (self->stop || (self->clique && !self->clique->has_id)) return;
+  self->phase = OPEN;
+  if (!self->lineup.gang->job) return;
   if (self->clique) self->choice.id = self->clique->id;
-  self->share = (td_share){{on_shared}, self->lineup.gang, &self->choice, sizeof self->choice};
-  const td_device_options *options = &self->lineup.members[0].life->device->options.device;
-  options->share(options->context, &self->share);
+  meet_other_hosts(self, sizeof self->choice);
+}
+
+// An aborted kernel may hand garbage to peers that go on, so no host may succeed unless all have.
+static void try_closing(gang *self) {
+  for (size_t i = 0; i < self->lineup.count; i++) {
+    if (!next_offer(&self->parts[i]) || next_offer(&self->parts[i])->exchange != TD_CLOSING) return;
+  }
+  self->is_closing = true;
+  meet_other_hosts(self, 0);
 }
 
 // ---- Turns ----
@@ -200,7 +225,8 @@ static void destroy(gang *self) {
 
 static void advance(gang *self) {
   if (self->clique && self->clique->failure) stop(self, td_status_clone(self->clique->failure));
-  if (!self->stop && self->phase != OPEN) try_opening(self);
+  if (!self->stop && self->phase < SHARING) try_opening(self);
+  if (!self->stop && self->phase == OPEN && self->lineup.gang->job && !self->is_closing) try_closing(self);
   if (!self->stop && self->phase == OPEN) give_turns(self);
   for (size_t i = 0; i < self->lineup.count && !self->stop && self->phase == OPEN; i++)
     self->stop = check_waiting(self, &self->parts[i]);

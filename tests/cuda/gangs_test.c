@@ -1,13 +1,9 @@
-// Runs on several GPUs, whose exchanges are NCCL's. On a real host, a test that needs more GPUs than there are is left
-// out.
-#include <glob.h>
+// Runs on several GPUs, whose exchanges are NCCL's. It takes four, or on a real host $TENSORD_TEST_GPUS, which is at
+// least 2.
 #include <signal.h>
 #include <stdlib.h>
 
-#include "tests/cuda/gpu.h"
-#include "tests/support/collective_cases.h"
-
-enum { MOST_GPUS = 4 };
+#include "tests/cuda/ranks.h"
 
 // GPUs are numbered from 0, before the server's other devices.
 static size_t gpu_count;
@@ -20,51 +16,6 @@ static void start_on_gpus(void) {
 static td_ints first_gpus(size_t count) {
   static const int64_t all[] = {0, 1, 2, 3};
   return (td_ints){count, all};
-}
-
-typedef struct gang {
-  td_session *owner;
-  td_ints gpus;
-  td_handle results[MOST_GPUS];
-  td_future *done;
-} gang;
-
-static gang start_gang(td_session *owner, td_ints gpus, td_handle program) {
-  gang started = {owner, gpus};
-  ASSERT_OK(
-      td_execute_gang(owner, program, TD_NO_HANDLES, &(td_gang_options){gpus}, NULL, started.results, &started.done));
-  return started;
-}
-
-static const char *results_of(gang started) {
-  ASSERT_OK(outcome_of(started.done));
-  ranks_text *text = TD_NEW(&arena, ranks_text, 1);
-  for (size_t rank = 0; rank < started.gpus.count; rank++) {
-    td_literal *result = NULL;
-    ASSERT_OK(td_download(started.owner, started.results[rank], &result, NULL));
-    print_rank(text, result->leaves[0], (size_t)td_shape_element_count(&result->shape));
-    td_literal_free(result);
-    td_release(started.owner, started.results[rank]);
-  }
-  return text->text;
-}
-
-static void expect_results(gang started, const char *expected) {
-  ck_assert_str_eq(results_of(started), expected);
-}
-
-// As a collective_case has it, after more computations.
-static const char *program_of(size_t ranks, const char *computations, const char *body) {
-  const char *text = collective_program(&(collective_case){ranks, 1, body}), *entry = strstr(text, "ENTRY");
-  return td_arena_printf(&arena, "%.*s%s\n%s", (int)(entry - text), text, computations, entry);
-}
-
-static td_handle compile_ranks(td_session *owner, size_t ranks, const char *computations, const char *body) {
-  return compile(owner, 0, program_of(ranks, computations, body));
-}
-
-static gang start_sum(td_session *owner, td_ints gpus) {
-  return start_gang(owner, gpus, compile_ranks(owner, gpus.count, "", "r = s32[] all-reduce(rank), to_apply=sum"));
 }
 
 static void expect_sum(td_session *owner, td_ints gpus) {
@@ -314,18 +265,26 @@ static const struct {
     {"kernel", "cudaErrorIllegalAddress", true},
 };
 
-// It strikes one rank.
+// Each strikes one rank, on a list of GPUs that is new.
 START_TEST(a_fault_fails_the_whole_run_and_the_next_works) {
   start_on_gpus();
-  if (faults[_i].comes_later) expect_sum(session, first_gpus(4));
-  inject(faults[_i].fault);
-  gang failed = start_sum(session, first_gpus(4));
-  td_status cause = outcome_of(failed.done);
-  ck_assert_msg(cause && strstr(td_status_message(cause), faults[_i].words), "%s", td_status_message(cause));
-  for (size_t rank = 0; rank < 4; rank++)
-    ASSERT_FAILS(td_wait(session, failed.results[rank], NULL), td_status_code(cause), faults[_i].words);
-  td_status_free(cause);
-  expect_sum(session, first_gpus(4));
+  for (size_t i = 0; i < TD_COUNT(faults); i++) {
+    int64_t first = (int64_t)i % 4, step = i < 4 ? 1 : 3;
+    td_ints gpus = TD_INTS(first, (first + step) % 4, (first + 2) % 4, (first + 3 * step) % 4);
+    if (faults[i].comes_later) expect_sum(session, gpus);
+    // A new program, as one that has run before is launched as a graph.
+    const char *body = td_arena_printf(
+        &arena, "c = s32[] constant(%zu) v = s32[] xor(rank, c) r = s32[] all-reduce(v), to_apply=sum", i + 1);
+    td_handle program = compile_ranks(session, gpus.count, "", body);
+    inject(faults[i].fault);
+    gang failed = start_gang(session, gpus, program);
+    td_status cause = outcome_of(failed.done);
+    ck_assert_msg(cause && strstr(td_status_message(cause), faults[i].words), "%s", td_status_message(cause));
+    for (size_t rank = 0; rank < gpus.count; rank++)
+      ASSERT_FAILS(td_wait(session, failed.results[rank], NULL), td_status_code(cause), faults[i].words);
+    td_status_free(cause);
+    expect_sum(session, gpus);
+  }
 }
 
 START_TEST(a_dead_executor_fails_its_gangs_and_no_other) {
@@ -349,19 +308,11 @@ START_TEST(a_server_stops_in_the_middle_of_a_gang) {
   td_future_free(run);
 }
 
-static size_t count_real_gpus(void) {
-  glob_t found;
-  if (glob("/dev/nvidia[0-9]*", 0, NULL, &found) != 0) return 0;
-  size_t count = found.gl_pathc;
-  globfree(&found);
-  return count;
-}
-
 Suite *td_test_suite(void) {
-  gpu_count = is_simulated() ? MOST_GPUS : TD_MIN(count_real_gpus(), MOST_GPUS);
+  const char *real_count = getenv("TENSORD_TEST_GPUS");
+  gpu_count = is_simulated() || !real_count ? MOST_GPUS : TD_MIN(strtoul(real_count, NULL, 10), MOST_GPUS);
   Suite *suite = suite_create("gangs on GPUs");
   TCase *tests = add_case(suite, "gangs");
-  if (gpu_count < 2) return suite;
   tcase_add_test(tests, all_collectives_give_known_results);
   tcase_add_test(tests, each_type_is_summed_and_a_nan_is_kept);
   tcase_add_test(tests, a_value_is_copied_between_gpus);
@@ -374,6 +325,6 @@ Suite *td_test_suite(void) {
   if (!is_simulated()) return suite;
   tcase_add_test(tests, communicators_are_kept_counted_and_bounded);
   tcase_add_test(tests, communicators_lower_the_memory_limit);
-  tcase_add_loop_test(tests, a_fault_fails_the_whole_run_and_the_next_works, 0, TD_COUNT(faults));
+  tcase_add_test(tests, a_fault_fails_the_whole_run_and_the_next_works);
   return suite;
 }

@@ -11,10 +11,18 @@ foreach name : ['device', 'executors', 'graphs', 'kernels', 'routes', 'routines'
 endforeach
 
 if has_nccl
-  test('gangs', executable('gangs_test', 'gangs_test.c', '../support/collective_cases.c', link_with: gpu_harness,
+  ranks_sources = files('ranks.c', '../support/collective_cases.c')
+  test('gangs', executable('gangs_test', 'gangs_test.c', ranks_sources, link_with: gpu_harness,
       dependencies: [test_main, client]),
     suite: 'cuda', env: simulator_environment + {'TENSORD_SIM_PTXAS': ''}, depends: [tensord, tensord_cuda, simulator],
     workdir: meson.project_build_root(), timeout: 600)
+  test('job', executable('job_test', 'job_test.c', '../server/hosts.c', '../server/members.c', ranks_sources,
+      link_with: gpu_harness, dependencies: [test_main, client]),
+    suite: 'cuda', env: simulator_environment + {'TENSORD_SIM_PTXAS': ''}, depends: [tensord, tensord_cuda, simulator],
+    workdir: meson.project_build_root(), timeout: 600)
+  test('one_rank', executable('one_rank_test', 'one_rank_test.c', nccl_sources,
+      dependencies: [test_main, core, cudart, threads]),
+    suite: 'cuda', env: simulator_environment, depends: simulator)
   test('nccl_rules', executable('nccl_rules_test', 'nccl_rules_test.c', link_with: [simulated_cudart, simulated_nccl],
       dependencies: [test_main, client, cuda_headers]),
     suite: 'cuda', env: simulator_environment)

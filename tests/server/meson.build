@@ -1,4 +1,4 @@
-server_harness = static_library('server_harness', 'harness.c', 'hosts.c', 'peer.c', dependencies: [client, check],
+server_harness = static_library('server_harness', 'harness.c', 'hosts.c', 'members.c', 'peer.c', dependencies: [client, check],
   c_args: '-DTENSORD="@0@"'.format(tensord.full_path()))
 
 foreach name : ['access', 'compile', 'credentials', 'identity', 'network', 'process', 'protocol', 'publish', 'ring',

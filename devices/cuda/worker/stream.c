@@ -424,6 +424,10 @@ static void advance(run *self, buffer_list *entry) {
   }
   td_plan_state state = TD_PLAN_STOPPED;
   if (!must_stop(self)) state = run_steps(self);
+  if (state == TD_PLAN_DONE && self->part && td_gpu_part_spans_hosts(self->part)) {
+    await_all(self->stream);
+    self->failure = td_gpu_part_confirm(self->part);
+  }
   if (state == TD_PLAN_STOPPED && !self->failure) self->failure = td_error(TD_CANCELLED, "the run was cancelled");
   (state == TD_PLAN_AT_FEED ? stop_at_feed : end)(self);
 }

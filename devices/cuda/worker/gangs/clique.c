@@ -43,7 +43,7 @@ static struct {
   pthread_mutex_t mutex;
   pthread_cond_t has_changed;
   td_gpu_clique *cliques;
-  size_t users;
+  size_t users, doomed_count;
   bool is_watched, awaits_more_aborts;
 } all = {PTHREAD_MUTEX_INITIALIZER, PTHREAD_COND_INITIALIZER};
 
@@ -148,7 +148,11 @@ static bool abort_the_doomed(void) {
   pthread_mutex_unlock(&all.mutex);
   abort_cliques(doomed);
   pthread_mutex_lock(&all.mutex);
-  LL_FOREACH_SAFE(doomed, each, after) drop_reference(each);
+  LL_FOREACH_SAFE(doomed, each, after) {
+    all.doomed_count--;
+    drop_reference(each);
+  }
+  pthread_cond_broadcast(&all.has_changed);
   return true;
 }
 
@@ -261,12 +265,20 @@ static td_status connect_all(td_gpu_clique *self, const td_plan *plan, size_t ra
   return NULL;
 }
 
+// NCCL cannot take what the pool keeps, or what old communicators still hold.
+static void make_room(void) {
+  td_gpu_trim();
+  pthread_mutex_lock(&all.mutex);
+  while (all.doomed_count) pthread_cond_wait(&all.has_changed, &all.mutex);
+  pthread_mutex_unlock(&all.mutex);
+}
+
 td_status td_gpu_clique_prepare(td_gpu_clique *clique, const td_plan *plan, size_t rank) {
   bool is_ready = clique->whole != NULL;
   for (size_t i = 0; i < plan->exchange_count && is_ready; i++)
     is_ready = communicator_for(clique, &plan->exchanges[i]);
   if (is_ready) return td_gpu_clique_check(clique);
-  td_gpu_trim();  // NCCL cannot take what the pool keeps.
+  make_room();
   pthread_rwlock_rdlock(&td_gpu_capture_lock);
   int64_t foreign_bytes = td_gpu_foreign_bytes();
   td_status failure = connect_all(clique, plan, rank);
@@ -307,7 +319,7 @@ td_gpu_clique *td_gpu_clique_retain(uint64_t name, const td_clique_id *id) {
     LL_PREPEND(all.cliques, found);
   }
   found->references++;
-  if (!all.users++) pthread_cond_signal(&all.has_changed);
+  if (!all.users++) pthread_cond_broadcast(&all.has_changed);
   static td_gpu_task watcher = {watch};
   if (!all.is_watched) td_gpu_start(&watcher);
   all.is_watched = true;
@@ -347,6 +359,7 @@ void td_gpu_make_clique_id(const td_link_message *message, void *body) {
 
 // Needs the mutex of `all`.
 static void doom(td_gpu_clique *self, td_status cause) {
+  all.doomed_count += !self->is_doomed;
   self->is_doomed = true;
   if (self->failure) td_status_free(cause);
   if (!self->failure) self->failure = cause;
@@ -358,7 +371,7 @@ void td_gpu_abort_clique(const td_link_message *message, void *body) {
   LL_SEARCH_SCALAR(all.cliques, found, name, message->subject);
   if (found) doom(found, td_link_outcome(*message, body));
   all.awaits_more_aborts = message->detail;
-  pthread_cond_signal(&all.has_changed);
+  pthread_cond_broadcast(&all.has_changed);
   pthread_mutex_unlock(&all.mutex);
 }
 
@@ -368,6 +381,6 @@ void td_gpu_cliques_stop(void) {
   for (td_gpu_clique *each = all.cliques; each; each = each->next)
     doom(each, td_error(TD_CANCELLED, "the server has stopped"));
   all.awaits_more_aborts = false;
-  pthread_cond_signal(&all.has_changed);
+  pthread_cond_broadcast(&all.has_changed);
   pthread_mutex_unlock(&all.mutex);
 }

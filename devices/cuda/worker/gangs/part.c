@@ -5,7 +5,9 @@
 #include <utlist.h>
 
 #include "devices/cuda/worker/gangs/clique.h"
+#include "devices/cuda/worker/gangs/ledger.h"
 #include "devices/cuda/worker/gangs/pieces.h"
+#include "devices/cuda/worker/memory.h"
 
 enum {
   CHORE_NS = 100000,
@@ -19,12 +21,14 @@ enum {
 
 struct td_gpu_part {
   uint64_t gang, run_name;
-  uint32_t rank;
+  uint32_t rank, everybody;  // The second has all of `bits`.
+  bool is_in_job;
   // The run's thread's.
   const td_gpu_launcher *launcher;
   td_gpu_chore chore;
   size_t offers_left, begun, awaited;
   bool may_connect;
+  td_gpu_ledger *ledger;
   cudaEvent_t ready, ended[TD_MOST_OPEN_EXCHANGES];
   // Under the mutex.
   uint64_t clique_name;
@@ -88,13 +92,13 @@ static size_t look_past(const td_gpu_program *program, size_t at, uint64_t *coun
   }
 }
 
-// Those from the step `at` on. `opening` may be NULL.
-static void send_offers(td_gpu_part *self, const td_remote_offer *opening, size_t at) {
+// Those from the step `at` on, after `first` unless that is NULL.
+static void send_offers(td_gpu_part *self, const td_remote_offer *first, size_t at) {
   const td_plan_cursor *cursor = self->launcher->cursor;
   const td_plan *plan = cursor->plan;
   td_remote_offer offers[TD_MOST_OFFERS];
   size_t count = 0, counter_bytes = plan->counter_count * sizeof(uint64_t);
-  if (opening) offers[count++] = *opening;
+  if (first) offers[count++] = *first;
   uint64_t *counters = memcpy(td_gpu_new(counter_bytes), cursor->counters, counter_bytes);
   int64_t ns = 0;
   for (size_t i = 0; i < MOST_OFFERED_STEPS && at < plan->step_count && count < TD_MOST_OFFERS && ns < OFFERED_NS;
@@ -175,9 +179,8 @@ td_status td_gpu_part_open(td_gpu_part *part, const td_gpu_launcher *launcher, t
   part->chore = chore;
   if (!plan->exchange_count) return NULL;
   TD_TRY(td_gpu_cliques_open());
-  td_remote_offer opening = {TD_OPENING};
-  for (size_t rank = 0; rank < plan->rank_count; rank++) opening.members |= part->bits[rank];
-  send_offers(part, &opening, 0);
+  if (part->is_in_job) part->ledger = td_gpu_ledger_create(plan);
+  send_offers(part, &(td_remote_offer){TD_OPENING, part->everybody}, 0);
   TD_TRY(await_turn(part));
   return end_turn(part, equip(part));
 }
@@ -186,31 +189,64 @@ static void follow(cudaStream_t follower, cudaEvent_t event) {
   td_gpu_require(cudaStreamWaitEvent(follower, event, 0), "a fault");
 }
 
-static td_status launch(td_gpu_part *self) {
-  const td_plan_cursor *cursor = self->launcher->cursor;
-  const td_exchange *exchange = td_plan_exchange(cursor);
+static td_status launch(td_gpu_part *self, const td_exchange *exchange, void *const *slices) {
   cudaEvent_t *ended = &self->ended[self->begun % TD_MOST_OPEN_EXCHANGES];
   if (!*ended) TD_TRY(td_gpu_event_create(ended));
   td_gpu_require(cudaEventRecord(self->ready, self->launcher->stream), "a fault");
   follow(all.stream, self->ready);
-  td_status failure = td_gpu_exchange_with_self(exchange, self->rank, cursor->slices, all.stream);
+  td_status failure = td_gpu_exchange_with_self(exchange, self->rank, slices, all.stream);
   if (!failure)
-    failure = td_gpu_clique_launch(self->clique, exchange, self->rank, cursor->slices, all.stream, self->may_connect);
+    failure = td_gpu_clique_launch(self->clique, exchange, self->rank, slices, all.stream, self->may_connect);
   td_gpu_require(cudaEventRecord(*ended, all.stream), "a fault");
   self->begun++;
   return failure;
 }
 
 td_status td_gpu_part_exchange(td_gpu_part *part) {
-  if (!part->offers_left) send_offers(part, NULL, part->launcher->cursor->step - 1);
+  const td_plan_cursor *cursor = part->launcher->cursor;
+  if (!part->offers_left) send_offers(part, NULL, cursor->step - 1);
+  td_gpu_ledger_book(part->ledger, td_plan_exchange(cursor), part->rank);
   TD_TRY(await_turn(part));
-  return end_turn(part, launch(part));
+  return end_turn(part, launch(part, td_plan_exchange(cursor), cursor->slices));
 }
 
 void td_gpu_part_await(td_gpu_part *part, size_t open_count) {
   if (part->awaited + open_count >= part->begun) return;
   part->awaited = part->begun - open_count;
   follow(part->launcher->stream, part->ended[(part->awaited - 1) % TD_MOST_OPEN_EXCHANGES]);
+}
+
+bool td_gpu_part_spans_hosts(const td_gpu_part *part) {
+  return part->is_in_job && part->launcher->cursor->plan->exchange_count;
+}
+
+static td_status await_last_turn(td_gpu_part *self, uint32_t exchange) {
+  send_offers(self, &(td_remote_offer){exchange, self->everybody}, SIZE_MAX);
+  return await_turn(self);
+}
+
+static td_status add_up_ledgers(td_gpu_part *self) {
+  cudaStream_t stream = self->launcher->stream;
+  uint64_t *balance = &self->ledger->balance;
+  void *word = NULL;
+  TD_TRY(td_gpu_allocate(sizeof *balance, stream, &word));
+  td_gpu_require(cudaMemcpyAsync(word, balance, sizeof *balance, cudaMemcpyHostToDevice, stream), "a fault");
+  td_status failure = await_last_turn(self, TD_BALANCING);
+  if (!failure) failure = end_turn(self, launch(self, &self->ledger->sum, (void *[]){word, word}));
+  td_gpu_part_await(self, 0);
+  td_gpu_require(cudaMemcpyAsync(balance, word, sizeof *balance, cudaMemcpyDeviceToHost, stream), "a fault");
+  td_gpu_free(word, sizeof *balance, stream);
+  td_gpu_require(cudaStreamSynchronize(stream), "a fault");
+  return failure;
+}
+
+td_status td_gpu_part_confirm(td_gpu_part *part) {
+  if (part->ledger) TD_TRY(add_up_ledgers(part));
+  TD_TRY(td_gpu_clique_check(part->clique));
+  if (part->ledger && part->ledger->balance)
+    return td_error(TD_FAILED_PRECONDITION, "the ranks do not reach the same collectives on all hosts");
+  TD_TRY(await_last_turn(part, TD_CLOSING));
+  return end_turn(part, NULL);
 }
 
 void td_gpu_part_leave(td_gpu_part *part, td_status failure) {
@@ -232,6 +268,7 @@ td_status td_gpu_part_close(td_gpu_part *part, td_status outcome) {
   for (size_t i = 0; i < TD_MOST_OPEN_EXCHANGES && part->ended[i]; i++)
     td_gpu_require(cudaEventDestroy(part->ended[i]), "a fault");
   td_status_free(part->refusal);
+  free(part->ledger);
   free(part);
   return outcome;
 }
@@ -240,9 +277,11 @@ td_status td_gpu_part_close(td_gpu_part *part, td_status outcome) {
 
 td_gpu_part *td_gpu_part_create(const td_gang *gang, uint32_t rank, uint64_t run_name) {
   td_gpu_part *added = td_gpu_new(sizeof *added + gang->rank_count * sizeof(uint32_t));
-  *added = (td_gpu_part){gang->name, run_name, rank};
-  for (uint32_t i = 0, count = 0; i < gang->rank_count; i++)
+  *added = (td_gpu_part){gang->name, run_name, rank, .is_in_job = gang->job};
+  for (uint32_t i = 0, count = 0; i < gang->rank_count; i++) {
     added->bits[i] = gang->ranks[i].host == gang->host ? 1U << count++ : 0;
+    added->everybody |= added->bits[i];
+  }
   pthread_mutex_lock(&all.mutex);
   DL_APPEND(all.parts, added);
   pthread_mutex_unlock(&all.mutex);

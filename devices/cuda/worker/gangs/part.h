@@ -30,6 +30,10 @@ TD_MUST_USE td_status td_gpu_part_exchange(td_gpu_part *part);
 void td_gpu_part_await(td_gpu_part *part, size_t open_count);
 // Whether others may count on it for an exchange. A cancelled run goes on while they do, which spares the clique.
 bool td_gpu_part_is_bound(const td_gpu_part *part);
+// Whether the run has exchanges, and ranks on other hosts. If so it ends with the second call, once the card has passed
+// all its work. That waits until the same holds on all hosts.
+bool td_gpu_part_spans_hosts(const td_gpu_part *part);
+TD_MUST_USE td_status td_gpu_part_confirm(td_gpu_part *part);
 // The run queues no more. Borrows `failure`.
 void td_gpu_part_leave(td_gpu_part *part, td_status failure);
 // The card has passed the run's end. Takes its outcome, and returns the true one.

@@ -1,0 +1,104 @@
+// A job across two hosts with two simulated GPUs each.
+#include <signal.h>
+#include <stdlib.h>
+
+#include "tests/cuda/ranks.h"
+#include "tests/server/members.h"
+
+static const char sum[] = "r = s32[] all-reduce(rank), to_apply=sum";
+static gang parts[MEMBERS];
+
+static void start_job(int timeout) {
+  setenv("TENSORD_SIM_DEVICES", "2", 1);
+  setenv("TENSORD_SIM_FAULT_FILE", path_of("fault"), 1);
+  start_servers(timeout);
+  join();
+}
+
+// Member 1 has the ranks 0 and 2.
+static void launch(const char *computations, const char *body) {
+  static uint64_t count;
+  count++;
+  for (uint32_t i = 0; i < MEMBERS; i++) {
+    td_gang_options options = {TD_INTS(0, 0, 1, 1), .members = TD_INTS(1, 0, 1, 0), .member = i, .launch = count};
+    parts[i] = (gang){members[i], {2}};
+    ASSERT_OK(td_execute_gang(members[i], compile_ranks(members[i], 4, computations, body), TD_NO_HANDLES, &options,
+                              NULL, parts[i].results, &parts[i].done));
+  }
+}
+
+static void expect_sum(void) {
+  launch("", sum);
+  for (size_t i = 0; i < MEMBERS; i++) expect_results(parts[i], "6 | 6");
+}
+
+static void launch_for_ever(void) {
+  launch(
+      "yes {n = s32[] parameter(0) r = pred[] constant(true)}\n"
+      "turn {n = s32[] parameter(0) r = s32[] all-reduce(n), to_apply=sum}",
+      "w = s32[] while(rank), condition=yes, body=turn");
+  ck_assert(!td_future_is_ready(parts[0].done, 0.05));
+}
+
+static void expect_failure_of_both(const char *words) {
+  size_t causes = 0;
+  for (size_t i = 0; i < MEMBERS; i++) {
+    td_status cause = outcome_of(parts[i].done);
+    ck_assert_ptr_nonnull(cause);
+    causes += strstr(td_status_message(cause), words) != NULL;
+    td_status_free(cause);
+  }
+  ck_assert_uint_gt(causes, 0);
+}
+
+START_TEST(a_job_on_gpus_outlives_the_runs_that_fail) {
+  start_job(PATIENT);
+  launch("",
+         "g = s32[8] all-gather(x), dimensions={0}, replica_groups={{1,0},{2,3}}\n"
+         "t = s32[8] all-to-all(g), dimensions={0} s = s32[2] reduce-scatter(t), dimensions={0}, to_apply=sum");
+  for (size_t i = 0; i < MEMBERS; i++) expect_results(parts[i], "24 28 | 104 108");
+
+  td_session *rival = open_as("alice");
+  ASSERT_FAILS(outcome_of(start_sum(rival, TD_INTS(0, 1)).done), TD_FAILED_PRECONDITION, "in a job across hosts");
+  td_disconnect(rival);
+
+  launch_for_ever();
+  td_future_cancel(parts[0].done);
+  expect_failure_of_both("cancel");
+  expect_sum();
+  inject("nccl-kernel");
+  launch("", sum);
+  expect_failure_of_both("NCCL failed");
+  expect_sum();
+
+  // To NCCL these are the same calls, so only the ranks' ledgers tell them apart.
+  launch(
+      "one {a = s32[] parameter(0) r = s32[] collective-permute(a), source_target_pairs={{0,1},{1,0},{2,3},{3,2}}}\n"
+      "other {a = s32[] parameter(0) v = s32[1] reshape(a) w = s32[2] concatenate(v, v), dimensions={0}\n"
+      "  t = s32[2] all-to-all(w), dimensions={0}, replica_groups={{0,1},{2,3}} s = s32[1] slice(t), slice={[0:1]}\n"
+      "  r = s32[] reshape(s)}",
+      "one = s32[] constant(1) odd = s32[] and(rank, one)\n"
+      "c = s32[] conditional(odd, rank, rank), branch_computations={one, other}");
+  expect_failure_of_both("do not reach the same collectives");
+  expect_sum();
+  leave();
+}
+
+START_TEST(a_host_that_dies_leaves_the_others_gpus_free) {
+  start_job(PATIENT);
+  expect_sum();
+  launch_for_ever();
+  stop_second_server(SIGKILL);
+  for (size_t i = 0; i < MEMBERS; i++) ASSERT_FAILS(outcome_of(parts[i].done), TD_UNAVAILABLE, "");
+  expect_results(start_sum(members[0], TD_INTS(0, 1)), "1 | 1");
+  leave();
+}
+
+Suite *td_test_suite(void) {
+  skip_without_namespaces();
+  Suite *suite = suite_create("a job on GPUs");
+  TCase *tests = add_case(suite, "job");
+  tcase_add_test(tests, a_job_on_gpus_outlives_the_runs_that_fail);
+  tcase_add_test(tests, a_host_that_dies_leaves_the_others_gpus_free);
+  return suite;
+}

@@ -1,0 +1,38 @@
+#include "tests/cuda/ranks.h"
+
+const char *results_of(gang started) {
+  ASSERT_OK(outcome_of(started.done));
+  ranks_text *text = TD_NEW(&arena, ranks_text, 1);
+  for (size_t rank = 0; rank < started.gpus.count; rank++) {
+    td_literal *result = NULL;
+    ASSERT_OK(td_download(started.owner, started.results[rank], &result, NULL));
+    print_rank(text, result->leaves[0], (size_t)td_shape_element_count(&result->shape));
+    td_literal_free(result);
+    td_release(started.owner, started.results[rank]);
+  }
+  return text->text;
+}
+
+void expect_results(gang started, const char *expected) {
+  ck_assert_str_eq(results_of(started), expected);
+}
+
+const char *program_of(size_t ranks, const char *computations, const char *body) {
+  const char *text = collective_program(&(collective_case){ranks, 1, body}), *entry = strstr(text, "ENTRY");
+  return td_arena_printf(&arena, "%.*s%s\n%s", (int)(entry - text), text, computations, entry);
+}
+
+td_handle compile_ranks(td_session *owner, size_t ranks, const char *computations, const char *body) {
+  return compile(owner, 0, program_of(ranks, computations, body));
+}
+
+gang start_gang(td_session *owner, td_ints gpus, td_handle program) {
+  gang started = {owner, gpus};
+  ASSERT_OK(
+      td_execute_gang(owner, program, TD_NO_HANDLES, &(td_gang_options){gpus}, NULL, started.results, &started.done));
+  return started;
+}
+
+gang start_sum(td_session *owner, td_ints gpus) {
+  return start_gang(owner, gpus, compile_ranks(owner, gpus.count, "", "r = s32[] all-reduce(rank), to_apply=sum"));
+}
