@@ -29,6 +29,7 @@ td_status td_merge_duplicates(td_module *module);
 td_status td_remove_dead_code(td_module *module);
 td_status td_narrow_barriers(td_module *module);
 td_status td_order_for_memory(td_module *module, const td_target *target);
+td_status td_regather_once(td_module *module, const td_target *target, bool *changes);
 td_status td_recompute_once(td_module *module, const td_target *target, bool *changes);
 
 // A rule of td_scalarize, for reduce, reduce-window and scatter.

@@ -38,6 +38,10 @@ static td_status recompute(td_module *module, const td_target *target) {
   return repeat(td_recompute_once, 2, module, target);
 }
 
+static td_status regather(td_module *module, const td_target *target) {
+  return repeat(td_regather_once, 1, module, target);
+}
+
 const td_pass td_hlo_passes[] = {
     {"bitcast", td_resolve_bitcasts, false},  // First, since no other pass keeps layouts.
     {"inline", td_inline_calls, false},
@@ -77,6 +81,7 @@ const td_pass td_hlo_passes[] = {
     {"eigenvalues", td_drop_unused_eigenvectors, true, 1U << TD_TARGET_CPU},
     {"barriers", td_narrow_barriers, true},
     {"order", .is_optimization = true, .run_for = td_order_for_memory},
+    {"regather", .is_optimization = true, .run_for = regather},
     {"recompute", .is_optimization = true, .run_for = recompute},
     {"combine", .is_optimization = true, .run_for = td_combine_collectives},
 };

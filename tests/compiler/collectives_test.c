@@ -143,6 +143,30 @@ START_TEST(no_collective_passes_a_feed) {
 }
 END_TEST
 
+// Each weight is read on the way in, and again on the way out.
+START_TEST(large_weights_are_gathered_again) {
+  enum { LAYERS = 12 };
+  td_text text = {0};
+  td_text_printf(&arena, &text, "HloModule m, replica_count=4\nENTRY e {x0 = f32[4096,2048] parameter(%d)\n", LAYERS);
+  for (int i = 0; i < 2 * LAYERS; i++) {
+    if (i < LAYERS) {
+      td_text_printf(
+          &arena, &text,
+          "p%1$d = f32[1024,2048] parameter(%1$d)\n w%1$d = f32[4096,2048] all-gather(p%1$d), dimensions={0}\n", i);
+    }
+    td_text_printf(&arena, &text, "x%d = f32[4096,2048] multiply(x%d, w%d)\n", i + 1, i, TD_MIN(i, 2 * LAYERS - 1 - i));
+  }
+  td_module *module = parse_module(&arena, td_arena_printf(&arena, "%s}", text.items));
+  ASSERT_OK(run_passes(module, true));
+  int gathers[LAYERS] = {0};
+  for (size_t id = 0; id < module->entry->instructions.count; id++) {
+    const td_instruction *x = module->entry->instructions.items[id];
+    if (x->opcode == TD_OP_ALL_GATHER) gathers[x->operands[0]->attributes->index]++;
+  }
+  ck_assert(gathers[0] == 2 && gathers[3] == 2 && gathers[LAYERS - 4] == 1 && gathers[LAYERS - 1] == 1);
+}
+END_TEST
+
 START_TEST(ranks_that_part_ways_fail) {
   collective_case test = {4, 1,
                           "big = s32[] multiply(tens, ten)\n r = s32[] while(big), condition=is_low, body=double"};
@@ -195,6 +219,7 @@ Suite *td_test_suite(void) {
   tcase_add_test(tests, large_and_empty_arrays_are_lowered);
   tcase_add_test(tests, small_sums_share_an_exchange_and_need_no_copy);
   tcase_add_test(tests, no_collective_passes_a_feed);
+  tcase_add_test(tests, large_weights_are_gathered_again);
   tcase_add_test(tests, ranks_that_part_ways_fail);
   tcase_add_loop_test(tests, bad_collectives_are_refused, 0, TD_COUNT(refusals));
   tcase_add_test(tests, given_counts_replace_those_of_the_program);
