@@ -52,14 +52,18 @@ static hlo_value make_reflector(td_rewriter *r, hlo_value *row, hlo_value diagon
   return td_emit_select(r, is_done, td_emit_bits(r, type, 0), tau);
 }
 
+// Each row of `c`, less `tau` times its part along `v`.
+static hlo_value reflect_once(td_rewriter *r, hlo_value v, hlo_value tau, hlo_value c) {
+  hlo_value along = times(r, mat_multiply(r, c, mat_conjugate(r, v), COLUMNS), tau);
+  return td_emit_binary(r, TD_OP_SUBTRACT, c, times(r, mat_stretch(r, v, td_dims_of(c)), along));
+}
+
 static void factor_row(td_rewriter *r, hlo_value k, hlo_value *state, const void *context) {
   (void)context;
   hlo_value panel = state[MATRIX], diagonal = td_emit_binary(r, TD_OP_ADD, state[FIRST], k);
   td_ints dims = td_dims_of(panel);
   hlo_value row = td_emit_dynamic_range(r, panel, ROWS, k, 1), tau = make_reflector(r, &row, diagonal);
-  hlo_value v = unpack(r, row, diagonal);
-  hlo_value along = times(r, mat_multiply(r, panel, mat_conjugate(r, v), COLUMNS), mat_conjugate(r, tau));
-  hlo_value reflected = td_emit_binary(r, TD_OP_SUBTRACT, panel, times(r, mat_stretch(r, v, dims), along));
+  hlo_value reflected = reflect_once(r, unpack(r, row, diagonal), mat_conjugate(r, tau), panel);
   panel = td_emit_select(r, mat_place_is(r, panel, ROWS, TD_DIR_EQ, k), mat_stretch(r, row, dims), panel);
   state[MATRIX] = td_emit_select(r, mat_place_is(r, panel, ROWS, TD_DIR_GT, k), reflected, panel);
   state[TAUS] = td_emit_update_range(r, state[TAUS], ROWS, k, tau);
@@ -122,18 +126,18 @@ static void apply_block(td_rewriter *r, hlo_value done, hlo_value *state, const 
   hlo_value first = td_emit_binary(r, TD_OP_SUBTRACT, last, done);
   hlo_value packed = td_emit_dynamic_range(r, state[PACKED], ROWS, first, block);
   hlo_value taus = td_emit_dynamic_range(r, state[TAUS], ROWS, first, block);
-  state[MATRIX] = reflect(r, packed, taus, first, false, state[MATRIX]);
+  state[MATRIX] = block == 1 ? reflect_once(r, unpack(r, packed, first), taus, state[MATRIX])
+                             : reflect(r, packed, taus, first, false, state[MATRIX]);
 }
 
 hlo_value td_expand_householder_product(td_rewriter *r, td_instruction *instruction) {
   if (!td_count_of(instruction)) return instruction->operands[0];
   hlo_value packed = mat_transpose_if(r, true, mat_from(r, instruction->operands[0])), taus = instruction->operands[1];
   int64_t steps = taus->shape->dims[taus->shape->rank - 1];
-  // Factors that come from no QR make the terms of a block cancel. Where it is cheap, 64 bits make up for that.
-  if (steps <= MAX_BLOCK) packed = mat_widen(r, packed);
   hlo_value q = mat_identity(r, packed->shape->type, td_dims_of(packed));
   if (steps) {
-    int64_t block = reflectors_in_block(steps), padded = TD_ROUND_UP(steps, block);
+    // Factors that come from no QR make the terms of a block cancel, so a few are applied one by one.
+    int64_t block = steps <= MAX_BLOCK ? 1 : mat_block_size(steps), padded = TD_ROUND_UP(steps, block);
     taus = td_emit_reshape(r, td_emit_convert(r, taus, q->shape->type), TD_INTS(q->shape->dims[0], steps, 1));
     packed = td_emit_resize(r, packed, ROWS, steps);
     hlo_value state[] = {q, td_emit_resize(r, taus, ROWS, padded), td_emit_resize(r, packed, ROWS, padded)};

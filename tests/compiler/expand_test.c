@@ -300,7 +300,7 @@ START_TEST(multiplies_any_reflectors) {
   const char *text = ENTRY(
       "a = c64[9,12,8] parameter(0)\n taus = c64[9,7] parameter(1)\n q = c64[9,12,8] "
       "custom-call(a, taus), custom_call_target=\"ProductOfElementaryHouseholderReflectors\"");
-  check_rewrite(&(rewrite_case){text, "+dot", 1e-9});
+  check_rewrite(&(rewrite_case){text, "+dot", 1e-5});
 }
 END_TEST
 

@@ -53,6 +53,12 @@ START_TEST(with_barriers_it_keeps_those_of_one_layer) {
   ck_assert_double_le(gradient_memory(network, targets[_i]), 5);
 }
 
+START_TEST(a_batch_of_small_reflectors_takes_twice_its_arrays_at_most) {
+  const char *text = ENTRY("a = f32[20000,8,8] parameter(0)\n t = f32[20000,8] parameter(1)\n q = f32[20000,8,8] "
+                           "custom-call(a, t), custom_call_target=\"ProductOfElementaryHouseholderReflectors\"");
+  ck_assert_uint_le(signature_of(text, TD_TARGET_CPU)->temp_bytes, 4 * sizeof(float[20000][8][8]));
+}
+
 // All the products are written first, and all their sums afterwards.
 START_TEST(branches_are_finished_one_at_a_time) {
   enum { BRANCHES = 12, SQUARE_BYTES = 4 << 20 };
@@ -202,6 +208,7 @@ Suite *td_test_suite(void) {
   tcase_add_loop_test(tests, a_sort_takes_one_more_array, 0, TD_COUNT(targets));
   tcase_add_test(tests, a_result_is_working_memory_until_it_is_written);
   tcase_add_test(tests, the_signature_names_the_largest_temporaries);
+  tcase_add_test(tests, a_batch_of_small_reflectors_takes_twice_its_arrays_at_most);
   suite_add_tcase(suite, tests);
   return suite;
 }
