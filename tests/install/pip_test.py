@@ -63,5 +63,6 @@ def test_wheel(programs: Path, home: Path) -> None:
 
 def test_git_url(programs: Path, home: Path) -> None:
     with sources() as copy:
-        run(programs / "pip", "install", "--no-compile", f"tensord[jax] @ git+file://localhost{copy}", cwd=home)
+        wanted = f"tensord[jax] @ git+file://localhost{copy}"
+        run(programs / "pip", "install", "--no-compile", "-Csetup-args=-Doptimization=0", wanted, cwd=home)
     check_jobs(programs, home)
