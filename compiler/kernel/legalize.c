@@ -69,6 +69,13 @@ static kir_node *compute_in_halves(kir_rewriter *r, td_type type, const kir_node
                      kir_convert(type, divide_by_reciprocal(type, kir_translate(r, left), kir_translate(r, right))));
 }
 
+// A CPU's arithmetic gives the NaN of an operand, or one with no low bits. Rounding then leaves it as it is.
+static bool has_only_bf16_nans(const kir_node *wide) {
+  bool is_arithmetic = kir_applies(wide, TD_OP_ADD) || kir_applies(wide, TD_OP_SUBTRACT) ||
+                       kir_applies(wide, TD_OP_MULTIPLY) || kir_applies(wide, TD_OP_DIVIDE);
+  return is_arithmetic && is_widened(TD_BF16, wide->operands[0]) && is_widened(TD_BF16, wide->operands[1]);
+}
+
 static kir_node *legalize_rounding(kir_rewriter *r, td_type to, const kir_node *wide, const td_target *target) {
   if (wide->type != TD_F32 || (to != TD_F16 && to != TD_BF16))
     return kir_encode_narrow_float(to, kir_translate(r, wide));
@@ -78,6 +85,8 @@ static kir_node *legalize_rounding(kir_rewriter *r, td_type to, const kir_node *
   if (code) return code;
   if (to == TD_BF16 && target->kind == TD_TARGET_CPU && needs_no_rounding(to, wide))
     return kir_convert(TD_U16, kir_shift_right(kir_bitcast(TD_U32, kir_translate(r, wide)), 16));
+  if (to == TD_BF16 && target->kind == TD_TARGET_CPU && !target->rounds_to_bf16 && has_only_bf16_nans(wide))
+    return kir_convert(TD_U16, kir_round_off(kir_bitcast(TD_U32, kir_translate(r, wide)), 16));
   bool is_native = to == TD_F16 ? target->converts_f16 : target->rounds_to_bf16;
   kir_node *value = kir_translate(r, wide);
   return is_native ? kir_bitcast(TD_U16, kir_convert(to, value)) : kir_encode_narrow_float(to, value);
