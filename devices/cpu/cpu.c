@@ -12,6 +12,7 @@
 enum {
   // A run of at most this is done by the thread that submits it.
   BRIEF_NS = 4000,
+  UNSHARED_RUN_NS = 16000,
   SHORT_NS = TD_CALLER_TURN_NS * 5 / 6,
   // LLVM's own records and the unused parts of pages, for each object.
   OBJECT_OVERHEAD_BYTES = 32 << 10,
@@ -43,6 +44,22 @@ static td_status prepare_routine(td_arena *arena, const Td__LibraryCall *call, t
   prepared->code = is_routine ? td_find_cpu_routine(call->routine->kind) : NULL;
   if (!prepared->code) return td_error(TD_INTERNAL, "the plan has a routine that the CPU lacks");
   return prepared->code->prepare(arena, call->routine, &prepared->prepared);
+}
+
+// A run that is over in a moment would gain less from a helper than it takes to wake one.
+static void keep_tiny_run_on_one_thread(td_cpu_program *program) {
+  int64_t ns = 0;
+  for (size_t i = 0; i < program->plan.step_count; i++) {
+    const td_plan_step *step = &program->plan.steps[i];
+    if (step->kind != TD__STEP__KIND__KERNEL && step->kind != TD__STEP__KIND__COPY) return;
+    if (step->kind == TD__STEP__KIND__KERNEL && (ns += program->kernels[step->index].whole_ns) > UNSHARED_RUN_NS)
+      return;
+  }
+  for (size_t i = 0; i < program->plan.step_count; i++) {
+    const td_plan_step *step = &program->plan.steps[i];
+    if (step->kind == TD__STEP__KIND__KERNEL)
+      program->kernels[step->index].inline_ns = program->kernels[step->index].whole_ns;
+  }
 }
 
 static bool may_be_brief(const td_cpu_program *program) {
@@ -114,6 +131,7 @@ static td_status load(td_host_device *device, const Td__Executable *executable, 
   loaded->routines = TD_NEW(&program->arena, td_prepared_routine, plan->n_routines);
   for (size_t i = 0; i < plan->n_routines; i++)
     TD_TRY(prepare_routine(&program->arena, plan->routines[i]->call, &loaded->routines[i]));
+  keep_tiny_run_on_one_thread(loaded);
   const td_streaming *streaming = td_plan_streaming(loaded);
   if (streaming && !plan->n_exchanges) loaded->convoys = td_convoys_create(loaded, streaming);
   loaded->least_length = may_be_brief(loaded) ? TD_RUN_BRIEF : may_be_short(loaded, plan) ? TD_RUN_SHORT : TD_RUN_LONG;
