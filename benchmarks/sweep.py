@@ -119,7 +119,9 @@ def check(ours: list[np.ndarray], theirs: list[np.ndarray], tolerance: float) ->
             continue
         bound = 0 if want.dtype.kind in "biu" else max(tolerance, TOLERANCES.get(want.dtype.name, 0))
         wide = np.complex128 if want.dtype.kind == "c" else np.float64
-        error = np.linalg.norm(got.astype(wide) - want.astype(wide)) / np.linalg.norm(want.astype(wide))
+        counts = ~(np.isinf(want) & (got == want))  # Both may overflow.
+        got, want = got[counts].astype(wide), want[counts].astype(wide)
+        error = np.linalg.norm(got - want) / np.linalg.norm(want)
         if not error <= bound:
             raise ValueError(f"result {index} differs from XLA's by {error:.2g}")
 
