@@ -8,6 +8,7 @@ enum {
   LEAST_RUN_BYTES = 2048,
   TILE_BYTES = 128 << 10,
   CONFLICTING_PITCH_BYTES = 2048,
+  LINE_BYTES = 64,
   READ_SIDE = 64,
   WRITE_SIDE = 256,
   MOST_LANES = 16,
@@ -92,8 +93,10 @@ static void transpose_rectangle(ll_scope *s, const ll_walk *walk) {
   const plan *p = t->p;
   ll_function *f = s->f;
   ll_value last_read = ll_offset(f, t->end_read, -p->lanes);
-  int64_t pitch = kir_factor(s->stage->stores.items[0].index, p->read_loop) * (int64_t)td_type_size(p->load->type);
-  if (pitch % CONFLICTING_PITCH_BYTES) {
+  int64_t size = (int64_t)td_type_size(p->load->type);
+  int64_t pitch = kir_factor(s->stage->stores.items[0].index, p->read_loop) * size;
+  // A line that several squares fill must stay for longer.
+  if (pitch % (CONFLICTING_PITCH_BYTES * p->lanes * size / LINE_BYTES)) {
     ll_value first_read = ll_min(f, t->first_read, last_read);
     transpose_strip(s, t, first_read, LLVMBuildSub(f->builder, t->end_read, first_read, ""));
     return;

@@ -160,8 +160,9 @@ static kir_transpose join_short_sides(const kir_stage *stage) {
 
 cpu_schedule cpu_schedule_transpose(const td_target *target, const kir_stage *stage) {
   if (stage->is_ordered || kir_trip_count(stage, UINT64_MAX) < 1024) return (cpu_schedule){0};
-  plan p = {kir_find_transpose(stage), .lanes = TD_MIN(target->vector_bytes / 4, MAX_LANES)};
+  plan p = {kir_find_transpose(stage, 1), .lanes = TD_MIN(target->vector_bytes / 4, MAX_LANES)};
   if (!p.transpose.count) p.transpose = join_short_sides(stage);
+  if (!p.transpose.count) p.transpose = kir_find_transpose(stage, 2);
   if (!p.transpose.count) return (cpu_schedule){0};
   stage = p.transpose.loads[0]->stage;
   if (!ll_may_vectorize(stage, p.transpose.write_loop)) return (cpu_schedule){0};

@@ -78,7 +78,7 @@ static void empty_squares(const ll_scope *s, const transpose *t, ll_value thread
 
 gpu_launch gpu_emit_transpose(ll_scope *s, const gpu_place *place) {
   ll_function *f = s->f;
-  transpose t = {kir_find_transpose(s->stage)};
+  transpose t = {kir_find_transpose(s->stage, 1)};
   if (!t.transpose.count) return (gpu_launch){0};
   for (size_t i = 0; i < t.transpose.count; i++)
     t.squares[i] = gpu_shared_array(f, SIDE * PITCH * (int64_t)td_type_size(t.transpose.loads[i]->type));

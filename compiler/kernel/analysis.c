@@ -111,25 +111,27 @@ double kir_multiplication_count(const kir_stage *stage) {
 enum { LEAST_TRANSPOSED_EXTENT = 8 };
 
 // KIR_MAX_LOOPS if there is none.
-static size_t dense_loop(const kir_node *index) {
+static size_t dense_loop(const kir_node *index, int64_t widest_stride) {
   const kir_stage *stage = index->stage;
-  for (size_t loop = 0; loop < stage->loop_count; loop++) {
-    bool is_long = stage->loops[loop].kind == KIR_PARALLEL && stage->loops[loop].extent >= LEAST_TRANSPOSED_EXTENT;
-    if (is_long && llabs(kir_factor(index, loop)) == 1 && kir_is_linear(index, loop)) return loop;
+  for (int64_t stride = 1; stride <= widest_stride; stride++) {
+    for (size_t loop = 0; loop < stage->loop_count; loop++) {
+      bool is_long = stage->loops[loop].kind == KIR_PARALLEL && stage->loops[loop].extent >= LEAST_TRANSPOSED_EXTENT;
+      if (is_long && llabs(kir_factor(index, loop)) == stride && kir_is_linear(index, loop)) return loop;
+    }
   }
   return KIR_MAX_LOOPS;
 }
 
-kir_transpose kir_find_transpose(const kir_stage *stage) {
+kir_transpose kir_find_transpose(const kir_stage *stage, int64_t widest_stride) {
   kir_transpose t = {KIR_MAX_LOOPS, KIR_MAX_LOOPS};
   if (stage->accumulators.count || stage->follows || !stage->stores.count) return t;
-  t.write_loop = dense_loop(stage->stores.items[0].index);
+  t.write_loop = dense_loop(stage->stores.items[0].index, widest_stride);
   for (size_t i = 0; t.write_loop != KIR_MAX_LOOPS && i < stage->live.count && t.count < KIR_MAX_TRANSPOSED_LOADS;
        i++) {
     const kir_node *node = stage->live.items[i];
     if (node->kind != KIR_LOAD || llabs(kir_factor(node->operands[0], t.write_loop)) < LEAST_TRANSPOSED_EXTENT)
       continue;
-    size_t loop = dense_loop(node->operands[0]);
+    size_t loop = dense_loop(node->operands[0], widest_stride);
     if (loop == KIR_MAX_LOOPS || (t.count && loop != t.read_loop)) continue;
     t.read_loop = loop;
     t.loads[t.count++] = node;

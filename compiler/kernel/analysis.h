@@ -49,7 +49,8 @@ typedef struct kir_transpose {
   size_t count;  // 0 if there are none.
   const kir_node *loads[KIR_MAX_TRANSPOSED_LOADS];
 } kir_transpose;
-kir_transpose kir_find_transpose(const kir_stage *stage);
+// A `widest_stride` of 2 also finds runs of the parts of complex numbers.
+kir_transpose kir_find_transpose(const kir_stage *stage, int64_t widest_stride);
 
 // How often a sort moves its arrays: once for each byte of its key, or else for each doubling of the merged runs.
 int kir_sort_move_count(const kir_stage *stage);

@@ -54,8 +54,9 @@ START_TEST(with_barriers_it_keeps_those_of_one_layer) {
 }
 
 START_TEST(a_batch_of_small_reflectors_takes_twice_its_arrays_at_most) {
-  const char *text = ENTRY("a = f32[20000,8,8] parameter(0)\n t = f32[20000,8] parameter(1)\n q = f32[20000,8,8] "
-                           "custom-call(a, t), custom_call_target=\"ProductOfElementaryHouseholderReflectors\"");
+  const char *text = ENTRY(
+      "a = f32[20000,8,8] parameter(0)\n t = f32[20000,8] parameter(1)\n q = f32[20000,8,8] "
+      "custom-call(a, t), custom_call_target=\"ProductOfElementaryHouseholderReflectors\"");
   ck_assert_uint_le(signature_of(text, TD_TARGET_CPU)->temp_bytes, 4 * sizeof(float[20000][8][8]));
 }
 

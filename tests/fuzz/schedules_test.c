@@ -281,6 +281,10 @@ static const schedule_case cases[] = {
     {"a = f32[512,37] parameter(0)\n r = f32[37,512] transpose(a), dimensions={1,0}", "@transpose_u32", 1},
     {"a = s32[3,5,4,3,7,3] parameter(0)\n r = s32[4,3,3,7,3,5] transpose(a), dimensions={2,0,5,4,3,1}",
      "@transpose_u32", 1},
+    {"a = c64[37,90] parameter(0)\n v = f32[37,90] imag(a)\n r = f32[90,37] transpose(v), dimensions={1,0}",
+     "@transpose_u32", 1},
+    {"a = f32[37,90] parameter(0)\n t = f32[90,37] transpose(a), dimensions={1,0}\n r = c64[90,37] convert(t)",
+     "@transpose_u32", 1},
     // A pad of a reshape needs no divisions.
     {"a = f32[3,2,4,9,9] parameter(0)\n t = f32[2,3,4,9,9] transpose(a), dimensions={1,0,2,3,4}\n"
      "s = f32[2,12,9,9] reshape(t)\n" ZERO "r = f32[2,12,11,11] pad(s, z), padding=0_0x0_0x1_1x1_1",
