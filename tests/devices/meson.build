@@ -6,7 +6,7 @@ foreach variant : ['1', '2', '3']
     build_by_default: true)
 endforeach
 
-foreach name : ['arbiter', 'attention', 'convoy', 'cpu', 'fft', 'loader', 'math', 'memory']
+foreach name : ['arbiter', 'attention', 'convoy', 'cpu', 'fft', 'loader', 'math', 'memory', 'teams']
   test(name, executable(name + '_test', name + '_test.c', 'plans.c', 'jobs.c', dependencies: [test_main, devices],
       c_args: '-DOBJECT_FOLDER="@0@"'.format(meson.current_build_dir())),
     suite: 'devices', env: test_environment, depends: kernel_objects, timeout: 600)
