@@ -111,11 +111,13 @@ static td_status compile_plan(td_module *module, const td_compile_options *optio
     td_prepare_weights(&draft, module, options->weights, cpu_pack_weights);
     TD_TRY(end_kernel_pass(options, "weights", &draft));
   }
+#ifdef TD_HAS_CUDA
   if (options->target.kind == TD_TARGET_CUDA && td_pass_is_enabled(options, "overlap")) {
     // A profile times each step by itself.
     if (td_rank_count(module->counts) > 1 && !options->profiles) td_overlap_exchanges(&draft, gpu_guess_time);
     dump_draft(options, "overlap", &draft, false);
   }
+#endif
   TD_TRY(td_assign_memory(&draft, module, td_pass_is_enabled(options, "buffer-reuse")));
   dump_draft(options, "buffer-reuse", &draft, true);
   // A profile times each step by itself.
