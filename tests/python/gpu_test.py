@@ -67,3 +67,36 @@ def test_attention_goes_to_cudnn(python: Callable[..., str], tmp_path: Path) -> 
     python(script, **ON_GPU, TENSORD_SIM_TRACE="1", TENSORD_SIM_LOG=str(log))
     # Each has a route of its own, with one call for its check.
     assert log.read_text().count(": cudnnBackendExecute\n") == 2 + 2
+
+
+def test_a_transformer_trains_on_four_gpus(python: Callable[..., str], tmp_path: Path) -> None:
+    script = f"""
+        import sys
+        sys.path.insert(0, {str(Path(__file__).parents[2] / "benchmarks")!r})
+        import sharded_steps as model
+
+        model.LAYERS, model.HEADS, model.VOCABULARY, model.BATCH, model.LENGTH = 1, 4, 16, 4, 4
+        weights = model.make_weights(8)
+        for way in model.WAYS:
+            step, state, tokens = model.compile_step(way, 4, 8)
+            (_, mean, _), loss = step(state, tokens)
+            assert len(loss.devices()) == 4
+            if way == "data":
+                cpu = jax.sharding.NamedSharding(jax.sharding.Mesh(jax.devices("cpu")[:1], ("all",)), jax.P())
+                reference = jax.jit(jax.value_and_grad(lambda w, t: model.loss_of(w, t, cpu)))
+                wanted, gradients = reference(*jax.device_put((weights, np.asarray(tokens)), cpu))
+            np.testing.assert_allclose(loss, wanted, rtol=1e-5)
+            # Adam's first mean is a tenth of the gradient.
+            jax.tree.map(lambda m, g: np.testing.assert_allclose(10 * np.asarray(m), g, atol=1e-5), mean, gradients)
+
+        first, second = jax.devices()[:2]
+        moved = jax.device_put(jax.device_put(np.arange(5), first) + 1, second)
+        print(moved.devices() == {{second}}, moved)
+    """
+    log = tmp_path / "log"
+    variables = ON_GPU | {"TENSORD_DEVICES": "", "TENSORD_SIM_DEVICES": "4", "JAX_DEFAULT_MATMUL_PRECISION": "highest"}
+    output = python(script, **variables, TENSORD_SIM_TRACE="1", TENSORD_SIM_LOG=str(log))
+    assert output == "True [1 2 3 4 5]"
+    calls = log.read_text()
+    assert all(f": nccl{name}\n" in calls for name in ("AllReduce", "AllGather"))
+    assert calls.count(": ncclCommInitRankConfig\n") == 4
