@@ -62,10 +62,16 @@ void shlo_shard_parameters(shlo_importer *im, const shlo_function *entry) {
   }
 }
 
+// A sharding of the root would be taken for the result's, even one that JAX cannot hold.
+static shlo_value only_result(shlo_importer *im, mlir_entries stated, shlo_value x) {
+  const td_sharding *sharding = stated.count ? shlo_stated_sharding(im, stated.items[0], 0, x->shape) : NULL;
+  return constrained(im, sharding || !x->shardings ? sharding : &TD_OPEN_SHARDING, x);
+}
+
 // Where only some results state a sharding, the partitioner chooses for the others.
 shlo_value shlo_sharded_root(shlo_importer *im, const shlo_function *entry, shlo_values returned) {
   mlir_entries stated = dictionaries_of(im, entry->result_attributes, returned.count);
-  if (returned.count == 1) shlo_constrain_returned(im, entry, returned);
+  if (returned.count == 1) returned.items[0] = only_result(im, stated, returned.items[0]);
   shlo_value root = shlo_join(im, returned);
   td_sharding *leaves = NULL;
   for (size_t i = 0, leaf = 0; returned.count > 1 && i < stated.count; i++) {
@@ -80,14 +86,23 @@ shlo_value shlo_sharded_root(shlo_importer *im, const shlo_function *entry, shlo
 
 // ---- Shardy's ops ----
 
+// A constant stays one, so that the regions of later ops can use it.
+void shlo_cast(shlo_step *s) {
+  shlo_identity(s);
+  for (size_t i = 0; i < s->op->result_count; i++) {
+    if (s->op->operands[i]->constant) s->op->results[i].constant = s->op->operands[i]->constant;
+  }
+}
+
 // Its collectives, too, only change how a value is spread.
 void shlo_constraint(shlo_step *s) {
   MLIR_REQUIRE(s->file, s->operands.count == 1, "it takes one operand");
-  if (s->im->is_partitioned) {
-    const shlo_sharding *stated = shlo_sharding_of(s->im, shlo_property_named(s, "sharding"));
-    s->operands.items[0] = constrained(s->im, &stated->sharding, s->operands.items[0]);
-  }
-  shlo_identity(s);
+  const td_sharding *stated =
+      s->im->is_partitioned ? &shlo_sharding_of(s->im, shlo_property_named(s, "sharding"))->sharding : NULL;
+  shlo_value x = s->operands.items[0] = constrained(s->im, stated, s->operands.items[0]);
+  // Another computation makes a constant anew, without the constraint.
+  bool must_stay = stated && (x->shape->rank || stated->unreduced.count);
+  (must_stay ? shlo_identity : shlo_cast)(s);
 }
 
 void shlo_sharding_group(shlo_step *s) {

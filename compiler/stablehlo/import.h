@@ -120,7 +120,7 @@ shlo_converter shlo_all_to_all, shlo_ragged_all_to_all, shlo_rooted;
 void shlo_start_collective(shlo_step *s, td_opcode opcode);
 void shlo_read_groups(shlo_step *s, mlir_entry *attribute);
 // convert_shardings.c
-shlo_converter shlo_constraint, shlo_manual_computation, shlo_sharding_group;
+shlo_converter shlo_cast, shlo_constraint, shlo_manual_computation, shlo_sharding_group;
 
 // ---- The shardings that other ops and functions state ----
 

@@ -225,7 +225,7 @@ static const shlo_rule vhlo_rules[] = {
 // Shardy's ops have builtin types, so casts stand around them. Here an `out_sharding` is called `sharding` too.
 static const shlo_property sharding_first[] = {KEPT(sharding), {0}};
 static const shlo_property sharding_second[] = {KEPT(axes), KEPT(sharding), {0}};
-static const shlo_rule builtin_rules[] = {{"unrealized_conversion_cast", .convert = shlo_identity}, {0}};
+static const shlo_rule builtin_rules[] = {{"unrealized_conversion_cast", .convert = shlo_cast}, {0}};
 static const shlo_rule sdy_rules[] = {
     {"all_gather", .properties = sharding_second, shlo_constraint},
     {"all_reduce", .properties = sharding_first, shlo_constraint},
