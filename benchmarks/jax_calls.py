@@ -1,6 +1,6 @@
 """Times eager code, callbacks and transfers from Python, on tensord and on JAX's own CPU backend.
 
-    python benchmarks/jax_calls.py [GLOB]... [--rounds N] [--seconds S]
+    python benchmarks/jax_calls.py [GLOB]... [--devices N] [--rounds N] [--seconds S]
 
 It needs the package `tensord`, or PYTHONPATH=build/client/python. Each backend has a process of its own, and they take
 turns at every case. A figure is the median over the rounds. `first` is the case's first call, which compiles.
@@ -102,6 +102,33 @@ def many_arguments() -> Action:
     return partial(jax.jit(partial(jax.tree.map, jnp.negative)), jax.device_put(list(numbers(300, 10))))
 
 
+# ---- Calls on several devices, with --devices ----
+
+
+def spread(array: np.ndarray, *axes: str) -> jax.Array:
+    mesh = jax.sharding.Mesh(jax.devices(), "d")
+    placed: jax.Array = jax.device_put(array, jax.NamedSharding(mesh, jax.P(*axes)))
+    return placed
+
+
+def on_shards(name: str, shape: tuple[int, ...], function: Callable[[jax.Array], Any], count: int = 1) -> None:
+    case(f"sharded/{name}", count)(lambda: partial(function, spread(numbers(*shape), "d")))
+
+
+on_shards("trivial", (64,), jax.jit(lambda x: x + 1))
+on_shards("chain", (64,), chain, 100)
+on_shards("sum", (64,), jax.jit(jnp.sum))
+on_shards("read_loss", (64, 64), lambda x: float(loss(x)))
+on_shards("asarray", (64,), lambda x: np.asarray(x + x))
+case("sharded/device_put")(lambda: partial(spread, numbers(64), "d"))
+case("sharded/replicate_4m")(lambda: partial(lambda array: -spread(array), numbers(1000, 1000)))
+
+
+@case("sharded/100_arguments")
+def many_sharded_arguments() -> Action:
+    return partial(jax.jit(partial(jax.tree.map, jnp.negative)), [spread(row, "d") for row in numbers(100, 64)])
+
+
 # ---- Callbacks in a loop ----
 
 
@@ -201,6 +228,7 @@ def compare(names: list[str], rounds: int, seconds: float) -> None:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("patterns", nargs="*", default=["*"], metavar="GLOB", help="such as 'eager/*'")
+    parser.add_argument("--devices", default="1", help="how many CPU devices each backend has")
     parser.add_argument("--rounds", type=int, default=5)
     parser.add_argument("--seconds", type=float, default=0.05, help="of one turn")
     parser.add_argument("--serve", action="store_true", help=argparse.SUPPRESS)
@@ -208,6 +236,7 @@ def main() -> None:
     if options.serve:
         serve(options.seconds)
         return
+    os.environ["TENSORD_CPU_DEVICES"] = os.environ["JAX_NUM_CPU_DEVICES"] = options.devices
     names = [name for name in CASES if any(fnmatch.fnmatch(name, pattern) for pattern in options.patterns)]
     compare(names, options.rounds, options.seconds)
 
