@@ -70,6 +70,7 @@ static kir_node *compute_in_halves(kir_rewriter *r, td_type type, const kir_node
 }
 
 // A CPU's arithmetic gives the NaN of an operand, or one with no low bits. Rounding then leaves it as it is.
+// The same must hold for whatever needs_no_rounding lets through.
 static bool has_only_bf16_nans(const kir_node *wide) {
   bool is_arithmetic = kir_applies(wide, TD_OP_ADD) || kir_applies(wide, TD_OP_SUBTRACT) ||
                        kir_applies(wide, TD_OP_MULTIPLY) || kir_applies(wide, TD_OP_DIVIDE);

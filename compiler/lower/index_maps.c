@@ -124,7 +124,7 @@ static kir_node **place_before_reshape(td_lowering *l, const td_shape *from, con
   kir_node **source = td_new_place(l, from->rank);
   int64_t old_count = 1, new_count = 1;
   size_t old_first = 0, new_first = 0, new_end = 0;
-  for (size_t old_end = 1; old_end <= from->rank; old_end++) {
+  for (size_t old_end = 1; to->rank && old_end <= from->rank; old_end++) {
     old_count *= from->dims[old_end - 1];
     while (new_end < to->rank && new_count < old_count) new_count *= to->dims[new_end++];
     if (old_count != new_count) continue;
