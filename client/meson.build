@@ -30,8 +30,8 @@ endif
 tensorctl_sources = files('tensorctl/advice.c', 'tensorctl/main.c')
 foreach folder, names : {
   'io': ['clients', 'csv', 'devices', 'draft', 'drawing', 'files', 'graphviz', 'manifest', 'npz', 'order', 'out_folder',
-    'plan', 'progress', 'safetensors', 'shards', 'table', 'text', 'values'],
-  'job': ['arguments', 'execute', 'import', 'inputs', 'job', 'options', 'program', 'published'],
+    'plan', 'progress', 'safetensors', 'shards', 'table', 'text', 'tiling', 'values'],
+  'job': ['arguments', 'execute', 'import', 'inputs', 'job', 'options', 'program', 'published', 'results'],
   'commands': ['bench', 'explain', 'feed', 'get', 'kill', 'ls', 'profile', 'ps', 'put', 'rm', 'run', 'status', 'top',
     'usage']}
   foreach name : names

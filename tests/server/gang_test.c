@@ -193,6 +193,17 @@ START_TEST(a_value_of_a_further_device_is_published_on_the_first) {
   ASSERT_OK(td_unpublish(session, "ramp"));
 }
 
+START_TEST(the_devices_and_programs_outlast_a_restart) {
+  td_session *owner = start_for(CPU, NULL);
+  td_handle program = compile_for(owner, RANKS, sum_program(4));
+  restart_server(SIGKILL);
+  td_status_free(td_wait(owner, program, NULL));
+  row values = upload_ramps(owner, 4);
+  ASSERT_OK(outcome_of(launch(owner, program, &values, (td_execute_options){0}, &values)));
+  expect_ramp(owner, values.of[RANKS - 1], 4, RANKS);
+  td_disconnect(owner);
+}
+
 // ---- Runs that go well ----
 
 // The one buffer is donated on all devices at once.
@@ -528,6 +539,7 @@ Suite *td_test_suite(void) {
   tcase_add_test(tests, a_client_has_the_devices_that_it_asks_for);
   tcase_add_test(tests, a_copy_shares_its_bytes_and_donation_spares_them);
   tcase_add_test(tests, a_value_of_a_further_device_is_published_on_the_first);
+  tcase_add_test(tests, the_devices_and_programs_outlast_a_restart);
   tcase_add_loop_test(tests, a_pipeline_of_gangs_sums, CPU, GUEST + 1);
   tcase_add_loop_test(tests, each_rank_has_its_own_feeds, CPU, GUEST + 1);
   tcase_add_loop_test(tests, gangs_whose_devices_overlap_all_end, 0, 2);

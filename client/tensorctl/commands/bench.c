@@ -8,6 +8,7 @@
 #include "client/tensorctl/job/arguments.h"
 #include "client/tensorctl/job/execute.h"
 #include "client/tensorctl/job/program.h"
+#include "client/tensorctl/job/results.h"
 #include "core/base/clock.h"
 
 static int compare_doubles(const void *a, const void *b) {

@@ -9,6 +9,7 @@
 #include "client/tensorctl/job/arguments.h"
 #include "client/tensorctl/job/execute.h"
 #include "client/tensorctl/job/program.h"
+#include "client/tensorctl/job/results.h"
 #include "core/base/plain_text.h"
 
 // Of the tables that come back. See Compile.profile in service.proto.

@@ -5,6 +5,7 @@
 #include "client/tensorctl/job/execute.h"
 #include "client/tensorctl/job/program.h"
 #include "client/tensorctl/job/published.h"
+#include "client/tensorctl/job/results.h"
 
 td_status ctl_run(ctl_job *job) {
   td_bytes code;

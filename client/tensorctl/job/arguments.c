@@ -85,26 +85,99 @@ static void show_upload(ctl_job *job, const ctl_tensors *sources, size_t rows) {
   ctl_show_transfer("uploading", job->session, bytes);
 }
 
+// ---- Whole arrays for a partitioned program ----
+
+static td_status upload_pieces(ctl_job *job, const ctl_tiling *tiling, td_literal whole, const int64_t *devices,
+                               td_handle *pieces) {
+  if (!td_shape_equal(&whole.shape, &tiling->whole)) {
+    return td_invalid("it is %s, not %s", td_shape_brief(&whole.shape).text, td_shape_brief(&tiling->whole).text);
+  }
+  size_t partitions = job->info->partition_count;
+  if (!tiling->is_split) {
+    TD_TRY(td_upload(job->session, (uint32_t)devices[0], whole, pieces, NULL));
+    for (size_t i = 1; i < partitions; i++) pieces[i] = pieces[0];
+    return NULL;
+  }
+  td_literal *piece = NULL;
+  td_status status = td_literal_new(tiling->piece, &piece);
+  for (size_t i = 0; i < partitions && !status; i++) {
+    ctl_cut_piece(tiling, i, whole, piece->leaves[0]);
+    status = td_upload(job->session, (uint32_t)devices[i], *piece, &pieces[i], NULL);
+  }
+  td_literal_free(piece);
+  return status;
+}
+
+static td_status cut_source(ctl_job *job, const ctl_tiling *tiling, const ctl_tensor *source, const char *role,
+                            const int64_t *devices, td_handle *pieces) {
+  if (source->handle) {
+    td_literal_free(job->literal);
+    TD_TRY(td_download(job->session, source->handle, &job->literal, NULL));
+    return td_status_prefix(upload_pieces(job, tiling, *job->literal, devices, pieces), "%s", role);
+  }
+  ctl_loaded value;
+  td_status status = ctl_load(&tiling->whole, &source->name, role, &value);
+  if (!status) status = upload_pieces(job, tiling, value.literal, devices, pieces);
+  ctl_unload(&value);
+  return status;
+}
+
+// `sources` has whole arrays for one replica or for each, and gets pieces for each rank in their place.
+static td_status cut_sources(ctl_job *job, const ctl_tiling *tilings, size_t needed, ctl_tensors *sources) {
+  size_t partitions = job->info->partition_count, ranks = job->devices.count, bytes = 0;
+  for (size_t i = 0; i < job->info->parameter_sharding_count; i++)
+    bytes += td_shape_device_bytes(&tilings[i].piece) * (tilings[i].is_split ? partitions : 1);
+  ctl_show_transfer("uploading", job->session, bytes * (sources->count / needed));
+  ctl_tensor *cut = TD_NEW(&job->arena, ctl_tensor, ranks * needed);
+  td_handle *pieces = TD_NEW(&job->arena, td_handle, partitions);
+  const ctl_tiling *tiling = tilings;
+  for (size_t i = 0; i < sources->count; i++, tiling++) {
+    size_t array = i % needed, first = i / needed * partitions,
+           end = sources->count == needed ? ranks : first + partitions;
+    if (!array) tiling = tilings;
+    while (tiling->whole.type == TD_TOKEN) tiling++;
+    TD_TRY(cut_source(job, tiling, &sources->items[i], td_arena_printf(&job->arena, "array %zu", array),
+                      job->devices.items + first, pieces));
+    for (size_t rank = first; rank < end; rank++) cut[rank * needed + array].handle = pieces[rank % partitions];
+  }
+  sources->items = cut;
+  sources->count = ranks * needed;
+  return NULL;
+}
+
+// ---- Files ----
+
+static td_status refuse_count(const ctl_job *job, size_t needed, size_t given, bool takes_whole) {
+  size_t ranks = job->devices.count, replicas = job->info->replica_count;
+  td_status status = td_invalid("the program takes %zu array%s on each of %zu devices, but %zu %s given", needed,
+                                needed == 1 ? "" : "s", ranks, given, given == 1 ? "was" : "were");
+  if (!takes_whole)
+    return td_status_append(status, "\nGive %zu for all alike, or %zu rank by rank.", needed, ranks * needed);
+  status = td_status_append(status, "\nGive %zu whole", needed);
+  if (replicas > 1) status = td_status_append(status, ", or %zu replica by replica", replicas * needed);
+  return td_status_append(status, ", or %zu pieces rank by rank.", ranks * needed);
+}
+
 td_status ctl_upload_files(ctl_job *job) {
-  td_shape all = parameter_tuple(job->info);
+  const td_program_info *info = job->info;
+  td_shape all = parameter_tuple(info);
   ctl_tensors sources = {0};
   TD_TRY(list_sources(job, &sources));
-  size_t needed = ctl_array_count(&all), given = sources.count;
-  size_t ranks = job->devices.count, rows = given == needed ? 1 : ranks;
-  if (ranks > 1 && given != rows * needed) {
-    return td_invalid(
-        "the program takes %zu array%s, %s, on each of %zu devices\nGive %zu for all alike, or %zu rank by rank, not "
-        "%zu.",
-        needed, needed == 1 ? "" : "s", td_shape_brief(&all).text, ranks, needed, ranks * needed, given);
-  }
-  if (given != rows * needed) {
+  size_t needed = ctl_array_count(&all), given = sources.count, ranks = job->devices.count;
+  const ctl_tiling *tilings = ctl_read_tilings(&job->arena, &all, info->parameter_sharding_count,
+                                               info->parameter_shardings, info->partition_count);
+  bool are_whole = tilings && given && (given == needed || given == info->replica_count * needed);
+  if (are_whole) TD_TRY(cut_sources(job, tilings, needed, &sources));
+  size_t rows = sources.count == needed ? 1 : ranks;
+  if (ranks > 1 && sources.count != rows * needed) return refuse_count(job, needed, given, tilings != NULL);
+  if (sources.count != rows * needed) {
     return td_invalid(
         "the program takes %zu array%s, %s, but %zu %s%s given\nGive one .npy file for each, in the "
         "order that `tensorctl explain PROGRAM` shows.",
         needed, needed == 1 ? "" : "s", td_shape_brief(&all).text, given, job->published ? "array" : "file",
         given == 1 ? " was" : "s were");
   }
-  show_upload(job, &sources, rows);
+  if (!are_whole) show_upload(job, &sources, rows);
   td_handle *handles = new_arguments(job);
   const ctl_tensor *next = sources.items;
   for (size_t i = 0; i < rows * all.tuple_size; i++) {
@@ -114,6 +187,8 @@ td_status ctl_upload_files(ctl_job *job) {
   if (rows == 1) TD_TRY(copy_first_row(job, handles));
   return wait_for_arguments(job);
 }
+
+// ---- Made-up arguments ----
 
 // SplitMix64.
 static uint64_t next_random(uint64_t *state) {

@@ -6,7 +6,6 @@
 
 #include "client/tensorctl/io/progress.h"
 #include "client/tensorctl/io/values.h"
-#include "core/base/nibbles.h"
 
 typedef struct feeder {
   ctl_job *job;
@@ -44,10 +43,6 @@ static td_status serve_infeed(const feeder *self) {
   }
 }
 
-static ctl_out_folder *folder_of(ctl_job *job, size_t rank) {
-  return job->rank_outs ? &job->rank_outs[rank] : &job->out;
-}
-
 // Drafts are for one thread at a time.
 static td_status write_outfeed_entry(ctl_out_folder *out, td_literal entry) {
   static pthread_mutex_t mutex = PTHREAD_MUTEX_INITIALIZER;
@@ -58,7 +53,7 @@ static td_status write_outfeed_entry(ctl_out_folder *out, td_literal entry) {
 }
 
 static td_status keep_outfeed_entry(ctl_job *job, size_t rank, td_literal entry) {
-  if (job->out.path) return write_outfeed_entry(folder_of(job, rank), entry);
+  if (job->out.path) return write_outfeed_entry(&job->rank_outs[rank], entry);
   ctl_hide_progress();
   if (job->devices.count > 1) printf("rank %zu ", rank);
   (void)fputs("outfeed: ", stdout);
@@ -148,27 +143,4 @@ td_status ctl_execute(ctl_job *job, bool keep_outfeed, td_handle *results) {
   if (!status) status = td_future_wait(run);
   td_future_free(run);
   return status;
-}
-
-static td_status output_result(ctl_job *job, size_t rank, td_handle result) {
-  td_literal_free(job->literal);
-  ctl_show_transfer("downloading", job->session, td_shape_total_device_bytes(&job->info->result));
-  TD_TRY(ctl_end_progress(td_download(job->session, result, &job->literal, NULL)));
-  if (job->out.path) {
-    ctl_show_wait("writing");
-    return ctl_out_add_result(folder_of(job, rank), *job->literal);
-  }
-  if (job->devices.count > 1) printf("rank %zu: ", rank);
-  return td_literal_print(*job->literal, stdout);
-}
-
-td_status ctl_output_results(ctl_job *job, const td_handle *results) {
-  for (size_t rank = 0; rank < job->devices.count; rank++) TD_TRY(output_result(job, rank, results[rank]));
-  for (size_t rank = 0; job->out.path && rank < job->devices.count; rank++)
-    TD_TRY(ctl_out_finish(&job->arena, folder_of(job, rank)));
-  return ctl_end_progress(NULL);
-}
-
-void ctl_release_results(ctl_job *job, const td_handle *results) {
-  for (size_t rank = 0; rank < job->devices.count; rank++) td_release(job->session, results[rank]);
 }

@@ -6,6 +6,3 @@
 // Runs the program once and serves its feeds. With `keep_outfeed`, that is written or printed as a result is.
 // There is a result for each rank.
 TD_MUST_USE td_status ctl_execute(ctl_job *job, bool keep_outfeed, td_handle *results);
-// Writes them to the folder of --out, or prints them.
-TD_MUST_USE td_status ctl_output_results(ctl_job *job, const td_handle *results);
-void ctl_release_results(ctl_job *job, const td_handle *results);

@@ -6,6 +6,7 @@
 
 #include "client/tensorctl/io/draft.h"
 #include "client/tensorctl/io/out_folder.h"
+#include "client/tensorctl/io/tiling.h"
 #include "client/tensorctl/job/options.h"
 #include "core/base/literal.h"
 
@@ -18,7 +19,8 @@ typedef struct ctl_job {
   td_ints devices;  // Those that --device lists. Once a program is placed, one for each of its ranks.
   td_handle program;
   td_program_info *info;
-  td_handles arguments;  // A row for each rank.
+  const ctl_tiling *result_tilings;  // If the partitions' results are put together. Otherwise NULL.
+  td_handles arguments;              // A row for each rank.
   td_server_report *report;
   td_published *published;
   td_published_list *names;
@@ -30,7 +32,7 @@ typedef struct ctl_job {
   zip_t *archive;
   ctl_draft output;
   ctl_out_folder out;
-  ctl_out_folder *rank_outs;  // In place of that, one for each of several ranks.
+  ctl_out_folder *rank_outs;  // In place of that, for a program: one for each rank. It has no path if it gets no file.
 } ctl_job;
 
 TD_MUST_USE td_status ctl_do_job(const ctl_options *options, td_status (*command)(ctl_job *job));

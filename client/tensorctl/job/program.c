@@ -6,7 +6,7 @@
 #include "client/tensorctl/io/devices.h"
 #include "client/tensorctl/io/files.h"
 #include "client/tensorctl/io/progress.h"
-#include "client/tensorctl/io/values.h"
+#include "client/tensorctl/job/results.h"
 
 static const char what_a_program_is[] =
     "PROGRAM is HLO text, an HloModuleProto, a StableHLO portable artifact or a serialized jax.export.\n"
@@ -85,17 +85,7 @@ static td_status choose_devices(ctl_job *job) {
 
 td_status ctl_place_program(ctl_job *job) {
   TD_TRY(choose_devices(job));
-  if (!job->out.path) return NULL;
-  size_t array_count = ctl_array_count(&job->info->result);
-  if (job->devices.count == 1) return ctl_out_open(&job->arena, &job->out, array_count);
-  job->rank_outs = TD_NEW(&job->arena, ctl_out_folder, job->devices.count);
-  for (size_t rank = 0; rank < job->devices.count; rank++) {
-    ctl_out_folder *out = &job->rank_outs[rank];
-    out->path = td_arena_printf(&job->arena, "%s/rank%zu", job->out.path, rank);
-    TD_TRY(ctl_make_folder(&job->arena, out->path));
-    TD_TRY(ctl_out_open(&job->arena, out, array_count));
-  }
-  return NULL;
+  return ctl_expect_results(job);
 }
 
 const td_pass_dump *ctl_find_dump(const ctl_job *job, const char *name) {

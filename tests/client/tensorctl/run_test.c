@@ -92,6 +92,28 @@ START_TEST(each_rank_has_its_arguments_feeds_and_result) {
 }
 END_TEST
 
+START_TEST(a_partitioned_program_takes_and_gives_whole_arrays) {
+  write_text("parts.hlo",
+             "HloModule m, num_partitions=4\nENTRY e {\n x = f32[2,4] parameter(0), sharding={devices=[2,2]3,1,0,2}\n"
+             " y = f32[2] parameter(1)\n w = f32[2,4] broadcast(y), dimensions={0}\n z = f32[2,4] add(x, w)\n"
+             " ROOT t = (f32[2,4], f32[2]) tuple(z, y), sharding={{devices=[1,2,2]<=[4] last_tile_dim_replicate}, "
+             "{replicated}}\n}\n");
+  write_array("x.npy", TD_LITERAL(F32(2, 4), F32S(0, 10, 20, 30, 40, 50, 60, 70)));
+  SHELL_GIVES(0, "", "sed 's/False/True /' x.npy >columns.npy");
+  TENSORCTL_GIVES(0, "", "run", "parts.hlo", "x.npy", "pair.npy", "--out", ".");
+  expect_array("out0.npy", TD_LITERAL(F32(2, 4), F32S(1, 11, 21, 31, 42.5F, 52.5F, 62.5F, 72.5F)));
+  expect_array("out1.npy", TD_LITERAL(F32(2), F32S(1, 2.5F)));
+  TENSORCTL_GIVES(0, "", "put", "x", "x.npy");
+  TENSORCTL_GIVES(0, "", "run", "parts.hlo", "--replicas", "2", "columns.npy", "pair.npy", "@x", "pair.npy", "--out",
+                  ".");
+  expect_array("replica0/out0.npy", TD_LITERAL(F32(2, 4), F32S(1, 21, 41, 61, 12.5F, 32.5F, 52.5F, 72.5F)));
+  expect_array("replica1/out0.npy", TD_LITERAL(F32(2, 4), F32S(1, 11, 21, 31, 42.5F, 52.5F, 62.5F, 72.5F)));
+  TENSORCTL_GIVES(0, "replica 1: ", "run", "parts.hlo", "--replicas", "2", "x.npy", "pair.npy");
+  TENSORCTL_GIVES(1, "array 1: it is f32[2,4], not f32[2]", "run", "parts.hlo", "@x", "@x");
+  TENSORCTL_GIVES(1, "Give 2 whole, or 8 pieces rank by rank", "run", "parts.hlo", "x.npy");
+}
+END_TEST
+
 START_TEST(ten_thousand_arguments) {
   enum { COUNT = 10000, FIRST = 5 };
   static const char *command[FIRST + COUNT + 1] = {"tensorctl", "run", "--device", "interpreter", "sum.hlo"};
@@ -168,6 +190,7 @@ Suite *td_test_suite(void) {
   tcase_add_loop_test(tests, a_compiled_module_runs, 0, 2);
   tcase_add_test(tests, tuples_and_feeds_are_flattened);
   tcase_add_test(tests, each_rank_has_its_arguments_feeds_and_result);
+  tcase_add_test(tests, a_partitioned_program_takes_and_gives_whole_arrays);
   tcase_add_test(tests, ten_thousand_arguments);
   tcase_add_test(tests, status_and_bench_print_json);
   tcase_add_test(tests, profile_counts_the_work_of_each_kernel);
