@@ -561,9 +561,9 @@ TD_API TD_MUST_USE td_status td_join_job(td_session *session, const td_member_ad
 
 typedef struct td_feed_queue {
   uint32_t device;
-  int64_t channel;         // 0 is for infeed and outfeed. The others are for recv and send.
-  td_future *run;          // May be NULL. A future from td_execute: calls stop waiting when that run has ended.
-  bool for_run_only;       // No other run takes what is put. It is dropped if that one ends without it.
+  int64_t channel;    // 0 is for infeed and outfeed. The others are for recv and send.
+  td_future *run;     // May be NULL. A future from td_execute: calls stop waiting when that run has ended.
+  bool for_run_only;  // No other run takes what is put, which is dropped with that one. Only its entries are taken.
   double timeout_seconds;  // If not 0, how long td_infeed_put and td_outfeed_take wait before DEADLINE_EXCEEDED.
 } td_feed_queue;
 

@@ -125,6 +125,7 @@ td_status td_outfeed_borrow(td_session *session, td_feed_queue queue, td_literal
   body.queue = &name;
   body.execution = queue.run ? queue.run->id : 0;
   body.borrows = true;
+  body.for_run_only = queue.run && queue.for_run_only;
   *entry = NULL;
   if (receipt) *receipt = 0;
   td_client_call *call = TD_CALL(TRANSFER_FROM_OUTFEED, transfer_from_outfeed, &body, .answer = &answer,

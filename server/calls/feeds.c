@@ -216,7 +216,9 @@ static td_status start_reading(td_request *request, const void *message) {
   if (self->execution && !watched_run(self) && !holds_entry_of(port->queue, request->client, self->execution)) {
     return NULL;
   }
-  return td_reader_add(request, port, call->borrows, &self->reader);
+  TD_TRY(td_reader_add(request, port, call->borrows, &self->reader));
+  if (call->for_run_only) self->reader->only_execution = self->execution;
+  return NULL;
 }
 
 static td_entry *entry_of(const reading *self) {
@@ -232,6 +234,8 @@ static td_status advance_reading(td_request *request) {
     td_request *run = watched_run(self);
     if (run) td_request_wait(request, &run->watchers);
     if (run || !self->execution) return NULL;
+    // Another run's entries may be in the way.
+    if (self->reader && holds_entry_of(self->reader->port->queue, request->client, self->execution)) return NULL;
   }
   bool is_there = !entry;
   if (entry) TD_TRY(td_request_pin(request, entry->value, TD_TO_READ, &self->transfer.cursor.pins, &is_there));

@@ -81,9 +81,19 @@ td_status td_reader_add(td_request *request, td_port *port, bool borrows, td_out
   return NULL;
 }
 
+// The first that takes the queue's first entry. NULL if there is none.
+static td_outfeed_reader *next_reader(const td_queue *queue) {
+  const td_entry *entry = queue->out.first;
+  td_outfeed_reader *reader = entry ? queue->readers : NULL;
+  while (reader && reader->only_execution &&
+         (reader->only_execution != entry->execution || reader->port->client->number != entry->client)) {
+    reader = reader->next;
+  }
+  return reader;
+}
+
 void td_queue_serve_readers(td_queue *queue) {
-  while (queue->readers && queue->out.first) {
-    td_outfeed_reader *first = queue->readers;
+  for (td_outfeed_reader *first; (first = next_reader(queue));) {
     DL_DELETE(queue->readers, first);
     first->entry = td_entry_remove(&queue->out, queue->out.first);
     queue->lent_cost += first->entry->cost;

@@ -24,6 +24,7 @@ typedef struct td_outfeed_reader {
   td_request *request;  // NULL once that has finished.
   td_entry *entry;      // NULL while it waits among the queue's readers.
   bool borrows;
+  uint64_t only_execution;  // If not 0, it takes only what this run of its client wrote.
   struct td_outfeed_reader *prev, *next;
   UT_hash_handle hh;
 } td_outfeed_reader;

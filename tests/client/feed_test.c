@@ -206,6 +206,28 @@ START_TEST(an_entry_for_one_run_never_reaches_another) {
 }
 END_TEST
 
+START_TEST(a_reader_for_one_run_leaves_the_entries_of_another) {
+  td_feed_queue first = {device_of(_i), 5, .for_run_only = true, .timeout_seconds = 10}, second = first;
+  td_op_send(td_op_scalar(b, TD_S32, 1), 5);
+  td_handle program = compile_on(first.device, td_op_recv(b, F32(1), 6));
+  td_execute_options options = {.device = first.device};
+  ASSERT_OK(td_execute(session, program, TD_NO_HANDLES, &options, NULL, &first.run));
+  ASSERT_OK(td_execute(session, program, TD_NO_HANDLES, &options, NULL, &second.run));
+  td_literal *entry = NULL;
+  td_future *taken = NULL;
+  ASSERT_OK(td_outfeed_take(session, second, &entry, &taken));
+  expect_entry(first, TD_LITERAL(TD_SCALAR(TD_S32), S32S(1)));
+  for (int i = 0; i < 2; i++)
+    ASSERT_OK(td_infeed_put(session, (td_feed_queue){first.device, 6}, TD_LITERAL(F32(1), F32S(1)), NULL));
+  expect_end(first);
+  ASSERT_OK(td_future_wait(taken));
+  ck_assert_ptr_nonnull(entry);
+  td_literal_free(entry);
+  td_future_free(taken);
+  expect_end(second);
+}
+END_TEST
+
 // ---- Receipts ----
 
 // Leaves the entries 0, 1 and 2 in the outfeed.
@@ -356,6 +378,7 @@ Suite *td_test_suite(void) {
   tcase_add_loop_test(tests, a_wrong_or_missing_entry_fails_only_its_run, 0, DEVICE_KINDS);
   tcase_add_loop_test(tests, channels_are_separate_queues, 0, DEVICE_KINDS);
   tcase_add_loop_test(tests, an_entry_for_one_run_never_reaches_another, 0, DEVICE_KINDS);
+  tcase_add_loop_test(tests, a_reader_for_one_run_leaves_the_entries_of_another, 0, DEVICE_KINDS);
   tcase_add_loop_test(tests, declined_entries_return_in_order, 0, DEVICE_KINDS);
   tcase_add_loop_test(tests, a_freed_future_leaves_its_entry, 0, DEVICE_KINDS);
   tcase_add_loop_test(tests, a_reader_that_leaves_keeps_only_what_it_has_confirmed, 0, 2);
