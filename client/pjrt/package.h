@@ -44,8 +44,8 @@ TD_API TD_MUST_USE td_status td_pjrt_status(td_session *session, td_pjrt_figures
 // ---- The text of a partitioned program ----
 
 // PJRT has no call for text, and JAX does not show its executables. So until this is called with NULL, this thread's
-// request for the program of a partitioned executable fails, and writes the executable here.
-TD_API void td_pjrt_catch_partitioned(const void **executable);
+// request for an executable's program writes the executable here. The request fails if it has several partitions.
+TD_API void td_pjrt_catch_executable(const void **executable);
 // What each device runs, as HLO text that lasts until `owner` is given to td_free.
 TD_API TD_MUST_USE td_status td_pjrt_partitioned_text(const void *caught, const char **text, size_t *bytes,
                                                       void **owner);

@@ -6,7 +6,7 @@
 
 static _Thread_local const void **catcher;
 
-void td_pjrt_catch_partitioned(const void **executable) {
+void td_pjrt_catch_executable(const void **executable) {
   catcher = executable;
 }
 
@@ -39,10 +39,8 @@ td_status td_pjrt_partitioned_text(const void *caught, const char **text, size_t
 td_status pjrt_executable_program(pjrt_program_args *args) {
   static const char mlir_magic[] = "ML\xefR";
   const pjrt_executable *executable = args->self;
-  if (catcher && executable->parameter_shardings.count + executable->result_shardings.count) {
-    *catcher = executable;
-    return td_error(TD_UNIMPLEMENTED, "a partitioned program is given only as text");
-  }
+  if (catcher) *catcher = executable;
+  TD_SUPPORT(!catcher || executable->assignment.partitions == 1, "a partitioned program is given only as text");
   td_bytes code = executable->code;
   if (code.size < sizeof mlir_magic || memcmp(code.data, mlir_magic, strlen(mlir_magic)) != 0) {
     return td_error(TD_UNIMPLEMENTED, "only a StableHLO program can be given back");

@@ -148,6 +148,11 @@ def test_a_compiled_program_describes_one_device_and_can_be_saved():
     assert tensord.status().compiles == compiles
 
 
+def test_a_constraint_on_one_device_can_be_shown():
+    alone = NamedSharding(Mesh(jax.devices()[:1], "x"), P("x"))
+    assert "negate(" in jax.jit(lambda a: lax.with_sharding_constraint(-a, alone) * a).lower(X).compile().as_text()
+
+
 def test_the_partitioner_answers_an_inspection():
     @custom_partitioning
     def double(a):

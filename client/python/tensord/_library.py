@@ -88,7 +88,7 @@ _SIGNATURES: dict[str, tuple[Any, ...]] = {
     "td_pjrt_adopt": (None, POINTER(Leaf)),
     "td_pjrt_end_lookup": (None, POINTER(Found)),
     "td_pjrt_status": (STATUS, c_void_p, POINTER(c_uint64)),
-    "td_pjrt_catch_partitioned": (None, POINTER(c_void_p)),
+    "td_pjrt_catch_executable": (None, POINTER(c_void_p)),
     "td_pjrt_partitioned_text": (STATUS, c_void_p, POINTER(c_void_p), POINTER(c_size_t), POINTER(c_void_p)),
     "td_pjrt_cancel": (STATUS,),
     "td_pjrt_abandon_reads": (STATUS, c_uint64, POINTER(c_uint64), c_size_t),

@@ -119,14 +119,14 @@ def _show_partitioned() -> None:
 
     @wraps(text_elsewhere)
     def as_text(executable: Any) -> str:
-        library().td_pjrt_catch_partitioned(caught := c_void_p())
+        library().td_pjrt_catch_executable(caught := c_void_p())
         try:
             return text_elsewhere(executable)
-        except NotImplementedError:
+        except (NotImplementedError, jax.errors.JaxRuntimeError):  # XLA cannot show constraints on one device either.
             if not caught:
                 raise
         finally:
-            library().td_pjrt_catch_partitioned(None)
+            library().td_pjrt_catch_executable(None)
         library().td_pjrt_partitioned_text(caught, text := c_void_p(), size := c_size_t(), owner := c_void_p())
         try:
             return string_at(text, size.value).decode(errors="replace")

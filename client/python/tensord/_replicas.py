@@ -1,5 +1,6 @@
 """Uploads once what several CPU devices are to hold. Their copies then share its memory."""
 
+import os
 from collections.abc import Sequence
 from typing import Any
 
@@ -22,6 +23,8 @@ def _are_large_uploads(shards: Sequence[Any], devices: Sequence[Any]) -> bool:
 
 
 def register() -> None:
+    if not os.environ.get("TENSORD_CPU_DEVICES"):
+        return
     put_each: Any = xla_client.batched_device_put
 
     def put(aval: Any, sharding: Any, shards: Sequence[Any], devices: Sequence[Any], *rest: Any, **named: Any) -> Any:
