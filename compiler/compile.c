@@ -132,6 +132,7 @@ static td_status compile_plan(td_module *module, const td_compile_options *optio
   executable->code_case = TD__EXECUTABLE__CODE_PLAN;
   executable->plan = request.plan = td_encode_plan(&draft, &request.kernels);
   executable->signature->temp_bytes = (uint64_t)draft.temp_bytes;
+  executable->signature->has_exchanges = request.plan->n_exchanges;
   for (size_t i = 0; i < request.plan->n_routines; i++)
     executable->signature->table_bytes += request.plan->routines[i]->table_bytes;
   list_largest_temporaries(&draft, executable->signature);
@@ -175,5 +176,6 @@ td_status td_compile(td_module *module, const td_compile_options *options, Td__E
   result->code_case = TD__EXECUTABLE__CODE_MODULE;
   result->module = (ProtobufCBinaryData){bytes.size, (uint8_t *)bytes.data};
   result->signature->temp_bytes = td_evaluation_temp_bytes(module);
+  result->signature->has_exchanges = module->counts.replicas * module->counts.partitions > 1;
   return td_dump_plan(options, module, NULL, result, (td_assembly){0});
 }

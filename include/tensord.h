@@ -459,6 +459,7 @@ typedef struct td_program_info {
   // If the compiler has partitioned it, one for each leaf of the parameters and of the result. Otherwise none.
   size_t parameter_sharding_count, result_sharding_count;
   const td_leaf_sharding *parameter_shardings, *result_shardings;
+  bool has_exchanges;  // If not, its ranks are sure never to wait for each other.
 } td_program_info;
 
 // `code` is HLO text, a serialized HloModuleProto or a StableHLO portable artifact. `info` may be NULL; what it gets is

@@ -66,6 +66,7 @@ typedef struct pjrt_named_value {
     int64_t integer;
     const int64_t *list;
     float number;
+    bool truth;
   };
   size_t count;
 } pjrt_named_value;
@@ -312,7 +313,7 @@ typedef struct pjrt_execute_args {
 
 // ---- Extensions ----
 
-enum { PJRT_LAYOUTS_EXTENSION = 4, PJRT_SHARDINGS_EXTENSION = 19 };
+enum { PJRT_LAYOUTS_EXTENSION = 4, PJRT_CROSS_HOST_EXTENSION = 12, PJRT_SHARDINGS_EXTENSION = 19 };
 
 typedef struct pjrt_extension {
   size_t size;
@@ -328,3 +329,28 @@ typedef struct pjrt_default_layout_args {
   pjrt_ints dims;
   const void *out;
 } pjrt_default_layout_args;
+
+// Each list of these two has `count` items. The two processes of a copy give it the same key.
+typedef struct pjrt_send_args {
+  pjrt_head head;
+  pjrt_client *client;
+  size_t count;
+  pjrt_buffer *const *buffers;
+  const int *targets;
+  const int64_t *keys;
+  pjrt_event **done;
+} pjrt_send_args;
+
+typedef struct pjrt_receive_args {
+  pjrt_head head;
+  pjrt_client *client;
+  size_t count;
+  const size_t *ranks;
+  const int64_t *const *dims;
+  const int *types;
+  const void *layouts;
+  pjrt_device *device;
+  const int *sources;
+  const int64_t *keys;
+  pjrt_buffer **out;
+} pjrt_receive_args;

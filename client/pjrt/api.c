@@ -25,11 +25,16 @@ td_status pjrt_do_nothing(pjrt_head *args) {
 
 // JAX writes programs in this version of StableHLO, or in its own if that is older.
 td_status pjrt_plugin_attributes(pjrt_attributes_args *args) {
-  static const char name[] = "stablehlo_current_version";
+  static const char version_name[] = "stablehlo_current_version", copies_name[] = "supports_cross_host_transfers";
   static const int64_t version[] = {TD_MAX_STABLEHLO_VERSION};
-  static const pjrt_named_value attribute = {
-      {sizeof attribute}, {name, sizeof name - 1}, PJRT_INT64_LIST, .list = version, TD_COUNT(version)};
-  args->out = (pjrt_list){&attribute, 1};
+  static const pjrt_named_value attributes[] = {
+      {{sizeof *attributes},
+       {version_name, sizeof version_name - 1},
+       PJRT_INT64_LIST,
+       .list = version,
+       TD_COUNT(version)},
+      {{sizeof *attributes}, {copies_name, sizeof copies_name - 1}, PJRT_BOOL, .truth = true, 1}};
+  args->out = (pjrt_list){attributes, TD_COUNT(attributes)};
   return NULL;
 }
 

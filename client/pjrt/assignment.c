@@ -28,10 +28,9 @@ static td_status add_rank(pjrt_assignment *self, size_t rank, pjrt_device *devic
              "the devices of one program must be of one kind, but %s is %s and %s is %s. To show JAX only one kind, "
              "set TENSORD_DEVICES=%s",
              first->name, first->described->kind, device->name, device->described->kind, first->described->kind);
-  TD_SUPPORT(device->local_id >= 0 || self->count == 1,
-             "the processes of a distributed job can each compute on their jax.local_devices(), but not together");
   self->devices[rank] = device;
   self->numbers[rank] = device->number;
+  self->processes[rank] = device->process;
   if (device->local_id < 0) return NULL;
   self->logical_ids[self->local_count][0] = (int)(rank / self->partitions);
   self->logical_ids[self->local_count][1] = (int)(rank % self->partitions);
@@ -70,6 +69,7 @@ td_status pjrt_assign(td_arena *arena, pjrt_client *client, const Td__CompileOpt
                                   .count = count,
                                   .devices = TD_NEW(arena, pjrt_device *, count),
                                   .numbers = TD_NEW(arena, int64_t, count),
+                                  .processes = TD_NEW(arena, int64_t, count),
                                   .local = TD_NEW(arena, pjrt_device *, count),
                                   .logical_ids = (void *)TD_NEW(arena, int, 2 * count)};
   for (size_t rank = 0; rank < count; rank++) {
@@ -77,7 +77,8 @@ td_status pjrt_assign(td_arena *arena, pjrt_client *client, const Td__CompileOpt
     TD_TRY(find_id(client, build, assignment, rank, &id));
     TD_TRY(add_rank(assignment, rank, client->all_devices[id]));
   }
-  if (!assignment->local_count) return pjrt_check_local(assignment->devices[0]);
+  // A process that has no part in a program must still learn what its results are like.
+  assignment->target = (assignment->local_count ? assignment->local[0] : client->devices[0])->number;
   assignment->bytes = pack(arena, assignment);
   return NULL;
 }

@@ -10,10 +10,12 @@ typedef struct pjrt_assignment {
   size_t count;
   pjrt_device **devices;  // By rank, which is replica * partitions + partition.
   int64_t *numbers;       // Theirs on their servers.
-  // Those of this process, in the same order. Execute has a row for each.
+  int64_t *processes;
+  // Those of this process, in the same order. Execute has a row for each. There may be none.
   size_t local_count;
   pjrt_device **local;
   int (*logical_ids)[2];  // Their replicas and partitions.
+  uint32_t target;        // The number of a device of this process to compile for.
   td_bytes bytes;         // A DeviceAssignmentProto.
 } pjrt_assignment;
 

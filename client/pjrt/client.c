@@ -93,6 +93,7 @@ void pjrt_client_release(pjrt_client *client) {
   if (--client->references) return;
   destroy_attachments(client);
   td_disconnect(client->session);
+  td_status_free(client->job_refusal);
   td_arena_free(&client->arena);
   free(client);
 }

@@ -20,7 +20,8 @@ struct pjrt_client {
   td_session *session;
   unsigned forks;  // When it was made.
   td_arena arena;
-  int process;  // Its index in a distributed job.
+  int process;            // Its index in a distributed job.
+  td_status job_refusal;  // Why its runs cannot exchange data with those of the other processes.
   // `all_devices` has those of the job's other processes too, by id.
   size_t device_count, all_device_count;
   pjrt_device **devices, **all_devices;

@@ -5,6 +5,7 @@
 #include "client/pjrt/executable.h"
 #include "client/pjrt/extensions.h"
 #include "client/pjrt/interrupt.h"
+#include "client/pjrt/job.h"
 #include "client/pjrt/types.h"
 #include "core/base/literal.h"
 #include "core/base/message.h"
@@ -119,8 +120,8 @@ static td_status compile_on_server(const compile_job *job) {
   td_handle handle = 0;
   td_future *done = NULL;
   TD_TRY(td_compile_gang_program(job->client->session, executable->name, job->code.data, job->code.size,
-                                 &(td_program_options){executable->assignment.local[0]->number}, &executable->gang,
-                                 &handle, &executable->info, &done));
+                                 &(td_program_options){executable->assignment.target}, &executable->gang, &handle,
+                                 &executable->info, &done));
   executable->handle = handle;
   return pjrt_await_interruptibly(done);
 }
@@ -145,6 +146,7 @@ static td_status build_executable(void *context) {
   executable->costs[0] = cost("flops", executable->info->flops);
   executable->costs[1] = cost("transcendentals", executable->info->transcendentals);
   const td_program_info *info = executable->info;
+  executable->launch = pjrt_program_launch(executable->name, info);
   executable->parameter_shardings =
       describe_shardings(arena, info->parameter_sharding_count, info->parameter_shardings);
   executable->result_shardings = describe_shardings(arena, info->result_sharding_count, info->result_shardings);

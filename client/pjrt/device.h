@@ -20,8 +20,8 @@ struct pjrt_device {
   const td_device_description *described;
   const char *name, *text;
   pjrt_named_value attribute;
+  uint32_t number;  // On its process's server.
   // The rest is only for this process's devices.
-  uint32_t number;  // On the server.
   pjrt_memory memories[PJRT_MEMORY_KINDS];
   // These are under the client's lock.
   pjrt_usage usage;

@@ -27,6 +27,7 @@ struct pjrt_executable {
   td_arena arena;
   td_bytes code, options;
   const char *name;
+  uint64_t launch;   // For its runs across processes.
   bool has_effects;  // Its callbacks matter even if its results do not.
   uint8_t ending;    // Kept for the Python package.
   size_t result_count;

@@ -32,7 +32,7 @@ static td_status check_devices(const pjrt_execute_args *args) {
   const pjrt_assignment *assignment = &args->executable->assignment;
   if (args->device_count == assignment->local_count && (!args->device || args->device == assignment->local[0]))
     return NULL;
-  if (assignment->count == 1) return td_invalid("this executable runs only on %s", assignment->local[0]->name);
+  if (assignment->count == 1) return td_invalid("this executable runs only on %s", assignment->devices[0]->name);
   return td_invalid("this executable runs on %zu of this process's devices at once", assignment->local_count);
 }
 
@@ -40,6 +40,7 @@ static td_status check_call(const pjrt_execute_args *args) {
   const pjrt_executable *executable = args->executable;
   TD_TRY(pjrt_check_process(executable->client));
   TD_TRY(check_devices(args));
+  if (!args->device_count) return NULL;
   if (args->argument_count != executable->info->parameter_count) {
     return td_invalid("the program takes %zu arguments, but %zu were given", executable->info->parameter_count,
                       args->argument_count);
@@ -193,6 +194,12 @@ static td_status send_gang(const dispatch *self) {
                                 .kept_arguments = {donates ? self->kept_count : 0, self->kept},
                                 .result_leaves = executable->result_count};
   td_gang_options gang = {{assignment->count, assignment->numbers}, !self->run->run.has_effects};
+  if (assignment->local_count < assignment->count) {
+    gang.members = (td_ints){assignment->count, assignment->processes};
+    gang.member = (uint32_t)self->client->process;
+    gang.launch = executable->launch;
+  }
+  if (gang.launch) TD_TRY(td_status_clone(self->client->job_refusal));
   td_handles arguments = {self->args->device_count * self->args->argument_count, self->rows->arguments};
   return td_execute_gang(self->client->session, executable->handle, arguments, &gang, &options,
                          executable->result_count ? self->rows->result_handles : NULL, &self->run->future);
@@ -255,6 +262,7 @@ static void take_back(dispatch *self) {
 
 td_status pjrt_execute(pjrt_execute_args *args) {
   TD_TRY(check_call(args));
+  if (!args->device_count) return NULL;
   dispatch self = {args, args->executable->client};
   pjrt_await_room(self.client);
   if (!make_rows(&self)) return td_out_of_memory();

@@ -5,6 +5,7 @@
 
 #include "client/pjrt/buffer.h"
 #include "client/pjrt/calls.h"
+#include "client/pjrt/cross_host.h"
 #include "client/pjrt/error.h"
 #include "client/pjrt/executable.h"
 #include "client/pjrt/types.h"
@@ -86,8 +87,19 @@ static pjrt_error *result_shardings(void *context) {
   return list_shardings(&((pjrt_executable *)args->self)->result_shardings, args);
 }
 
+static pjrt_error *refuse_descriptors(void *context) {
+  (void)context;
+  return pjrt_error_from(td_error(TD_UNIMPLEMENTED, "tensord copies between processes only by keys"));
+}
+
+static const pjrt_extension cross_host = {
+    offsetof(pjrt_extension, slots[4]),
+    PJRT_CROSS_HOST_EXTENSION,
+    NULL,
+    {refuse_descriptors, refuse_descriptors, pjrt_receive_buffers, pjrt_send_buffers}};
+
 static const pjrt_extension shardings = {
-    offsetof(pjrt_extension, slots[2]), PJRT_SHARDINGS_EXTENSION, NULL, {parameter_shardings, result_shardings}};
+    offsetof(pjrt_extension, slots[2]), PJRT_SHARDINGS_EXTENSION, &cross_host, {parameter_shardings, result_shardings}};
 
 const pjrt_extension pjrt_extensions = {
     sizeof pjrt_extensions,

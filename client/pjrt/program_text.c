@@ -15,7 +15,7 @@ td_status td_pjrt_partitioned_text(const void *caught, const char **text, size_t
   const pjrt_executable *executable = caught;
   td_session *session = executable->client->session;
   TD_TRY(pjrt_check_process(executable->client));
-  td_program_options options = {executable->assignment.local[0]->number,
+  td_program_options options = {executable->assignment.target,
                                 .dumped_passes = (const char *const[]){"partition", NULL}};
   td_handle handle = 0;
   td_program_info *info = NULL;

@@ -36,6 +36,7 @@ static td_status read_signature(td_arena *arena, const Td__Signature *signature,
                             .transcendentals = signature->transcendentals,
                             .replica_count = TD_MAX(signature->replica_count, 1),
                             .partition_count = TD_MAX(signature->partition_count, 1)};
+  info->has_exchanges = signature->has_exchanges;
   info->parameter_sharding_count = signature->n_parameter_shardings;
   info->parameter_shardings = pack_shardings(arena, signature->n_parameter_shardings, signature->parameter_shardings);
   info->result_sharding_count = signature->n_result_shardings;

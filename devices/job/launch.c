@@ -356,7 +356,7 @@ static td_status check_match(const td_launch *launch, const td_envelope *note) {
   if (note->placement != launch->placement)
     return mismatch(td_invalid("members %u and %u place the ranks differently", own, note->from));
   if (note->launch_id == launch->wanted->id) return NULL;
-  return mismatch(td_invalid("member %u is at launch %" PRIu64 ", and member %u at launch %" PRIu64, own,
+  return mismatch(td_invalid("member %u runs launch %" PRIu64 " where member %u runs launch %" PRIu64, own,
                              launch->wanted->id, note->from, note->launch_id));
 }
 

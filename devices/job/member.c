@@ -14,7 +14,7 @@ void td_member_tell_outcome(const td_member *member, td_link_message message, td
 
 void td_member_lose(td_member *member, td_status cause) {
   if (member->loss) td_status_free(cause);
-  if (!member->loss) member->loss = cause;
+  if (!member->loss) member->loss = td_status_prefix(cause, TD_JOB_LOSS_WORDS);
 }
 
 static void free_note(td_transfer *transfer) {

@@ -9,6 +9,8 @@
 
 enum { TD_MOST_JOB_ADDRESS_BYTES = 380, TD_MOST_SHARED_BYTES = 256 };
 
+#define TD_JOB_LOSS_WORDS "the job has failed"
+
 // The `subject` of each is the server's name for the member, and `detail` that for a launch. Neither is used twice.
 typedef enum td_job_kind {
   // To the member.

@@ -255,11 +255,11 @@ bool td_transport_take_alarm(td_transport *transport) {
 }
 
 td_status td_transport_check(const td_transport *transport, uint32_t member) {
-  ucs_status_t failure = transport->peers[member].failure;
   if (transport->is_out_of_memory) return td_out_of_memory();
-  if (failure == UCS_OK) return NULL;
+  if (transport->peers[member].failure == UCS_OK) return NULL;
   TD_TRY(td_sockets_failure(transport->sockets));
-  return td_error(TD_UNAVAILABLE, "the connection to member %u broke: %s", member, td_ucx.ucs_status_string(failure));
+  // UCX calls nearly every cause a timeout.
+  return td_error(TD_UNAVAILABLE, "the connection to member %u broke", member);
 }
 
 void td_transport_wait(td_transport *transport, int file, int timeout_ms) {

@@ -80,7 +80,7 @@ void td_job_leave(td_client *client) {
 
 // Takes `cause`. The job may be freed.
 static void lose(td_job *job, td_status cause) {
-  job->loss = td_status_prefix(cause, "the job has failed");
+  job->loss = cause;
   if (job->awaiting) {
     td_request_finish(job->awaiting, td_status_clone(job->loss));
     return;
@@ -95,7 +95,8 @@ static void lose(td_job *job, td_status cause) {
 void td_jobs_lose_device(td_service *service, const td_device *device, td_status cause) {
   td_job *job = NULL, *next = NULL;
   DL_FOREACH_SAFE(service->jobs, job, next) {
-    if (!job->loss && device_of(job->client) == device) lose(job, td_status_clone(cause));
+    if (!job->loss && device_of(job->client) == device)
+      lose(job, td_status_prefix(td_status_clone(cause), TD_JOB_LOSS_WORDS));
   }
 }
 

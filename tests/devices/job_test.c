@@ -142,7 +142,7 @@ static void expect_mismatch(td_status cause, const char *words) {
 }
 
 START_TEST(runs_that_do_not_match_fail) {
-  static const char *const causes[] = {"is at launch", "place the ranks differently", "the others do not come to",
+  static const char *const causes[] = {"runs launch", "place the ranks differently", "the others do not come to",
                                        "has ended its run"};
   start_job(2);
   uint64_t id = _i == 0 ? 2 : 1;

@@ -30,6 +30,10 @@ BY_HAND = {
     "build/benchmarks/sharing": "it judges times, so it needs a quiet machine",
     "build/benchmarks/stopping": "it judges times, so it needs a quiet machine",
     ".venv/bin/python benchmarks/cliffs.py": "it judges times, so it needs a quiet machine",
+    "PYTHONPATH=build/client/python .venv/bin/python benchmarks/all_reduce.py": "a benchmark of minutes",
+    "sbatch --export=ALL,TENSORD_JOB_NETWORK=10.1.0.0/16 examples/cluster/train.sbatch "
+    "examples/jax/distributed.py": "it needs a cluster",
+    "kubectl apply -f examples/cluster/train.yaml": "it needs a cluster",
     "scripts/gpu-bundle": "it makes a second build, with LLVM linked in",
     "tar xf gpu-bundle.tar.xz": "it needs that build",
     **{

@@ -1,4 +1,4 @@
-"""The tensorctl of the package that is being tested, installed or in a build folder."""
+"""The programs of the package that is being tested, installed or in a build folder."""
 
 import subprocess
 from pathlib import Path
@@ -6,10 +6,15 @@ from pathlib import Path
 import tensord
 
 
+def find_program(name: str, built: str) -> Path:
+    """`built` is its folder within a build folder."""
+    package = Path(tensord.__file__).parent
+    return next(path for path in (package / name, package.parents[2] / built / name) if path.is_file())
+
+
 def tensorctl(*words: str | Path) -> str:
     """Gives its output, or raises RuntimeError with its message."""
-    package = Path(tensord.__file__).parent
-    program = next(path for path in (package / "tensorctl", package.parents[1] / "tensorctl") if path.is_file())
+    program = find_program("tensorctl", "client")
     ended = subprocess.run([program, *words], capture_output=True, text=True, check=False)
     if ended.returncode:
         raise RuntimeError(ended.stderr)

@@ -84,4 +84,4 @@ def test_the_processes_of_a_distributed_job_each_use_their_own_devices(python, c
         own, together = output.split("\n", 1)
         x = ["[ 0 -1 -2]", "[-1 -2 -3]"][index]
         assert own == f"{count} {list(range(count))} tensord:{index} tensord:{index} {x}"
-        assert together == "[[1.]]" if count == 1 else "but not together" in together
+        assert together == "[[1.]]" if count == 1 else "start tensord with --job-network" in together
