@@ -20,6 +20,7 @@ BY_HAND = {
     ".venv/bin/python benchmarks/compare.py --chart speed.svg": "a benchmark of minutes",
     "PYTHONPATH=build/client/python .venv/bin/python benchmarks/jax_steps.py": "a benchmark of minutes",
     "PYTHONPATH=build/client/python .venv/bin/python benchmarks/jax_calls.py": "a benchmark of minutes",
+    "PYTHONPATH=build/client/python .venv/bin/python benchmarks/sharded_steps.py": "a benchmark of minutes",
     "PYTHONPATH=build/client/python .venv/bin/python benchmarks/sweep.py --seed 1": "a benchmark of minutes",
     "PYTHONPATH=build/client/python python benchmarks/fine_tuning.py --steps 5 --optimizer fused": "it takes minutes",
     "PYTHONPATH=build/client/python TENSORD_DEVICES=cuda scripts/with-simulated-gpu python -m pytest "
