@@ -1,8 +1,6 @@
 // Each candidate lets the tensors claim axes for their factors in another order. The one that moves least wins.
 #include "compiler/partition/choose.h"
 
-#include <math.h>
-
 #include "compiler/partition/reshard.h"
 #include "compiler/partition/values.h"
 
@@ -167,14 +165,34 @@ static bool drop_gaps(chooser *c) {
   return drops;
 }
 
-// Without a leader, the sums on which the operands agree come first, and then the results.
-static spmd_step make_candidate(chooser *c, const size_t *leader, bool needs_agreement) {
+// An axis that an operand has, but that no factor could take, moves to a free factor. Otherwise it would be gathered.
+static void house_stray_axes(chooser *c) {
+  spmd_set strays = 0;
+  for (size_t t = 0; t < c->node->operand_count; t++)
+    strays |= spmd_axes_of(c->held[t], c->node->tensors.items[t]->shape->rank);
+  for (size_t f = 0; f < c->rule->factors.count; f++) {
+    const spmd_factor *factor = &c->rule->factors.items[f];
+    if (factor->kind != SPMD_FREE) continue;
+    spmd_split left = spmd_split_of(strays & ~spmd_axes_of(c->splits, c->rule->factors.count));
+    claim_factor(c, f, spmd_fit(c->e->grid, spmd_join(c->splits[f], left), factor->size, true));
+  }
+}
+
+typedef struct strategy {
+  // The tensor that claims first. With NULL, the sums on which the operands agree do, and then the results.
+  const size_t *leader;
+  bool needs_agreement;  // For splitting a sum.
+  bool houses_strays;
+} strategy;
+
+static spmd_step make_candidate(chooser *c, strategy how) {
   const spmd_node *node = c->node;
   for (size_t f = 0; f < c->rule->factors.count; f++) c->splits[f].count = 0;
-  if (leader) claim(c, *leader, needs_agreement);
-  for (size_t f = 0; !leader && f < c->rule->factors.count; f++) claim_factor(c, f, c->agreed[f]);
+  if (how.leader) claim(c, *how.leader, how.needs_agreement);
+  for (size_t f = 0; !how.leader && f < c->rule->factors.count; f++) claim_factor(c, f, c->agreed[f]);
   for (size_t i = 0; i < node->tensors.count; i++)
-    claim(c, (node->operand_count + i) % node->tensors.count, needs_agreement);
+    claim(c, (node->operand_count + i) % node->tensors.count, how.needs_agreement);
+  if (how.houses_strays) house_stray_axes(c);
   while (drop_gaps(c)) continue;
   spmd_step step = spmd_make_step(c->e, node, c->splits);
   for (size_t t = 0; c->all_carried && t <= node->operand_count; t++) {
@@ -203,7 +221,8 @@ static double traffic(const spmd_step *step) {
 }
 
 static bool is_product(const spmd_node *node) {
-  return node->instruction->opcode == TD_OP_DOT || node->instruction->opcode == TD_OP_CONVOLUTION;
+  td_opcode opcode = node->instruction->opcode;
+  return opcode == TD_OP_DOT || opcode == TD_OP_RAGGED_DOT || opcode == TD_OP_CONVOLUTION;
 }
 
 // In the units of traffic.
@@ -214,19 +233,28 @@ static double work(const chooser *c) {
   return is_product(c->node) ? points / PRODUCTS_PER_BYTE : 0;
 }
 
+static void consider(chooser *c, strategy how, spmd_step *best, double *least) {
+  spmd_step step = make_candidate(c, how);
+  bool is_disloyal = is_product(c->node) && (how.leader || how.houses_strays);
+  double cost = (traffic(&step) + work(c)) * (is_disloyal ? PRODUCT_LOYALTY : 1);
+  if (cost >= *least) return;
+  *best = step;
+  *least = cost;
+}
+
 static spmd_step best_candidate(chooser *c) {
-  const spmd_node *node = c->node;
   find_agreement(c);
-  spmd_step best = make_candidate(c, NULL, false);
+  spmd_step best = make_candidate(c, (strategy){0});
   double least = traffic(&best);
   if (!least) return best;
   least += work(c);
-  for (size_t i = 1; i < 2 * (TD_MIN(node->operand_count, MOST_LEADERS) + 2); i++) {
-    size_t leader = i / 2 == 1 ? node->operand_count : i / 2 - 2;
-    spmd_step step = make_candidate(c, i / 2 ? &leader : NULL, i % 2);
-    double cost = (traffic(&step) + work(c)) * (i / 2 && is_product(node) ? PRODUCT_LOYALTY : 1);
-    if (cost < least) best = step;
-    least = fmin(least, cost);
+  consider(c, (strategy){.needs_agreement = true}, &best, &least);
+  consider(c, (strategy){.houses_strays = true}, &best, &least);
+  size_t count = c->node->operand_count;
+  for (size_t i = 0; i <= TD_MIN(count, MOST_LEADERS); i++) {
+    size_t leader = i ? i - 1 : count;
+    consider(c, (strategy){&leader}, &best, &least);
+    consider(c, (strategy){&leader, true}, &best, &least);
   }
   return best;
 }
@@ -259,7 +287,7 @@ spmd_step spmd_choose_step(spmd_emitter *e, const spmd_node *node) {
     carry_as_stated(&c);
   } else if (carry_to_save(&c)) {
     c.held[node->operand_count] = spmd_replicated(e->r.arena, spmd_result(node, 0)->shape->rank).dims;
-    spmd_step step = make_candidate(&c, NULL, false);
+    spmd_step step = make_candidate(&c, (strategy){0});
     if (!operand_traffic(&step)) return step;
     c = new_chooser(e, node);
   }

@@ -9,6 +9,7 @@ enum { NO_DIMENSION = -1 };
 
 typedef struct rule_maker {
   td_arena *arena;
+  const spmd_grid *grid;
   const spmd_node *node;
   const td_instruction *x;
   const td_attributes *attributes;
@@ -164,10 +165,14 @@ static void describe_sort(rule_maker *m) {
   describe_listed(m, SPMD_WHOLE);
 }
 
+// Each piece of a row can give its own best, if it has enough.
 static void describe_topk(rule_maker *m) {
   size_t last = shape_of(m, 0)->rank - 1;
+  int64_t size = shape_of(m, 0)->dims[last], pieces = m->grid->size;
   add_leading(m, last);
-  if (m->attributes->k == shape_of(m, 0)->dims[last]) add_shared(m, last, SPMD_WHOLE);
+  while (pieces > 1 && (m->grid->size % pieces || size % pieces || size / pieces <= m->attributes->k)) pieces--;
+  if (m->attributes->k == size) add_shared(m, last, SPMD_WHOLE);
+  if (pieces > 1) add_among_three(m, pieces, SPMD_REDUCED, TD_INTS((int64_t)last))->must_divide = true;
 }
 
 // ---- Indices that are data ----
@@ -312,35 +317,41 @@ static void describe_reduce(rule_maker *m) {
 
 // Partial sums are no use if the whole sum is converted to an integer.
 static spmd_factor_kind kind_of_sums(const rule_maker *m) {
-  unsigned classes = td_type_is(result_shape(m)->type, TD_CLASS_INEXACT) ? TD_CLASS_INEXACT : TD_CLASS_INTEGER;
-  for (size_t tensor = 0; tensor < 3; tensor++) {
-    td_type type = shape_of(m, tensor)->type;
-    if (td_type_of(type)->encoding == TD_ENCODING_POWER_OF_TWO) return SPMD_WHOLE;
-    if (!td_type_is(type, tensor == 2 ? classes : classes | TD_CLASS_INTEGER)) return SPMD_WHOLE;
+  bool is_inexact = td_type_is(result_shape(m)->type, TD_CLASS_INEXACT);
+  const td_type types[] = {shape_of(m, 0)->type, shape_of(m, 1)->type, result_shape(m)->type};
+  for (size_t i = 0; i < TD_COUNT(types); i++) {
+    bool has_zero = td_type_of(types[i])->encoding != TD_ENCODING_POWER_OF_TWO;
+    if (!has_zero || !td_type_is(types[i], is_inexact ? TD_CLASS_NUMBER : TD_CLASS_INTEGER)) return SPMD_WHOLE;
   }
   return SPMD_REDUCED;
 }
 
+// The group sizes of a ragged-dot have no factors, so what they may run along stays whole.
+static void add_to_product(rule_maker *m, spmd_factor_kind kind, int64_t of_lhs, int64_t of_rhs, int64_t of_result) {
+  bool is_ragged = m->x->opcode == TD_OP_RAGGED_DOT && of_lhs != NO_DIMENSION &&
+                   (of_lhs == m->attributes->lhs_ragged.items[0] || shape_of(m, 2)->rank > 1);
+  int64_t size = of_lhs == NO_DIMENSION ? shape_of(m, 1)->dims[of_rhs] : shape_of(m, 0)->dims[of_lhs];
+  add_among_three(m, size, is_ragged ? SPMD_WHOLE : kind, TD_INTS(of_lhs, of_rhs));
+  put_in_results(m, of_result);
+}
+
 static void describe_dot(rule_maker *m) {
   const td_dot_dims *dot = &m->attributes->dot;
-  const td_shape *lhs = shape_of(m, 0), *rhs = shape_of(m, 1);
-  int64_t next = 0;
-  for (size_t i = 0; i < dot->lhs_batch.count; i++) {
-    int64_t d = dot->lhs_batch.items[i];
-    add_among_three(m, lhs->dims[d], SPMD_FREE, TD_INTS(d, dot->rhs_batch.items[i], next++));
-  }
-  for (int64_t d = 0; d < (int64_t)lhs->rank; d++) {
+  td_ints ragged = m->attributes->lhs_ragged;
+  int64_t next = ragged.count && td_ints_contain(dot->lhs_contracting, ragged.items[0]);
+  for (size_t i = 0; i < dot->lhs_batch.count; i++)
+    add_to_product(m, SPMD_FREE, dot->lhs_batch.items[i], dot->rhs_batch.items[i], next++);
+  for (int64_t d = 0; d < (int64_t)shape_of(m, 0)->rank; d++) {
     if (!td_ints_contain(dot->lhs_batch, d) && !td_ints_contain(dot->lhs_contracting, d))
-      add_among_three(m, lhs->dims[d], SPMD_FREE, TD_INTS(d, NO_DIMENSION, next++));
+      add_to_product(m, SPMD_FREE, d, NO_DIMENSION, next++);
   }
-  for (int64_t d = 0; d < (int64_t)rhs->rank; d++) {
-    if (!td_ints_contain(dot->rhs_batch, d) && !td_ints_contain(dot->rhs_contracting, d))
-      add_among_three(m, rhs->dims[d], SPMD_FREE, TD_INTS(NO_DIMENSION, d, next++));
+  for (int64_t d = 0; d < (int64_t)shape_of(m, 1)->rank; d++) {
+    if (!td_ints_contain(dot->rhs_batch, d) && !td_ints_contain(dot->rhs_contracting, d) &&
+        !td_ints_contain(m->attributes->rhs_group, d))
+      add_to_product(m, SPMD_FREE, NO_DIMENSION, d, next++);
   }
-  for (size_t i = 0; i < dot->lhs_contracting.count; i++) {
-    int64_t d = dot->lhs_contracting.items[i];
-    add_among_three(m, lhs->dims[d], kind_of_sums(m), TD_INTS(d, dot->rhs_contracting.items[i]));
-  }
+  for (size_t i = 0; i < dot->lhs_contracting.count; i++)
+    add_to_product(m, kind_of_sums(m), dot->lhs_contracting.items[i], dot->rhs_contracting.items[i], NO_DIMENSION);
 }
 
 // A window that reaches over much of the array needs most of it anyway.
@@ -439,12 +450,12 @@ static void describe_collective(rule_maker *m) {
   }
 }
 
-static void describe_edge(rule_maker *m, const spmd_grid *grid) {
+static void describe_edge(rule_maker *m) {
   size_t outer = m->node->kind == SPMD_LEAVE;
   const td_shape *inner = shape_of(m, !outer);
   for (size_t d = 0; d < inner->rank; d++) {
     if (!(m->node->edge->open >> d & 1)) continue;
-    int64_t pieces = spmd_pieces(grid, m->node->edge->outside.dims[d]);
+    int64_t pieces = spmd_pieces(m->grid, m->node->edge->outside.dims[d]);
     if (pieces > 1) {
       new_factor(m, pieces, SPMD_WHOLE)->must_divide = true;
       put(m, outer, (int64_t)d);
@@ -475,6 +486,7 @@ static void (*const describers[TD_OPCODE_COUNT])(rule_maker *m) = {
     [TD_OP_IOTA] = describe_pointwise,
     [TD_OP_MAP] = describe_pointwise,
     [TD_OP_PAD] = describe_pad,
+    [TD_OP_RAGGED_DOT] = describe_dot,
     [TD_OP_REDUCE] = describe_reduce,
     [TD_OP_REDUCE_SCATTER] = describe_collective,
     [TD_OP_REDUCE_WINDOW] = describe_reduce_window,
@@ -492,12 +504,12 @@ static void (*const describers[TD_OPCODE_COUNT])(rule_maker *m) = {
 
 const spmd_rule *spmd_make_rule(td_arena *arena, const spmd_grid *grid, const spmd_node *node) {
   const td_instruction *x = node->instruction;
-  rule_maker m = {arena, node, x, x->attributes, TD_NEW(arena, spmd_rule, 1)};
+  rule_maker m = {arena, grid, node, x, x->attributes, TD_NEW(arena, spmd_rule, 1)};
   m.rule->dims = TD_NEW(arena, spmd_dimension *, node->tensors.count);
   for (size_t i = 0; i < node->tensors.count; i++)
     m.rule->dims[i] = TD_NEW(arena, spmd_dimension, shape_of(&m, i)->rank);
   if (node->edge) {
-    describe_edge(&m, grid);
+    describe_edge(&m);
   } else if (node->kind == SPMD_LINK || node->kind == SPMD_CONSTRAINT ||
              (node->kind == SPMD_OP && td_op_is(x->opcode, TD_IS_ELEMENTWISE))) {
     describe_pointwise(&m);

@@ -188,6 +188,27 @@ static hlo_value emit_reduce(spmd_step *s) {
   return td_emit_reduce(s->r, combiner, s->operands[0], s->operands[1], s->attributes->dimensions);
 }
 
+// The best of all pieces are among the best of each. They stay in the order of the pieces, which settles ties.
+static hlo_value emit_topk(spmd_step *s) {
+  td_rewriter *r = s->r;
+  hlo_value own = spmd_emit_local(s);
+  if (!s->reduced.count) return own;
+  size_t last = s->operands[0]->shape->rank - 1;
+  hlo_value offset = spmd_emit_offset(s->e, s->reduced, s->operands[0]->shape->dims[last]);
+  hlo_value places = td_emit_binary(r, TD_OP_ADD, td_emit_element(r, own, 1), td_emit_convert(r, offset, TD_S32));
+  places = spmd_emit_all_gather(s->e, places, s->reduced, last);
+  s->operands[0] = spmd_emit_all_gather(s->e, td_emit_element(r, own, 0), s->reduced, last);
+  hlo_value best = spmd_emit_local(s);
+  const int64_t *dimensions = td_sequence(r->arena, last + 1);
+  int64_t *ones = TD_NEW(r->arena, int64_t, last + 1);
+  for (size_t d = 0; d <= last; d++) ones[d] = 1;
+  td_ints batch = {last, dimensions}, row = {1, dimensions + last};
+  const td_attributes *along_rows =
+      TD_ATTRIBUTES(r, .index_dims = {{0}, row, row, batch, batch, (int64_t)last + 1}, .slice_sizes = {last + 1, ones});
+  places = td_emit_plain(r, TD_OP_GATHER, along_rows, TD_VALUES(places, td_emit_element(r, best, 1)));
+  return td_emit_tuple(r, TD_VALUES(td_emit_element(r, best, 0), places));
+}
+
 static hlo_value (*const emitters[TD_OPCODE_COUNT])(spmd_step *s) = {
     [TD_OP_CONCATENATE] = emit_concatenate,
     [TD_OP_CONSTANT] = emit_constant,
@@ -198,6 +219,7 @@ static hlo_value (*const emitters[TD_OPCODE_COUNT])(spmd_step *s) = {
     [TD_OP_GATHER] = spmd_emit_gather,
     [TD_OP_IOTA] = emit_iota,
     [TD_OP_PAD] = emit_pad,
+    [TD_OP_RAGGED_DOT] = emit_product,
     [TD_OP_REDUCE] = emit_reduce,
     [TD_OP_REDUCE_WINDOW] = emit_reduce_window,
     [TD_OP_REVERSE] = emit_reverse,
@@ -205,6 +227,7 @@ static hlo_value (*const emitters[TD_OPCODE_COUNT])(spmd_step *s) = {
     [TD_OP_RNG_STATE] = emit_random,
     [TD_OP_SCATTER] = spmd_emit_scatter,
     [TD_OP_SLICE] = emit_slice,
+    [TD_OP_TOPK] = emit_topk,
 };
 
 void spmd_emit_step(spmd_step *s, hlo_value *operands, hlo_value *results) {

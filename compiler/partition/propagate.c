@@ -43,11 +43,15 @@ static bool has_shared_operand(const spmd_node *node) {
   return false;
 }
 
+static bool only_rearranges(const td_instruction *x) {
+  if (x->opcode == TD_OP_BROADCAST) return td_count_of(x) == td_count_of(x->operands[0]);
+  return x->opcode == TD_OP_RESHAPE || x->opcode == TD_OP_TRANSPOSE;
+}
+
 static direction direction_of(const propagator *p, const spmd_node *node, const spmd_factor *factor) {
   td_opcode opcode = node->instruction->opcode;
   if (p->stage == SINGLE_USES && has_shared_operand(node)) return NO_WAY;
-  if (node->kind != SPMD_OP || is_elementwise(node) || opcode == TD_OP_RESHAPE || opcode == TD_OP_TRANSPOSE)
-    return BOTH_WAYS;
+  if (node->kind != SPMD_OP || is_elementwise(node) || only_rearranges(node->instruction)) return BOTH_WAYS;
   if (p->stage <= PASSING_OPS)
     return opcode == TD_OP_DYNAMIC_SLICE || opcode == TD_OP_DYNAMIC_UPDATE_SLICE ? FORWARD : NO_WAY;
   if (p->stage == FREE_FACTORS && factor->kind != SPMD_FREE) return NO_WAY;

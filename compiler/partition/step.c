@@ -2,7 +2,9 @@
 
 // ---- Tilings ----
 
+// TD_OPCODE_COUNT for the ops that combine their results themselves.
 static td_opcode combiner_of(const td_instruction *x) {
+  if (x->opcode == TD_OP_TOPK) return TD_OPCODE_COUNT;
   return x->called_count ? spmd_combiner_of(x->called[0]) : TD_OP_ADD;
 }
 

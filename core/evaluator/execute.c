@@ -75,10 +75,19 @@ static const method ops[TD_OPCODE_COUNT] = {
     [TD_OP_TRIANGULAR_SOLVE] = {td_eval_triangular_solve, td_eval_matrix_scratch},
 };
 
+static td_status refuse_manual_edge(const td_eval_step *step) {
+  (void)step;
+  return td_error(TD_FAILED_PRECONDITION, "a program with a manual region must be partitioned first");
+}
+
 static method method_of(const td_instruction *instruction) {
   td_custom_call kind = td_custom_call_of(instruction->attributes);
   if (td_is_only_for_cpu(kind) || kind == TD_CUSTOM_ROUTINE) return (method){refuse};
   switch (kind) {
+  case TD_CUSTOM_ANNOTATION: {
+    bool is_same = instruction->operand_count != 1 || td_shape_equal(instruction->shape, instruction->operands[0]->shape);
+    return (method){is_same ? NULL : refuse_manual_edge};
+  }
   case TD_CUSTOM_ALLOCATE: return (method){leave_zeros};
   case TD_CUSTOM_LU: return (method){td_eval_lu, td_eval_matrix_scratch};
   case TD_CUSTOM_QR: return (method){td_eval_qr, td_eval_matrix_scratch};

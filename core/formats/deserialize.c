@@ -116,6 +116,7 @@ static td_status read_module(void *context) {
   const Td__HloModuleProto *proto = (const Td__HloModuleProto *)message;
   d->module = td_module_new(d->arena, td_plain_name(d->arena, proto->name));
   td_module_set_counts(d->module, (td_device_counts){proto->replica_count, proto->partition_count});
+  d->reader.is_partitioned = proto->spmd_output_sharding;
   for (size_t i = 0; i < proto->n_computations; i++) TD_TRY(read_computation(d, proto->computations[i]));
   d->module->entry = find(&d->computations, proto->entry_computation_id);
   TD_REQUIRE(d->module->entry, "the HloModuleProto has no entry computation");

@@ -236,24 +236,54 @@ static bool is_one_of(td_word word, const char *const *texts) {
   return *texts;
 }
 
-static void parse_module_attribute(td_scanner *s, alias_list *aliases, td_device_counts *counts) {
+// What stands in the module's first line, and takes effect at its end.
+typedef struct module_header {
+  alias_list aliases;
+  td_int_vector open_parameters, open_results;  // 1 or 0 for each leaf, or one for all.
+} module_header;
+
+static void parse_flags(td_scanner *s, td_int_vector *flags) {
+  TD_SCAN_LIST(s, "{", "}") {
+    td_word word = td_scan_name(s, "true or false");
+    TD_PUSH(s->arena, flags, td_word_is(word, "true") || td_word_is(word, "1"));
+  }
+}
+
+// Leaves it to the partitioner how the flagged leaves are split, unless they have shardings.
+static void open_leaves(td_arena *arena, td_int_vector flags, size_t count, td_instruction *const *instructions) {
+  for (size_t i = 0, leaf = 0; flags.count && i < count; leaf += td_shape_leaf_count(instructions[i++]->shape)) {
+    if (instructions[i]->shardings || td_sharded_shape(instructions[i]) != instructions[i]->shape) continue;
+    td_sharding *shardings = td_repeat_sharding(arena, &(td_sharding){0}, instructions[i]->shape);
+    for (size_t k = 0, end = td_shape_leaf_count(instructions[i]->shape); k < end; k++) {
+      if (flags.items[TD_MIN(leaf + k, flags.count - 1)]) shardings[k] = TD_OPEN_SHARDING;
+    }
+    instructions[i]->shardings = shardings;
+  }
+}
+
+static void parse_module_attribute(td_parser *parser, module_header *header) {
   static const char *const ignored[] = {
       "alias_passthrough_params",
-      "allow_spmd_sharding_propagation_to_output",
-      "allow_spmd_sharding_propagation_to_parameters",
       "backend_config",
       "buffer_donor",
       "debug_attributes",
       "entry_computation_layout",
       "frontend_attributes",
-      "is_scheduled",
       "origin_recovery_table",
       NULL,
   };
+  td_scanner *s = &parser->scanner;
+  td_device_counts *counts = &parser->module->counts;
   td_word name = td_scan_name(s, "an attribute");
   td_scan_expect(s, "=");
   if (td_word_is(name, "input_output_alias")) {
-    parse_aliases(s, aliases);
+    parse_aliases(s, &header->aliases);
+  } else if (td_word_is(name, "allow_spmd_sharding_propagation_to_output")) {
+    parse_flags(s, &header->open_results);
+  } else if (td_word_is(name, "allow_spmd_sharding_propagation_to_parameters")) {
+    parse_flags(s, &header->open_parameters);
+  } else if (td_word_is(name, "is_scheduled")) {
+    parser->reader.is_partitioned = td_word_is(td_scan_name(s, "true or false"), "true");
   } else if (td_word_is(name, "replica_count")) {
     counts->replicas = td_scan_unsigned(s);
   } else if (td_word_is(name, "num_partitions")) {
@@ -295,11 +325,11 @@ static void refuse_mlir(td_scanner *s) {
 static void parse_module(td_parser *parser) {
   td_scanner *s = &parser->scanner;
   td_module *module = parser->module;
-  alias_list aliases = {0};
+  module_header header = {0};
   refuse_mlir(s);
   if (td_scan_keyword(s, "HloModule")) {
     module->name = td_word_copy(s->arena, td_scan_name(s, "the module's name"));
-    while (td_scan_accept(s, ",")) parse_module_attribute(s, &aliases, &module->counts);
+    while (td_scan_accept(s, ",")) parse_module_attribute(parser, &header);
   }
   td_computation *last = NULL;
   while ((td_scan_here(s) < s->end || !last) && !s->error) {
@@ -311,8 +341,12 @@ static void parse_module(td_parser *parser) {
     if (is_entry) module->entry = last;
   }
   if (!module->entry) module->entry = last;
-  if (!s->error)
-    td_scan_fail(s, aliases.start, td_module_add_aliases(module, aliases.paths.items, aliases.paths.count));
+  if (s->error) return;
+  const alias_list *aliases = &header.aliases;
+  td_scan_fail(s, aliases->start, td_module_add_aliases(module, aliases->paths.items, aliases->paths.count));
+  if (!parser->reader.saw_shardings) return;
+  open_leaves(s->arena, header.open_parameters, module->entry->parameters.count, module->entry->parameters.items);
+  open_leaves(s->arena, header.open_results, 1, &module->entry->root);
 }
 
 static td_status run_parser(void *context) {

@@ -228,7 +228,8 @@ static uint64_t unspecified_dimensions(const td_attributes *attributes) {
 }
 
 td_status td_append_draft(td_reader *reader, td_instruction_draft *draft, td_instruction **instruction) {
-  if (!draft->sharding) return append_phase(reader, draft, instruction);
+  if (!draft->sharding || reader->is_partitioned) return append_phase(reader, draft, instruction);
+  reader->saw_shardings = true;
   const td_shape *shape = td_sharded_shape(&draft->instruction);
   size_t first_new = reader->computation->instructions.count;
   td_sharding *shardings = NULL;

@@ -8,6 +8,8 @@ typedef struct td_reader {
   td_computation *computation;
   size_t most_parameters;  // That the input has room for.
   bool saw_tiles;          // In any layout so far.
+  bool saw_shardings;
+  bool is_partitioned;  // XLA has compiled the module. Its shapes are local, and its shardings are only a record.
 } td_reader;
 
 // A result_accuracy. Any one of the three tolerances is enough.
