@@ -354,12 +354,39 @@ static void describe_dot(rule_maker *m) {
     add_to_product(m, kind_of_sums(m), dot->lhs_contracting.items[i], dot->rhs_contracting.items[i], NO_DIMENSION);
 }
 
-// A window that reaches over much of the array needs most of it anyway.
-static spmd_factor_kind kind_of_window(const td_window *window, size_t d, int64_t size) {
-  int64_t reach = (window->size.items[d] - 1) * window->window_dilation.items[d];
-  if (window->base_dilation.items[d] != 1 || reach < 0 || 2 * reach >= size) return SPMD_WHOLE;
-  bool is_plain = !reach && window->stride.items[d] == 1 && !window->pad_low.items[d] && !window->pad_high.items[d];
-  return is_plain ? SPMD_FREE : SPMD_SHIFTED;
+static int64_t reach_of(const td_window *window, size_t i) {
+  return (window->size.items[i] - 1) * window->window_dilation.items[i];
+}
+
+// The factor for the places of a window along its dimension `i`, from an operand's `size` to a result's `places`.
+static spmd_factor *new_window_factor(rule_maker *m, size_t i, int64_t size, int64_t places) {
+  const td_window *window = &m->attributes->window;
+  int64_t reach = reach_of(window, i), dilation = window->base_dilation.items[i];
+  // A window that reaches over much of the array needs most of it anyway.
+  if (reach < 0 || 2 * reach >= size * dilation || places % dilation) return new_factor(m, places, SPMD_WHOLE);
+  // Between the elements of a dilated operand, each piece must start at the same point.
+  if (dilation > 1) {
+    spmd_factor *factor = new_factor(m, places / dilation, SPMD_SHIFTED);
+    factor->must_divide = true;
+    return factor;
+  }
+  bool is_plain = !reach && window->stride.items[i] == 1 && !window->pad_low.items[i] && !window->pad_high.items[i];
+  return new_factor(m, TD_MAX(size, places), is_plain ? SPMD_FREE : SPMD_SHIFTED);
+}
+
+// In the gradient of weights the window is what is large, and each device sums over a part of it.
+static void add_spatial(rule_maker *m, size_t i) {
+  const td_conv_dims *conv = &m->attributes->conv;
+  const td_window *window = &m->attributes->window;
+  int64_t d = conv->input_spatial.items[i], places = result_shape(m)->dims[conv->output_spatial.items[i]];
+  if (places >= window->size.items[i]) {
+    new_window_factor(m, i, shape_of(m, 0)->dims[d], places);
+    put(m, 0, d);
+    put_in_results(m, conv->output_spatial.items[i]);
+  } else if (window->base_dilation.items[i] == 1 && !window->reversal.items[i] && shape_of(m, 0)->dims[d]) {
+    add_among_three(m, window->size.items[i], kind_of_sums(m), TD_INTS(d, conv->kernel_spatial.items[i]))->must_divide =
+        true;
+  }
 }
 
 static void describe_convolution(rule_maker *m) {
@@ -370,12 +397,7 @@ static void describe_convolution(rule_maker *m) {
     add_among_three(m, result->dims[conv->output_batch], SPMD_FREE,
                     TD_INTS(conv->input_batch, NO_DIMENSION, conv->output_batch));
   }
-  for (size_t i = 0; i < conv->input_spatial.count; i++) {
-    int64_t d = conv->input_spatial.items[i], to = conv->output_spatial.items[i];
-    if (result->dims[to] < m->attributes->window.size.items[i]) continue;  // As in the gradient of weights.
-    add_among_three(m, TD_MAX(input->dims[d], result->dims[to]),
-                    kind_of_window(&m->attributes->window, i, input->dims[d]), TD_INTS(d, NO_DIMENSION, to));
-  }
+  for (size_t i = 0; i < conv->input_spatial.count; i++) add_spatial(m, i);
   if (feature_groups == 1) {
     add_among_three(m, input->dims[conv->input_feature], kind_of_sums(m),
                     TD_INTS(conv->input_feature, conv->kernel_input_feature));
@@ -389,14 +411,21 @@ static void describe_convolution(rule_maker *m) {
 }
 
 static void describe_reduce_window(rule_maker *m) {
-  for (size_t d = 0; d < result_shape(m)->rank; d++)
-    add_shared(m, d, kind_of_window(&m->attributes->window, d, shape_of(m, 0)->dims[d]));
+  for (size_t d = 0; d < result_shape(m)->rank; d++) {
+    new_window_factor(m, d, shape_of(m, 0)->dims[d], result_shape(m)->dims[d]);
+    put_each(m, 0, m->node->tensors.count, (int64_t)d);
+  }
 }
 
+// Windows that lie side by side never cross from one piece to another.
 static void describe_select_and_scatter(rule_maker *m) {
+  const td_window *window = &m->attributes->window;
   for (size_t d = 0; d < result_shape(m)->rank; d++) {
-    bool is_free = kind_of_window(&m->attributes->window, d, shape_of(m, 0)->dims[d]) == SPMD_FREE;
-    add_shared(m, d, is_free ? SPMD_FREE : SPMD_WHOLE);
+    int64_t places = shape_of(m, 1)->dims[d], stride = window->stride.items[d];
+    bool is_free = reach_of(window, d) < stride && places * stride == shape_of(m, 0)->dims[d] &&
+                   window->base_dilation.items[d] == 1 && !window->pad_low.items[d] && !window->pad_high.items[d];
+    new_factor(m, places, is_free ? SPMD_FREE : SPMD_WHOLE)->must_divide = is_free && stride > 1;
+    put_each(m, 0, m->node->tensors.count, (int64_t)d);
   }
 }
 

@@ -90,7 +90,7 @@ static spmd_value *use(flattener *f, spmd_value *value) {
   for (size_t i = 0; i < model->operand_count; i++) operands[i] = use(f, model->tensors.items[i]);
   spmd_node *copy = place(f, new_node(f, SPMD_OP, model->operand_count, operands));
   copy->instruction = model->instruction;
-  copy->constant_size = model->constant_size;
+  copy->constant_size = copy->demand_depth = model->constant_size;
   return add_result(f, copy, value->shape);
 }
 
@@ -268,7 +268,11 @@ static bundle flatten_op(flattener *f, const td_instruction *x, const bundle *op
   spmd_node *node = place(f, new_node(f, SPMD_OP, leaves.count, leaves.items));
   bundle result = add_results(f, node, x->shape);
   for (size_t i = 0; x->shardings && i < spmd_result_count(node); i++) state(f, spmd_result(node, i), &x->shardings[i]);
-  node->constant_size = count_constant_nodes(node);
+  node->constant_size = node->demand_depth = count_constant_nodes(node);
+  if (x->opcode == TD_OP_BROADCAST && !node->constant_size) {
+    size_t depth = leaves.items[0]->maker ? leaves.items[0]->maker->demand_depth : 0;
+    node->demand_depth = depth < 2 * MOST_CONSTANT_NODES ? depth + 1 : 0;
+  }
   return result;
 }
 

@@ -32,6 +32,10 @@ static hlo_value emit_random(spmd_step *s) {
 
 // ---- Ops that shift elements ----
 
+static int64_t divide_up(int64_t dividend, int64_t divisor) {
+  return dividend / divisor + (dividend % divisor > 0);
+}
+
 static bool is_shifted(const spmd_step *s, size_t d) {
   spmd_dimension dimension = s->node->rule->dims[s->node->operand_count][d];
   return spmd_result_split(s, d).count && s->node->rule->factors.items[dimension.factors[0]].kind == SPMD_SHIFTED;
@@ -49,7 +53,7 @@ static spmd_halo halo_for(const spmd_step *s, size_t operand, size_t d, size_t t
                      .start = start,
                      .step = piece_size * stride,
                      .length = (piece_size - 1) * stride + 1 + reach,
-                     .wanted = (size + piece_size - 1) / piece_size};
+                     .wanted = divide_up(size, piece_size)};
 }
 
 static hlo_value emit_slice(spmd_step *s) {
@@ -105,15 +109,48 @@ static hlo_value emit_concatenate(spmd_step *s) {
   return result;
 }
 
+static void set_padding(spmd_step *s, size_t i, int64_t low, int64_t high) {
+  spmd_own_list(s, &s->attributes->window.pad_low)[i] = low;
+  spmd_own_list(s, &s->attributes->window.pad_high)[i] = high;
+}
+
 // Puts all that the windows of this device cover into the operand, along the window's dimension `i`.
 static void cover_windows(spmd_step *s, size_t operand, size_t i, size_t d, size_t to, hlo_value filler) {
   const td_window *given = &s->node->instruction->attributes->window;
   if (!is_shifted(s, to)) return;
-  int64_t reach = (given->size.items[i] - 1) * given->window_dilation.items[i];
+  int64_t reach = (given->size.items[i] - 1) * given->window_dilation.items[i],
+          dilation = given->base_dilation.items[i];
   spmd_halo halo = halo_for(s, operand, d, to, -given->pad_low.items[i], given->stride.items[i], reach);
+  // So far it counts the holes of a dilated operand too.
+  int64_t span = halo.length, lead = divide_up(halo.start, dilation) * dilation - halo.start;
+  halo.start = divide_up(halo.start, dilation);
+  halo.step /= dilation;
+  halo.length = TD_MAX(divide_up(span - lead, dilation), 1);
   s->operands[operand] = spmd_emit_halo(s->e, s->operands[operand], halo, filler);
-  spmd_own_list(s, &s->attributes->window.pad_low)[i] = 0;
-  spmd_own_list(s, &s->attributes->window.pad_high)[i] = 0;
+  set_padding(s, i, lead, span - lead - (halo.length - 1) * dilation - 1);
+}
+
+// The same for a device that has only a part of the window.
+static void cover_part_of_window(spmd_step *s, size_t i, hlo_value filler) {
+  td_window *window = &s->attributes->window;
+  const td_conv_dims *conv = &s->attributes->conv;
+  size_t d = (size_t)conv->input_spatial.items[i];
+  spmd_split split = s->tilings[1].dims[conv->kernel_spatial.items[i]];
+  if (!split.count) return;
+  int64_t part = s->operands[1]->shape->dims[conv->kernel_spatial.items[i]],
+          dilation = window->window_dilation.items[i];
+  int64_t places = spmd_whole_shape(s, 2)->dims[conv->output_spatial.items[i]];
+  spmd_halo halo = {.dimension = d,
+                    .size = spmd_whole_shape(s, 0)->dims[d],
+                    .held = split,
+                    .split = split,
+                    .start = -window->pad_low.items[i],
+                    .step = part * dilation,
+                    .length = (places - 1) * window->stride.items[i] + (part - 1) * dilation + 1,
+                    .wanted = spmd_pieces(s->e->grid, split)};
+  s->operands[0] = spmd_emit_halo(s->e, s->operands[0], halo, filler);
+  spmd_own_list(s, &window->size)[i] = part;
+  set_padding(s, i, 0, 0);
 }
 
 static hlo_value emit_reduce_window(spmd_step *s) {
@@ -146,23 +183,34 @@ static td_type type_of_sums(const spmd_step *s) {
   return s->reduced.count && !result->wish->tiling.partial ? td_working_type(result->shape->type) : result->shape->type;
 }
 
-static hlo_value emit_product(spmd_step *s) {
+static void mask_factors(spmd_step *s) {
   for (size_t i = 0; s->reduced.count && i < 2; i++)
     mask_padding(s, i, td_emit_bits(s->r, s->operands[i]->shape->type, 0));
+}
+
+static hlo_value emit_sums(spmd_step *s) {
   td_instruction op = spmd_local_op(s);
   op.shape = td_array_shape(s->r->arena, type_of_sums(s), op.shape->rank, op.shape->dims);
   return td_emit(s->r, op);
 }
 
+static hlo_value emit_product(spmd_step *s) {
+  mask_factors(s);
+  return emit_sums(s);
+}
+
 static hlo_value emit_convolution(spmd_step *s) {
   td_attributes *a = s->attributes;
   hlo_value zero = td_emit_bits(s->r, s->operands[0]->shape->type, 0);
-  for (size_t i = 0; i < a->conv.input_spatial.count; i++)
+  mask_factors(s);
+  for (size_t i = 0; i < a->conv.input_spatial.count; i++) {
     cover_windows(s, 0, i, (size_t)a->conv.input_spatial.items[i], (size_t)a->conv.output_spatial.items[i], zero);
+    cover_part_of_window(s, i, zero);
+  }
   int64_t pieces = spmd_pieces(s->e->grid, spmd_result_split(s, (size_t)a->conv.output_feature));
   if (a->feature_group_count > 1) a->feature_group_count /= pieces;
   if (a->batch_group_count > 1) a->batch_group_count /= pieces;
-  return emit_product(s);
+  return emit_sums(s);
 }
 
 // Any reducer can go over the results of all devices once more.

@@ -66,6 +66,7 @@ struct spmd_node {
   const spmd_edge *edge;      // Of SPMD_ENTER and SPMD_LEAVE.
   const spmd_stated *stated;  // Of a feed: one for each leaf of its data.
   size_t constant_size;       // If not 0, it is made from scalars by so many nodes, and each user has its own copy.
+  size_t demand_depth;        // If not 0, it is emitted where it is used, by a chain of at most so many such nodes.
   const struct spmd_rule *rule;
   bool is_queued;
 };

@@ -5,11 +5,6 @@
 #include "compiler/partition/ops.h"
 #include "compiler/partition/reshard.h"
 
-bool spmd_is_made_on_demand(const spmd_value *value) {
-  const spmd_node *maker = value->maker;
-  return maker && (maker->constant_size || (maker->kind == SPMD_OP && maker->instruction->opcode == TD_OP_BROADCAST));
-}
-
 spmd_tiling spmd_wished_tiling(const spmd_emitter *e, const spmd_value *value, bool must_divide) {
   spmd_tiling tiling = value->wish->tiling;
   tiling.dims = TD_NEW(e->r.arena, spmd_split, value->shape->rank);
@@ -58,13 +53,33 @@ static const spmd_version *cheapest_version(const spmd_emitter *e, const spmd_va
   return best;
 }
 
+static bool is_transposed(const spmd_value *value) {
+  return value->maker && value->maker->kind == SPMD_OP && value->maker->instruction->opcode == TD_OP_TRANSPOSE;
+}
+
+// An array and its transpose can share what is gathered for either. Not if the array's own reduction was left out.
+static bool may_come_by_operand(const spmd_value *value, spmd_tiling tiling) {
+  const spmd_value *operand = is_transposed(value) ? value->maker->tensors.items[0] : NULL;
+  return operand && !is_transposed(operand) && !tiling.partial && !value->versions.items[0].tiling.partial;
+}
+
+// NULL if it is best made anew.
+static const spmd_version *find_source(spmd_emitter *e, const spmd_value *value, spmd_tiling tiling, double *cost) {
+  const spmd_version *version = cheapest_version(e, value, tiling, cost);
+  if (version && spmd_same_tiling(version->tiling, tiling, value->shape->rank)) return version;
+  if (!spmd_is_made_on_demand(value) && !may_come_by_operand(value, tiling)) return version;
+  const spmd_node *maker = value->maker;
+  double anew = maker->constant_size
+                    ? 0
+                    : spmd_fetch_cost(e, maker->tensors.items[0], step_that_gives(e, value, tiling).tilings[0]);
+  if (anew > *cost) return version;
+  *cost = anew;
+  return NULL;
+}
+
 double spmd_fetch_cost(spmd_emitter *e, const spmd_value *value, spmd_tiling tiling) {
   double cost = 0;
-  if (!spmd_is_made_on_demand(value)) {
-    cheapest_version(e, value, tiling, &cost);
-  } else if (!value->maker->constant_size) {
-    cost = spmd_fetch_cost(e, value->maker->tensors.items[0], step_that_gives(e, value, tiling).tilings[0]);
-  }
+  find_source(e, value, tiling, &cost);
   return cost;
 }
 
@@ -79,10 +94,7 @@ void spmd_run_step(spmd_step *step, hlo_value *results) {
   step->r->origin = user;
 }
 
-static spmd_version make_on_demand(spmd_emitter *e, const spmd_value *value, spmd_tiling tiling) {
-  for (size_t i = 0; i < value->versions.count; i++) {
-    if (spmd_same_tiling(value->versions.items[i].tiling, tiling, value->shape->rank)) return value->versions.items[i];
-  }
+static spmd_version make_anew(spmd_emitter *e, const spmd_value *value, spmd_tiling tiling) {
   spmd_step step = step_that_gives(e, value, tiling);
   spmd_version made = {step.tilings[value->maker->operand_count]};
   spmd_run_step(&step, &made.local);
@@ -90,12 +102,10 @@ static spmd_version make_on_demand(spmd_emitter *e, const spmd_value *value, spm
 }
 
 hlo_value spmd_fetch(spmd_emitter *e, spmd_value *value, spmd_tiling tiling) {
-  bool is_new = spmd_is_made_on_demand(value);
-  spmd_version source = is_new ? make_on_demand(e, value, tiling) : *cheapest_version(e, value, tiling, &(double){0});
+  const spmd_version *found = find_source(e, value, tiling, &(double){0});
+  if (found && spmd_same_tiling(found->tiling, tiling, value->shape->rank)) return found->local;
+  spmd_version source = found ? *found : make_anew(e, value, tiling);
   hlo_value local = spmd_emit_reshard(e, value->shape, source.local, source.tiling, tiling);
-  for (size_t i = 0; i < value->versions.count; i++) {
-    if (spmd_same_tiling(value->versions.items[i].tiling, tiling, value->shape->rank)) return local;
-  }
   TD_PUSH(e->r.arena, &value->versions, (spmd_version){tiling, local});
   return local;
 }

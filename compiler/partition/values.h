@@ -4,7 +4,9 @@
 #include "compiler/partition/step.h"
 
 // Constants and broadcasts are made anew in whatever tiling is asked for.
-bool spmd_is_made_on_demand(const spmd_value *value);
+static inline bool spmd_is_made_on_demand(const spmd_value *value) {
+  return value->maker && value->maker->demand_depth;
+}
 // The wish, as far as it fits the array.
 spmd_tiling spmd_wished_tiling(const spmd_emitter *e, const spmd_value *value, bool must_divide);
 // Adds a version, and makes it the home.

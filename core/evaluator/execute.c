@@ -85,7 +85,8 @@ static method method_of(const td_instruction *instruction) {
   if (td_is_only_for_cpu(kind) || kind == TD_CUSTOM_ROUTINE) return (method){refuse};
   switch (kind) {
   case TD_CUSTOM_ANNOTATION: {
-    bool is_same = instruction->operand_count != 1 || td_shape_equal(instruction->shape, instruction->operands[0]->shape);
+    bool is_same =
+        instruction->operand_count != 1 || td_shape_equal(instruction->shape, instruction->operands[0]->shape);
     return (method){is_same ? NULL : refuse_manual_edge};
   }
   case TD_CUSTOM_ALLOCATE: return (method){leave_zeros};

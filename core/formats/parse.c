@@ -263,14 +263,8 @@ static void open_leaves(td_arena *arena, td_int_vector flags, size_t count, td_i
 
 static void parse_module_attribute(td_parser *parser, module_header *header) {
   static const char *const ignored[] = {
-      "alias_passthrough_params",
-      "backend_config",
-      "buffer_donor",
-      "debug_attributes",
-      "entry_computation_layout",
-      "frontend_attributes",
-      "origin_recovery_table",
-      NULL,
+      "alias_passthrough_params", "backend_config",      "buffer_donor",          "debug_attributes",
+      "entry_computation_layout", "frontend_attributes", "origin_recovery_table", NULL,
   };
   td_scanner *s = &parser->scanner;
   td_device_counts *counts = &parser->module->counts;

@@ -389,7 +389,7 @@ static bool bound_draws(const td_instruction *instruction, datum *const *operand
 }
 
 // A GPU combines the updates of a large scatter among themselves first.
-static bool may_round_in_any_order(const td_instruction *scatter) {
+static bool bound_scatter(const td_instruction *scatter, datum *const *operands, datum *result, bool is_sharded) {
   const td_shape *updates = scatter->operands[scatter->operand_count - 1]->shape;
   const td_instruction *root = scatter->called[0]->root;
   while (root->opcode == TD_OP_GET_TUPLE_ELEMENT && root->operands[0]->opcode == TD_OP_TUPLE)
@@ -398,11 +398,14 @@ static bool may_round_in_any_order(const td_instruction *scatter) {
   int64_t windows = 1;
   for (size_t d = 0; d < updates->rank; d++)
     windows *= td_ints_contain(scatter->attributes->index_dims.window_dims, (int64_t)d) ? 1 : updates->dims[d];
-  return windows >= TD_LEAST_FOLDED_WINDOWS && td_type_is(updates->type, TD_CLASS_INEXACT) &&
-         (opcode == TD_OP_ADD || opcode == TD_OP_MULTIPLY);
+  if (!are_exact(scatter->operand_count, operands)) return false;
+  if (!td_type_is(updates->type, TD_CLASS_INEXACT) || (opcode != TD_OP_ADD && opcode != TD_OP_MULTIPLY)) return true;
+  return windows < TD_LEAST_FOLDED_WINDOWS &&
+         (!is_sharded || bound_fold(root, operands[2], operands[0], windows + 1, result));
 }
 
-bool bound_errors(const td_instruction *instruction, datum *const *operands, const data_list *results) {
+bool bound_errors(const td_instruction *instruction, datum *const *operands, const data_list *results,
+                  bool is_sharded) {
   td_opcode opcode = instruction->opcode;
   datum *result = results->items[0];
   if (td_op_is(opcode, TD_IS_ELEMENTWISE) && opcode != TD_OP_SELECT) {
@@ -413,7 +416,7 @@ bool bound_errors(const td_instruction *instruction, datum *const *operands, con
   case TD_OP_BITCAST_CONVERT: result->is_given = true; return has_known_bits(operands[0]);
   // The generator gives these exact computations, and they apply them in a known order.
   case TD_OP_MAP: return are_exact(instruction->operand_count, operands);
-  case TD_OP_SCATTER: return are_exact(instruction->operand_count, operands) && !may_round_in_any_order(instruction);
+  case TD_OP_SCATTER: return bound_scatter(instruction, operands, result, is_sharded);
   case TD_OP_SORT:
   case TD_OP_TOPK: return has_strict_order(instruction, operands);
   case TD_OP_SELECT_AND_SCATTER:

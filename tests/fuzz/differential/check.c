@@ -120,7 +120,7 @@ verdict check(program *p, const td_compile_options *target, const char **fault) 
   td_module *module = p->module;
   td_arena *arena = module->arena;
   td_status status = td_status_prefix(td_verify(module), "the generator's fault");
-  judge oracle = {arena, p->seed};
+  judge oracle = {arena, p->seed, .is_sharded = p->is_sharded};
   datum **values = status ? NULL : judge_computation(&oracle, module->entry, p->arguments.items);
   if (!status && !values) return VERDICT_TURNED_DOWN;
 

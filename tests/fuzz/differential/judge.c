@@ -44,7 +44,7 @@ static datum *evaluate(judge *j, const td_instruction *instruction, datum *const
   td_status status = td_evaluate_instruction(instruction, (const void *const *)leaf_data(j->arena, &inputs),
                                              leaf_data(j->arena, &outputs), MOST_OPERATIONS);
   td_status_free(status);
-  return !status && bound_errors(instruction, operands, &outputs) ? result : NULL;
+  return !status && bound_errors(instruction, operands, &outputs, j->is_sharded) ? result : NULL;
 }
 
 datum *judge_instruction(judge *j, const td_instruction *instruction, datum *const *operands) {

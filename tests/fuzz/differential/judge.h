@@ -13,6 +13,7 @@ typedef struct judge {
   uint64_t seed;        // Of what is fed in.
   data_list transfers;  // What each feed has moved, in order.
   size_t bytes_before;  // What the arena held at the start, which does not count toward the limit.
+  bool is_sharded;      // Devices then combine the updates of any scatter among themselves first.
 } judge;
 
 // These return NULL to turn the program down.
@@ -21,4 +22,4 @@ datum *judge_instruction(judge *j, const td_instruction *instruction, datum *con
 datum **judge_computation(judge *j, const td_computation *computation, datum *const *arguments);
 
 // For the judge: sets the errors of the leaves of a result that the evaluator has filled in, or returns false.
-bool bound_errors(const td_instruction *instruction, datum *const *operands, const data_list *results);
+bool bound_errors(const td_instruction *instruction, datum *const *operands, const data_list *results, bool is_sharded);
