@@ -88,12 +88,11 @@ static void carry_as_stated(chooser *c) {
     c->carried[i] = is_linear_in(op, i) ? c->all_carried : 0;
 }
 
-// A sum of partial sums needs one reduction in place of two. Its terms may come by way of views.
+// A sum of partial sums needs one reduction in place of two. Its terms may come by way of views. A difference
+// would lose the sign of a zero.
 static bool carry_to_save(chooser *c) {
   td_opcode opcode = c->node->instruction->opcode;
-  if (opcode != TD_OP_ADD && opcode != TD_OP_SUBTRACT && opcode != TD_OP_NEGATE && opcode != TD_OP_RESHAPE &&
-      opcode != TD_OP_TRANSPOSE)
-    return false;
+  if (opcode != TD_OP_ADD && opcode != TD_OP_RESHAPE && opcode != TD_OP_TRANSPOSE) return false;
   const spmd_tiling *first = NULL;
   for (size_t i = 0; i < c->node->operand_count; i++) {
     const spmd_value *operand = c->node->tensors.items[i];

@@ -52,12 +52,16 @@ static size_t surplus(const journey *j, size_t d, spmd_tiling to) {
   return j->dims[d].count - spmd_common(j->dims[d], to.dims[d]);
 }
 
+static void cut(journey *j, size_t d, spmd_split axes) {
+  add_axes(j, d, axes);
+  if (j->e) j->x = td_emit_dynamic_range(&j->e->r, j->x, d, spmd_emit_offset(j->e, axes, j->local[d]), j->local[d]);
+}
+
 static bool slice(journey *j, spmd_tiling to) {
   for (size_t d = 0; d < j->rank; d++) {
     spmd_split axes = next_axes(j, d, to, ~(spmd_axes_of(j->dims, j->rank) | j->partial));
     if (!axes.count) continue;
-    add_axes(j, d, axes);
-    if (j->e) j->x = td_emit_dynamic_range(&j->e->r, j->x, d, spmd_emit_offset(j->e, axes, j->local[d]), j->local[d]);
+    cut(j, d, axes);
     return true;
   }
   return false;
@@ -93,6 +97,20 @@ static bool move_axes(journey *j, spmd_tiling to) {
         if (j->e) j->x = spmd_emit_all_to_all(j->e, j->x, axes, d, target);
         return true;
       }
+    }
+  }
+  return false;
+}
+
+// A dimension that must get smaller pieces along other axes is cut along any that is free, before the pieces move.
+static bool slice_ahead(journey *j, spmd_tiling to) {
+  spmd_split free_axes = spmd_split_of(spmd_axes_of(to.dims, j->rank) & ~spmd_axes_of(j->dims, j->rank));
+  for (size_t d = 0; d < j->rank; d++) {
+    for (size_t i = 0; surplus(j, d, to) && i < free_axes.count; i++) {
+      spmd_split axis = spmd_part(free_axes, i, i + 1);
+      if (spmd_pieces(j->grid, to.dims[d]) % spmd_pieces(j->grid, spmd_join(j->dims[d], axis))) continue;
+      cut(j, d, axis);
+      return true;
     }
   }
   return false;
@@ -204,7 +222,8 @@ static void make_partial(journey *j, spmd_tiling to) {
 }
 
 static void travel(journey *j, spmd_tiling to) {
-  while (slice(j, to) || reduce(j, to) || move_axes(j, to) || rename_axes(j, to) || gather(j, to)) continue;
+  while (slice(j, to) || reduce(j, to) || move_axes(j, to) || slice_ahead(j, to) || rename_axes(j, to) || gather(j, to))
+    continue;
   make_partial(j, to);
 }
 

@@ -45,7 +45,7 @@ START_TEST(hints_leave_no_trace) {
                    "  ROOT %r = f32[] add(%a, %b)\n"
                    "}\n\n"
                    "ENTRY %main.2 {\n"
-                   "  %x = f32[2,3]{1,0} parameter(0), sharding={replicated}\n"
+                   "  %x = f32[2,3]{1,0} parameter(0)\n"
                    "  %zero = f32[] constant(0)\n"
                    "  ROOT %total = f32[3]{0} reduce(%x, %zero), dimensions={0}, to_apply=%sum.1\n"
                    "}\n");

@@ -24,7 +24,7 @@ differential_parts = declare_dependency(
   link_with: static_library('differential', differential_sources, dependencies: [client, compiler, devices]),
   dependencies: [client, compiler, devices])
 differential_fuzzer = executable('differential_fuzzer', 'differential/main.c', dependencies: differential_parts)
-foreach name : ['differential', 'packed', 'schedules', 'updates']
+foreach name : ['differential', 'packed', 'partition', 'schedules', 'updates']
   test(name, executable(name + '_test', name + '_test.c', 'samples.c', '../support/networks.c',
       dependencies: [differential_parts, test_main]),
     suite: 'fuzz', env: test_environment, timeout: 600)

@@ -140,7 +140,7 @@ verdict check(program *p, const td_compile_options *target, const char **fault) 
 
   if (p->is_sharded && !status) {
     t.packs = false;
-    add_shardings(module, p->seed, &options);
+    if (module->counts.partitions == 1) add_shardings(module, p->seed, &options);
     return run_sharded(&t, module, &options, fault);
   }
 

@@ -11,7 +11,7 @@ typedef struct program {
   data_list arguments;
   bool donates;       // Results take the memory of arguments wherever shapes allow.
   uint64_t disabled;  // A bit for each of `optimization_name`.
-  bool is_sharded;    // It gets random shardings when it is checked.
+  bool is_sharded;    // If it is for one partition, it gets random shardings when it is checked.
 } program;
 
 // The same seed gives the same program.
