@@ -340,23 +340,28 @@ static td_status note_transfer(void *notes, size_t rank, const td_instruction *f
   return NULL;
 }
 
-#define CALLBACK(shape, sharding) "t = token[] after-all()\n"
-"s = (" shape ", u32[], token[]) send(b, t), channel_id=1, is_host_transfer=true" sharding
-              "\n"
-              "u = token[] send-done(s), channel_id=1, is_host_transfer=true\n"
+#define TO_HOST "channel_id=1, is_host_transfer=true"
 
-    static const struct {
+static const struct {
   const char *body, *transfers;
   float result;
 } feeds[] = {
-    {"b = f32[8] parameter(0) @[{'x','y'}]\n" CALLBACK(
-         "f32[8]", "") "g = (f32[], u32[], token[]) recv(u), channel_id=2, is_host_transfer=true\n"
-                       "d = (f32[], token[]) recv-done(g), channel_id=2, is_host_transfer=true\n"
-                       "r = f32[] get-tuple-element(d), index=0",
+    {"a = f32[8] parameter(0) @[{'x','y'}]\n"
+     "t = token[] after-all()\n"
+     "s = (f32[8], u32[], token[]) send(a, t), " TO_HOST "\n"
+     "u = token[] send-done(s), " TO_HOST "\n"
+     "g = (f32[], u32[], token[]) recv(u), " TO_HOST "\n"
+     "d = (f32[], token[]) recv-done(g), " TO_HOST "\n"
+     "r = f32[] get-tuple-element(d), index=0",
      "0:send=7 0:recv=9 ", 9},
-    {"b = f32[8] parameter(0) @[{'x','y'}]\n" CALLBACK("f32[8]", ", sharding={maximal device=3}") ZERO, "3:send=7 "},
+    {"a = f32[8] parameter(0) @[{'x','y'}]\n"
+     "t = token[] after-all()\n"
+     "s = (f32[8], u32[], token[]) send(a, t), " TO_HOST ", sharding={maximal device=3}\n" ZERO,
+     "3:send=7 "},
     {"a = f32[2,4] parameter(0) @[{'x'},{'y'}]\n"
-     "b = f32[1,4] custom-call(a), " ENTER " @[{},{?}], manual={'x'}\n" CALLBACK("f32[1,4]", "") ZERO,
+     "b = f32[1,4] custom-call(a), " ENTER " @[{},{?}], manual={'x'}\n"
+     "t = token[] after-all()\n"
+     "s = (f32[1,4], u32[], token[]) send(b, t), " TO_HOST "\n" ZERO,
      "0:send=3 4:send=7 "},
     {"a = f32[8] parameter(0) @[{'x','y'}]\n"
      "t = token[] after-all()\n"
