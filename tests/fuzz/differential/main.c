@@ -29,7 +29,7 @@ static const char usage[] =
     "  --cuda        compile for the first GPU, and run there\n"
     "  --passes      run the evaluator on the output of the HLO passes, and no back end\n"
     "  --sharded     give the programs random shardings. With --passes, run the evaluator on all partitions;\n"
-    "                without, run on the CPU devices of the server that TENSORD_SERVER names\n"
+    "                without, run on the server that TENSORD_SERVER names: on CPU devices, or with --cuda on 12 GPUs\n"
     "  --print       print each program whole, and run nothing\n";
 
 // What the processes share.

@@ -186,7 +186,8 @@ static td_literal literal_of(td_arena *arena, const td_shape *shape, void *const
   return (td_literal){row_major(arena, shape), leaves};
 }
 
-static td_status run_gang(gang *g, td_session *session, td_handle executable, const td_program_info *info) {
+static td_status run_gang(gang *g, td_session *session, const char *kind, td_handle executable,
+                          const td_program_info *info) {
   td_arena *arena = g->t->arena;
   size_t ranks = td_rank_count(g->counts), count = info->parameter_count;
   TD_TRY(read_tiles(arena, info->parameter_sharding_count, info->parameter_shardings, &g->tiles.parameters));
@@ -196,7 +197,7 @@ static td_status run_gang(gang *g, td_session *session, td_handle executable, co
   td_handle *arguments = TD_NEW(arena, td_handle, ranks * (count + 1)), *results = arguments + ranks * count;
   for (size_t rank = 0; rank < ranks; rank++) {
     uint32_t device = 0;
-    TD_TRY(td_find_device(session, td_arena_printf(arena, "cpu:%zu", rank), &device));
+    TD_TRY(td_find_device(session, td_arena_printf(arena, "%s:%zu", kind, rank), &device));
     devices[rank] = device;
     for (size_t i = 0, leaf = 0; i < count; leaf += td_shape_leaf_count(&info->parameters[i++]))
       TD_TRY(td_upload(session, device, literal_of(arena, &info->parameters[i], g->arguments[rank] + leaf),
@@ -219,7 +220,8 @@ static td_status run_on_server(gang *g, const td_module *module, const td_compil
   const char **disabled = TD_NEW(g->t->arena, const char *, options->disabled_pass_count + 1);
   for (size_t i = 0; i < options->disabled_pass_count; i++) disabled[i] = options->disabled_passes[i];
   td_program_options plain = {.bypass_cache = true, .disabled_passes = disabled, .weights = options->weights};
-  TD_TRY(td_find_device(session, "cpu", &plain.device));
+  const char *kind = options->target.kind == TD_TARGET_CUDA ? "cuda" : "cpu";
+  TD_TRY(td_find_device(session, kind, &plain.device));
   td_bytes code = td_serialize_module(g->t->arena, module, false);
   td_handle executable = 0;
   td_program_info *info = NULL;
@@ -228,7 +230,7 @@ static td_status run_on_server(gang *g, const td_module *module, const td_compil
                               &(td_gang_program_options){(uint32_t)g->counts.replicas, (uint32_t)g->counts.partitions,
                                                          options->chosen_parameters, options->chosen_results},
                               &executable, &info, NULL));
-  td_status status = run_gang(g, session, executable, info);
+  td_status status = run_gang(g, session, kind, executable, info);
   td_release(session, executable);
   td_free(info);
   return status;
