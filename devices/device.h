@@ -134,12 +134,6 @@ static inline size_t td_gang_bytes(size_t rank_count) {
 // For an exchange with another host in a gang that is no launch.
 TD_MUST_USE td_status td_gang_lacks_launch(void);
 
-// What the parts of a gang share in the server's process.
-typedef struct td_gang_peers {
-  void *own;             // The devices'. NULL at first.
-  td_device *devices[];  // By rank. NULL for one on another host.
-} td_gang_peers;
-
 // Lists of buffers have one entry for each leaf; a token's is NULL.
 typedef struct td_run {
   td_command command;
@@ -147,8 +141,7 @@ typedef struct td_run {
   td_buffer *const *arguments, *const *results;
   // NULL, or two entries for each preparation: a buffer that holds it, and one to fill with it. Either may be NULL.
   td_buffer *const *prepared;
-  const td_gang *gang;   // NULL for a run on one device.
-  td_gang_peers *peers;  // Likewise, and within an executor.
+  const td_gang *gang;  // NULL for a run on one device.
   uint32_t rank;
   uint64_t team;  // If not 0, the streams whose runs agree in this have one fair share between them.
   // When the command is done: NULL if the run has ended. Otherwise it has stopped at this feed. Its stream then

@@ -289,7 +289,6 @@ static td_status gather_buffers(td_execution *self, td_block *const *reused, uin
                        buffers + program->parameter_leaf_count,
                        program->preparation_count ? buffers + leaf_count : NULL,
                        self->gang ? self->gang->description : NULL,
-                       self->gang ? self->gang->peers : NULL,
                        self->rank};
   const td_client *client = request->client;
   if (client->device_count > client->service->device_count) self->run.team = client->number;

@@ -13,13 +13,11 @@ td_status td_gang_create(td_execution *first, const Td__Execute *call) {
                       request->client->device_count);
   }
   size_t own_bytes = sizeof(td_gang_run) + rows * sizeof(td_execution *);
-  size_t peer_bytes = sizeof(td_gang_peers) + ranks * sizeof(td_device *),
-         bytes = own_bytes + peer_bytes + td_gang_bytes(ranks);
+  size_t bytes = own_bytes + td_gang_bytes(ranks);
   td_gang_run *gang = calloc(1, bytes);
   if (!gang) return td_out_of_memory();
   td_request_charge(request, bytes);
-  gang->peers = (td_gang_peers *)((char *)gang + own_bytes);
-  gang->description = (td_gang *)((char *)gang->peers + peer_bytes);
+  gang->description = (td_gang *)((char *)gang + own_bytes);
   for (uint32_t rank = 0; rank < ranks; rank++) {
     if (!td_execute_has_row(call, rank)) continue;
     td_request *added = request;
@@ -61,7 +59,6 @@ td_status td_gang_describe(td_gang_run *gang, const Td__Execute *call) {
     if (is_taken[part->device])
       return td_invalid("the device %s has two ranks of the run", td_request_device_name(part));
     is_taken[part->device] = true;
-    gang->peers->devices[gang->parts[i]->rank] = td_request_place(part)->device;
   }
   name_devices(gang, td_request_scratch(first));
   td_gang *description = gang->description;

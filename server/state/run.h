@@ -10,7 +10,6 @@ typedef struct td_gang_run {
   bool has_failed;
   char device_names[48];  // For people, for example "cpu:0-7" or "cuda:2,0".
   td_gang *description;
-  td_gang_peers *peers;
   size_t part_count;
   struct td_execution *parts[];  // In the order of their ranks. Once they have finished, any may be NULL.
 } td_gang_run;
