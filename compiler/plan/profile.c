@@ -47,9 +47,9 @@ static void describe(td_arena *arena, td_text *text, const td_step *step, bool i
 }
 
 // On the CPU, the time of an exchange includes the wait for the other ranks.
-static bool is_timed(const td_step *step, bool is_gpu) {
+static bool is_timed(const td_step *step) {
   return !step->is_void && (step->kind == TD__STEP__KIND__KERNEL || step->kind == TD__STEP__KIND__COPY ||
-                            step->routine || (step->exchange && !is_gpu));
+                            step->routine || step->exchange);
 }
 
 static void add_clock(td_plan_draft *draft, kir_buffer *const *tables, uint64_t row) {
@@ -63,7 +63,7 @@ const char *td_add_clocks(td_plan_draft *draft, const td_module *module, Td__Sig
   td_steps steps = draft->steps;
   bool is_gpu = draft->target->kind == TD_TARGET_CUDA;
   int64_t row_counts[] = {1, MOST_EVENTS}, column_counts[] = {is_gpu ? 3 : 2, 2};
-  for (size_t t = 0; t < steps.count; t++) row_counts[0] += is_timed(steps.items[t], is_gpu);
+  for (size_t t = 0; t < steps.count; t++) row_counts[0] += is_timed(steps.items[t]);
   const td_shape *results[3] = {module->entry->root->shape};
   kir_buffer *tables[2];
   for (size_t i = 0; i < 2; i++) {
@@ -87,7 +87,7 @@ const char *td_add_clocks(td_plan_draft *draft, const td_module *module, Td__Sig
       continue;
     }
     if (open.count && TD_END(open)[-1]->targets.items[0] == step) step = open.items[--open.count];
-    if (!is_timed(step, is_gpu)) continue;
+    if (!is_timed(step)) continue;
     describe(arena, &rows, step, is_gpu);
     add_clock(draft, tables, ++row);
   }

@@ -179,6 +179,12 @@ START_TEST(a_guest_exchanges_from_its_sandbox) {
   td_disconnect(guest);
 }
 
+START_TEST(a_profile_times_an_exchange) {
+  start_on_gpus();
+  const char *program = program_of(2, "", "the_sum = s32[4] all-reduce(x), to_apply=sum");
+  ck_assert_ptr_nonnull(strstr(control("profile", program, "--device cuda:0-1"), "the_sum"));
+}
+
 // ---- Order ----
 
 START_TEST(ranks_that_disagree_get_an_error) {
@@ -302,6 +308,35 @@ START_TEST(a_dead_executor_fails_its_gangs_and_no_other) {
   td_disconnect(own);
 }
 
+// Its loop is counted, so the ranks have turns far ahead, and cuda:0 is left in a kernel that waits for cuda:1.
+START_TEST(a_gpu_is_freed_from_a_peer_that_hangs_or_dies) {
+  start_on_gpus();
+  td_session *other = open_session();
+  const char *computations =
+      "goes_on {s = (s32[], s32[]) parameter(0) i = s32[] get-tuple-element(s), index=0 l = s32[] "
+      "constant(1000000000)\n"
+      "  r = pred[] compare(i, l), direction=LT}\n"
+      "turn {s = (s32[], s32[]) parameter(0) i = s32[] get-tuple-element(s), index=0 one = s32[] constant(1)\n"
+      "  v = s32[] get-tuple-element(s), index=1 j = s32[] add(i, one) w = s32[] all-reduce(v), to_apply=sum\n"
+      "  r = (s32[], s32[]) tuple(j, w)}";
+  const char *body =
+      "zero = s32[] constant(0) s = (s32[], s32[]) tuple(zero, rank)\n"
+      "w = (s32[], s32[]) while(s), condition=goes_on, body=turn r = s32[] get-tuple-element(w), index=1";
+  td_future *stuck = start_gang(session, TD_INTS(0, 1), compile_ranks(session, 2, computations, body)).done;
+  AWAIT(communicator_bytes(0) && communicator_bytes(1));
+  ck_assert(!td_future_is_ready(stuck, 0.05));
+  pid_t peer = worker_of_gpu(1);
+  kill(peer, SIGSTOP);
+  gang behind = start_sum(other, TD_INTS(0, 2));
+  if (_i) td_future_cancel(stuck);
+  if (!_i) kill(peer, SIGKILL);
+  expect_results(behind, "1 | 1");
+  if (_i) kill(peer, SIGCONT);
+  ASSERT_FAILS(outcome_of(stuck), _i ? TD_CANCELLED : TD_ABORTED, "");
+  expect_sum(session, TD_INTS(0, 1));
+  td_disconnect(other);
+}
+
 START_TEST(a_server_stops_in_the_middle_of_a_gang) {
   start_on_gpus();
   td_future *run = start_for_ever(session, TD_INTS(0, 1)).done;
@@ -317,11 +352,13 @@ Suite *td_test_suite(void) {
   tcase_add_test(tests, each_type_is_summed_and_a_nan_is_kept);
   tcase_add_test(tests, a_value_is_copied_between_gpus);
   tcase_add_test(tests, a_guest_exchanges_from_its_sandbox);
+  tcase_add_test(tests, a_profile_times_an_exchange);
   tcase_add_test(tests, ranks_that_disagree_get_an_error);
   tcase_add_test(tests, clients_whose_gpus_overlap_hold_nobody_up);
   tcase_add_test(tests, a_dead_executor_fails_its_gangs_and_no_other);
   tcase_add_test(tests, a_server_stops_in_the_middle_of_a_gang);
   if (gpu_count == MOST_GPUS) tcase_add_test(tests, exchanges_that_overlap_with_compute_agree_with_the_cpu);
+  if (gpu_count > 2) tcase_add_loop_test(tests, a_gpu_is_freed_from_a_peer_that_hangs_or_dies, 0, 2);
   if (!is_simulated()) return suite;
   tcase_add_test(tests, communicators_are_kept_counted_and_bounded);
   tcase_add_test(tests, communicators_lower_the_memory_limit);

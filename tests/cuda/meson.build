@@ -14,7 +14,8 @@ if has_nccl
   ranks_sources = files('ranks.c', '../support/collective_cases.c')
   test('gangs', executable('gangs_test', 'gangs_test.c', ranks_sources, link_with: gpu_harness,
       dependencies: [test_main, client]),
-    suite: 'cuda', env: simulator_environment + {'TENSORD_SIM_PTXAS': ''}, depends: [tensord, tensord_cuda, simulator],
+    suite: 'cuda', env: simulator_environment + {'TENSORD_SIM_PTXAS': ''},
+    depends: [tensord, tensord_cuda, tensorctl, simulator],
     workdir: meson.project_build_root(), timeout: 600)
   test('job', executable('job_test', 'job_test.c', '../server/hosts.c', '../server/members.c', ranks_sources,
       link_with: gpu_harness, dependencies: [test_main, client]),
