@@ -9,7 +9,7 @@ enum {
   TILE_BYTES = 256 << 10  // That a tile reads.
 };
 
-// sums = left + right. `left` may be `sums`.
+// sums = left + right. Either may be `sums`.
 typedef void adder(char *sums, const char *left, const char *right, size_t bytes);
 
 #define ADD_UNITS(T)                                 \
@@ -59,8 +59,12 @@ void td_exchange_sum(td_type type, size_t bytes, const void *const *terms, size_
   for (size_t at = 0; at < bytes; at += BLOCK_BYTES) {
     size_t length = TD_MIN(bytes - at, BLOCK_BYTES);
     const char *so_far = (const char *)terms[0] + at;
-    for (size_t i = 1; i < count; i++, so_far = sums) add(type, sums, so_far, (const char *)terms[i] + at, length);
-    for (size_t i = 0; i < result_count; i++) memmove((char *)results[i] + at, so_far, length);
+    for (size_t i = 1; i < count; i++) {
+      char *next = i + 1 < count ? sums : (char *)results[0] + at;
+      add(type, next, so_far, (const char *)terms[i] + at, length);
+      so_far = next;
+    }
+    for (size_t i = count > 1; i < result_count; i++) memmove((char *)results[i] + at, so_far, length);
   }
 }
 

@@ -1,6 +1,7 @@
 #include "devices/job/job.h"
 
 #include <errno.h>
+#include <openssl/crypto.h>
 #include <pthread.h>
 #include <stdatomic.h>
 #include <stdlib.h>
@@ -196,6 +197,7 @@ static void *serve(void *context) {
   }
   td_presence_free(&self->presence);
   free_job(self);
+  OPENSSL_thread_stop();  // The process may exit before this thread does.
   pthread_mutex_lock(&mutex);
   closing_count--;
   pthread_cond_broadcast(&changed);

@@ -11,8 +11,10 @@
 enum {
   ROUND_BYTES = 2 << 20,  // That one member handles in a round, unless its spans would be too short.
   LEAST_SPAN_BYTES = 4 << 10,
-  MOST_SPAN_BYTES = 1 << 20,
-  ROUNDS_AT_ONCE = 3,  // In an ALL_REDUCE, for each member that makes sums.
+  MOST_SPAN_BYTES = 512 << 10,
+  // More would hide more of the delay, but push the bytes out of the caches before they are used.
+  ROUNDS_AT_ONCE = 4,
+  ROUNDS_PER_ADDER = 2,
   // Each member makes the whole sum if it must send no more than this for it, which saves a trip.
   MOST_REPEATED_BYTES = 64 << 10,
 };
@@ -338,7 +340,7 @@ static void choose_sizes(td_rounds *self, size_t most_ranks) {
   if (is_all_reduce && !self->is_repeated) bytes = TD_MIN(bytes, (total - 1) / self->member_count + 1);
   self->span_bytes = TD_ROUND_UP(TD_MAX(bytes, LEAST_SPAN_BYTES), 64);
   self->packed_bytes = TD_MIN(self->span_bytes, TD_MOST_EAGER_BYTES);
-  self->slot_count = ROUNDS_AT_ONCE * (is_all_reduce && !self->is_repeated ? self->member_count : 1);
+  self->slot_count = is_all_reduce && !self->is_repeated ? ROUNDS_PER_ADDER * self->member_count : ROUNDS_AT_ONCE;
 }
 
 // Members whose programs differ here never take each other's data.
@@ -352,7 +354,7 @@ static uint64_t identify(const td_rounds *self) {
 
 td_rounds *td_rounds_begin(td_launch *launch, uint32_t member, const td_exchange *exchange,
                            const td_exchange_group *group, void *const *const *slices) {
-  size_t size = group->size, most_slots = ROUNDS_AT_ONCE * size;
+  size_t size = group->size, most_slots = TD_MAX(ROUNDS_PER_ADDER * size, ROUNDS_AT_ONCE);
   td_rounds *self = td_launch_failure(launch)
                         ? NULL
                         : calloc(1, sizeof *self + most_slots * sizeof(slot) + 4 * size * sizeof(uint32_t));

@@ -245,3 +245,24 @@ ucs_status_t ucs_socket_connect(int fd, const struct sockaddr *dest_addr) {
                            error == EKEYREJECTED ? "what listens at its address is not in this job" : strerror(error));
   return UCS_ERR_UNREACHABLE;
 }
+
+// From release 1.20 on, UCX asks the kernel for a route, and there is none to a made-up address. Older headers lack
+// these. NOLINTBEGIN(readability-redundant-declaration)
+ucs_status_t ucs_ifname_to_ndev_index(const char *ndev_name, unsigned *ndev_index_p);
+// NOLINTEND(readability-redundant-declaration)
+int ucs_netlink_route_exists(void);
+int ucs_netlink_is_best_route(void);
+
+ucs_status_t ucs_ifname_to_ndev_index(const char *ndev_name, unsigned *ndev_index_p) {
+  (void)ndev_name;
+  *ndev_index_p = 1;
+  return UCS_OK;
+}
+
+int ucs_netlink_route_exists(void) {
+  return true;
+}
+
+int ucs_netlink_is_best_route(void) {
+  return true;
+}

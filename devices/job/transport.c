@@ -153,6 +153,10 @@ td_status td_transport_connect(td_transport *transport, uint32_t member, const t
   return td_transport_check(transport, member);
 }
 
+static void unregister_bytes(const td_transfer *transfer) {
+  if (transfer->registration) td_ucx.ucp_mem_unmap(td_ucx.context, transfer->registration);
+}
+
 static void close_endpoint(td_transport *self, ucp_ep_h endpoint) {
   ucp_request_param_t wishes = {.op_attr_mask = UCP_OP_ATTR_FIELD_FLAGS, .flags = UCP_EP_CLOSE_FLAG_FORCE};
   void *request = td_ucx.ucp_ep_close_nbx(endpoint, &wishes);
@@ -172,6 +176,7 @@ td_transfer *td_transport_close(td_transport *transport) {
   while (transport->arrivals) free(td_transport_take_arrival(transport));
   while (transport->going) end_transfer(transport->going, UCS_ERR_CANCELED);
   td_transfer *ended = transport->ended;
+  for (td_transfer *next = ended; next; next = next->next) unregister_bytes(next);
   explicit_bzero(&transport->job, sizeof transport->job);
   free(transport);
   return ended;
@@ -183,6 +188,16 @@ static void begin_transfer(td_transport *self, td_transfer *transfer) {
   transfer->transport = self;
   transfer->is_going = true;
   DL_APPEND(self->going, transfer);
+}
+
+// UCX 1.18 crashes when a transfer fails whose bytes it has registered itself, unless it may hook the allocator.
+static void register_bytes(td_transfer *transfer, ucp_request_param_t *wishes) {
+  ucp_mem_map_params_t range = {.field_mask = UCP_MEM_MAP_PARAM_FIELD_ADDRESS | UCP_MEM_MAP_PARAM_FIELD_LENGTH,
+                                .address = transfer->data,
+                                .length = transfer->bytes};
+  if (td_ucx.ucp_mem_map(td_ucx.context, &range, &wishes->memh) != UCS_OK) return;
+  wishes->op_attr_mask |= UCP_OP_ATTR_FIELD_MEMH;
+  transfer->registration = wishes->memh;
 }
 
 static void follow(td_transfer *transfer, void *request) {
@@ -202,6 +217,7 @@ void td_transport_send(td_transport *transport, td_transfer *transfer) {
       .flags = transfer->is_awaited ? UCP_AM_SEND_FLAG_RNDV : UCP_AM_SEND_FLAG_EAGER,
       .cb.send = on_sent,
       .user_data = transfer};
+  if (transfer->is_awaited) register_bytes(transfer, &wishes);
   follow(transfer, td_ucx.ucp_am_send_nbx(other->endpoint, HANDLER, &transfer->envelope, sizeof transfer->envelope,
                                           transfer->data, transfer->bytes, &wishes));
 }
@@ -219,6 +235,7 @@ void td_transport_receive(td_transport *transport, td_arrival *arrival, td_trans
     td_ucx.ucp_am_data_release(transport->worker, arrival->awaited);
     end_transfer(transfer, UCS_ERR_NOT_CONNECTED);
   } else {
+    register_bytes(transfer, &wishes);
     follow(transfer,
            td_ucx.ucp_am_recv_data_nbx(transport->worker, arrival->awaited, transfer->data, transfer->bytes, &wishes));
   }
@@ -244,7 +261,9 @@ td_arrival *td_transport_take_arrival(td_transport *transport) {
 
 td_transfer *td_transport_take_ended(td_transport *transport) {
   td_transfer *oldest = transport->ended;
-  if (oldest) DL_DELETE(transport->ended, oldest);
+  if (!oldest) return NULL;
+  DL_DELETE(transport->ended, oldest);
+  unregister_bytes(oldest);
   return oldest;
 }
 

@@ -36,6 +36,7 @@ typedef struct td_transfer {
   void *data;
   size_t bytes;
   void (*done)(struct td_transfer *transfer);
+  void *registration;
   struct td_transfer *prev, *next;
 } td_transfer;
 

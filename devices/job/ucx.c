@@ -28,6 +28,7 @@ __attribute__((constructor)) static void configure(void) {
       {PREFIX "_UCX_SOCKADDR_TLS_PRIORITY", ""},
       {"UCX_TCP_AF_PRIO", "inet"},
       {"UCX_TCP_CONN_NB", "n"},
+      {"UCX_TCP_EP_BIND_SRC_ADDR", "no"},
       {"UCX_TCP_PREFER_DEFAULT", "n"},
       {"UCX_TCP_MAX_CONN_RETRIES", "3"},
       {"UCX_TCP_TX_SEG_SIZE", "40k"},

@@ -8,7 +8,8 @@
 // clang-format off
 #define TD_UCX_FUNCTIONS(F) \
   F(ucp_am_data_release) F(ucp_am_recv_data_nbx) F(ucp_am_send_nbx) F(ucp_config_read) F(ucp_config_release) \
-  F(ucp_ep_close_nbx) F(ucp_ep_create) F(ucp_init_version) F(ucp_request_check_status) F(ucp_request_free) \
+  F(ucp_ep_close_nbx) F(ucp_ep_create) F(ucp_init_version) F(ucp_mem_map) F(ucp_mem_unmap) \
+  F(ucp_request_check_status) F(ucp_request_free) \
   F(ucp_worker_arm) F(ucp_worker_create) F(ucp_worker_destroy) F(ucp_worker_get_address) F(ucp_worker_get_efd) \
   F(ucp_worker_progress) F(ucp_worker_release_address) F(ucp_worker_set_am_recv_handler) F(ucs_status_string)
 // clang-format on
