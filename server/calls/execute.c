@@ -59,7 +59,7 @@ static bool is_next(const td_execution *part) {
 
 static td_status advance_execution(td_request *request) {
   td_execution *self = (td_execution *)request;
-  if (self->awaited_feed) return td_execution_serve_feed(self);
+  if (self->awaited_feed) return td_gang_blame(self, td_execution_serve_feed(self));
   if (!is_next(self)) return NULL;
   td_parts parts = td_parts_of(&self);
   if (request->is_part) {

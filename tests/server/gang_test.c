@@ -369,7 +369,7 @@ START_TEST(a_late_failure_reaches_all_that_used_the_gang) {
   }
   ck_assert(!td_future_is_ready(later, 0.01));
   ASSERT_OK(td_infeed_close(owner, (td_feed_queue){(uint32_t)devices[2]}));
-  ASSERT_FAILS(outcome_of(run), TD_OUT_OF_RANGE, "closed and empty");
+  ASSERT_FAILS(outcome_of(run), TD_OUT_OF_RANGE, "rank 2, on ");
   ASSERT_FAILS(outcome_of(later), TD_OUT_OF_RANGE, "closed and empty");
   ASSERT_FAILS(td_wait(owner, results.of[0], NULL), TD_OUT_OF_RANGE, "closed and empty");
   td_disconnect(owner);
