@@ -178,12 +178,12 @@ static int by_place(const void *a, const void *b) {
   return (int)((const demand *)a)->place->number - (int)((const demand *)b)->place->number;
 }
 
-// The parts are of one kind, so they have one place or a place each.
-static demand *list_demands(td_parts parts, size_t *count) {
+// The parts are of one kind, so they have one place or a place each. In the first case the list is `only`.
+static demand *list_demands(td_parts parts, demand *only, size_t *count) {
   const td_request *first = &parts.items[0]->turn.request;
   bool share_place = td_request_place(first) == td_request_place(&parts.items[parts.count - 1]->turn.request);
   *count = share_place ? 1 : parts.count;
-  demand *demands = TD_NEW(td_request_scratch(first), demand, *count);
+  demand *demands = share_place ? only : TD_NEW(td_request_scratch(first), demand, *count);
   for (size_t i = 0; i < *count; i++) {
     td_execution *asker = parts.items[i];
     demands[i] =
@@ -227,7 +227,7 @@ static td_status trade_holds(demand *demands, size_t count) {
 
 td_status td_admit_run(td_parts parts) {
   size_t count = 0;
-  demand *demands = list_demands(parts, &count);
+  demand only, *demands = list_demands(parts, &only, &count);
   for (demand *self = demands; self < demands + count; self++) {
     if (self->asker->pins.copies) continue;
     bool is_granted = false;

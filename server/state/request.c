@@ -165,8 +165,9 @@ const char *td_request_device_name(const td_request *request) {
 }
 
 static td_status create(td_client *client, uint64_t id, const td_call *call, bool is_part, td_request **created) {
-  td_request *request = calloc(1, call->bytes);
+  td_request *request = malloc(call->bytes);  // calloc does not use what malloc keeps at hand.
   if (!request) return td_out_of_memory();
+  memset(request + 1, 0, call->bytes - sizeof *request);
   *request = (td_request){.id = id,
                           .client = client,
                           .call = call,
