@@ -2,8 +2,9 @@
 #include <pthread.h>
 #include <signal.h>
 #include <stdlib.h>
+#include <unistd.h>
 
-#include "tests/server/harness.h"
+#include "tests/server/peer.h"
 
 enum { MIB = 1 << 20, RANKS = 4, GUEST = DEVICE_COUNT };
 
@@ -320,6 +321,40 @@ START_TEST(a_wrong_call_fails_with_its_cause) {
   td_disconnect(owner);
 }
 
+START_TEST(rows_that_the_library_would_not_send_are_refused) {
+  start_server(NULL);
+  int peer = greet();
+  Td__Request *more = NEW_CALL(get_device_handles), *compiling = NEW_CALL(compile), *request = NEW_CALL(execute);
+  more->get_device_handles->cpu_devices = 2;
+  ASSERT_OK(call(peer, more, NO_BYTES, NULL));
+  const char *text = sum_program(1);
+  compiling->compile->handle = 1;
+  compiling->compile->replica_count = 2;
+  compiling->data_bytes = strlen(text);
+  ASSERT_OK(call(peer, compiling, (td_bytes){text, strlen(text)}, NULL));
+  ASSERT_OK(call(peer, upload_request(2, TD_SHAPE(TD_S32, 1)), (td_bytes){&(int32_t){7}, sizeof(int32_t)}, NULL));
+
+  Td__Execute *run = request->execute;
+  run->executable = 1;
+  run->devices = (uint32_t[]){0, 2, 0, 0, 0};
+  run->arguments = (uint64_t[]){2, 3};
+  run->results = (uint64_t[]){3, 4};
+  run->n_devices = run->n_arguments = 2;
+  run->n_results = 1;
+  ASSERT_FAILS(call(peer, request, NO_BYTES, NULL), TD_INVALID_ARGUMENT, "not a row for each of 2");
+  run->n_results = 2;
+  run->donate = true;
+  ASSERT_FAILS(call(peer, request, NO_BYTES, NULL), TD_INVALID_ARGUMENT, "a result of the same run");
+  ASSERT_FAILS(call(peer, download_request(4), NO_BYTES, NULL), TD_INVALID_ARGUMENT, "a result of the same run");
+  run->n_arguments = 0;
+  run->results = (uint64_t[]){5, 5};
+  ASSERT_FAILS(call(peer, request, NO_BYTES, NULL), TD_ALREADY_EXISTS, "5");
+  run->n_results = 0;
+  run->n_devices = 5;
+  ASSERT_FAILS(call(peer, request, NO_BYTES, NULL), TD_INVALID_ARGUMENT, "cannot have 5 devices");
+  close(peer);
+}
+
 START_TEST(ranks_that_do_not_match_fail) {
   td_session *owner = start_for(_i, NULL);
   row results;
@@ -544,6 +579,7 @@ Suite *td_test_suite(void) {
   tcase_add_loop_test(tests, each_rank_has_its_own_feeds, CPU, GUEST + 1);
   tcase_add_loop_test(tests, gangs_whose_devices_overlap_all_end, 0, 2);
   tcase_add_test(tests, a_wrong_call_fails_with_its_cause);
+  tcase_add_test(tests, rows_that_the_library_would_not_send_are_refused);
   tcase_add_loop_test(tests, ranks_that_do_not_match_fail, CPU, GUEST + 1);
   tcase_add_loop_test(tests, a_gang_stops_as_one, CPU, GUEST + 1);
   tcase_add_loop_test(tests, a_late_failure_reaches_all_that_used_the_gang, CPU, GUEST + 1);
