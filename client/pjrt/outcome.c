@@ -170,8 +170,9 @@ static double most_reading_seconds(const pjrt_client *client) {
 void pjrt_outcome_listen(pjrt_outcome *outcome, pjrt_listener *listener, bool is_urgent) {
   if (is_urgent && pjrt_reads_until) {
     read_answer(outcome, fmin(pjrt_reads_until - td_monotonic_seconds(), most_reading_seconds(outcome->client)));
-    // An upload is asked about only now. Waiting for each of many would cost a round trip each.
-    if (!outcome->ledger) pjrt_reads_until = 0;
+    // An upload is asked about only now. Waiting for each of many would cost a round trip each, so that goes on only
+    // for about as long as waking the follower would take.
+    if (!outcome->ledger) pjrt_reads_until = fmin(pjrt_reads_until, td_monotonic_seconds() + 60e-6);
   }
   pthread_mutex_lock(&outcome->client->lock);
   bool is_ready = outcome->is_ready;
