@@ -62,25 +62,21 @@ void shlo_shard_parameters(shlo_importer *im, const shlo_function *entry) {
   }
 }
 
-// A sharding of the root would be taken for the result's, even one that JAX cannot hold.
-static shlo_value only_result(shlo_importer *im, mlir_entries stated, shlo_value x) {
-  const td_sharding *sharding = stated.count ? shlo_stated_sharding(im, stated.items[0], 0, x->shape) : NULL;
-  return constrained(im, sharding || !x->shardings ? sharding : &TD_OPEN_SHARDING, x);
-}
-
-// Where only some results state a sharding, the partitioner chooses for the others.
+// The partitioner chooses for a result that states none, whatever constraints its value has. A program without any
+// sharding gets none, as it is that of each device already.
 shlo_value shlo_sharded_root(shlo_importer *im, const shlo_function *entry, shlo_values returned) {
   mlir_entries stated = dictionaries_of(im, entry->result_attributes, returned.count);
-  if (returned.count == 1) returned.items[0] = only_result(im, stated, returned.items[0]);
+  const td_sharding **shardings = TD_NEW(im->file.arena, const td_sharding *, returned.count);
+  for (size_t i = 0; i < stated.count; i++)
+    shardings[i] = shlo_stated_sharding(im, stated.items[i], 0, returned.items[i]->shape);
   shlo_value root = shlo_join(im, returned);
-  td_sharding *leaves = NULL;
-  for (size_t i = 0, leaf = 0; returned.count > 1 && i < stated.count; i++) {
-    const td_sharding *sharding = shlo_stated_sharding(im, stated.items[i], 0, returned.items[i]->shape);
-    if (sharding && !leaves)
-      root->shardings = leaves = td_repeat_sharding(im->file.arena, &TD_OPEN_SHARDING, root->shape);
-    if (sharding) leaves[leaf] = *sharding;
-    leaf += td_shape_leaf_count(returned.items[i]->shape);
+  if (!im->has_shardings || !returned.count) return root;
+  if (returned.count == 1) return constrained(im, shardings[0] ? shardings[0] : &TD_OPEN_SHARDING, root);
+  td_sharding *leaves = td_repeat_sharding(im->file.arena, &TD_OPEN_SHARDING, root->shape);
+  for (size_t i = 0, leaf = 0; i < returned.count; leaf += td_shape_leaf_count(returned.items[i++]->shape)) {
+    if (shardings[i]) leaves[leaf] = *shardings[i];
   }
+  root->shardings = leaves;
   return root;
 }
 
@@ -165,6 +161,8 @@ static td_computation *convert_body(shlo_step *s, shlo_values local) {
 void shlo_manual_computation(shlo_step *s) {
   shlo_importer *im = s->im;
   if (!im->is_partitioned) {
+    MLIR_REQUIRE(s->file, im->stated_partitions == 1, "it is written for %zu partitions, and cannot run on one",
+                 im->stated_partitions);
     shlo_inlined(s);
     return;
   }

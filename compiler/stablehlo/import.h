@@ -36,6 +36,8 @@ typedef struct shlo_importer {
   td_map functions, meshes;  // By name.
   td_map groups;             // Of collectives, by attribute.
   bool is_partitioned;       // Otherwise no sharding is read.
+  bool has_shardings;        // One has been read.
+  size_t stated_partitions;  // The request may have asked for another count.
   bool has_platforms;        // A function takes a platform's index.
   size_t widest_choice;      // The most branches that a known index has chosen from.
   shlo_scope *scope;

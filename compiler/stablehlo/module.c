@@ -173,6 +173,7 @@ static void import_module(attempt *self) {
   im->module = td_module_new(file->arena, read_module_name(file, module));
   im->module->counts = (td_device_counts){read_count(file, module, "mhlo.num_replicas", self->counts.replicas),
                                           read_count(file, module, "mhlo.num_partitions", self->counts.partitions)};
+  im->stated_partitions = read_count(file, module, "mhlo.num_partitions", 0);
   im->is_partitioned = im->module->counts.partitions > 1;
   declare_functions(im, module->regions);
   shlo_function *entry = shlo_find_function(im, "main");

@@ -30,6 +30,7 @@ const shlo_sharding *shlo_sharding_of(shlo_importer *im, mlir_entry *attribute) 
                                               : has_unreduced ? SDY_UNREDUCED_SHARDING
                                                               : SDY_SHARDING);
   if (attribute->decoded) return attribute->decoded;
+  im->has_shardings = true;
   shlo_sharding made = {.mesh = shlo_mesh_of(im, mlir_read_attribute(&c))};
   td_sharding *sharding = &made.sharding;
   sharding->mesh = made.mesh->grid;
@@ -66,6 +67,7 @@ mlir_entries shlo_sharding_list(const mlir_entry *attribute, size_t count) {
 const Td__OpSharding *shlo_xla_sharding(shlo_importer *im, const mlir_entry *dictionary) {
   const mlir_entry *attribute = im->is_partitioned ? mlir_lookup(dictionary, "mhlo.sharding") : NULL;
   if (!attribute) return NULL;
+  im->has_shardings = true;
   td_bytes given = mlir_string_bytes(attribute);
   mlir_charge(&im->file, given.size);
   if (*(const char *)given.data != '{') {

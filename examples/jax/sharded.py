@@ -29,5 +29,5 @@ weights = (
 )
 for _ in range(200):
     weights, value = step(weights, x, y)
-print(f"loss {value:.2f} on {mesh.size} {jax.default_backend()} devices")
+print(f"loss {value:.3f} on {mesh.size} {jax.default_backend()} devices")
 print("each holds", weights[0].addressable_shards[0].data.shape, "of", weights[0].shape)

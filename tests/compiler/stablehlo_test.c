@@ -134,6 +134,14 @@ START_TEST(shardings_and_groups_are_kept) {
 }
 END_TEST
 
+START_TEST(a_manual_computation_needs_its_partitions) {
+  td_text bytes = read_artifact("shardings");
+  ASSERT_FAILS(
+      td_load_program_for(&arena, (td_bytes){bytes.items, bytes.count}, (td_device_counts){1, 1}, &(td_module *){0}),
+      TD_INVALID_ARGUMENT, "written for 8 partitions");
+}
+END_TEST
+
 // The first donor gets the result that no argument names, and none is left for the second.
 START_TEST(donated_arguments_become_aliases) {
   const td_module *module = load_artifact("donation");
@@ -240,6 +248,7 @@ Suite *td_test_suite(void) {
   tcase_add_test(reader, known_composites_become_ops);
   tcase_add_test(reader, transfers_keep_their_channels);
   tcase_add_loop_test(reader, shardings_and_groups_are_kept, 0, TD_COUNT(spread));
+  tcase_add_test(reader, a_manual_computation_needs_its_partitions);
   tcase_add_test(reader, donated_arguments_become_aliases);
   tcase_add_test(reader, names_and_places_stay_out_of_the_key);
   tcase_add_loop_test(reader, refusals_name_the_cause, 0, TD_COUNT(refused));
