@@ -24,8 +24,8 @@ mesh = jax.make_mesh((jax.device_count(),), ("batch",), axis_types=(AxisType.Aut
 random = np.random.default_rng(0)
 first, second = random.standard_normal((8, 64), np.float32) / 8, random.standard_normal((64, 1), np.float32) / 8
 weights = jax.device_put((first, second), NamedSharding(mesh, P()))
-for number in range(1, 101):
+for number in range(100):
     own = np.split(random.normal(size=(512, 8)), jax.process_count())[jax.process_index()]
     weights, value = step(weights, jax.make_array_from_process_local_data(NamedSharding(mesh, P("batch")), own))
-    if number % 25 == 0:
+    if number % 33 == 0:
         print(f"step {number}: loss {float(value)}")

@@ -59,7 +59,7 @@ def test_two_hosts_train_as_one_process_does_until(hosts, tmp_path, mishap):
     if trains:
         alone = hosts.start_jax(0, TRAIN, 0, 1, TENSORD_CPU_DEVICES="4", **variables[0]).communicate()[0].splitlines()
         losses = [float(line.split()[-1]) for line in alone]
-        assert len(losses) == 4 and losses[-1] < losses[0]
+        assert len(losses) == 4 and losses[-1] < losses[0] / 3
     script = (TRAIN if trains else "jax.distributed.initialize()") + RUN_FOR_EVER
     both = [hosts.start_jax(host, script, host, 2, TENSORD_CPU_DEVICES="2", **variables[host]) for host in range(2)]
     for process in both:
