@@ -17,6 +17,8 @@ typedef struct td_allotment {
   _Alignas(64) _Atomic uint32_t sleepers;
   // Set while the user's threads have no task. Its runs may all wait at exchanges, which the server does not hear of.
   _Atomic uint32_t is_idle;
+  // Set when a member of a job works on an exchange, or would. The server clears it.
+  _Atomic uint32_t has_moved;
 } td_allotment;
 
 static inline void td_allotment_set(td_allotment *allotment, uint32_t threads) {

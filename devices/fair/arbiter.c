@@ -131,6 +131,7 @@ bool td_arbiter_tick(td_arbiter *arbiter) {
   settle(arbiter);
   for (td_seat *seat = arbiter->busy; seat; seat = seat->next) {
     bool is_idle = arbiter->threads && seat->allotment && seat->allotment->is_idle;
+    if (is_idle && atomic_exchange(&seat->allotment->has_moved, false)) is_idle = false;
     seat->idle_ticks = is_idle ? TD_MIN(seat->idle_ticks + 1, IDLE_TICKS) : 0;
     if (seat->allotment && seat->threads && ++seat->ticks % TICKS_PER_WINDOW == 0)
       seat->last_wanted = atomic_exchange(&seat->allotment->wanted, 0);

@@ -342,6 +342,7 @@ td_status td_host_device_create(const td_engine *engine, const td_device_options
   host->base.seat = (td_seat){.allotment = &host->allotment, .threads = (uint32_t)options->threads};
   host->allotment.threads = host->base.seat.threads;
   td_allotment *allotment = options->allotment ? options->allotment : &host->allotment;
+  host->members.allotment = allotment;
   td_status status = td_threads_create(options->threads, TD_MAX_KERNEL_SCRATCH_BYTES, allotment, &host->threads);
   if (!status) status = td_threads_create(1, 64, NULL, &host->loader);
   if (status) {

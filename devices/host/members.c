@@ -30,5 +30,5 @@ static void post(void *context, td_link_message message, const void *body) {
 }
 
 void td_host_members_tell(td_host_members *members, td_link_message message, const void *body, int file) {
-  td_job_hear((td_job_server){post, members}, message, body, file);
+  td_job_hear((td_job_server){post, members, members->allotment}, message, body, file);
 }

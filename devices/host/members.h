@@ -9,6 +9,7 @@ typedef struct td_host_members {
   td_completions *completions;
   td_status (*on_member)(void *context, td_device *device, td_link_message message, const char *body);
   void *context;
+  td_allotment *allotment;
 } td_host_members;
 
 // As td_device_calls.tell_member.

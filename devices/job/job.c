@@ -13,6 +13,7 @@
 #include "core/base/spin.h"
 #include "devices/job/presence.h"
 #include "devices/job/rounds.h"
+#include "devices/job/turns.h"
 #include "devices/job/ucx.h"
 
 typedef struct command {
@@ -178,15 +179,23 @@ static void free_job(job *self) {
   free(self);
 }
 
+// False if there was nothing to do. Without a turn, only the data that is already under way moves.
+static bool work(job *self, bool *has_pulsed) {
+  bool is_busy = read_mail(self), needs_turn = self->exchanges;
+  bool has_turn = needs_turn && td_members_take_turn(self->member.server.allotment);
+  is_busy |= td_presence_advance(&self->presence, has_pulsed);
+  if (!has_turn) return is_busy || needs_turn;
+  is_busy |= advance_exchanges(self);
+  td_members_end_turn();
+  return is_busy;
+}
+
 static void *serve(void *context) {
   job *self = context;
   pthread_setname_np(pthread_self(), "job");
   bool is_due = false;
   for (td_spin spin = {0}; !td_presence_is_over(&self->presence) || self->exchanges;) {
-    bool is_busy = read_mail(self);
-    is_busy |= td_presence_advance(&self->presence, &is_due);
-    is_busy |= advance_exchanges(self);
-    if (is_busy) {
+    if (work(self, &is_due)) {
       spin = (td_spin){self->exchanges ? TD_SPIN_NS : 0};
     } else if (is_due) {
       is_due = false;

@@ -11,6 +11,10 @@
 // For the others to take a member's last messages.
 #define LEAVING_NS (2 * SECOND_NS)
 
+static td_status ended(void) {
+  return td_error(TD_CANCELLED, "this member has left");
+}
+
 static bool is_present(const td_member *member, uint32_t other) {
   return other != member->number && !member->peers[other].has_left;
 }
@@ -44,7 +48,7 @@ td_status td_presence_join(td_presence *presence, const td_job_address *addresse
 
 void td_presence_leave(td_presence *presence) {
   if (presence->state == TD_LEAVING) return;
-  if (presence->state == TD_ALONE) td_member_lose(presence->member, td_error(TD_CANCELLED, "the job has ended"));
+  if (presence->state == TD_ALONE) td_member_lose(presence->member, ended());
   post_to_all(presence->member, TD_NOTE_GOODBYE);
   presence->leaving_deadline = td_now_ns() + LEAVING_NS;
   presence->state = TD_LEAVING;
@@ -53,7 +57,7 @@ void td_presence_leave(td_presence *presence) {
 bool td_presence_is_over(const td_presence *presence) {
   const td_member *member = presence->member;
   if (presence->state != TD_LEAVING) return false;
-  if (member->loss || td_now_ns() >= presence->leaving_deadline) return true;
+  if (member->loss) return true;
   for (uint32_t i = 0; i < member->count; i++) {
     if (is_present(member, i)) return false;
   }
@@ -62,16 +66,16 @@ bool td_presence_is_over(const td_presence *presence) {
 
 static void close_transport(td_member *member) {
   td_launches_lose(member);
-  td_transfer *ended = member->transport ? td_transport_close(member->transport) : NULL;
+  td_transfer *rest = member->transport ? td_transport_close(member->transport) : NULL;
   member->transport = NULL;
-  for (td_transfer *next = NULL; ended; ended = next) {
-    next = ended->next;
-    ended->done(ended);
+  for (td_transfer *next = NULL; rest; rest = next) {
+    next = rest->next;
+    rest->done(rest);
   }
 }
 
 void td_presence_free(td_presence *presence) {
-  td_member_lose(presence->member, td_error(TD_CANCELLED, "the job has ended"));
+  td_member_lose(presence->member, ended());
   close_transport(presence->member);
   td_launches_free(presence->member);
 }
@@ -110,7 +114,7 @@ static bool take_events(td_presence *self, int64_t now) {
     if (fault && self->state == TD_LEAVING) td_status_free(fault);
     if (fault && self->state != TD_LEAVING) td_member_lose(member, fault);
   }
-  for (td_transfer *ended = NULL; (ended = td_transport_take_ended(transport));) ended->done(ended);
+  for (td_transfer *next = NULL; (next = td_transport_take_ended(transport));) next->done(next);
   return is_busy || has_alarm;
 }
 
@@ -143,6 +147,8 @@ bool td_presence_advance(td_presence *presence, bool *has_pulsed) {
     pulse(presence, now);
     is_busy = *has_pulsed = true;
   }
+  // That also takes back the buffers which a silent member has been offered.
+  if (presence->state == TD_LEAVING && now >= presence->leaving_deadline) td_member_lose(member, ended());
   if (!member->loss || presence->is_loss_told) return is_busy;
   presence->is_loss_told = true;
   if (presence->state != TD_LEAVING) td_member_tell_outcome(member, (td_link_message){TD_JOB_LOST}, member->loss);

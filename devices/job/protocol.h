@@ -6,6 +6,7 @@
 #pragma once
 
 #include "devices/child/link.h"
+#include "devices/fair/allotment.h"
 
 enum { TD_MOST_JOB_ADDRESS_BYTES = 380, TD_MOST_SHARED_BYTES = 256 };
 
@@ -50,8 +51,9 @@ typedef struct td_job_launch {
   uint32_t members[];  // By rank.
 } td_job_launch;
 
-// Tells the server. It is called on the member's thread.
 typedef struct td_job_server {
+  // It is called on the member's thread.
   void (*tell)(void *context, td_link_message message, const void *body);
   void *context;
+  td_allotment *allotment;  // That of the member's user.
 } td_job_server;

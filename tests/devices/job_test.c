@@ -171,6 +171,20 @@ START_TEST(a_member_that_leaves_fails_only_the_launches_that_it_is_in) {
   check_job_works();
 }
 
+START_TEST(exchanges_wait_for_their_users_share) {
+  start_job(2);
+  const td_exchange *sum = make_sum(2, LARGE);
+  test_exchange parts[2];
+  allotment.threads = 0;
+  begin_everywhere(1, one_each, 2);
+  for (uint32_t i = 0; i < 2; i++) start_exchange(&parts[i], &members[i], 1, sum, make_slices(sum, false));
+  AWAIT_MEMBER(allotment.wanted == 2 && allotment.has_moved);
+  poll(NULL, 0, 60);
+  ck_assert(!parts[0].is_done && !parts[1].is_done);
+  allotment.threads = 1;
+  for (uint32_t i = 0; i < 2; i++) ASSERT_OK(await_exchange(&parts[i]));
+}
+
 START_TEST(members_share_bytes) {
   start_job(3);
   begin_everywhere(1, one_each, 3);
@@ -236,6 +250,7 @@ Suite *td_test_suite(void) {
   tcase_add_test(tests, a_failure_reaches_the_others_and_gives_their_buffers_back);
   tcase_add_loop_test(tests, runs_that_do_not_match_fail, 0, 4);
   tcase_add_test(tests, a_member_that_leaves_fails_only_the_launches_that_it_is_in);
+  tcase_add_test(tests, exchanges_wait_for_their_users_share);
   tcase_add_test(tests, members_share_bytes);
   tcase_add_test(tests, a_connection_without_the_secret_is_closed);
   tcase_add_loop_test(tests, another_jobs_member_cannot_take_a_place, 0, 2);

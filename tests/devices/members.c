@@ -6,11 +6,13 @@
 
 #include "tests/support/testing.h"
 
+td_allotment allotment = {MOST_MEMBERS};
+
 static void hear_member(void *context, td_link_message message, const void *body);
 
 static void pass_to(const test_member *member, td_link_message message, const void *body, int file) {
   message.subject = member->name;
-  td_job_hear((td_job_server){hear_member, (void *)member}, message, body, file);
+  td_job_hear((td_job_server){hear_member, (void *)member, &allotment}, message, body, file);
 }
 
 void tell_member(const test_member *member, td_link_message message, const void *body) {

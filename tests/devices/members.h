@@ -20,6 +20,8 @@ typedef struct test_member {
   _Atomic(td_status) failure, loss;
 } test_member;
 
+extern td_allotment allotment;  // Of all of them.
+
 // Each waits until all `count` members have done so.
 void open_members(test_member *members, uint32_t count, const char *secret, uint32_t timeout_seconds);
 void join_members(test_member *members, uint32_t count);

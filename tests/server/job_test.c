@@ -118,6 +118,20 @@ START_TEST(the_loss_of_a_member_fails_the_others_runs_and_nothing_else) {
   leave();
 }
 
+START_TEST(a_client_that_leaves_is_not_held_by_a_member_that_is_cut_off) {
+  start_servers(PATIENT);
+  join();
+  cut_link();
+  part waiting = launch_sum(0, 1, SIZE, false);
+  AWAIT(report().live_bytes >= SIZE * sizeof(int32_t) && report().compiles);
+  ck_assert(!td_future_is_ready(waiting.done, 0.2));
+  td_future_free(waiting.done);
+  pid_t executor = executor_of("alice", "cpu");
+  leave();
+  AWAIT(report().live_bytes == 0);
+  ck_assert_int_eq(kill(executor, 0), 0);
+}
+
 START_TEST(only_members_can_join) {
   start_servers(PATIENT);
   td_member_address addresses[MEMBERS];
@@ -165,6 +179,7 @@ Suite *td_test_suite(void) {
   tcase_add_test(tests, jobs_are_off_until_a_network_is_named);
   tcase_add_test(tests, a_job_outlives_the_runs_that_fail);
   tcase_add_loop_test(tests, the_loss_of_a_member_fails_the_others_runs_and_nothing_else, 0, MISHAP_COUNT);
+  tcase_add_test(tests, a_client_that_leaves_is_not_held_by_a_member_that_is_cut_off);
   tcase_add_test(tests, only_members_can_join);
   tcase_add_test(tests, members_that_share_a_server_do_not_wait_for_memory_for_ever);
   return suite;
