@@ -31,7 +31,7 @@ static void settle(spmd_emitter *e, spmd_value *value, spmd_tiling made, hlo_val
 
 static void emit_op(spmd_emitter *e, const spmd_node *node) {
   size_t count = spmd_result_count(node);
-  if (count == 1 && spmd_is_made_on_demand(spmd_result(node, 0))) return;
+  if (!count || spmd_is_made_on_demand(spmd_result(node, 0))) return;
   hlo_value *results = TD_NEW(e->r.arena, hlo_value, count);
   spmd_step step = spmd_choose_step(e, node);
   bool is_empty = !td_op_is(node->instruction->opcode, TD_IS_EFFECT);

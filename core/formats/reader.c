@@ -234,7 +234,7 @@ td_status td_append_draft(td_reader *reader, td_instruction_draft *draft, td_ins
   size_t first_new = reader->computation->instructions.count;
   td_sharding *shardings = NULL;
   TD_TRY(td_shardings_from_proto(reader->computation->module->arena, draft->sharding, shape, &shardings));
-  shardings->open |= unspecified_dimensions(&draft->attributes.kept);
+  if (shardings->kind == TD_ON_MESH) shardings->open |= unspecified_dimensions(&draft->attributes.kept);
   TD_TRY(append_phase(reader, draft, instruction));
   if ((*instruction)->id >= first_new && td_shape_equal(td_sharded_shape(*instruction), shape))
     (*instruction)->shardings = shardings;
