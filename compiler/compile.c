@@ -151,6 +151,15 @@ static td_status check_weights(const td_module *module, td_ints weights) {
   return NULL;
 }
 
+static void add_tiles(Td__Signature *signature, const td_partitioning *tiles) {
+  signature->n_parameter_shardings = signature->n_whole_parameters = tiles->parameters.count;
+  signature->parameter_shardings = tiles->parameters.items;
+  signature->whole_parameters = tiles->parameters.wholes;
+  signature->n_result_shardings = signature->n_whole_results = tiles->results.count;
+  signature->result_shardings = tiles->results.items;
+  signature->whole_results = tiles->results.wholes;
+}
+
 td_status td_compile(td_module *module, const td_compile_options *options, Td__Executable **executable) {
   td_arena *arena = module->arena;
   TD_TRY(td_check_pass_names(arena, options));
@@ -166,10 +175,7 @@ td_status td_compile(td_module *module, const td_compile_options *options, Td__E
   if (options->target.kind != TD_TARGET_INTERPRETER) TD_TRY(td_run_hlo_passes(module, options));
   Td__Executable *result = *executable = td_message_new(arena, &td__executable__descriptor);
   result->signature = td_module_signature(module);
-  result->signature->n_parameter_shardings = tiles.parameters.count;
-  result->signature->parameter_shardings = tiles.parameters.items;
-  result->signature->n_result_shardings = tiles.results.count;
-  result->signature->result_shardings = tiles.results.items;
+  add_tiles(result->signature, &tiles);
   if (options->target.kind != TD_TARGET_INTERPRETER) return compile_plan(module, options, result);
 
   td_bytes bytes = td_serialize_module(arena, module, false);

@@ -441,6 +441,7 @@ typedef struct td_pass_dump {
 typedef struct td_leaf_sharding {
   const void *proto;
   size_t proto_bytes;
+  td_ints whole_dims;  // Of the array. Where its tiles do not divide it, the last ones end in padding.
 } td_leaf_sharding;
 
 typedef struct td_program_info {

@@ -11,13 +11,18 @@ static td_status copy_shape(td_arena *arena, const Td__ShapeProto *proto, td_sha
   return NULL;
 }
 
-static const td_leaf_sharding *pack_shardings(td_arena *arena, size_t count, Td__OpSharding *const *protos) {
+static td_status pack_shardings(td_arena *arena, size_t count, Td__OpSharding *const *protos, size_t whole_count,
+                                Td__ShapeProto *const *wholes, const td_leaf_sharding **packed) {
+  if (whole_count != count) return td_error(TD_INTERNAL, "the server sent a sharding without its array");
   td_leaf_sharding *shardings = TD_NEW(arena, td_leaf_sharding, count);
   for (size_t i = 0; i < count; i++) {
-    td_bytes packed = td_message_pack(arena, &protos[i]->base);
-    shardings[i] = (td_leaf_sharding){packed.data, packed.size};
+    td_bytes bytes = td_message_pack(arena, &protos[i]->base);
+    td_shape whole;
+    TD_TRY(copy_shape(arena, wholes[i], &whole));
+    shardings[i] = (td_leaf_sharding){bytes.data, bytes.size, td_shape_dims(&whole)};
   }
-  return shardings;
+  *packed = shardings;
+  return NULL;
 }
 
 static td_status read_signature(td_arena *arena, const Td__Signature *signature, td_program_info *info) {
@@ -38,9 +43,11 @@ static td_status read_signature(td_arena *arena, const Td__Signature *signature,
                             .partition_count = TD_MAX(signature->partition_count, 1)};
   info->has_exchanges = signature->has_exchanges;
   info->parameter_sharding_count = signature->n_parameter_shardings;
-  info->parameter_shardings = pack_shardings(arena, signature->n_parameter_shardings, signature->parameter_shardings);
+  TD_TRY(pack_shardings(arena, signature->n_parameter_shardings, signature->parameter_shardings,
+                        signature->n_whole_parameters, signature->whole_parameters, &info->parameter_shardings));
   info->result_sharding_count = signature->n_result_shardings;
-  info->result_shardings = pack_shardings(arena, signature->n_result_shardings, signature->result_shardings);
+  TD_TRY(pack_shardings(arena, signature->n_result_shardings, signature->result_shardings, signature->n_whole_results,
+                        signature->whole_results, &info->result_shardings));
   for (size_t i = 0; i < info->parameter_count; i++) {
     TD_TRY(copy_shape(arena, signature->parameters[i], &parameters[i]));
   }

@@ -140,7 +140,7 @@ static void choose_tiling(spmd_emitter *e, spmd_port *port) {
   port->tiling.dims = TD_COPY(e->r.arena, spmd_split, port->tiling.dims, rank);
   if (!td_shape_is_array(port->value->shape)) port->tiling.partial = 0;
   for (size_t d = 0; d < rank && !port->stated.holders; d++) {
-    spmd_split whole = spmd_whole_axes(e->grid, wished.dims[d]);
+    spmd_split whole = spmd_whole_axes(e->grid, port->value->wish->firsts, wished.dims[d]);
     if (port->stated.open >> d & 1 && spmd_is_prefix(port->tiling.dims[d], whole)) port->tiling.dims[d] = whole;
   }
 }

@@ -147,6 +147,7 @@ static spmd_stated state(flattener *f, spmd_value *value, const td_sharding *sha
   if (!td_shape_is_array(value->shape)) wish->tiling.partial = 0;
   wish->open = stated.open;
   wish->replicated = stated.replicated;
+  wish->firsts = stated.firsts;
   wish->is_stated = true;
   return stated;
 }

@@ -81,12 +81,12 @@ spmd_split spmd_fit(const spmd_grid *grid, spmd_split split, int64_t size, bool 
   return split;
 }
 
-spmd_split spmd_whole_axes(const spmd_grid *grid, spmd_split split) {
+spmd_split spmd_whole_axes(const spmd_grid *grid, spmd_set firsts, spmd_split split) {
   size_t whole = 0;
   for (size_t i = 0; i < split.count; i++) {
     size_t axis = split.axes[i];
-    if (i == whole ? !spmd_has(grid->firsts, axis) : axis != split.axes[i - 1] + 1U) break;
-    if (axis + 1 == grid->count || spmd_has(grid->firsts, axis + 1)) whole = i + 1;
+    if (i == whole ? !spmd_has(firsts, axis) : axis != split.axes[i - 1] + 1U) break;
+    if (axis + 1 == grid->count || spmd_has(firsts, axis + 1)) whole = i + 1;
   }
   return spmd_part(split, 0, whole);
 }
@@ -193,10 +193,21 @@ static void make_axes(spmd_grid *grid, const cuts *all) {
   grid->all = (1U << grid->count) - 1;
 }
 
+static spmd_set find_firsts(const spmd_grid *grid, td_mesh mesh) {
+  spmd_set firsts = 0;
+  int64_t end = grid->size;
+  for (size_t i = 0; i < mesh.sizes.count; end /= mesh.sizes.items[i++]) {
+    for (size_t axis = 0; axis < grid->count; axis++)
+      firsts |= (spmd_set)(end == (int64_t)grid->axes[axis].stride * grid->axes[axis].size) << axis;
+  }
+  return firsts;
+}
+
 typedef struct grid_maker {
   td_arena *arena;
   spmd_grid *grid;
-  cuts cuts, mesh_cuts;
+  cuts cuts;
+  td_mesh first_mesh;
 } grid_maker;
 
 static td_status fit_mesh(grid_maker *m, const td_sharding *sharding) {
@@ -207,14 +218,13 @@ static td_status fit_mesh(grid_maker *m, const td_sharding *sharding) {
   TD_REQUIRE(td_mesh_size(sharding->mesh) == grid->size,
              "a sharding is for %" PRId64 " devices, but there are %" PRId64 " partitions",
              td_mesh_size(sharding->mesh), grid->size);
-  if (!grid->partitions) take_order(m->arena, grid, sharding->mesh);
+  if (!grid->partitions) take_order(m->arena, grid, m->first_mesh = sharding->mesh);
   cuts more = m->cuts;
   if (!has_order(grid, sharding->mesh) || !add_cuts_of(&more, sharding)) return NULL;
   m->cuts = more;
   int32_t end = (int32_t)grid->size;
-  for (size_t i = 0; i < sharding->mesh.sizes.count; end /= (int32_t)sharding->mesh.sizes.items[i++]) {
-    if (add_cut(&m->cuts, end)) add_cut(&m->mesh_cuts, end);
-  }
+  for (size_t i = 0; i < sharding->mesh.sizes.count; end /= (int32_t)sharding->mesh.sizes.items[i++])
+    add_cut(&m->cuts, end);
   return NULL;
 }
 
@@ -238,10 +248,7 @@ td_status spmd_make_grid(const td_module *module, spmd_grid *grid) {
   }
   if (!grid->partitions) take_order(m.arena, grid, (td_mesh){0});
   make_axes(grid, &m.cuts);
-  for (size_t axis = 0; axis < grid->count; axis++) {
-    for (size_t i = 0; i < m.mesh_cuts.count; i++)
-      grid->firsts |= (spmd_set)(m.mesh_cuts.items[i] == grid->axes[axis].stride * grid->axes[axis].size) << axis;
-  }
+  grid->firsts = find_firsts(grid, m.first_mesh);
   return NULL;
 }
 
@@ -292,6 +299,8 @@ spmd_stated spmd_translate(td_arena *arena, const spmd_grid *grid, const td_shar
     stated.holders = holders;
   }
   for (size_t d = 0; d < rank; d++) stated.tiling.dims[d] = split_for(&own, names, td_sharding_dim(sharding, d));
+  if (td_mesh_size(sharding->mesh) == grid->size)
+    stated.firsts = stated.holders ? grid->firsts : find_firsts(grid, sharding->mesh);
   stated.tiling.combiner = combiners[sharding->pending];
   stated.tiling.partial =
       sharding->kind == TD_ALL_UNREDUCED ? grid->all : spmd_set_of(split_for(&own, names, sharding->unreduced));

@@ -26,7 +26,7 @@ typedef struct spmd_grid {
   size_t count;
   td_axis axes[SPMD_MOST_AXES];  // Major first.
   spmd_set all;
-  spmd_set firsts;  // Those that start an axis of some mesh.
+  spmd_set firsts;  // Those that start an axis of its first mesh.
   int64_t size;
   const int64_t *partitions;  // By position.
 } spmd_grid;
@@ -37,6 +37,7 @@ typedef struct spmd_stated {
   spmd_tiling tiling;
   uint64_t open;
   spmd_set replicated, manual;
+  spmd_set firsts;  // The axes that start an axis of its mesh. None if it has no mesh.
   // NULL, unless its mesh does not fit the grid. Then this partition holds what each position would by `tiling`.
   const int64_t *holders;
 } spmd_stated;
@@ -76,8 +77,8 @@ int64_t spmd_coordinate(const spmd_grid *grid, spmd_split split, int64_t positio
 int64_t spmd_neighbour(const spmd_grid *grid, spmd_split split, int64_t position, int64_t coordinate);
 // The longest prefix whose pieces divide `size`, or unless `must_divide` are no more than it.
 spmd_split spmd_fit(const spmd_grid *grid, spmd_split split, int64_t size, bool must_divide);
-// The longest prefix that consists of whole axes of a mesh.
-spmd_split spmd_whole_axes(const spmd_grid *grid, spmd_split split);
+// The longest prefix that consists of whole axes of the mesh that has these firsts.
+spmd_split spmd_whole_axes(const spmd_grid *grid, spmd_set firsts, spmd_split split);
 
 spmd_tiling spmd_replicated(td_arena *arena, size_t rank);
 // Those that split any dimension.

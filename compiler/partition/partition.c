@@ -61,13 +61,16 @@ static void match_aliases(const spmd_program *program) {
 }
 
 static td_tile_lists list_tiles(const spmd_program *program, spmd_ports ports) {
-  td_tile_lists lists = {0};
-  for (const spmd_port *port = ports.items; port < TD_END(ports); port++) {
+  td_tile_lists lists = {ports.count, TD_NEW(program->arena, Td__OpSharding *, ports.count),
+                         TD_NEW(program->arena, Td__ShapeProto *, ports.count)};
+  for (size_t i = 0; i < ports.count; i++) {
+    const spmd_port *port = &ports.items[i];
     size_t rank = port->value->shape->rank;
     td_sharding sharding = *port->stated.source;
     if (!spmd_same_tiling(port->tiling, port->stated.tiling, rank))
       sharding = spmd_describe(program->arena, &program->grid, port->tiling, rank);
-    TD_PUSH(program->arena, &lists, td_sharding_to_tiles(program->arena, &sharding, rank, program->grid.size));
+    lists.items[i] = td_sharding_to_tiles(program->arena, &sharding, rank, program->grid.size);
+    lists.wholes[i] = td_shape_to_proto(program->arena, port->value->shape);
   }
   return lists;
 }

@@ -4,8 +4,12 @@
 
 #include "core/hlo/graph.h"
 
-// By leaf, as lists of tiles.
-typedef TD_VECTOR(Td__OpSharding *) td_tile_lists;
+// By leaf: which partition holds which tile, and of what array.
+typedef struct td_tile_lists {
+  size_t count;
+  Td__OpSharding **items;
+  Td__ShapeProto **wholes;
+} td_tile_lists;
 
 typedef struct td_partitioning {
   td_tile_lists parameters, results;

@@ -13,6 +13,7 @@ typedef struct spmd_wish {
   uint64_t open;
   spmd_set replicated;
   spmd_set manual;  // The array differs along these axes although they do not split it, so none of them can.
+  spmd_set firsts;  // Of the mesh from which it got its first axes. See spmd_stated.
   bool is_stated;
   spmd_nodes nodes;  // All that it is a tensor of.
 } spmd_wish;

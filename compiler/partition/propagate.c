@@ -102,7 +102,7 @@ static size_t propose(propagator *p, const spmd_node *node, uint8_t *order) {
   direction directions[SPMD_MOST_FACTORS];
   for (size_t f = 0; f < factor_count; f++) {
     directions[f] = direction_of(p, node, &node->rule->factors.items[f]);
-    p->proposals[f] = (proposal){0};
+    p->proposals[f] = (proposal){.source_size = -1};
   }
   for (visit what = MERGE_SOURCES; what <= FIND_LARGEST; what++) visit_factors(p, node, directions, what);
   for (size_t f = 0; f < factor_count; f++) {
@@ -141,6 +141,7 @@ static bool extend(propagator *p, const spmd_node *node, size_t t, size_t f) {
   spmd_split longer = spmd_compose(p->grid, node->rule, node->rule->dims[t][d], p->splits);
   if (longer.count <= wish->tiling.dims[d].count || !spmd_is_prefix(wish->tiling.dims[d], longer)) return false;
   wish->tiling.dims[d] = longer;
+  if (!wish->firsts) wish->firsts = node->tensors.items[p->proposals[f].source]->wish->firsts;
   return true;
 }
 
@@ -206,6 +207,7 @@ static void apply_to_operand(td_arena *arena, const spmd_node *constraint) {
   wish->tiling = result->wish->tiling;
   wish->tiling.dims = TD_COPY(arena, spmd_split, wish->tiling.dims, rank);
   wish->open = 0;
+  wish->firsts = result->wish->firsts;
   wish->is_stated = true;
 }
 

@@ -194,6 +194,22 @@ static void parse_value(td_parser *parser, const td_attribute *row, td_instructi
   }
 }
 
+static void parse_sharding(td_parser *parser, td_instruction_draft *draft) {
+  td_scanner *s = &parser->scanner;
+  const char *start = s->at;
+  // After one fault the others do not matter, and each might have been read to the end of the text.
+  if (!s->error && !parser->module->sharding_fault && !parser->reader.is_partitioned) {
+    draft->sharding = td_scan_sharding(s);
+    td_status fault = s->error;
+    if (!fault) return;
+    draft->sharding = NULL;
+    s->error = NULL;
+    s->at = start;
+    td_note_sharding_fault(&parser->reader, fault);
+  }
+  td_scan_skip_value(s);
+}
+
 // The rows of an op that have a name in text and have not been read yet.
 typedef struct open_rows {
   const td_attribute *items[16];
@@ -228,7 +244,7 @@ void td_parse_attributes(td_parser *parser, td_instruction_draft *draft) {
     if (row) {
       parse_value(parser, row, draft, &callees);
     } else if (td_word_is(name, "sharding")) {
-      draft->sharding = td_scan_sharding(s);
+      parse_sharding(parser, draft);
     } else if (td_word_is(name, "result_accuracy")) {
       parse_accuracy(s, &draft->accuracy);
     } else if (only_waits || opcode == TD_OP_CUSTOM_CALL || td_attribute_is_ignored(opcode, name.start, name.length)) {

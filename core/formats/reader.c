@@ -227,13 +227,26 @@ static uint64_t unspecified_dimensions(const td_attributes *attributes) {
   return open;
 }
 
+void td_note_sharding_fault(td_reader *reader, td_status fault) {
+  td_module *module = reader->computation->module;
+  char message[256];  // The arena may fail, and nothing would free the status then.
+  (void)snprintf(message, sizeof message, "%s", td_status_message(fault));
+  td_status_free(fault);
+  if (!module->sharding_fault) module->sharding_fault = td_arena_printf(module->arena, "%s", message);
+}
+
 td_status td_append_draft(td_reader *reader, td_instruction_draft *draft, td_instruction **instruction) {
   if (!draft->sharding || reader->is_partitioned) return append_phase(reader, draft, instruction);
   reader->saw_shardings = true;
   const td_shape *shape = td_sharded_shape(&draft->instruction);
   size_t first_new = reader->computation->instructions.count;
   td_sharding *shardings = NULL;
-  TD_TRY(td_shardings_from_proto(reader->computation->module->arena, draft->sharding, shape, &shardings));
+  td_status fault = td_shardings_from_proto(reader->computation->module->arena, draft->sharding, shape, &shardings);
+  if (!fault) fault = td_shardings_check(shardings, shape);
+  if (fault) {
+    td_note_sharding_fault(reader, td_status_at(fault, &draft->instruction));
+    return append_phase(reader, draft, instruction);
+  }
   if (shardings->kind == TD_ON_MESH) shardings->open |= unspecified_dimensions(&draft->attributes.kept);
   TD_TRY(append_phase(reader, draft, instruction));
   if ((*instruction)->id >= first_new && td_shape_equal(td_sharded_shape(*instruction), shape))

@@ -33,6 +33,8 @@ typedef struct td_instruction_draft {
 } td_instruction_draft;
 
 TD_MUST_USE td_status td_read_opcode(const char *name, size_t length, td_instruction_draft *draft);
+// Takes `fault`, and keeps it as the module's sharding_fault.
+void td_note_sharding_fault(td_reader *reader, td_status fault);
 // Settles what the read-only attributes say, and appends the instruction. A tuple constant becomes a tuple of
 // constants.
 TD_MUST_USE td_status td_append_draft(td_reader *reader, td_instruction_draft *draft, td_instruction **instruction);

@@ -46,6 +46,8 @@ struct td_module {
   // Callees come before their callers. Several instructions may call one computation.
   TD_VECTOR(td_computation *) computations;
   td_computation *entry;
+  // About the first sharding that a reader could not take. It is an error only with several partitions.
+  const char *sharding_fault;
   TD_VECTOR(td_alias) aliases;
   td_device_counts counts;  // Each is 1 at first.
 };

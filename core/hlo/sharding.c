@@ -25,7 +25,7 @@ td_status td_mesh_check(td_mesh mesh) {
   for (size_t i = 0; i < mesh.devices.count; i++) {
     int64_t device = mesh.devices.items[i];
     TD_REQUIRE(device >= 0 && device < total && !listed[device],
-               "a mesh must list each of its %" PRId64 " devices once, but has %" PRId64, total, device);
+               "a mesh must list each of its %" PRId64 " devices once, but lists device %" PRId64, total, device);
     listed[device] = true;
   }
   return NULL;
@@ -115,6 +115,16 @@ td_status td_sharding_check(const td_sharding *sharding, const td_shape *leaf) {
   TD_TRY(take_axes(sharding->mesh, sharding->replicated, &taken));
   TD_TRY(take_axes(sharding->mesh, sharding->unreduced, &taken));
   return take_axes(sharding->mesh, sharding->manual, &taken);
+}
+
+static td_status check_leaves(const td_sharding **next, const td_shape *shape) {
+  if (shape->type != TD_TUPLE) return td_sharding_check((*next)++, shape);
+  for (size_t i = 0; i < shape->tuple_size; i++) TD_TRY(check_leaves(next, &shape->elements[i]));
+  return NULL;
+}
+
+td_status td_shardings_check(const td_sharding *shardings, const td_shape *shape) {
+  return td_shape_leaf_count(shape) ? check_leaves(&shardings, shape) : td_sharding_check(shardings, shape);
 }
 
 int64_t td_manual_pieces(const td_sharding *outside, const td_sharding *inside, size_t dimension) {

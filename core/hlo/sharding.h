@@ -88,5 +88,7 @@ bool td_sharding_is_manual(const td_sharding *sharding, td_axis axis);
 
 // Checks the mesh, that the axes lie in it and are used once, and that the rank suits `leaf`, unless that is NULL.
 TD_MUST_USE td_status td_sharding_check(const td_sharding *sharding, const td_shape *leaf);
+// The same for all that an instruction of this shape has.
+TD_MUST_USE td_status td_shardings_check(const td_sharding *shardings, const td_shape *shape);
 // Into how many pieces the manual axes of `inside` cut a dimension that is sharded as `outside`.
 int64_t td_manual_pieces(const td_sharding *outside, const td_sharding *inside, size_t dimension);

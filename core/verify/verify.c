@@ -73,18 +73,9 @@ static td_status check_calls(verifier *v, const td_computation *computation, con
   return NULL;
 }
 
-static td_status check_shardings(const td_sharding **next, const td_shape *shape) {
-  if (!shape->tuple_size) return td_sharding_check((*next)++, shape);
-  for (size_t i = 0; i < shape->tuple_size; i++) {
-    if (td_shape_leaf_count(&shape->elements[i])) TD_TRY(check_shardings(next, &shape->elements[i]));
-  }
-  return NULL;
-}
-
 static td_status check_meaning(verifier *v, const td_computation *computation, const td_instruction *instruction) {
   const td_shape *inferred = NULL;
-  if (instruction->shardings)
-    TD_TRY(check_shardings(&(const td_sharding *){instruction->shardings}, td_sharded_shape(instruction)));
+  if (instruction->shardings) TD_TRY(td_shardings_check(instruction->shardings, td_sharded_shape(instruction)));
   TD_TRY(td_infer_shape(&v->arena, instruction, &inferred));
   TD_REQUIRE(td_shape_equal(inferred, instruction->shape), "the result should be %s", td_shape_brief(inferred).text);
   if (td_op_is(instruction->opcode, TD_IS_COLLECTIVE)) TD_TRY(td_verify_collective(v->module->counts, instruction));
@@ -151,6 +142,7 @@ static td_status verify_module(void *context) {
   size_t count = module->computations.count;
   TD_REQUIRE(is_listed(module, module->entry, count), "the module has no entry computation");
   TD_TRY(td_verify_device_counts(module->counts));
+  TD_REQUIRE(!module->sharding_fault || module->counts.partitions == 1, "%s", module->sharding_fault);
   v->effects = TD_NEW(&v->arena, bool, count);
   v->depths = TD_NEW(&v->arena, int, count);
   for (size_t i = 0; i < count; i++) {

@@ -67,8 +67,12 @@ static const refusal faults[] = {
     {"{tiled}", "a part of a sharding"},
 };
 
-START_TEST(a_faulty_sharding_is_refused) {
-  assert_refused(with_sharding("f32[8]", faults[_i].text), &faults[_i]);
+START_TEST(a_faulty_sharding_is_refused_only_with_several_partitions) {
+  const char *text = with_sharding("f32[8]", faults[_i].text);
+  ck_assert_ptr_null(must_read(text)->entry->root->shardings);
+  ASSERT_FAILS(
+      td_read_program_for(&arena, (td_bytes){text, strlen(text)}, (td_device_counts){1, 2}, &(td_module *){NULL}),
+      TD_INVALID_ARGUMENT, faults[_i].words);
 }
 
 START_TEST(clients_get_a_list_of_tiles) {
@@ -103,7 +107,7 @@ Suite *td_test_suite(void) {
   Suite *suite = suite_create("sharding");
   TCase *tests = add_case(suite);
   tcase_add_loop_test(tests, a_sharding_survives_both_forms, 0, TD_COUNT(spellings));
-  tcase_add_loop_test(tests, a_faulty_sharding_is_refused, 0, TD_COUNT(faults));
+  tcase_add_loop_test(tests, a_faulty_sharding_is_refused_only_with_several_partitions, 0, TD_COUNT(faults));
   tcase_add_test(tests, clients_get_a_list_of_tiles);
   tcase_add_test(tests, a_manual_region_has_local_shapes);
   return suite;

@@ -120,6 +120,11 @@ static const plan_case other_ops[] = {
     {"a = f32[8] parameter(0) @[{'y'}]\n"
      "r = f32[2,4] reshape(a)",
      "all-gather f32[2,2]; all-gather f32[2,4]", ""},
+    // Nor could half of one, though another mesh has it as an axis.
+    {"a = f32[8] parameter(0), sharding={mesh['u'=4,'v'=2], [{'u'}]}\n"
+     "b = f32[8] parameter(1) @[{'x'}]\n"
+     "r = f32[2,4] reshape(a)",
+     "all-gather f32[2,2]; all-gather f32[2,4]", ""},
     {"a = f32[8,8] parameter(0) @[{'x'},{'y'}]\n"
      "i = f32[8,8] iota(), iota_dimension=1\n"
      "b = f32[8,8] add(a, i)\n"

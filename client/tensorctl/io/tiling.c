@@ -4,20 +4,20 @@
 #include "core/base/message.h"
 #include "core/base/strided.h"
 
-static bool read_tiles(td_arena *arena, const Td__OpSharding *proto, size_t partitions, ctl_tiling *tiling,
+static bool read_tiles(const Td__OpSharding *proto, td_ints whole, size_t partitions, ctl_tiling *tiling,
                        int64_t *tiles) {
   size_t rank = tiling->piece.rank, count = 1;
   if (proto->n_last_tile_dims || proto->n_tile_assignment_devices != partitions ||
-      proto->n_tile_assignment_dimensions < rank)
+      proto->n_tile_assignment_dimensions < rank || whole.count != rank)
     return false;
-  int64_t *dims = TD_NEW(arena, int64_t, rank);
   for (size_t d = 0; d < rank; d++) {
     size_t cuts = (size_t)proto->tile_assignment_dimensions[d];
     if (!cuts || partitions / count % cuts) return false;
     count *= cuts;
-    dims[d] = tiling->piece.dims[d] * (int64_t)cuts;
+    if (tiling->piece.dims[d] != (whole.items[d] + (int64_t)cuts - 1) / (int64_t)cuts) return false;
   }
-  tiling->whole.dims = dims;
+  tiling->whole.dims = whole.items;
+  tiling->cuts = proto->tile_assignment_dimensions;
   tiling->is_split = count > 1;
   for (size_t i = 0; i < partitions; i++) {
     if ((size_t)proto->tile_assignment_devices[i] >= partitions) return false;
@@ -36,7 +36,8 @@ static bool read_tiling(td_arena *arena, const td_shape *leaf, td_leaf_sharding 
   td_status_free(malformed);
   if (malformed) return false;
   const Td__OpSharding *proto = (const Td__OpSharding *)message;
-  if (proto->type == TD__OP_SHARDING__TYPE__OTHER) return read_tiles(arena, proto, partitions, tiling, tiles);
+  if (proto->type == TD__OP_SHARDING__TYPE__OTHER)
+    return read_tiles(proto, sharding.whole_dims, partitions, tiling, tiles);
   if (proto->type != TD__OP_SHARDING__TYPE__MAXIMAL) return proto->type == TD__OP_SHARDING__TYPE__REPLICATED;
   if (proto->n_tile_assignment_devices != 1 || (size_t)proto->tile_assignment_devices[0] >= partitions) return false;
   for (size_t i = 0; i < partitions; i++) tiles[i] = i == (size_t)proto->tile_assignment_devices[0] ? 0 : -1;
@@ -56,14 +57,16 @@ const ctl_tiling *ctl_read_tilings(td_arena *arena, const td_shape *shape, size_
 }
 
 // Fills in the axes of a copy from the whole to the piece, and returns where the piece begins in the whole, in bytes.
+// The padding is left out. -1 if there is nothing else.
 static int64_t locate(const ctl_tiling *tiling, size_t partition, const td_shape *whole, td_copy_axis *axes) {
   int64_t strides[TD_MAX_RANK], width = (int64_t)td_type_size(whole->type), tile = tiling->tiles[partition], start = 0,
                                 step = width;
   td_shape_strides(whole, strides);
   for (size_t d = whole->rank; d--;) {
-    int64_t size = tiling->piece.dims[d], cuts = whole->dims[d] / size;
-    *axes++ = (td_copy_axis){size, step, strides[d] * width};
-    start += tile % cuts * size * strides[d] * width;
+    int64_t size = tiling->piece.dims[d], cuts = tiling->cuts ? tiling->cuts[d] : 1, first = tile % cuts * size;
+    if (first >= whole->dims[d]) return -1;
+    *axes++ = (td_copy_axis){TD_MIN(size, whole->dims[d] - first), step, strides[d] * width};
+    start += first * strides[d] * width;
     tile /= cuts;
     step *= size;
   }
@@ -74,6 +77,7 @@ void ctl_cut_piece(const ctl_tiling *tiling, size_t partition, td_literal whole,
   td_copy_axis axes[TD_MAX_RANK];
   if (!td_shape_element_count(&tiling->piece)) return;
   int64_t start = locate(tiling, partition, &whole.shape, axes);
+  if (start < 0) return;
   td_copy_strided(piece, (const char *)whole.leaves[0] + start, axes, whole.shape.rank, td_type_size(whole.shape.type));
 }
 
@@ -81,6 +85,7 @@ void ctl_paste_piece(const ctl_tiling *tiling, size_t partition, const void *pie
   td_copy_axis axes[TD_MAX_RANK];
   if (!td_shape_element_count(&tiling->piece) || tiling->tiles[partition] < 0) return;
   int64_t start = locate(tiling, partition, &tiling->whole, axes);
+  if (start < 0) return;
   for (size_t d = 0; d < tiling->whole.rank; d++) axes[d] = (td_copy_axis){axes[d].size, axes[d].from, axes[d].to};
   td_copy_strided((char *)whole + start, piece, axes, tiling->whole.rank, td_type_size(tiling->whole.type));
 }

@@ -7,6 +7,7 @@ typedef struct ctl_tiling {
   td_shape piece, whole;  // Row-major.
   bool is_split;
   const int64_t *tiles;  // By partition: which piece it has, counted row-major, or -1 for none.
+  const int64_t *cuts;   // The pieces along each dimension, or NULL for one. The last ones may end in padding.
 } ctl_tiling;
 
 // One for each leaf of `shape`, which is that of one partition. NULL if there are no shardings, or if an array is not

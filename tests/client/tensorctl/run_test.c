@@ -111,6 +111,12 @@ START_TEST(a_partitioned_program_takes_and_gives_whole_arrays) {
   TENSORCTL_GIVES(0, "replica 1: ", "run", "parts.hlo", "--replicas", "2", "x.npy", "pair.npy");
   TENSORCTL_GIVES(1, "array 1: it is f32[2,4], not f32[2]", "run", "parts.hlo", "@x", "@x");
   TENSORCTL_GIVES(1, "Give 2 whole, or 8 pieces rank by rank", "run", "parts.hlo", "x.npy");
+  write_text("uneven.hlo",
+             "HloModule m, num_partitions=4\nENTRY e {\n x = f32[5] parameter(0), sharding={devices=[4]<=[4]}\n"
+             " ROOT y = f32[5] reverse(x), dimensions={0}, sharding={devices=[4]<=[4]}\n}\n");
+  write_array("five.npy", TD_LITERAL(F32(5), F32S(1, 2, 3, 4, 5)));
+  TENSORCTL_GIVES(0, "", "run", "uneven.hlo", "five.npy", "--out", ".");
+  expect_array("out0.npy", TD_LITERAL(F32(5), F32S(5, 4, 3, 2, 1)));
 }
 END_TEST
 

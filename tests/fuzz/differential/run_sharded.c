@@ -166,11 +166,12 @@ static td_status evaluate_ranks(gang *g, td_module *module, const td_compile_opt
 // ---- On a server's CPU devices ----
 
 static td_status read_tiles(td_arena *arena, size_t count, const td_leaf_sharding *given, td_tile_lists *lists) {
+  *lists = (td_tile_lists){count, TD_NEW(arena, Td__OpSharding *, count)};
   for (size_t i = 0; i < count; i++) {
     ProtobufCMessage *message = NULL;
     TD_TRY(td_message_unpack(arena, &td__op_sharding__descriptor, (td_bytes){given[i].proto, given[i].proto_bytes},
                              &message));
-    TD_PUSH(arena, lists, (Td__OpSharding *)message);
+    lists->items[i] = (Td__OpSharding *)message;
   }
   return NULL;
 }
