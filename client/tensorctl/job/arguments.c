@@ -166,6 +166,12 @@ td_status ctl_upload_files(ctl_job *job) {
   size_t needed = ctl_array_count(&all), given = sources.count, ranks = job->devices.count;
   const ctl_tiling *tilings = ctl_read_tilings(&job->arena, &all, info->parameter_sharding_count,
                                                info->parameter_shardings, info->partition_count);
+  if (!tilings && info->parameter_sharding_count && given != ranks * needed) {
+    return td_invalid(
+        "the program has a parameter that is unreduced or manual, which cannot be cut from a whole array"
+        "\nGive %zu pieces rank by rank, in the shapes that `tensorctl explain PROGRAM` shows.",
+        ranks * needed);
+  }
   bool are_whole = tilings && given && (given == needed || given == info->replica_count * needed);
   if (are_whole) TD_TRY(cut_sources(job, tilings, needed, &sources));
   size_t rows = sources.count == needed ? 1 : ranks;

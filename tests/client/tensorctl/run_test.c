@@ -117,6 +117,12 @@ START_TEST(a_partitioned_program_takes_and_gives_whole_arrays) {
   write_array("five.npy", TD_LITERAL(F32(5), F32S(1, 2, 3, 4, 5)));
   TENSORCTL_GIVES(0, "", "run", "uneven.hlo", "five.npy", "--out", ".");
   expect_array("out0.npy", TD_LITERAL(F32(5), F32S(5, 4, 3, 2, 1)));
+  write_text("terms.hlo",
+             "HloModule m, num_partitions=2\nENTRY e {\n x = f32[5] parameter(0), sharding={unreduced}\n"
+             " ROOT y = f32[5] negate(x)\n}\n");
+  TENSORCTL_GIVES(1, "unreduced or manual", "run", "terms.hlo", "five.npy");
+  TENSORCTL_GIVES(0, "", "run", "terms.hlo", "five.npy", "five.npy", "--out", ".");
+  expect_array("out0.npy", TD_LITERAL(F32(5), F32S(-2, -4, -6, -8, -10)));
 }
 END_TEST
 
