@@ -198,7 +198,9 @@ static bundle flatten_conditional(flattener *f, spmd_node *node) {
   for (size_t k = 0, next = 1; k < x->called_count; k++) {
     for (size_t left = td_shape_leaf_count(x->operands[k + 1]->shape); left; left--, next++) {
       spmd_value *given = node->tensors.items[next];
-      add_link(f, 1, &given, add_parameter(f, &node->regions[k], new_value(f, given->shape)));
+      spmd_value *parameter = add_parameter(f, &node->regions[k], new_value(f, given->shape));
+      parameter->given = given;
+      add_link(f, 1, &given, parameter);
     }
     flatten_region(*f, &node->regions[k], x->called[k]);
   }

@@ -97,6 +97,7 @@ td_status td_partition(td_module *module, td_ints chosen_parameters, td_ints cho
   if (!is_split) return drop_shardings(module);
   spmd_program *program = TD_COPY(module->arena, spmd_program, (&(spmd_program){module, module->arena, {keep}}), 1);
   TD_TRY(spmd_make_grid(module, &program->grid));
+  TD_TRY(td_remove_dead_code(module));  // No sharding may spread through it.
   TD_TRY(td_resolve_bitcasts(module));
   TD_TRY(rewrite(program, chosen_parameters, chosen_results));
   match_aliases(program);

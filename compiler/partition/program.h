@@ -29,6 +29,7 @@ typedef struct spmd_value {
   spmd_wish *wish;
   spmd_node *maker;  // NULL for a parameter.
   size_t uses;
+  const struct spmd_value *given;  // What a branch's parameter stands for.
   TD_VECTOR(spmd_version) versions;
   size_t home;  // The version that its maker left for the users.
 } spmd_value;

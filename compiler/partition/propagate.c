@@ -38,7 +38,9 @@ static bool is_elementwise(const spmd_node *node) {
 
 static bool has_shared_operand(const spmd_node *node) {
   for (size_t i = 0; i < node->operand_count; i++) {
-    if (node->tensors.items[i]->shape->rank && node->tensors.items[i]->uses > 1) return true;
+    for (const spmd_value *value = node->tensors.items[i]; value; value = value->given) {
+      if (value->shape->rank && value->uses > 1) return true;
+    }
   }
   return false;
 }

@@ -8,6 +8,7 @@ static void sweep(td_computation *computation, const bool *effects) {
   for (size_t i = instructions->count; i-- > 0;) {
     const td_instruction *instruction = instructions->items[i];
     live[i] = live[i] || instruction->opcode == TD_OP_PARAMETER || td_has_lasting_effect(instruction, effects);
+    live[i] |= instruction->shardings && instruction->shardings->group;  // It ties its operand to the group.
     for (size_t k = 0; live[i] && k < instruction->operand_count; k++) live[instruction->operands[k]->id] = true;
   }
   size_t kept = 0;

@@ -3,7 +3,7 @@
 // An instruction's `shardings` say how its result is spread. They never change a value, but for the edges of a manual
 // region. Beyond that:
 // - A parameter or result of the entry that has none is replicated. Where one is open, the partitioner chooses.
-// - The custom-call "Sharding" is a constraint. If nothing uses it, it holds for its operand.
+// - The custom-call "Sharding" is a constraint. One that nothing uses counts only if it names a group.
 // - "SPMDFullToShardShape" and "SPMDShardToFullShape" enter and leave a manual region, where shapes are those of one
 //   device along the manual axes. All that a call with manual axes runs is in the region. See formats/manual.h.
 // - A send or recv with no sharding happens on partition 0, or in a manual region once for each of its devices.

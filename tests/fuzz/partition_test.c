@@ -189,6 +189,13 @@ static const plan_case other_ops[] = {
      "p = pred[] parameter(1)\n"
      "r = f32[8,8] conditional(p, b, a), true_computation=flip, false_computation=flip",
      "", "2,4"},
+    // Nothing spreads through an op that is not used.
+    {"a = f32[8] parameter(0) @[{'y'}]\n"
+     "b = f32[8] parameter(1)\n"
+     "c = f32[8] negate(b)\n"
+     "d = f32[8] add(a, c)\n"
+     "r = f32[8] negate(c)",
+     "", ""},
     // A constant takes no sharding from one user to another, but a group does.
     {"a = f32[8] parameter(0) @[{'y'}]\n"
      "i = f32[8] iota(), iota_dimension=0\n"
