@@ -23,11 +23,11 @@
 // The rights of Landlock's first version, and the right to truncate, which its third adds.
 #define FIRST_RIGHTS ((LANDLOCK_ACCESS_FS_MAKE_SYM << 1) - 1)
 #define TRUNCATE (UINT64_C(1) << 14)
-enum { LEAST_VERSION = 3, VERSION_WITH_PORTS = 4 };
-// What the fourth adds, which older headers lack.
-enum { PORT_RULE = 2, BIND_TCP = 1, CONNECT_TCP = 2 };
+enum { LEAST_VERSION = 3, VERSION_WITH_PORTS = 4, VERSION_WITH_SCOPES = 6 };
+// What the fourth and the sixth add, which older headers lack.
+enum { PORT_RULE = 2, BIND_TCP = 1, CONNECT_TCP = 2, ABSTRACT_SOCKETS = 1 };
 typedef struct handled_rights {
-  uint64_t of_files, of_ports;
+  uint64_t of_files, of_ports, scopes;
 } handled_rights;
 typedef struct port_rule {
   uint64_t rights, port;
@@ -96,6 +96,7 @@ td_status td_restrict_files(const char *runtime_folder, bool has_peers) {
                     "with Landlock among its security modules");
   }
   handled_rights handled = {FIRST_RIGHTS | TRUNCATE, has_peers ? BIND_TCP | CONNECT_TCP : 0};
+  if (has_peers && landlock_version() >= VERSION_WITH_SCOPES) handled.scopes = ABSTRACT_SOCKETS;
   int rules = (int)syscall(SYS_landlock_create_ruleset, &handled, sizeof handled, 0);
   allow(rules, "{/lib*,/usr/lib*,/usr/local/lib*,/usr/local/cuda*,/usr/share/nvidia,/etc/ld.so.cache,/proc,/sys}",
         READ);

@@ -64,10 +64,11 @@ static const rule for_gpus[] = {
     WITH(fcntl, 1, ~UINT64_C(7), 0), WITH(fcntl, 1, UINT32_MAX, F_DUPFD_CLOEXEC),
     // The driver's requests have the type 'F', and those of its unified memory are small numbers.
     WITH(ioctl, 1, 0xff00, 'F' << 8), WITH(ioctl, 1, 0xf800, 0),
-    // The driver listens on a socket for its own tools. Nothing can be accepted there, and nothing can connect.
+    // The driver listens on a socket for its own tools. add_rules allows `socket` only for AF_UNIX.
     WITH(socket, 1, 0xf, SOCK_SEQPACKET), ANY(setsockopt), ANY(bind), ANY(listen),
 };
-// What NCCL does with the sockets that it is sent, and with its files in /dev/shm.
+// What NCCL does with the sockets that it is sent, and with its files in /dev/shm. A filter cannot tell those sockets
+// from the driver's, so Landlock limits where they connect.
 static const rule for_peers[] = {
     WITH(connect, 2, UINT64_MAX, sizeof(struct sockaddr_in)), ANY(accept), ANY(accept4), ANY(getsockname),
     ANY(getsockopt), ANY(shutdown), ANY(recvfrom), WITH(sendto, 4, UINT64_MAX, 0),

@@ -7,6 +7,7 @@
 #include <stdatomic.h>
 #include <stdlib.h>
 #include <sys/ptrace.h>
+#include <sys/syscall.h>
 #include <sys/un.h>
 #include <unistd.h>
 
@@ -353,6 +354,12 @@ static int try_the_gpu_sandbox(bool has_peers) {
   const char *tokens = path_of("state/tokens.json"), *memory = proc_file(server_pid, "mem");
   const char *descriptor = proc_file(server_pid, "fd/2"), *made = path_of("made"),
              *comm = proc_file(server_pid, "comm");
+  // An abstract name as long as an IPv4 address.
+  struct sockaddr_un abstract = {AF_UNIX};
+  snprintf(abstract.sun_path + 1, sizeof abstract.sun_path - 1, "test%d", getpid());
+  int neighbour = socket(AF_UNIX, SOCK_SEQPACKET, 0);
+  if (bind(neighbour, (struct sockaddr *)&abstract, sizeof peer) || listen(neighbour, 1)) return 20;
+  bool has_scopes = syscall(SYS_landlock_create_ruleset, NULL, 0, 1) >= 6;
   if (td_enter_gpu_sandbox(path_of(""), has_peers)) return 1;
   if (open("/etc/ld.so.cache", O_RDONLY) < 0 || open("/proc/self/maps", O_RDONLY) < 0) return 2;
   pthread_t thread;
@@ -366,6 +373,8 @@ static int try_the_gpu_sandbox(bool has_peers) {
   if (!is_refused(socket(AF_INET, SOCK_SEQPACKET, 0)) || !is_refused(socket(AF_UNIX, SOCK_DGRAM, 0))) return 7;
   int local = socket(AF_UNIX, SOCK_SEQPACKET, 0);
   if (local < 0 || connect(local, (struct sockaddr *)&server, sizeof server) == 0 || errno != ENOENT) return 8;
+  if (has_scopes && connect(local, (struct sockaddr *)&abstract, sizeof peer) == 0) return 21;
+  if (!is_refused(socket(AF_VSOCK, SOCK_SEQPACKET, 0))) return 22;
   if (!is_refused(fcntl(local, F_SETOWN, server_pid)) || !is_refused(fork())) return 9;
   return has_peers ? try_the_means_of_nccl(given, &peer, service) : 0;
 }
