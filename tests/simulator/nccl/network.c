@@ -60,13 +60,25 @@ static void drop_link(peer_link *self) {
 
 // ---- Sending ----
 
+// A file that has hung up.
+static int broken_socket(void) {
+  int ends[2];
+  if (pipe(ends) != 0) abort();
+  close(ends[1]);
+  return ends[0];
+}
+
 static peer_link *link_to(sim_peer peer) {
   for (peer_link *each = links; each; each = each->next) {
     if (each->is_outgoing && each->peer == peer) return each;
   }
-  peer_link *added = add_link(socket(AF_INET, SOCK_STREAM, 0));
+  int file = socket(AF_INET, SOCK_STREAM, 0);
+  // The server lends no socket once it has ordered an abort, which may not have reached us yet.
+  bool is_late = file < 0 && errno == EACCES;
+  peer_link *added = add_link(is_late ? broken_socket() : file);
   added->peer = peer;
   added->is_outgoing = true;
+  if (is_late) return added;
   struct sockaddr_in address = address_of(peer);
   if (connect(added->socket, (struct sockaddr *)&address, sizeof address) != 0 && errno != EINPROGRESS &&
       errno != ECONNREFUSED && errno != ENETUNREACH) {
