@@ -310,9 +310,10 @@ typedef struct td_device_options {
   td_allotment *allotment;  // Within an executor, what the server allots to it.
   // Called from the loop with what a member of a job says. An error ends an executor. May be NULL if there are no jobs.
   td_status (*on_member)(void *context, td_device *device, td_link_message message, const char *body);
-  // The rest is for GPUs. The interface on which they may reach other hosts, and the way to meet those. Both or neither
-  // is NULL.
-  const char *network;
+  // The rest is for GPUs. The interface and the IPv4 address by which they may reach other hosts, and two ways to talk
+  // to those. All or none are NULL.
+  const char *network, *address;
   void (*share)(void *context, td_share *share);
-  void (*on_communicators)(void *context);  // Their bytes have changed.
+  void (*broadcast)(void *context, const td_gang *gang, td_bytes bytes);
+  void (*on_communicators)(void *context, td_device *device, int64_t added_bytes);
 } td_device_options;

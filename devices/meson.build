@@ -11,7 +11,7 @@ device_sources = child_sources + files('device.c', 'exchange.c', 'exchange_in_me
   'interpreter/interpreter.c', 'interpreter/meetings.c', 'interpreter/staging.c',
   'remote/buffers.c', 'remote/cliques.c', 'remote/members.c',
   'remote/images.c', 'remote/pinned.c', 'remote/programs.c', 'remote/proxy.c', 'remote/remote.c',
-  'remote/streams.c', 'remote/transfers.c', 'remote/turns.c')
+  'remote/streams.c', 'remote/tally.c', 'remote/transfers.c', 'remote/turns.c')
 # Code in vectors is compiled for each width, in bytes.
 vector_widths = {'16': []}
 if host_machine.cpu_family() == 'x86_64'

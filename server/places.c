@@ -59,13 +59,22 @@ static void share(void *context, td_share *command) {
   td_job_share(context, command);
 }
 
+static void broadcast(void *context, const td_gang *gang, td_bytes bytes) {
+  td_job_broadcast(context, gang, bytes);
+}
+
 // The CPU's jobs look again each time, so they work once the address is there.
-static const char *find_job_interface(td_arena *arena, const td_job_network *network) {
+static void offer_network_to_gpus(td_arena *arena, const td_job_network *network, td_device_options *options) {
   td_job_interface found;
   td_status missing = td_job_network_find(network, &found);
   if (missing && network->text) TD_LOG(TD_WARNING, "job", TD_LOG_STATUS(missing));
   td_status_free(missing);
-  return missing || found.address.any.sa_family != AF_INET ? NULL : td_arena_printf(arena, "%s", found.interface);
+  if (missing || found.address.any.sa_family != AF_INET) return;
+  // The address may have a label, such as eth0:1.
+  options->network = td_arena_printf(arena, "%.*s", (int)strcspn(found.interface, ":"), found.interface);
+  options->address = td_arena_printf(arena, "%s", td_endpoint_host(&found.address).text);
+  options->share = share;
+  options->broadcast = broadcast;
 }
 
 static td_status on_member(void *context, td_device *device, td_link_message message, const char *body) {
@@ -78,8 +87,10 @@ static void on_full(void *context, td_device *device) {
   if (number != TD_NO_DEVICE) td_hardware_make_room(&service->hardware[number], device);
 }
 
-static void on_communicators(void *context) {
+static void on_communicators(void *context, td_device *device, int64_t added_bytes) {
   td_service *service = context;
+  holder whose = holder_of(service, device);
+  if (whose.guest) whose.guest->places[whose.number].memory->stranded += (uint64_t)added_bytes;
   for (uint32_t i = 0; i < service->device_count; i++) td_hardware_count_overhead(&service->hardware[i]);
 }
 
@@ -200,8 +211,7 @@ td_status td_places_open(td_service *service, td_arena *arena, td_completions *c
   shared.on_communicators = on_communicators;
   shared.on_member = on_member;
   service->completions = completions;
-  shared.network = find_job_interface(arena, &options->job_network);
-  if (shared.network) shared.share = share;
+  offer_network_to_gpus(arena, &options->job_network, &shared);
   open_gpus(service, arena, &shared, options->gpu_memory_limit);
   td_device *device = NULL;
   TD_TRY(td_cpu_device_create(&shared, &device));

@@ -3,11 +3,12 @@
 
 #include <stdint.h>
 
-// The command line is: tensord-cuda VERSION ORDINAL SKIPPED NETWORK. SKIPPED has a bit for each td_cuda_probe that is
-// not to run. A guest's executor has a word there instead: it runs no probe, and enters a sandbox. NETWORK is the
-// interface on which NCCL may listen. It is empty for a guest's that can have no peer.
-#define TD_CUDA_ARGUMENT_COUNT 5
+// The command line is: tensord-cuda VERSION ORDINAL SKIPPED ADDRESS NETWORK. SKIPPED has a bit for each td_cuda_probe
+// that is not to run. A guest's executor has a word there instead: it runs no probe, and enters a sandbox. NCCL may
+// listen at ADDRESS, on the interface NETWORK. That is empty for a guest's that can have no peer.
+#define TD_CUDA_ARGUMENT_COUNT 6
 #define TD_CUDA_LOOPBACK "lo"
+#define TD_CUDA_LOOPBACK_ADDRESS "127.0.0.1"
 #define TD_CUDA_FOR_GUEST "guest"
 
 // Groups of instructions that a worker tries on data with a known answer, since only a real card can show that we have

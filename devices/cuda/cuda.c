@@ -36,9 +36,10 @@ static td_status on_greeting(void *owner, td_link_message message, const char *b
 
 static void start_gpu(td_cuda_gpu *gpu, const td_device_options *options, const char *path, uint32_t ordinal) {
   char *network = (char *)(options->network ? options->network : TD_CUDA_LOOPBACK);
+  char *address = (char *)(options->address ? options->address : TD_CUDA_LOOPBACK_ADDRESS);
   *gpu = (td_cuda_gpu){.skipped_probes = "0",
-                       .arguments = {{(char *)path, TD_VERSION, gpu->ordinal, gpu->skipped_probes, network},
-                                     {(char *)path, TD_VERSION, gpu->ordinal, TD_CUDA_FOR_GUEST, network}}};
+                       .arguments = {{(char *)path, TD_VERSION, gpu->ordinal, gpu->skipped_probes, address, network},
+                                     {(char *)path, TD_VERSION, gpu->ordinal, TD_CUDA_FOR_GUEST, address, network}}};
   snprintf(gpu->name, sizeof gpu->name, "cuda:%u", ordinal);
   snprintf(gpu->ordinal, sizeof gpu->ordinal, "%u", ordinal);
   gpu->guest_options = (td_remote_options){*options, "cuda", gpu->name, path, gpu->arguments[1], ordinal, &gpu->counts};

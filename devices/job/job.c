@@ -74,7 +74,7 @@ static void obey(job *self, const command *next) {
   td_member *member = &self->member;
   td_link_message message = next->message;
   td_launch *launch =
-      message.kind == TD_JOB_SHARE || message.kind == TD_JOB_END ? td_launch_find(member, message.detail) : NULL;
+      message.kind >= TD_JOB_SHARE && message.kind <= TD_JOB_END ? td_launch_find(member, message.detail) : NULL;
   td_status fault = NULL;
   switch (message.kind) {
   case TD_JOB_OPEN: fault = open_member(self, (const td_job_opening *)next->body); break;
@@ -82,6 +82,9 @@ static void obey(job *self, const command *next) {
   case TD_JOB_BEGIN: td_launch_begin(member, message.detail, (const td_job_launch *)next->body, message.bytes); break;
   case TD_JOB_SHARE:
     if (launch) td_launch_share(launch, (td_bytes){next->body, message.bytes});
+    break;
+  case TD_JOB_BROADCAST:
+    if (launch) td_launch_broadcast(launch, (td_bytes){next->body, message.bytes});
     break;
   case TD_JOB_END:
     if (launch) td_launch_end(launch, td_link_outcome(message, next->body));

@@ -349,6 +349,10 @@ void td_launch_share(td_launch *launch, td_bytes bytes) {
   add_share(launch, launch->share_count++, launch->member->number, bytes);
 }
 
+void td_launch_broadcast(td_launch *launch, td_bytes bytes) {
+  if (!launch->failure) post_to_all(launch, (td_envelope){.kind = TD_NOTE_BROADCAST}, bytes);
+}
+
 // ---- Notes ----
 
 static td_status check_match(const td_launch *launch, const td_envelope *note) {
@@ -368,6 +372,9 @@ static void take_note(td_channel *channel, const td_arrival *arrival) {
     fail_from(channel->launch, td_error(code, "%.*s", (int)bytes.size, arrival->data), note->failure.member);
   } else if (note->kind == TD_NOTE_SHARE) {
     add_share(channel->launch, note->label.round, channel->member, bytes);
+  } else if (note->kind == TD_NOTE_BROADCAST) {
+    td_link_message heard = {TD_JOB_HEARD, .detail = channel->launch->name, .bytes = bytes.size};
+    td_member_tell(channel->launch->member, heard, bytes.data);
   } else {
     channel->has_balance = true;
     channel->balance = note->balance;

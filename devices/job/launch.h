@@ -11,6 +11,7 @@ void td_launch_begin(td_member *member, uint64_t name, const td_job_launch *want
 // NULL once it has ended.
 td_launch *td_launch_find(const td_member *member, uint64_t name);
 void td_launch_share(td_launch *launch, td_bytes bytes);
+void td_launch_broadcast(td_launch *launch, td_bytes bytes);
 // Takes `outcome`.
 void td_launch_end(td_launch *launch, td_status outcome);
 

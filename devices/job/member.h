@@ -11,6 +11,7 @@ typedef enum td_envelope_kind {
   // The rest are about a launch.
   TD_NOTE_DATA,
   TD_NOTE_SHARE,
+  TD_NOTE_BROADCAST,
   TD_NOTE_STALLED,  // The sender can do nothing until more data moves. With its balance.
   TD_NOTE_ENDED,    // It has succeeded there. With the last balance.
   TD_NOTE_FAILED,   // With the words of the cause.

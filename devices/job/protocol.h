@@ -21,6 +21,7 @@ typedef enum td_job_kind {
   TD_JOB_DIALED,        // A socket that is connecting comes with it, unless `number` has an errno.
   TD_JOB_BEGIN,         // A td_job_launch.
   TD_JOB_SHARE,         // This member's bytes for the launch, or none. Not again before TD_JOB_SHARED.
+  TD_JOB_BROADCAST,     // A few kilobytes at most, for the launch's other members.
   TD_JOB_END,           // The outcome of the launch. Its exchanges then end soon.
   TD_JOB_CLOSE,         // All launches have ended. It is the last, and gets no answer.
   // From the member.
@@ -28,6 +29,7 @@ typedef enum td_job_kind {
   TD_JOB_DIAL,    // It wants a connection to the member `number`.
   TD_JOB_JOINED,  // It has heard from all members.
   TD_JOB_SHARED,  // All members of the launch have shared. The bytes are those of the first that had any.
+  TD_JOB_HEARD,   // What another member of the launch has broadcast.
   TD_JOB_FAILED,  // The outcome of a launch, from elsewhere. TD_JOB_END must still follow.
   TD_JOB_LOST,    // The outcome of the whole job, and so of all launches from now on.
 } td_job_kind;

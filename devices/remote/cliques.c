@@ -6,10 +6,8 @@
 #include <unistd.h>
 #include <utlist.h>
 
-enum {
-  MOST_CLIQUES = 8,  // Of one executor, unless more are in use.
-  MOST_COMMUNICATORS = 16,
-};
+// Of one executor. It may have more than it keeps while they are in use, or a job's.
+enum { KEPT_CLIQUES = 8, MOST_CLIQUES = 32 };
 // What an executor says that a clique takes is believed only up to this.
 #define MOST_CLIQUE_BYTES (UINT64_C(4) << 30)
 
@@ -29,10 +27,12 @@ static bool includes(const remote_clique *self, const remote_life *life) {
 
 static void set_bytes(remote_clique *self, size_t place, uint64_t bytes) {
   if (bytes == self->bytes[place]) return;
-  const td_remote_options *options = &self->lineup.members[place].life->device->options;
-  options->gpu_counts->communicator_bytes += bytes - self->bytes[place];
+  remote_device *device = self->lineup.members[place].life->device;
+  const td_device_options *options = &device->options.device;
+  int64_t added = (int64_t)bytes - (int64_t)self->bytes[place];
+  device->options.gpu_counts->communicator_bytes += (uint64_t)added;
   self->bytes[place] = bytes;
-  if (options->device.on_communicators) options->device.on_communicators(options->device.context);
+  if (options->on_communicators) options->on_communicators(options->context, &device->base, added);
 }
 
 // ---- Ending ----
@@ -127,9 +127,19 @@ static bool is_for(const remote_clique *self, const remote_lineup *lineup) {
   return true;
 }
 
-remote_clique *remote_clique_find(const remote_lineup *lineup) {
+static remote_clique *look_up(const remote_lineup *lineup) {
   remote_clique *found = cliques;
   while (found && !is_for(found, lineup)) found = found->next;
+  return found;
+}
+
+bool remote_has_roomy_clique(const remote_lineup *lineup) {
+  const remote_clique *found = look_up(lineup);
+  return found && !found->is_full;
+}
+
+remote_clique *remote_clique_find(const remote_lineup *lineup) {
+  remote_clique *found = look_up(lineup);
   if (!found) return NULL;
   DL_DELETE(cliques, found);
   DL_APPEND(cliques, found);
@@ -138,33 +148,39 @@ remote_clique *remote_clique_find(const remote_lineup *lineup) {
 }
 
 // A job's clique stays, since its other hosts count on it.
-static void make_room(const remote_life *life) {
+static td_status make_room(const remote_life *life) {
   size_t count = 0;
   remote_clique *oldest = NULL;
   for (remote_clique *each = cliques; each; each = each->next) {
     count += includes(each, life);
     if (!oldest && includes(each, life) && !each->is_worn && !each->lineup.gang->job) oldest = each;
   }
-  if (count >= MOST_CLIQUES && oldest) wear_out(oldest);
+  if (count >= MOST_CLIQUES && (!oldest || oldest->users)) {
+    return td_error(TD_RESOURCE_EXHAUSTED, "a user's runs and jobs can use %s in at most %d lists of GPUs at a time",
+                    life->device->options.name, MOST_CLIQUES);
+  }
+  if (count >= KEPT_CLIQUES && oldest) wear_out(oldest);
+  return NULL;
 }
 
-remote_clique *remote_clique_create(const remote_lineup *lineup, const td_clique_id *id) {
+td_status remote_clique_create(const remote_lineup *lineup, const td_clique_id *id, remote_clique **clique) {
   remote_clique *old = remote_clique_find(lineup);
   if (old) old->is_worn = true;
   remote_clique_release(old);
+  for (size_t i = 0; i < lineup->count; i++) TD_TRY(make_room(lineup->members[i].life));
   size_t gang_bytes = td_gang_bytes(lineup->gang->rank_count);
-  remote_clique *self = malloc(sizeof *self + gang_bytes);
-  if (!self) return NULL;
+  remote_clique *self = *clique = malloc(sizeof *self + gang_bytes);
+  if (!self) return td_out_of_memory();
   *self = (remote_clique){remote_new_name(), .has_id = id != NULL, .lineup = *lineup, .users = 1};
   self->lineup.gang = memcpy(self + 1, lineup->gang, gang_bytes);
   for (size_t i = 0; i < lineup->count; i++) {
-    make_room(remote_life_retain(lineup->members[i].life));
+    remote_life_retain(lineup->members[i].life);
     lineup->members[i].life->member_count += lineup->gang->job != 0;  // So it is not ended for being idle.
   }
   DL_APPEND(cliques, self);
   if (id) self->id = *id;
   if (!id) remote_tell(lineup->members[0].life, (td_link_message){TD_REMOTE_MAKE_ID, .subject = self->name});
-  return self;
+  return NULL;
 }
 
 bool remote_lineups_compete(const remote_lineup *one, const remote_lineup *other) {
@@ -223,7 +239,8 @@ td_status remote_on_clique_news(remote_device *self, td_link_message message, co
     clique->has_id = true;
   } else if (message.kind == TD_REMOTE_CLIQUE_SIZE) {
     set_bytes(clique, (size_t)place, TD_MIN(message.detail, MOST_CLIQUE_BYTES));
-    if (message.number > MOST_COMMUNICATORS && !clique->lineup.gang->job) wear_out(clique);
+    clique->is_full = message.number > TD_MOST_COMMUNICATORS / 2;
+    if (clique->is_full && !clique->lineup.gang->job) wear_out(clique);
   } else {
     td_status cause = td_status_prefix(td_link_outcome(message, body), "%s", self->options.name);
     if (!cause) return remote_breach();

@@ -28,13 +28,16 @@ typedef struct remote_clique {
   uint64_t bytes[TD_MAX_GPUS];
   size_t users;
   bool is_worn;  // It takes no new gang.
+  bool is_full;  // A job's stays until the host of rank 0 replaces it.
   struct remote_clique *prev, *next;
 } remote_clique;
 
-// These two give a clique for `remote_clique_release`, or NULL. The second takes the place of any for the same list.
-// Without an id it asks the first member for one.
+// Whether there is one for the list that is not full.
+bool remote_has_roomy_clique(const remote_lineup *lineup);
+// These two give a clique for `remote_clique_release`, and the first may give NULL. The second takes the place of any
+// for the same list. Without an id it asks the first member for one.
 remote_clique *remote_clique_find(const remote_lineup *lineup);
-remote_clique *remote_clique_create(const remote_lineup *lineup, const td_clique_id *id);
+TD_MUST_USE td_status remote_clique_create(const remote_lineup *lineup, const td_clique_id *id, remote_clique **clique);
 // Accepts NULL.
 void remote_clique_release(remote_clique *clique);
 

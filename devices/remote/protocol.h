@@ -60,17 +60,20 @@ typedef enum td_remote_kind {
 
 // An exchange that a part is sure to come to, with no wait for anything else.
 typedef struct td_remote_offer {
-  uint32_t exchange;  // Its number, or one of the three below.
-  uint32_t members;   // A bit for each of this host's parts, in the order of their ranks.
+  uint32_t exchange;          // Its number, or one of the two below.
+  uint32_t members;           // A bit for each of this host's parts, in the order of their ranks.
+  uint32_t first_rank, size;  // Of the group, on all hosts.
+  uint64_t plan;              // When a run across hosts opens: a hash of all its exchanges.
 } td_remote_offer;
 
 // A run's first offer, which all its parts make.
 #define TD_OPENING UINT32_MAX
-// The last two of a run across hosts: a sum that shows whether its exchanges have matched, and the word that all have
-// ended on the card.
-#define TD_BALANCING (UINT32_MAX - 2)
+// The last of a run across hosts, once all its exchanges have ended on the card.
 #define TD_CLOSING (UINT32_MAX - 1)
 enum { TD_MOST_OFFERS = 64 };
+
+// A clique with more than half of these takes no further gang.
+enum { TD_MOST_COMMUNICATORS = 32 };
 
 typedef struct td_clique_id {
   char bytes[128];

@@ -327,6 +327,10 @@ bool td_remote_is_in_use(const td_device *device) {
   return !self->proxy.life->cause || self->retiring || self->proxy.decoding_count;
 }
 
+void td_remote_hear_hosts(uint64_t launch, td_bytes bytes) {
+  remote_on_far_offers(launch, bytes);
+}
+
 td_remote_memory td_remote_measure(const td_device *device) {
   const supervised_device *self = (const supervised_device *)device;
   const remote_life *life = self->proxy.life;

@@ -14,6 +14,9 @@ void td_remote_forgo_images(td_device *device);
 // Whether it has a process or is about to have one. A guest's device is destroyed only when it has none.
 bool td_remote_is_in_use(const td_device *device);
 
+// What another host of the launch has given to td_device_options.broadcast.
+void td_remote_hear_hosts(uint64_t launch, td_bytes bytes);
+
 typedef struct td_remote_memory {
   uint64_t small_bytes;     // Of its arrays that are no pieces.
   uint64_t stranded_bytes;  // By its own word.

@@ -5,10 +5,11 @@
 #include <utlist.h>
 
 #include "devices/remote/cliques.h"
+#include "devices/remote/tally.h"
 
 typedef struct part {
   uint32_t rank;
-  bool has_ended;
+  bool has_ended, has_news;  // The second until other hosts have been told its offers.
   size_t offer_count, granted, told;
   td_remote_offer offers[TD_MOST_OFFERS];
 } part;
@@ -21,12 +22,18 @@ typedef struct choice {
   bool is_new;
 } choice;
 
+// What each host tells the others. It ends after the last offer.
+typedef struct news {
+  uint64_t rank;
+  td_remote_offer offers[TD_MOST_OFFERS];
+} news;
+
 typedef struct gang {
   uint64_t name;
   remote_lineup lineup;  // A member has no life until its part has come.
   size_t unfinished;
   phase phase;
-  bool is_closing;
+  remote_tally *tally;  // Only across hosts.
   remote_clique *clique;
   td_status stop;  // Why it gets no more turns.
   td_share share;
@@ -59,23 +66,22 @@ static const td_remote_offer *next_offer(const part *self) {
   return self->granted < self->offer_count ? &self->offers[self->granted] : NULL;
 }
 
-// Takes `cause`.
+// Takes `cause`, which may be NULL.
 static void stop(gang *self, td_status cause) {
   if (self->stop) td_status_free(cause);
   if (!self->stop) self->stop = cause;
 }
 
-// ---- Opening and closing ----
+// ---- Opening ----
 
 static void advance_all(void);
 
-static void adopt_choice(gang *self) {
-  if (self->clique) return;
-  self->clique =
-      self->choice.is_new ? remote_clique_create(&self->lineup, &self->choice.id) : remote_clique_find(&self->lineup);
-  if (!self->clique || memcmp(&self->clique->id, &self->choice.id, sizeof(td_clique_id)) != 0)
-    stop(self,
-         td_error(TD_ABORTED, "this host has lost its communicators for the job, and the next run makes new ones"));
+static td_status adopt_choice(gang *self) {
+  if (self->clique) return NULL;
+  if (self->choice.is_new) return remote_clique_create(&self->lineup, &self->choice.id, &self->clique);
+  self->clique = remote_clique_find(&self->lineup);
+  if (self->clique && memcmp(&self->clique->id, &self->choice.id, sizeof(td_clique_id)) == 0) return NULL;
+  return td_error(TD_ABORTED, "this host has lost its communicators for the job, and the next run makes new ones");
 }
 
 static bool has_all_lives(const gang *self) {
@@ -89,7 +95,7 @@ static void on_shared(td_command *command) {
   gang *self = TD_CONTAINER(command, gang, share.command);
   self->phase = OPEN;
   if (command->status) stop(self, command->status);
-  if (!command->status && has_all_lives(self)) adopt_choice(self);
+  if (!command->status && has_all_lives(self)) stop(self, adopt_choice(self));
   if (!self->clique) stop(self, td_error(TD_ABORTED, "an executor of the run has failed"));
   advance_all();
 }
@@ -98,10 +104,13 @@ static const td_device_options *options_of(const gang *self) {
   return &self->lineup.members[0].life->device->options.device;
 }
 
-static void meet_other_hosts(gang *self, size_t bytes) {
+static td_status meet_other_hosts(gang *self) {
+  if (!(self->tally = remote_tally_create(self->lineup.gang->rank_count))) return td_out_of_memory();
+  if (self->clique) self->choice.id = self->clique->id;
   self->phase = SHARING;
-  self->share = (td_share){{on_shared}, self->lineup.gang, &self->choice, bytes};
+  self->share = (td_share){{on_shared}, self->lineup.gang, &self->choice, sizeof self->choice};
   options_of(self)->share(options_of(self)->context, &self->share);
+  return NULL;
 }
 
 // Other hosts' servers give turns by themselves. So the order is only the same everywhere if one client makes it.
@@ -132,10 +141,10 @@ static td_status choose_clique(gang *self) {
   TD_TRY(check_rivals(self));
   self->phase = AWAITING_ID;
   if (!has_first_rank(self)) return NULL;
+  self->choice.is_new = !remote_has_roomy_clique(&self->lineup);
+  if (self->choice.is_new) return remote_clique_create(&self->lineup, NULL, &self->clique);
   self->clique = remote_clique_find(&self->lineup);
-  self->choice.is_new = !self->clique;
-  if (!self->clique) self->clique = remote_clique_create(&self->lineup, NULL);
-  return self->clique ? NULL : td_out_of_memory();
+  return NULL;
 }
 
 static void try_opening(gang *self) {
@@ -145,18 +154,40 @@ static void try_opening(gang *self) {
   if (self->phase == GATHERING) self->stop = choose_clique(self);
   if (self->stop || (self->clique && !self->clique->has_id)) return;
   self->phase = OPEN;
-  if (!self->lineup.gang->job) return;
-  if (self->clique) self->choice.id = self->clique->id;
-  meet_other_hosts(self, sizeof self->choice);
+  if (self->lineup.gang->job) self->stop = meet_other_hosts(self);
 }
 
-// An aborted kernel may hand garbage to peers that go on, so no host may succeed unless all have.
-static void try_closing(gang *self) {
-  for (size_t i = 0; i < self->lineup.count; i++) {
-    if (!next_offer(&self->parts[i]) || next_offer(&self->parts[i])->exchange != TD_CLOSING) return;
+// ---- Other hosts ----
+
+static td_status add_to_tally(gang *self, const news *heard, size_t count) {
+  for (size_t i = 0; i < count; i++) TD_TRY(remote_tally_add(self->tally, heard->rank, heard->offers[i]));
+  return NULL;
+}
+
+static td_status spread_offers(gang *self) {
+  for (part *each = self->parts; each < self->parts + self->lineup.count; each++) {
+    if (!each->has_news) continue;
+    each->has_news = false;
+    news told = {each->rank};
+    size_t bytes = each->offer_count * sizeof *each->offers;
+    memcpy(told.offers, each->offers, bytes);
+    options_of(self)->broadcast(options_of(self)->context, self->lineup.gang,
+                                (td_bytes){&told, offsetof(news, offers) + bytes});
+    TD_TRY(add_to_tally(self, &told, each->offer_count));
   }
-  self->is_closing = true;
-  meet_other_hosts(self, 0);
+  return NULL;
+}
+
+static td_status take_far_offers(gang *self, td_bytes bytes) {
+  news heard = {0};
+  TD_REQUIRE(bytes.size >= offsetof(news, offers) && bytes.size <= sizeof heard, "another host's offers are malformed");
+  memcpy(&heard, bytes.data, bytes.size);
+  TD_REQUIRE(!part_of(self, (uint32_t)heard.rank), "another host speaks for a rank of this one");
+  return add_to_tally(self, &heard, (bytes.size - offsetof(news, offers)) / sizeof *heard.offers);
+}
+
+static bool awaits_other_hosts(const gang *self, const part *asker) {
+  return self->tally && remote_tally_unmatched(self->tally, asker->rank) >= asker->offer_count - asker->granted;
 }
 
 // ---- Turns ----
@@ -172,7 +203,7 @@ static const part *find_absent(const gang *self, const td_remote_offer *offer) {
 
 static bool grant_one(gang *self, const part *asker) {
   const td_remote_offer *offer = next_offer(asker);
-  if (!offer || find_absent(self, offer)) return false;
+  if (!offer || awaits_other_hosts(self, asker) || find_absent(self, offer)) return false;
   for (size_t i = 0; i < self->lineup.count; i++) self->parts[i].granted += offer->members >> i & 1;
   return true;
 }
@@ -194,6 +225,7 @@ static void give_turns(gang *self) {
 static td_status check_waiting(const gang *self, const part *waiter) {
   for (size_t hops = 0; next_offer(waiter); hops++) {
     const part *absent = find_absent(self, next_offer(waiter));
+    if (!absent) return NULL;  // It waits for another host, which is the tally's concern.
     if (absent->has_ended || hops == self->lineup.count) {
       return td_error(TD_FAILED_PRECONDITION,
                       "the ranks do not reach the same collectives: rank %u waits at exchange %u for rank %u, which %s",
@@ -218,6 +250,7 @@ static void refuse_offers(gang *self) {
 static void destroy(gang *self) {
   DL_DELETE(gangs, self);
   remote_clique_release(self->clique);
+  remote_tally_free(self->tally);
   for (size_t i = 0; i < self->lineup.count; i++) remote_life_release(self->lineup.members[i].life);
   td_status_free(self->stop);
   free(self);
@@ -226,7 +259,7 @@ static void destroy(gang *self) {
 static void advance(gang *self) {
   if (self->clique && self->clique->failure) stop(self, td_status_clone(self->clique->failure));
   if (!self->stop && self->phase < SHARING) try_opening(self);
-  if (!self->stop && self->phase == OPEN && self->lineup.gang->job && !self->is_closing) try_closing(self);
+  if (!self->stop && self->phase == OPEN && self->tally) self->stop = spread_offers(self);
   if (!self->stop && self->phase == OPEN) give_turns(self);
   for (size_t i = 0; i < self->lineup.count && !self->stop && self->phase == OPEN; i++)
     self->stop = check_waiting(self, &self->parts[i]);
@@ -315,6 +348,7 @@ static td_status take_offers(remote_device *device, td_link_message message, con
   memcpy(asker->offers, body, message.bytes);
   asker->offer_count = message.bytes / sizeof(td_remote_offer);
   asker->granted = asker->told = 0;
+  asker->has_news = true;
   if (!are_sound(self, asker)) {
     asker->offer_count = 0;
     return remote_breach();
@@ -329,6 +363,14 @@ td_status remote_on_gang_news(remote_device *self, td_link_message message, cons
   TD_TRY(remote_on_clique_news(self, message, body));
   if (message.kind == TD_REMOTE_ID_MADE || message.kind == TD_REMOTE_BROKEN) advance_all();
   return NULL;
+}
+
+void remote_on_far_offers(uint64_t launch, td_bytes bytes) {
+  gang *self = gangs;
+  while (self && self->lineup.gang->launch != launch) self = self->next;
+  if (!self || !self->tally || self->stop) return;
+  self->stop = take_far_offers(self, bytes);
+  advance_after_change(self);
 }
 
 void remote_fail_gangs(remote_device *self) {

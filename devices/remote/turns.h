@@ -6,7 +6,7 @@
 // came.
 //
 // So a gang that waits for a feed or runs for ever holds up no other, a gang that is cancelled just gets no more turns,
-// and parts that disagree are found before they launch anything.
+// and parts that disagree are found before they launch anything. Across hosts, the servers tell each other all offers.
 #pragma once
 
 #include "devices/remote/proxy.h"
@@ -18,6 +18,8 @@ void remote_end_part(const td_run *run, td_status outcome);
 
 // OFFERS, and all that remote_on_clique_news takes.
 TD_MUST_USE td_status remote_on_gang_news(remote_device *self, td_link_message message, const char *body);
+// What another host of the launch has broadcast.
+void remote_on_far_offers(uint64_t launch, td_bytes bytes);
 // The executor is gone.
 void remote_fail_gangs(remote_device *self);
 // The stream is closed.

@@ -25,8 +25,9 @@ static td_status refuse(const td_memory *account, uint64_t bytes, const char *wh
                account->user ? account->user : "the server", td_size(account->limit).text);
   if (!account->stranded || bytes > account->limit) return refusal;
   return td_status_append(refusal,
-                          account->gauge ? "; %s more lie in gaps between small arrays and records"
-                                         : "; NCCL and other users' executors take %s more",
+                          account->gauge  ? "; %s more lie in gaps between small arrays and records"
+                          : account->user ? "; its communicators for NCCL take %s more"
+                                          : "; NCCL and other users' executors take %s more",
                           td_size(account->stranded).text);
 }
 

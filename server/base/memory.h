@@ -45,6 +45,7 @@ typedef struct td_memory {
   struct td_memory_claim *claims;
   bool has_changed;
   // Of a whole: what is charged to nobody and has not been given back. It takes room as what is held does.
+  // Of a guest's part of a GPU: what its communicators take.
   uint64_t stranded;
   uint64_t in_pieces;  // The large arrays among what is held.
   uint64_t in_images;  // Likewise the images.

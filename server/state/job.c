@@ -5,6 +5,7 @@
 #include <string.h>
 
 #include "core/base/limits.h"
+#include "devices/remote/remote.h"
 #include "server/state/run.h"
 
 enum {
@@ -261,6 +262,12 @@ void td_job_share(td_service *service, td_share *share) {
   tell(launch->job, (td_link_message){TD_JOB_SHARE, .detail = launch->name, .bytes = bytes}, share->data);
 }
 
+void td_job_broadcast(td_service *service, const td_gang *gang, td_bytes bytes) {
+  td_launch_record *launch = launch_named(job_named(service, gang->job), gang->launch);
+  if (launch)
+    tell(launch->job, (td_link_message){TD_JOB_BROADCAST, .detail = launch->name, .bytes = bytes.size}, bytes.data);
+}
+
 static void take_shared(td_launch_record *launch, td_bytes bytes) {
   td_share *share = launch->share;
   bool fits = bytes.size == share->bytes;
@@ -326,7 +333,8 @@ static bool is_expected(const td_job *job, td_link_message message, const char *
            ((const td_job_address *)body)->size <= TD_MOST_JOB_ADDRESS_BYTES;
   case TD_JOB_DIAL: return job->state >= JOINING && message.number < job->member_count;
   case TD_JOB_JOINED: return job->state == JOINING;
-  case TD_JOB_SHARED: return true;
+  case TD_JOB_SHARED:
+  case TD_JOB_HEARD: return true;
   case TD_JOB_FAILED:
   case TD_JOB_LOST: return message.number;
   default: return false;
@@ -350,6 +358,9 @@ td_status td_jobs_hear(td_service *service, const td_device *device, td_link_mes
     break;
   case TD_JOB_SHARED:
     if (launch && launch->share) take_shared(launch, (td_bytes){body, message.bytes});
+    break;
+  case TD_JOB_HEARD:
+    if (launch) td_remote_hear_hosts(launch->name, (td_bytes){body, message.bytes});
     break;
   case TD_JOB_FAILED:
     if (launch) td_request_finish(launch->request, td_link_outcome(message, body));

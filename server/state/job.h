@@ -22,8 +22,9 @@ TD_MUST_USE td_status td_job_begin_launch(td_request *request, const Td__Execute
 void td_job_name_launch(const td_launch_record *launch, td_gang *gang);
 // The request has finished.
 void td_job_end_launch(td_launch_record *launch, td_status outcome);
-// For td_device_options.share.
+// These two are for td_device_options.
 void td_job_share(td_service *service, td_share *share);
+void td_job_broadcast(td_service *service, const td_gang *gang, td_bytes bytes);
 
 // A message from a member on this device. An error means that it breaks the protocol.
 TD_MUST_USE td_status td_jobs_hear(td_service *service, const td_device *device, td_link_message message,

@@ -256,6 +256,29 @@ START_TEST(communicators_lower_the_memory_limit) {
   ASSERT_FAILS(outcome_of(run), TD_RESOURCE_EXHAUSTED, "take 8.0 MiB more");
 }
 
+START_TEST(a_guests_communicators_count_against_its_limit) {
+  setenv("TENSORD_SIM_DEVICES", "2", 1);
+  start_team_server(FLAGS("--user-gpu-memory-limit", "12M"));
+  td_session *alice = open_as("alice"), *bob = open_as("bob");
+  expect_sum(alice, TD_INTS(0, 1));
+  const char *text = "HloModule m ENTRY main {x = s32[] constant(1) y = s32[1100000] broadcast(x), dimensions={}}";
+  td_future *run = NULL;
+  ASSERT_OK(td_execute(alice, compile(alice, 0, text), TD_NO_HANDLES, NULL, NULL, &run));
+  ASSERT_FAILS(outcome_of(run), TD_RESOURCE_EXHAUSTED, "its communicators for NCCL take 8.0 MiB more");
+  expect_sum(bob, TD_INTS(0, 1));
+  td_disconnect(alice);
+  td_disconnect(bob);
+}
+
+START_TEST(a_program_cannot_have_communicators_without_end) {
+  start_on_gpus();
+  td_handle program = compile_ranks(session, 4, many_gathers(0, 48), CALL_OF_GATHERS);
+  gang started = start_gang(session, first_gpus(4), program);
+  ASSERT_FAILS(outcome_of(started.done), TD_RESOURCE_EXHAUSTED, "more than 32 communicators");
+  ck_assert_uint_eq(communicator_bytes(0), 0);
+  expect_sum(session, first_gpus(4));
+}
+
 // ---- Faults ----
 
 static const struct {
@@ -362,6 +385,8 @@ Suite *td_test_suite(void) {
   if (!is_simulated()) return suite;
   tcase_add_test(tests, communicators_are_kept_counted_and_bounded);
   tcase_add_test(tests, communicators_lower_the_memory_limit);
+  tcase_add_test(tests, a_guests_communicators_count_against_its_limit);
+  tcase_add_test(tests, a_program_cannot_have_communicators_without_end);
   tcase_add_test(tests, a_fault_fails_the_whole_run_and_the_next_works);
   return suite;
 }

@@ -6,6 +6,10 @@
 #include "tests/server/members.h"
 
 static const char sum[] = "r = s32[] all-reduce(rank), to_apply=sum";
+static const char count_down[] =
+    "positive {n = s32[] parameter(0) zero = s32[] constant(0) r = pred[] compare(n, zero), direction=GT}\n"
+    "turn {n = s32[] parameter(0) both = s32[] all-reduce(n), replica_groups={{0,1},{2,3}}, to_apply=sum\n"
+    "  one = s32[] constant(1) less = s32[] subtract(n, one) r = s32[] minimum(less, both)}";
 static gang parts[MEMBERS];
 
 static void start_job(int timeout) {
@@ -16,15 +20,19 @@ static void start_job(int timeout) {
 }
 
 // Member 1 has the ranks 0 and 2.
-static void launch(const char *computations, const char *body) {
+static void launch_each(const char *computations, const char *const bodies[MEMBERS]) {
   static uint64_t count;
   count++;
   for (uint32_t i = 0; i < MEMBERS; i++) {
     td_gang_options options = {TD_INTS(0, 0, 1, 1), .members = TD_INTS(1, 0, 1, 0), .member = i, .launch = count};
     parts[i] = (gang){members[i], {2}};
-    ASSERT_OK(td_execute_gang(members[i], compile_ranks(members[i], 4, computations, body), TD_NO_HANDLES, &options,
-                              NULL, parts[i].results, &parts[i].done));
+    ASSERT_OK(td_execute_gang(members[i], compile_ranks(members[i], 4, computations, bodies[i]), TD_NO_HANDLES,
+                              &options, NULL, parts[i].results, &parts[i].done));
   }
+}
+
+static void launch(const char *computations, const char *body) {
+  launch_each(computations, (const char *[]){body, body});
 }
 
 static void expect_sum(void) {
@@ -71,7 +79,7 @@ START_TEST(a_job_on_gpus_outlives_the_runs_that_fail) {
   expect_failure_of_both("NCCL failed");
   expect_sum();
 
-  // To NCCL these are the same calls, so only the ranks' ledgers tell them apart.
+  // To NCCL these are the same calls, so it would give a result.
   launch(
       "one {a = s32[] parameter(0) r = s32[] collective-permute(a), source_target_pairs={{0,1},{1,0},{2,3},{3,2}}}\n"
       "other {a = s32[] parameter(0) v = s32[1] reshape(a) w = s32[2] concatenate(v, v), dimensions={0}\n"
@@ -80,6 +88,25 @@ START_TEST(a_job_on_gpus_outlives_the_runs_that_fail) {
       "one = s32[] constant(1) odd = s32[] and(rank, one)\n"
       "c = s32[] conditional(odd, rank, rank), branch_computations={one, other}");
   expect_failure_of_both("do not reach the same collectives");
+  // Here it would wait for ever, as one host leaves the loop before the other.
+  launch(count_down,
+         "one = s32[] constant(1) odd = s32[] and(rank, one) n = s32[] add(odd, one)\n"
+         "w = s32[] while(n), condition=positive, body=turn");
+  expect_failure_of_both("do not reach the same collectives");
+  launch_each("plus {a = f32[] parameter(0) b = f32[] parameter(1) r = f32[] add(a, b)}",
+              (const char *[]){sum, "f = f32[] convert(rank) s = f32[] all-reduce(f), to_apply=plus"});
+  expect_failure_of_both("have different collectives");
+
+  // Groups need not keep in step with each other.
+  launch(count_down,
+         "two = s32[] constant(2) n = s32[] and(rank, two) w = s32[] while(n), condition=positive, body=turn");
+  for (size_t i = 0; i < MEMBERS; i++) expect_results(parts[i], "0 | 0");
+
+  // Together these have more communicators than a list may, so the second gets new ones.
+  for (int first = 0; first < 40; first += 20) {
+    launch(many_gathers(first, first + 20), CALL_OF_GATHERS);
+    for (size_t i = 0; i < MEMBERS; i++) ASSERT_OK(outcome_of(parts[i].done));
+  }
   expect_sum();
   leave();
 }

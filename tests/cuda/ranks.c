@@ -36,3 +36,21 @@ gang start_gang(td_session *owner, td_ints gpus, td_handle program) {
 gang start_sum(td_session *owner, td_ints gpus) {
   return start_gang(owner, gpus, compile_ranks(owner, gpus.count, "", "r = s32[] all-reduce(rank), to_apply=sum"));
 }
+
+// Four ranks have 24 orders, and each can be one group or two.
+const char *many_gathers(int first, int end) {
+  td_text text = {0};
+  td_text_printf(&arena, &text, "gathers {t%d = s32[4] parameter(0)\n", first);
+  for (int code = 0, i = -1; code < 512; code++) {
+    int a = code & 3, b = code >> 2 & 3, c = code >> 4 & 3, d = code >> 6 & 3, is_split = code >> 8;
+    if ((1 << a | 1 << b | 1 << c | 1 << d) != 15) continue;
+    i++;
+    if (i < first || i >= end) continue;
+    td_text_printf(&arena, &text,
+                   "g%d = s32[%d] all-gather(t%d), dimensions={0}, replica_groups={{%d,%d%s%d,%d}}\n"
+                   "t%d = s32[4] slice(g%d), slice={[2:6]}\n",
+                   i, is_split ? 8 : 16, i, a, b, is_split ? "},{" : ",", c, d, i + 1, i);
+  }
+  td_text_printf(&arena, &text, "}");
+  return text.items;
+}

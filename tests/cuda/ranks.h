@@ -25,3 +25,7 @@ td_handle compile_ranks(td_session *owner, size_t ranks, const char *computation
 gang start_gang(td_session *owner, td_ints gpus, td_handle program);
 // Of the ranks' numbers.
 gang start_sum(td_session *owner, td_ints gpus);
+
+// A computation for four ranks, with some of 48 gathers that all group them differently.
+const char *many_gathers(int first, int end);
+#define CALL_OF_GATHERS "r = s32[4] call(x), to_apply=gathers"

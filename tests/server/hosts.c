@@ -40,7 +40,9 @@ void make_two_hosts(void) {
      td_arena_printf(&arena, "/proc/%d/fd/%d", getpid(), hosts[0]));
   for (int i = 1; i >= 0; i--) {
     enter_host(i);
-    IP("address", "add", address_of(i), "dev", "wire");
+    // The first address is outside the subnet, and the other host has no route to it.
+    IP("address", "add", i ? "198.51.100.1/24" : "203.0.113.1/24", "dev", "wire");
+    IP("address", "add", address_of(i), "dev", "wire", "label", i ? "wire" : "wire:1");
     IP("link", "set", "wire", "up");
     IP("link", "set", "lo", "up");
   }

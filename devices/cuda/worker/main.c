@@ -38,7 +38,6 @@ static void confine(bool has_peers) {
   snprintf(path, sizeof path, "%s", runtime.dli_fname);
   // The driver could not write there, and one user's code must not come from another's process.
   setenv("CUDA_CACHE_DISABLE", "1", 1);
-  td_gpu_sockets_prepare();
   td_status status = td_enter_gpu_sandbox(dirname(path), has_peers && td_can_restrict_ports());
   if (status) td_gpu_die(status);
 }
@@ -160,8 +159,9 @@ int main(int count, char **arguments) {
   td_parent_greet("tensord-cuda", is_for_guest);
   // Streams share this many queues to the card, 8 by default, and those in one queue can hold each other up.
   setenv("CUDA_DEVICE_MAX_CONNECTIONS", "32", 0);
-  td_nccl_configure(arguments[4], is_for_guest);
-  if (is_for_guest) confine(*arguments[4]);
+  td_nccl_configure(arguments[5], is_for_guest);
+  td_gpu_sockets_prepare(arguments[5], arguments[4]);
+  if (is_for_guest) confine(*arguments[5]);
   count_gpus();
   open_gpu((int)strtol(arguments[2], NULL, 10), is_for_guest ? UINT32_MAX : (uint32_t)strtoul(arguments[3], NULL, 10));
   serve();

@@ -202,12 +202,17 @@ static td_status end_call(td_gpu_clique *self, td_communicator used, td_status f
   return td_gpu_clique_check(self);
 }
 
+static uint32_t count_communicators(const td_gpu_clique *self) {
+  uint32_t count = 1;
+  for (const grouping *each = self->groupings; each; each = each->next) count++;
+  return count;
+}
+
 // NCCL does not say what it takes, so this goes by the card's free memory. Other processes can disturb that.
 static void count_memory(td_gpu_clique *self, int64_t foreign_bytes_before) {
   self->bytes = TD_MAX(self->bytes + td_gpu_foreign_bytes() - foreign_bytes_before, 0);
-  uint32_t count = 1;
-  for (const grouping *each = self->groupings; each; each = each->next) count++;
-  td_parent_send((td_link_message){TD_REMOTE_CLIQUE_SIZE, count, self->name, (uint64_t)self->bytes}, NULL);
+  td_parent_send((td_link_message){TD_REMOTE_CLIQUE_SIZE, count_communicators(self), self->name, (uint64_t)self->bytes},
+                 NULL);
 }
 
 // ---- Groups ----
@@ -239,6 +244,11 @@ static const td_communicator *communicator_for(const td_gpu_clique *self, const 
 }
 
 static td_status add_grouping(td_gpu_clique *self, const td_exchange *exchange, size_t rank) {
+  if (count_communicators(self) == TD_MOST_COMMUNICATORS) {
+    return td_error(TD_RESOURCE_EXHAUSTED,
+                    "the collectives need more than %d communicators, one for each way of grouping the GPUs",
+                    TD_MOST_COMMUNICATORS);
+  }
   grouping *added = td_gpu_new(sizeof *added + exchange->rank_count * sizeof(seat));
   for (size_t i = 0; i < exchange->rank_count; i++) added->seats[i] = seat_of(exchange, i);
   seat own = added->seats[rank];

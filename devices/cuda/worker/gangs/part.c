@@ -4,10 +4,11 @@
 #include <string.h>
 #include <utlist.h>
 
+#define XXH_INLINE_ALL
+#include <xxhash.h>
+
 #include "devices/cuda/worker/gangs/clique.h"
-#include "devices/cuda/worker/gangs/ledger.h"
 #include "devices/cuda/worker/gangs/pieces.h"
-#include "devices/cuda/worker/memory.h"
 
 enum {
   CHORE_NS = 100000,
@@ -28,7 +29,6 @@ struct td_gpu_part {
   td_gpu_chore chore;
   size_t offers_left, begun, awaited;
   bool may_connect;
-  td_gpu_ledger *ledger;
   cudaEvent_t ready, ended[TD_MOST_OPEN_EXCHANGES];
   // Under the mutex.
   uint64_t clique_name;
@@ -63,8 +63,28 @@ static void unlock_after_change(void) {
 
 static td_remote_offer offer_for(const td_gpu_part *self, const td_exchange *exchange) {
   const td_exchange_group *group = exchange->members[self->rank].group;
-  td_remote_offer offer = {exchange->number};
+  td_remote_offer offer = {exchange->number, 0, group->ranks[0], (uint32_t)group->size};
   for (size_t i = 0; i < group->size; i++) offer.members |= self->bits[group->ranks[i]];
+  return offer;
+}
+
+static uint64_t hash_exchange(const td_exchange *exchange, uint64_t hash) {
+  const uint32_t traits[] = {exchange->kind, exchange->type};
+  hash = XXH3_64bits_withSeed(traits, sizeof traits, hash);
+  hash = XXH3_64bits_withSeed(exchange->piece_bytes, exchange->array_count * sizeof(uint64_t), hash);
+  for (const td_exchange_member *each = exchange->members; each < exchange->members + exchange->rank_count; each++) {
+    const int64_t place[] = {each->group - exchange->groups, (int64_t)each->position, each->source};
+    hash = XXH3_64bits_withSeed(place, sizeof place, hash);
+  }
+  return hash;
+}
+
+// Each host has compiled a program of its own, so a number means the same exchange only where the hashes agree.
+static td_remote_offer offer_to_all(const td_gpu_part *self, uint32_t exchange) {
+  const td_plan *plan = self->launcher->cursor->plan;
+  td_remote_offer offer = {exchange, self->everybody, 0, (uint32_t)plan->rank_count};
+  for (size_t i = 0; self->is_in_job && exchange == TD_OPENING && i < plan->exchange_count; i++)
+    offer.plan = hash_exchange(&plan->exchanges[i], offer.plan);
   return offer;
 }
 
@@ -179,8 +199,8 @@ td_status td_gpu_part_open(td_gpu_part *part, const td_gpu_launcher *launcher, t
   part->chore = chore;
   if (!plan->exchange_count) return NULL;
   TD_TRY(td_gpu_cliques_open());
-  if (part->is_in_job) part->ledger = td_gpu_ledger_create(plan);
-  send_offers(part, &(td_remote_offer){TD_OPENING, part->everybody}, 0);
+  td_remote_offer opening = offer_to_all(part, TD_OPENING);
+  send_offers(part, &opening, 0);
   TD_TRY(await_turn(part));
   return end_turn(part, equip(part));
 }
@@ -205,7 +225,6 @@ static td_status launch(td_gpu_part *self, const td_exchange *exchange, void *co
 td_status td_gpu_part_exchange(td_gpu_part *part) {
   const td_plan_cursor *cursor = part->launcher->cursor;
   if (!part->offers_left) send_offers(part, NULL, cursor->step - 1);
-  td_gpu_ledger_book(part->ledger, td_plan_exchange(cursor), part->rank);
   TD_TRY(await_turn(part));
   return end_turn(part, launch(part, td_plan_exchange(cursor), cursor->slices));
 }
@@ -220,32 +239,12 @@ bool td_gpu_part_spans_hosts(const td_gpu_part *part) {
   return part->is_in_job && part->launcher->cursor->plan->exchange_count;
 }
 
-static td_status await_last_turn(td_gpu_part *self, uint32_t exchange) {
-  send_offers(self, &(td_remote_offer){exchange, self->everybody}, SIZE_MAX);
-  return await_turn(self);
-}
-
-static td_status add_up_ledgers(td_gpu_part *self) {
-  cudaStream_t stream = self->launcher->stream;
-  uint64_t *balance = &self->ledger->balance;
-  void *word = NULL;
-  TD_TRY(td_gpu_allocate(sizeof *balance, stream, &word));
-  td_gpu_require(cudaMemcpyAsync(word, balance, sizeof *balance, cudaMemcpyHostToDevice, stream), "a fault");
-  td_status failure = await_last_turn(self, TD_BALANCING);
-  if (!failure) failure = end_turn(self, launch(self, &self->ledger->sum, (void *[]){word, word}));
-  td_gpu_part_await(self, 0);
-  td_gpu_require(cudaMemcpyAsync(balance, word, sizeof *balance, cudaMemcpyDeviceToHost, stream), "a fault");
-  td_gpu_free(word, sizeof *balance, stream);
-  td_gpu_require(cudaStreamSynchronize(stream), "a fault");
-  return failure;
-}
-
+// An aborted kernel may hand garbage to peers that go on, so no host may succeed unless all have.
 td_status td_gpu_part_confirm(td_gpu_part *part) {
-  if (part->ledger) TD_TRY(add_up_ledgers(part));
   TD_TRY(td_gpu_clique_check(part->clique));
-  if (part->ledger && part->ledger->balance)
-    return td_error(TD_FAILED_PRECONDITION, "the ranks do not reach the same collectives on all hosts");
-  TD_TRY(await_last_turn(part, TD_CLOSING));
+  td_remote_offer closing = offer_to_all(part, TD_CLOSING);
+  send_offers(part, &closing, SIZE_MAX);
+  TD_TRY(await_turn(part));
   return end_turn(part, NULL);
 }
 
@@ -268,7 +267,6 @@ td_status td_gpu_part_close(td_gpu_part *part, td_status outcome) {
   for (size_t i = 0; i < TD_MOST_OPEN_EXCHANGES && part->ended[i]; i++)
     td_gpu_require(cudaEventDestroy(part->ended[i]), "a fault");
   td_status_free(part->refusal);
-  free(part->ledger);
   free(part);
   return outcome;
 }

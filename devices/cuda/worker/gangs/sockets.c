@@ -1,5 +1,6 @@
 #include "devices/cuda/worker/gangs/sockets.h"
 
+#include <arpa/inet.h>
 #include <dlfcn.h>
 #include <errno.h>
 #include <ifaddrs.h>
@@ -37,9 +38,16 @@ HOOK void freeifaddrs(struct ifaddrs *ifa) {
   usual(ifa);
 }
 
-void td_gpu_sockets_prepare(void) {
+// NCCL can be told only an interface, and takes its first address.
+void td_gpu_sockets_prepare(const char *interface, const char *address) {
   struct ifaddrs *list = NULL;
   if (getifaddrs(&list) == 0) interfaces = list;
+  for (struct ifaddrs *each = interfaces; each; each = each->ifa_next) {
+    if (!each->ifa_addr || each->ifa_addr->sa_family != AF_INET) continue;
+    each->ifa_name[strcspn(each->ifa_name, ":")] = '\0';
+    in_addr_t found = ((const struct sockaddr_in *)each->ifa_addr)->sin_addr.s_addr;
+    if (strcmp(each->ifa_name, interface) == 0 && found != inet_addr(address)) each->ifa_addr = NULL;
+  }
 }
 
 // ---- Sockets ----

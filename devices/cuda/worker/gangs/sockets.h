@@ -4,8 +4,8 @@
 
 #include "devices/cuda/worker/process.h"
 
-// Before the sandbox is entered.
-void td_gpu_sockets_prepare(void);
+// Before the sandbox is entered. From then on, the interface seems to have no other IPv4 address.
+void td_gpu_sockets_prepare(const char *interface, const char *address);
 // Between these two calls, sockets come from the server.
 void td_gpu_sockets_start(void);
 void td_gpu_sockets_stop(void);
