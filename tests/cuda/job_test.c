@@ -111,6 +111,23 @@ START_TEST(a_job_on_gpus_outlives_the_runs_that_fail) {
   leave();
 }
 
+// No server can check the numbers of another's devices, so a client can name lists without end.
+START_TEST(a_jobs_lists_of_gpus_are_bounded) {
+  start_job(PATIENT);
+  td_handle program = compile_ranks(members[0], 2, "", sum), far_program = compile_ranks(members[1], 2, "", sum);
+  for (int64_t list = 1; list <= 33; list++) {
+    for (uint32_t i = 0; i < MEMBERS; i++) {
+      td_gang_options options = {TD_INTS(0, i ? 0 : list), .members = TD_INTS(0, 1), .member = i,
+                                 .launch = (uint64_t)list};
+      ASSERT_OK(td_execute_gang(members[i], i ? far_program : program, TD_NO_HANDLES, &options, NULL, parts[i].results,
+                                &parts[i].done));
+    }
+    for (size_t i = 0; i < MEMBERS && list <= 32; i++) ASSERT_OK(outcome_of(parts[i].done));
+  }
+  expect_failure_of_both("at most 32 lists");
+  leave();
+}
+
 START_TEST(a_host_that_dies_leaves_the_others_gpus_free) {
   start_job(PATIENT);
   expect_sum();
@@ -126,6 +143,8 @@ Suite *td_test_suite(void) {
   Suite *suite = suite_create("a job on GPUs");
   TCase *tests = add_case(suite, "job");
   tcase_add_test(tests, a_job_on_gpus_outlives_the_runs_that_fail);
+  // It connects 32 times, which is slow.
+  if (getenv("TENSORD_TEST_LISTS")) tcase_add_test(tests, a_jobs_lists_of_gpus_are_bounded);
   tcase_add_test(tests, a_host_that_dies_leaves_the_others_gpus_free);
   return suite;
 }
