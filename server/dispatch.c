@@ -114,10 +114,7 @@ static void on_closed(td_connection *connection, td_status reason) {
                 TD_LOG_COUNT("bytes_out", client->bytes_out), TD_LOG_SINCE(client->connect_time),
                 TD_LOG_STATUS(reason));
   td_status left = td_error(TD_CANCELLED, "the client has left");
-  for (uint32_t device = 0; device < client->device_count; device++) {
-    td_client_reset_device(client, device, NULL, left);
-  }
-  td_client_reset_device(client, TD_NO_DEVICE, NULL, left);
+  td_client_reset_device(client, TD_EVERY_DEVICE, NULL, left);
   td_status_free(left);
   td_job_leave(client);
   client->service->open_clients--;

@@ -15,24 +15,32 @@ static void fail_parts(td_turn *list, td_status reason) {
   }
 }
 
+static bool is_among(uint32_t device, uint32_t wanted) {
+  return wanted == device || wanted == TD_EVERY_DEVICE;
+}
+
 void td_client_fail_requests(td_client *client, uint32_t device, const td_request *spared, td_status reason) {
   // The newest first, so that finishing one never finishes another that is yet to be visited.
   td_request *request = client->requests;
   while (request && request->hh.next) request = request->hh.next;
   for (td_request *older = NULL; request; request = older) {
     older = request->hh.prev;
-    if (request->device == device && request != spared) fail(request, reason);
+    if (is_among(request->device, device) && request != spared) fail(request, reason);
   }
-  if (device == TD_NO_DEVICE) return;
-  fail_parts(client->lanes[device].waiting, reason);
-  fail_parts(client->lanes[device].running, reason);
+  for (uint32_t i = 0; i < client->device_count; i++) {
+    if (!is_among(i, device)) continue;
+    fail_parts(client->lanes[i].waiting, reason);
+    fail_parts(client->lanes[i].running, reason);
+  }
 }
 
 void td_client_reset_device(td_client *client, uint32_t device, const td_request *spared, td_status reason) {
   td_client_fail_requests(client, device, spared, reason);
   td_slot *slot = NULL, *next = NULL;
   HASH_ITER(hh, client->handles, slot, next) {
-    if (slot->device == device) td_client_unregister(client, slot->handle);
+    if (is_among(slot->device, device)) td_client_unregister(client, slot->handle);
   }
-  if (device != TD_NO_DEVICE) td_ports_close(client, device);
+  for (uint32_t i = 0; i < client->device_count; i++) {
+    if (is_among(i, device)) td_ports_close(client, i);
+  }
 }
