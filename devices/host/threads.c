@@ -456,11 +456,11 @@ void td_threads_begin_here(td_threads *threads, td_task *task) {
   if (is_idle) {
     threads->owners[0] = self;
     threads->running_tasks = 1;
+    if (!threads->has_caller) threads->has_caller = true;
   }
   pthread_mutex_unlock(&threads->mutex);
   bool is_unfinished = true;
   if (is_idle) {
-    if (!threads->has_caller) threads->has_caller = true;
     self->thread.waiting_tasks = &threads->one_task;
     self->thread.turn_end = td_now_ns() + TD_CALLER_TURN_NS;
     self->thread.unclocked_ns = 0;
