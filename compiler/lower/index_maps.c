@@ -32,8 +32,9 @@ td_element td_read(td_lowering *l, const td_instruction *operand, kir_node **pla
   const td_shape *shape = operand->shape;
   int64_t count = td_shape_element_count(shape);
   if (count == 0) return td_element_zero(l->stage, shape->type);
-  const void *constant =
-      count == 1 && operand->opcode == TD_OP_CONSTANT ? operand->attributes->literal.data : td_splat_constant(operand);
+  const void *constant = count == 1 && operand->opcode == TD_OP_CONSTANT ? operand->attributes->literal.data : NULL;
+  // A GPU stores a splat on purpose where a library needs it in memory.
+  if (!constant && l->inputs->target->kind == TD_TARGET_CPU) constant = td_splat_constant(operand);
   if (constant) return td_element_constant(l->stage, shape->type, constant);
   if (l->inputs->storage[operand->id].buffer) {
     return td_element_load(kir_load, l->inputs->storage[operand->id].buffer, shape->type,
