@@ -39,7 +39,7 @@ BY_HAND = {
     "tar xf gpu-bundle.tar.xz": "it needs that build",
     **{
         f"gpu-bundle/run {step} logs": "it is for a real GPU"
-        for step in ("tests", "profiles", "compare-large", "conformance", "sanitizer", "compare-small")
+        for step in ("tests", "nccl", "profiles", "compare-large", "conformance", "sanitizer", "compare-small")
     },
     "JAX_PLATFORMS=tensord,cpu TENSORD_DEVICES=cpu pytest tests/lax_test.py": ("it needs a checkout of JAX"),
 }
