@@ -1,6 +1,8 @@
 #include "compiler/kernel/matvec.h"
 
-enum { LEAST_ROWS = 16, LEAST_RUN = 8, LEAST_STEPS = 64, MOST_FIELDS = 16 };
+#include <stdlib.h>
+
+enum { LEAST_ROWS = 16, LEAST_RUN = 8, LEAST_STEPS = 64, MOST_FIELDS = 16, MOST_VECTOR_STRIDE = 4 };
 // A tile holds all steps of a few rows.
 enum { MOST_STEPS = 1 << 17 };
 
@@ -65,9 +67,21 @@ static bool has_fitting_sizes(const kir_stage *stage, const kir_matvec *m) {
          loaded <= (double)kir_element_count(m->load->buffer, m->load->type);
 }
 
+// Vectors that are the columns of a matrix would be gathered again for each few rows. A plain product packs them once.
+static bool has_dense_vectors(const kir_stage *stage, const kir_matvec *m) {
+  double widest_stride = TD_MAX(kir_trip_count(stage, m->unpacking_loops), MOST_VECTOR_STRIDE);
+  for (size_t i = 0; i < stage->live.count; i++) {
+    const kir_node *node = stage->live.items[i];
+    if (node->kind == KIR_LOAD && node->loops & m->vector_loops &&
+        (double)llabs(kir_factor(node->operands[0], m->dense_loop)) > widest_stride)
+      return false;
+  }
+  return true;
+}
+
 kir_matvec kir_find_matvec(const kir_stage *stage) {
   kir_matvec m = {sums_products(stage) ? largest_summed_load(stage) : NULL};
   if (!m.load || m.load->count > 1 || !find_loops(stage, &m) || !sort_factors(stage, &m)) return (kir_matvec){0};
   m.weight_bits = td_type_of(m.load->type)->bits / kir_trip_count(stage, m.unpacking_loops);
-  return has_fitting_sizes(stage, &m) ? m : (kir_matvec){0};
+  return has_fitting_sizes(stage, &m) && has_dense_vectors(stage, &m) ? m : (kir_matvec){0};
 }

@@ -285,6 +285,8 @@ static const schedule_case cases[] = {
      "@transpose_u32", 1},
     {"a = f32[37,90] parameter(0)\n t = f32[90,37] transpose(a), dimensions={1,0}\n r = c64[90,37] convert(t)",
      "@transpose_u32", 1},
+    // Narrow weights by the columns of a matrix are packed, not gathered.
+    {DOT("bf16", "f32", "200,170", "170,24", "200,24", ROWS_BY_COLUMNS), "@multiply", 1},
     // A pad of a reshape needs no divisions.
     {"a = f32[3,2,4,9,9] parameter(0)\n t = f32[2,3,4,9,9] transpose(a), dimensions={1,0,2,3,4}\n"
      "s = f32[2,12,9,9] reshape(t)\n" ZERO "r = f32[2,12,11,11] pad(s, z), padding=0_0x0_0x1_1x1_1",
