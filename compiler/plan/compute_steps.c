@@ -55,6 +55,15 @@ static bool reduces_long_rows(const kir_stage *stage) {
   return stage->loops[stage->loop_count - 1].extent >= LONG_BLOCK && !reduces_columns(stage);
 }
 
+// As the rows of a matrix do in its product with a vector.
+static bool rows_share_terms(const kir_stage *stage) {
+  for (size_t i = 0; i < stage->live.count; i++) {
+    const kir_node *node = stage->live.items[i];
+    if (node->kind == KIR_LOAD && node->loops == kir_loops_of_kind(stage, KIR_REDUCTION)) return true;
+  }
+  return false;
+}
+
 // Long sums are done in blocks: that bounds the rounding error, and gives threads work when there are few results.
 // Columns take short blocks, so that memory is read along a few rows at a time. 0 means not at all.
 static int64_t reduction_block(const td_target *target, const kir_stage *stage) {
@@ -107,8 +116,8 @@ static td_status add_finished_stage(td_plan_draft *draft, kir_stage *stage, td_u
   kir_stage *halves[2];
   int64_t least = least_block(stage);
   // Long rows stay outermost, so that each thread goes on with the rows that it has in its cache.
-  bool has_blocks_first =
-      draft->target->kind == TD_TARGET_CUDA || kir_is_matrix_product(stage) || !reduces_long_rows(stage);
+  bool has_blocks_first = draft->target->kind == TD_TARGET_CUDA || kir_is_matrix_product(stage) ||
+                          !reduces_long_rows(stage) || rows_share_terms(stage);
   kir_split_reduction(stage, TD_MAX(block, least), has_blocks_first, partials, halves);
   if (least > block) {
     TD_TRY(check_stage(halves[0]));
