@@ -57,8 +57,9 @@ def test_wheel(programs: Path, home: Path) -> None:
     assert run("python", "-c", BARE_JOB, cwd=home, env=bare_environment(home, programs)) == "0 ['tensord']\n"
     run(programs / "pip", "install", "--no-compile", f"{wheel}[test]")
     check_jobs(programs, home)
-    shutil.copytree(CHECKOUT / "tests/python", home / "tests")
-    run("python", "-m", "pytest", "-q", "tests", cwd=home, env=bare_environment(home, programs))
+    for folder in ("tests/python", "benchmarks", "examples"):
+        shutil.copytree(CHECKOUT / folder, home / folder)
+    run("python", "-m", "pytest", "-q", "tests/python", cwd=home, env=bare_environment(home, programs))
 
 
 def test_git_url(programs: Path, home: Path) -> None:
